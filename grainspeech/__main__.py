@@ -1,0 +1,3 @@
+from grainspeech.cli import main
+
+main()

@@ -1,0 +1,1 @@
+"""Decoding, encoding and resampling: arrays in, arrays out."""

@@ -1,0 +1,157 @@
+"""Decodes an audio file from start to end, in pieces of the caller's size."""
+
+import abc
+import contextlib
+import io
+import os
+import shutil
+import threading
+from collections.abc import Iterator
+from typing import BinaryIO
+
+import numpy as np
+import soundfile
+
+from grainspeech.audio import headers
+from grainspeech.audio.samples import Signal
+from grainspeech.errors import BadEntryError
+
+PIECE = 1 << 18  # samples decoded at a time, which bounds memory
+_FITS_INT16 = {"PCM_S8", "PCM_U8", "PCM_16", "ULAW", "ALAW", "DPCM_8", "DPCM_16", "ALAC_16", "GSM610"}
+_LOSSY = {"VORBIS", "OPUS", "MPEG_LAYER_I", "MPEG_LAYER_II", "MPEG_LAYER_III"}
+_LOSSY_SLACK = 0.5  # seconds by which a lossy file's header may overstate its length
+
+
+class Decoder(abc.ABC):
+    """A forward-only stream of (samples, channels) pieces, in the narrowest type that is exact."""
+
+    rate: int
+    channels: int
+    dtype: type[np.int16] | type[np.float32] = np.float32
+    lossy = False
+    declared: int | None = None  # the header's length, which only estimates may trust
+    position = 0
+
+    @abc.abstractmethod
+    def read(self, samples: int) -> Signal:
+        """The next samples; fewer only at the end."""
+
+    def skip_to(self, position: int) -> None:
+        """Moves forward, stopping early at the end."""
+        for _ in self.pieces(position):
+            pass
+
+    def pieces(self, stop: int = 2**62) -> Iterator[Signal]:
+        while self.position < stop:
+            wanted = min(PIECE, stop - self.position)
+            piece = self.read(wanted)
+            if len(piece):
+                yield piece
+            if len(piece) < wanted:
+                return
+
+
+class ArrayDecoder(Decoder):
+    """Samples that are already in memory."""
+
+    def __init__(self, signal: Signal, rate: int) -> None:
+        self._signal = signal
+        self.rate, self.channels, self.declared = rate, signal.shape[1], len(signal)
+        self.dtype = signal.dtype.type
+
+    def read(self, samples: int) -> Signal:
+        piece = self._signal[self.position : self.position + samples]
+        self.position += len(piece)
+        return piece
+
+
+class _ForwardFile(soundfile.SoundFile):
+    def seekable(self) -> bool:
+        # soundfile otherwise seeks after every read, which fails on a FLAC of unknown length.
+        return False
+
+
+class _LibsndfileDecoder(Decoder):
+    def __init__(self, sound: soundfile.SoundFile, check_length: bool) -> None:
+        self._sound = sound
+        self.rate, self.channels = sound.samplerate, sound.channels
+        subtype = sound.subtype
+        self.lossy = subtype in _LOSSY
+        self.dtype = np.int16 if subtype in _FITS_INT16 or "ADPCM" in subtype else np.float32
+        self.declared = sound.frames if check_length and sound.frames < 2**48 else None
+        self._seeks_exactly = self.declared is not None and subtype.startswith(("PCM", "FLOAT", "DOUBLE"))
+
+    def read(self, samples: int) -> Signal:
+        wanted = samples if self.declared is None else min(samples, self.declared - self.position)
+        piece = np.empty((wanted, self.channels), self.dtype)
+        try:
+            count = self._sound.buffer_read_into(piece, piece.dtype.name) if wanted else 0
+        except soundfile.LibsndfileError as error:
+            raise BadEntryError(f"the file is damaged or truncated ({error.error_string})") from None
+        self.position += count
+        slack = _LOSSY_SLACK * self.rate if self.lossy else 0
+        if count < wanted and self.declared is not None and self.declared - self.position > slack:
+            raise BadEntryError(
+                f"the file is truncated: its header promises {self.declared} samples and it has {self.position}"
+            )
+        return piece[:count]
+
+    def skip_to(self, position: int) -> None:
+        if not self._seeks_exactly or self.declared is None or position >= self.declared:
+            super().skip_to(position)
+        elif position > self.position:
+            try:
+                self.position = self._sound.seek(position)
+            except soundfile.LibsndfileError as error:
+                raise BadEntryError(f"the file is damaged or truncated ({error.error_string})") from None
+
+
+@contextlib.contextmanager
+def _piped(file: BinaryIO) -> Iterator[int]:
+    """The rest of `file` as a pipe."""
+    source, sink = os.pipe()
+
+    def feed() -> None:
+        with contextlib.suppress(BrokenPipeError), open(sink, "wb") as pipe:
+            shutil.copyfileobj(file, pipe)
+
+    feeder = threading.Thread(target=feed, daemon=True)
+    feeder.start()
+    try:
+        yield source
+    finally:
+        os.close(source)
+        feeder.join()
+
+
+@contextlib.contextmanager
+def open_decoder(file: BinaryIO, *, trust_header: bool = True) -> Iterator[Decoder]:
+    """Opens audio by its content, whatever its name. Raises `BadEntryError` with the cause alone.
+
+    `trust_header` is off for the output of a command, which cannot know its length when it starts.
+    """
+    head = file.read(1024)
+    headers.refuse_non_audio(head)
+    if trust_header:
+        headers.refuse_truncated(file, head)
+    mp3_start = headers.mp3_without_length(file, head)
+    file.seek(mp3_start or 0)
+    with contextlib.ExitStack() as stack:
+        source: BinaryIO | int = file
+        if mp3_start is not None:
+            # libsndfile would guess the length from the first frame and stop there; on a pipe it cannot.
+            source = os.dup(stack.enter_context(_piped(file)))
+        elif type(file) is io.FileIO:
+            source = os.dup(file.fileno())  # spares a Python callback for every read
+        try:
+            sound = stack.enter_context(_ForwardFile(source))
+        except soundfile.LibsndfileError as error:
+            raise BadEntryError(f"it cannot be decoded as audio ({error.error_string})") from None
+        yield _LibsndfileDecoder(sound, check_length=mp3_start is None)
+
+
+def decode(data: bytes | memoryview, start: int, samples: int) -> Signal:
+    """Part of an audio file that is held in memory."""
+    with open_decoder(io.BytesIO(data)) as decoder:
+        decoder.skip_to(start)
+        return decoder.read(samples)

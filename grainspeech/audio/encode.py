@@ -1,0 +1,56 @@
+"""Encodes a signal as a whole FLAC or Opus file. The same signal always gives the same bytes."""
+
+import io
+import zlib
+
+import numpy as np
+import soundfile
+
+from grainspeech.audio.samples import Signal, to_float
+from grainspeech.errors import BadEntryError
+
+OPUS_RATES = (8000, 12000, 16000, 24000, 48000)
+_REVERSED_BITS = bytes(int(f"{byte:08b}"[::-1], 2) for byte in range(256))
+
+
+def encode_flac(signal: Signal, rate: int) -> bytes:
+    """16 bits for int16, 24 bits for float32."""
+    if signal.dtype == np.int16:
+        return _encode(signal, rate, "FLAC", "PCM_16")
+    # Scaled here because libsndfile multiplies floats by 2^23 - 1, which would not give 24-bit sources back.
+    steps = np.clip(np.rint(signal * np.float32(2**23)), -(2**23), 2**23 - 1).astype(np.int32)
+    return _encode(steps << 8, rate, "FLAC", "PCM_24")
+
+
+def encode_opus(signal: Signal, rate: int) -> bytes:
+    if rate not in OPUS_RATES:
+        raise BadEntryError(f"Opus cannot hold {rate} Hz; pass --sample-rate with one of {OPUS_RATES}")
+    return _with_fixed_serial(_encode(to_float(signal), rate, "OGG", "OPUS"))
+
+
+def _encode(signal: Signal, rate: int, container: str, subtype: str) -> bytes:
+    file = io.BytesIO()
+    try:
+        soundfile.write(file, signal, rate, subtype=subtype, format=container)
+    except soundfile.LibsndfileError as error:
+        raise BadEntryError(
+            f"{signal.shape[1]} channels at {rate} Hz cannot be stored as {container} {subtype} "
+            f"({error.error_string}); use --codec pcm"
+        ) from None
+    return file.getvalue()
+
+
+def _with_fixed_serial(ogg: bytes) -> bytes:
+    """Replaces the random stream number in each Ogg page, and mends the page's checksum."""
+    pages = bytearray(ogg)
+    start = 0
+    while start < len(pages):
+        body = start + 27 + pages[start + 26]
+        end = body + sum(pages[start + 27 : body])
+        pages[start + 14 : start + 18] = b"\1\0\0\0"
+        pages[start + 22 : start + 26] = bytes(4)
+        # Ogg's CRC is zlib's with every bit order reversed and no inversion.
+        crc = zlib.crc32(pages[start:end].translate(_REVERSED_BITS), 0xFFFFFFFF) ^ 0xFFFFFFFF
+        pages[start + 22 : start + 26] = crc.to_bytes(4, "big").translate(_REVERSED_BITS)
+        start = end
+    return bytes(pages)

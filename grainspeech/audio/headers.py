@@ -1,0 +1,91 @@
+"""What libsndfile lets pass: files that were cut short, and mp3s whose length it would guess."""
+
+import os
+import re
+import struct
+from typing import BinaryIO
+
+from grainspeech.errors import BadEntryError
+
+_UNKNOWN_SIZE = 0x7FFF0000  # programs that write to a pipe put a size near 2^31 or 2^32 in the header
+_MAX_CHUNKS = 1000
+_MAX_OGG_PAGE = 65307
+
+
+def refuse_non_audio(head: bytes) -> None:
+    """Names the usual impostors, from a file's first kilobyte."""
+    if not head:
+        raise BadEntryError("the file is empty")
+    if head.startswith(b"version https://git-lfs"):
+        raise BadEntryError("it is a Git LFS pointer, not audio; run `git lfs pull`")
+    if head.startswith(b"NIST_1A") and b"embedded-shorten" in head:
+        raise BadEntryError("it is SPHERE compressed with shorten; unpack it with `sph2pipe -f wav` first")
+
+
+def refuse_truncated(file: BinaryIO, head: bytes) -> None:
+    """Raises if the container promises more bytes than the file holds."""
+    size = file.seek(0, os.SEEK_END)
+    try:
+        promised = _promised_size(file, head, size)
+    except struct.error:  # the header itself is cut; the decoder says so
+        return
+    if promised > size:
+        raise BadEntryError(f"the file is truncated: its header promises {promised} bytes and it has {size}")
+
+
+def _promised_size(file: BinaryIO, head: bytes, size: int) -> int:
+    magic = head[:4]
+    if magic == b"RIFF":
+        return _end_of_chunk(file, b"data", "<")
+    if magic in (b"FORM", b"RIFX"):
+        return _end_of_chunk(file, b"SSND" if magic == b"FORM" else b"data", ">")
+    if magic in (b"RF64", b"riff"):  # 64-bit WAV in its two spellings
+        total = struct.unpack_from("<q", head, 20 if magic == b"RF64" else 16)[0]
+        return total if total < 2**62 else 0
+    if magic == b".snd":
+        start, length = struct.unpack_from(">II", head, 4)
+        return start + length if length < _UNKNOWN_SIZE else 0
+    if magic == b"NIST":
+        found = dict(re.findall(rb"(sample_count|channel_count|sample_n_bytes) -\w+ (\d+)", head))
+        if len(found) == 3:
+            samples, channels, width = map(int, found.values())
+            return 1024 + samples * channels * width
+    if magic == b"OggS":
+        return _end_of_last_page(file, size)
+    return 0
+
+
+def _end_of_chunk(file: BinaryIO, wanted: bytes, byte_order: str) -> int:
+    position = 12
+    for _ in range(_MAX_CHUNKS):
+        file.seek(position)
+        name, length = struct.unpack(byte_order + "4sI", file.read(8))
+        if name == wanted:
+            return position + 8 + length if length < _UNKNOWN_SIZE else 0
+        position += 8 + length + length % 2
+    return 0
+
+
+def _end_of_last_page(file: BinaryIO, size: int) -> int:
+    start = file.seek(max(0, size - _MAX_OGG_PAGE))
+    tail = file.read()
+    page = tail.rfind(b"OggS\0")
+    if page < 0:
+        return 0
+    table = page + 27
+    segments = tail[table - 1] if table <= len(tail) else 0
+    return start + table + segments + sum(tail[table : table + segments])
+
+
+def mp3_without_length(file: BinaryIO, head: bytes) -> int | None:
+    """Where the frames start, if this is an mp3 with no Xing or Info frame to give its length."""
+    start = 0
+    while head.startswith(b"ID3") and len(head) >= 10:
+        start += 10 + (head[6] << 21 | head[7] << 14 | head[8] << 7 | head[9]) + (10 if head[5] & 16 else 0)
+        file.seek(start)
+        head = file.read(1024)
+    if start:  # some taggers leave zeros after the tag
+        frames = head.lstrip(b"\0")
+        start, head = start + len(head) - len(frames), frames
+    is_mpeg = len(head) > 4 and head[0] == 0xFF and head[1] & 0xE0 == 0xE0 and head[1] & 6 != 0
+    return start if is_mpeg and b"Xing" not in head[:44] and b"Info" not in head[:44] else None

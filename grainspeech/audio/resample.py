@@ -1,0 +1,41 @@
+"""Resampling with soxr at high quality, to a length that is known beforehand."""
+
+from typing import Any
+
+import numpy as np
+import soxr
+
+from grainspeech.audio.samples import Signal, to_float
+
+
+def resampled_length(samples: Any, source_rate: Any, rate: float) -> Any:
+    """The length after resampling, of one signal or an array of them. Equal to NeMo's and librosa's."""
+    return np.ceil(samples * (rate / source_rate)).astype(np.int64)
+
+
+def fit_length(signal: Signal, samples: int) -> Signal:
+    """Cuts the end, or adds zeros there."""
+    if len(signal) >= samples:
+        return signal[:samples]
+    return np.concatenate([signal, np.zeros((samples - len(signal), *signal.shape[1:]), signal.dtype)])
+
+
+def resample(signal: Signal, source_rate: float, rate: float) -> Signal:
+    if source_rate == rate:
+        return signal
+    length = int(resampled_length(np.int64(len(signal)), source_rate, rate))
+    return fit_length(soxr.resample(to_float(signal), source_rate, rate, quality="HQ"), length)
+
+
+class Resampler:
+    """`resample` for a signal that arrives in pieces. The caller fits the total length."""
+
+    def __init__(self, source_rate: int, rate: int, channels: int) -> None:
+        self._stream = soxr.ResampleStream(source_rate, rate, channels, dtype="float32", quality="HQ")
+        self._channels = channels
+
+    def push(self, signal: Signal) -> Signal:
+        return self._stream.resample_chunk(np.ascontiguousarray(to_float(signal)))
+
+    def flush(self) -> Signal:
+        return self._stream.resample_chunk(np.zeros((0, self._channels), np.float32), last=True)

@@ -1,0 +1,53 @@
+"""Sample types and channels. A signal is an int16 or float32 array of shape (samples, channels)."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from grainspeech.errors import BadEntryError
+
+Signal = NDArray[Any]
+INT16_STEP = np.float32(1 / 32768)
+
+
+def to_float(signal: Signal) -> Signal:
+    if signal.dtype != np.int16:
+        return signal
+    scaled = signal.astype(np.float32)
+    scaled *= INT16_STEP
+    return scaled
+
+
+def to_int16(signal: Signal) -> Signal:
+    """Rounds to the nearest step; what is out of range saturates and never wraps."""
+    if signal.dtype == np.int16:
+        return signal
+    scaled = np.rint(signal * np.float32(32768))
+    return np.clip(scaled, -32768, 32767, out=scaled).astype(np.int16)
+
+
+def count_channels(have: int, want: int | tuple[int, ...] | None) -> int:
+    """How many channels `adapt_channels` gives; raises if it cannot."""
+    if want is None:
+        return have
+    if isinstance(want, int):
+        if want not in (1, have) and have != 1:
+            raise BadEntryError(f"audio with {have} channels cannot be made into {want}; list the ones to keep")
+        return want
+    for channel in want:
+        if not -have <= channel < have:
+            raise BadEntryError(f"there is no channel {channel} in audio with {have} (they count from 0)")
+    return len(want)
+
+
+def adapt_channels(signal: Signal, want: int | tuple[int, ...] | None) -> Signal:
+    """A count of 1 takes the mean, a higher count repeats mono, and a tuple picks those channels."""
+    have = signal.shape[1]
+    if want is None or want == have:
+        return signal
+    if isinstance(want, tuple):
+        return signal[:, list(want)]
+    if want == 1:
+        return to_float(signal).mean(axis=1, keepdims=True)
+    return np.repeat(signal, want, axis=1)

@@ -1,0 +1,21 @@
+"""Prints a report as text or as JSON."""
+
+import json
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+import click
+
+Report = dict[str, Any]
+json_option = click.option("--json", "as_json", is_flag=True, help="Print the report as JSON.")
+
+
+def show(report: Report, as_json: bool, to_lines: Callable[[Report], Iterable[str]]) -> None:
+    click.echo(json.dumps(report, indent=1, default=str) if as_json else "\n".join(to_lines(report)))
+
+
+def table(rows: Sequence[Sequence[object]]) -> list[str]:
+    """Indented, left-aligned columns."""
+    cells = [[str(cell) for cell in row] for row in rows]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    return ["  " + "  ".join(map(str.ljust, row, widths)).rstrip() for row in cells]

@@ -1,0 +1,71 @@
+"""`grainspeech plan`."""
+
+import os
+from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from grainspeech.cli.output import Report, json_option, show, table
+from grainspeech.units import format_count, format_duration
+
+if TYPE_CHECKING:
+    from grainspeech.loader import Loader
+
+
+def loader_arguments(command: Callable[..., None]) -> Callable[..., None]:
+    """How `plan` and `bench` are told which loader to make."""
+    for decorate in (
+        click.option("--shapes", type=int, help="Batch by Buckets with this many shapes."),
+        click.option("--seconds", type=float, help="Batch by Buckets with this budget."),
+        click.option("--corpus", multiple=True, help="Use this corpus in place of the config's. Repeatable."),
+        click.argument("config"),
+    ):
+        command = decorate(command)
+    return command
+
+
+def make_loader(
+    config: str, corpus: tuple[str, ...], seconds: float | None, shapes: int | None, **overrides: Any
+) -> "Loader":
+    from grainspeech.loader import Loader
+
+    is_corpus = os.path.isdir(config)
+    if is_corpus or seconds is not None or shapes is not None:
+        overrides["batching"] = {
+            "buckets": {
+                "seconds": 200 if seconds is None else seconds,
+                "shapes": 8 if shapes is None else shapes,
+            }
+        }
+    if corpus:
+        overrides["corpus"] = corpus
+    return Loader.from_config({"corpus": config} if is_corpus else config, **overrides)
+
+
+@click.command()
+@loader_arguments
+@json_option
+def plan(as_json: bool, **arguments: Any) -> None:
+    """Show a loader's steps, shapes and padding, and what it filters out. Reads no audio.
+
+    CONFIG is a YAML file, or a corpus folder to try with Buckets(seconds=200, shapes=8).
+    """
+    from grainspeech.loader import schedule_of
+    from grainspeech.reports import describe_plan
+
+    show(describe_plan(schedule_of(make_loader(**arguments)).batches), as_json, _lines)
+
+
+def _lines(report: Report) -> Iterator[str]:
+    yield f"{format_count(report['stored_examples'], 'example')} stored"
+    for stage in report["stages"]:
+        change = stage["after"] - stage["before"]
+        yield f"  {stage['description']} " + (f"makes {stage['after']:,}" if change > 0 else f"drops {-change:,}")
+    yield (
+        f"{format_count(report['examples'], 'example')}, {format_duration(report['hours'] * 3600)}, "
+        f"{format_count(report['steps_per_epoch'], 'step')} an epoch at {format_count(len(report['shapes']), 'shape')}:"
+    )
+    rows = [(shape["rows"], shape["samples"], f"{shape['seconds']:.2f}", shape["steps"]) for shape in report["shapes"]]
+    yield from table([("rows", "samples", "seconds", "steps"), *rows])
+    yield f"Padding: {report['padding']:.2%}, with {format_count(report['filler_rows'], 'filler row')}"

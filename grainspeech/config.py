@@ -1,0 +1,138 @@
+"""YAML configs: the arguments of `Loader` and of its parts, key for key."""
+
+import inspect
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any, TypeVar
+
+import yaml
+
+from grainspeech.batching.buckets import Buckets, Fixed
+from grainspeech.corpus.corpus import Corpus
+from grainspeech.errors import GrainspeechError, brief, suggest
+from grainspeech.fields.audio import Audio
+from grainspeech.fields.label import Label
+from grainspeech.formats.text import open_text
+
+T = TypeVar("T")
+_BATCHINGS = {"buckets": Buckets, "fixed": Fixed}
+_FIELDS = {"audio": Audio, "label": Label}
+_VIEWS = ("filter", "subset", "split")
+_MAX_CHARACTERS = 1 << 22
+
+
+def read_config(config: str | Path | Mapping[str, Any], overrides: dict[str, Any], build: Callable[..., T]) -> T:
+    """Calls `build` with the objects that a config describes."""
+    title = "config" if isinstance(config, Mapping) else str(config)
+    try:
+        keys = dict(_mapping(config if isinstance(config, Mapping) else load_yaml(Path(config)), "the top level"))
+        corpus = overrides.get("corpus")
+        if isinstance(keys.get("corpus"), Mapping) and isinstance(corpus, str | Path | list | tuple):
+            overrides = {**overrides, "corpus": {**keys["corpus"], "path": corpus}}  # the views still apply
+        keys |= overrides
+        _check_keys(build, keys, "the top level")
+        keys["corpus"] = _corpus(keys["corpus"])
+        keys["batching"] = _choose(_BATCHINGS, keys["batching"], "batching")
+        if keys.get("fields") is not None:
+            keys["fields"] = _choose_each(_FIELDS, keys["fields"], "fields")
+        return build(**keys)
+    except GrainspeechError as error:
+        raise type(error)(f"{title}: {str(error).removeprefix(title + ': ')}") from None
+
+
+class _StrictLoader(yaml.SafeLoader):
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
+        seen = set()
+        for key, _ in node.value:
+            if isinstance(key, yaml.ScalarNode):
+                if key.value in seen:
+                    raise GrainspeechError(f"line {key.start_mark.line + 1}: the key {key.value!r} is given twice.")
+                seen.add(key.value)
+        return super().construct_mapping(node, deep)
+
+
+# In YAML 1.1 the labels yes, no, on and off are booleans. Real booleans still parse from those words.
+_StrictLoader.yaml_implicit_resolvers = {
+    first: [rule for rule in rules if not (rule[0].endswith(":bool") and first not in "tTfF")]
+    for first, rules in yaml.SafeLoader.yaml_implicit_resolvers.items()
+}
+
+
+def load_yaml(path: Path) -> Any:
+    with open_text(path, None) as file:
+        text = file.read(_MAX_CHARACTERS + 1)
+    if len(text) > _MAX_CHARACTERS:
+        raise GrainspeechError(f"{path}: it is longer than the limit of {_MAX_CHARACTERS:,} characters.")
+    try:
+        return yaml.load(text, _StrictLoader)
+    except (yaml.YAMLError, ValueError, RecursionError) as error:
+        cause = " ".join(str(error).replace('in "<unicode string>", ', "at ").split())
+        raise GrainspeechError(f"{path}: it is not valid YAML: {cause}") from None
+
+
+def _mapping(value: Any, place: str) -> Mapping[str, Any]:
+    if not isinstance(value, Mapping):
+        raise GrainspeechError(f"{place} must be a mapping of keys to values, and is {brief(value)}.")
+    return value
+
+
+def _check_keys(target: Callable[..., Any], keys: Mapping[str, Any], place: str) -> None:
+    parameters = inspect.signature(target).parameters
+    for key in keys:
+        if key not in parameters:
+            raise GrainspeechError(f"unknown key {key!r} in {place}. {suggest(str(key), parameters)}")
+    for name, parameter in parameters.items():
+        if parameter.default is parameter.empty and name not in keys:
+            raise GrainspeechError(f"{place} needs the key {name!r}.")
+
+
+def _call(target: Callable[..., T], arguments: Any, place: str) -> T:
+    arguments = {} if arguments is None else _mapping(arguments, place)
+    _check_keys(target, arguments, place)
+    return target(**arguments)
+
+
+def _choose(kinds: Mapping[str, Any], value: Any, place: str) -> Any:
+    """Builds `kind` or `{kind: arguments}`. An object passes through, for overrides."""
+    if not isinstance(value, str | Mapping):
+        return value
+    chosen = {value: None} if isinstance(value, str) else value
+    if len(chosen) != 1:
+        raise GrainspeechError(f"{place} must have one key, with its options indented below: {', '.join(kinds)}.")
+    ((kind, arguments),) = chosen.items()
+    if kind not in kinds:
+        raise GrainspeechError(f"unknown key {kind!r} in {place}. {suggest(str(kind), kinds)}")
+    return _call(kinds[kind], arguments, f"{place}.{kind}")
+
+
+def _choose_each(kinds: Mapping[str, Any], values: Any, place: str) -> list[Any]:
+    if not isinstance(values, list | tuple):
+        raise GrainspeechError(f"{place} must be a list, with each item after a dash.")
+    return [_choose(kinds, value, f"{place}[{i}]") for i, value in enumerate(values)]
+
+
+def _corpus(value: Any, place: str = "corpus") -> Corpus:
+    """A path, a list of paths, or `path` followed by views, which apply in the order written."""
+    if isinstance(value, Corpus):
+        return value
+    keys = dict(value) if isinstance(value, Mapping) else {"path": value}
+    for key in keys:
+        if key not in ("path", *_VIEWS):
+            raise GrainspeechError(f"unknown key {key!r} in {place}. {suggest(str(key), ('path', *_VIEWS))}")
+    if "path" not in keys:
+        raise GrainspeechError(f"{place} needs the key 'path'.")
+    corpus = Corpus(keys.pop("path"))
+    for view, arguments in keys.items():
+        target = _split_part(corpus) if view == "split" else getattr(corpus, view)
+        corpus = _call(target, arguments, f"{place}.{view}")
+    return corpus
+
+
+def _split_part(corpus: Corpus) -> Callable[..., Corpus]:
+    def split(fractions: Any, part: Any, by: Any = None, seed: Any = 0) -> Corpus:
+        parts = corpus.split(fractions, by=by, seed=seed)
+        if not isinstance(part, int) or not 0 <= part < len(parts):
+            raise GrainspeechError(f"split: part is {part!r}; it should be from 0 to {len(parts) - 1}.")
+        return parts[part]
+
+    return split

@@ -1,0 +1,1 @@
+"""Entries to a corpus: plan, shard tasks, publication."""

@@ -1,0 +1,89 @@
+"""The steps of a conversion: plan, check the disk, run the tasks, publish."""
+
+import contextlib
+import errno
+import secrets
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+from tqdm import tqdm
+
+from grainspeech.conversion.executors import run_locally
+from grainspeech.conversion.plan import Plan, write_plan
+from grainspeech.conversion.publish import publish
+from grainspeech.conversion.recipe import Settings
+from grainspeech.conversion.scan import stop_at
+from grainspeech.conversion.space import check_space, smaller_output
+from grainspeech.conversion.summary import Summary
+from grainspeech.conversion.task import Task
+from grainspeech.conversion.workspace import Workspace
+from grainspeech.errors import GrainspeechError
+from grainspeech.formats.entry import Item
+from grainspeech.units import format_bytes
+
+
+class Job(NamedTuple):
+    inputs: str  # for messages
+    workspace: Workspace
+    settings: Settings
+    skip_errors: bool
+    overwrite: bool
+    workers: int | None
+    progress: bool | None
+
+
+def run(job: Job, items: Iterable[Item]) -> Summary:
+    with _explaining_disk_errors(job), job.workspace.claim(job.overwrite, shared=False):
+        folder = job.workspace.root / f"plan-{secrets.token_hex(8)}"
+        plan = _make_plan(job, items, folder)
+        _run_tasks(job, plan, plan.tasks)
+        return publish(plan, job.workspace)
+
+
+def _hidden(job: Job) -> bool | None:
+    return None if job.progress is None else not job.progress
+
+
+def _make_plan(job: Job, items: Iterable[Item], folder: Path) -> Plan:
+    folder.mkdir()
+    with tqdm(items, "Reading", unit=" entries", leave=False, disable=_hidden(job)) as counted:
+        write_plan(counted, folder, job.settings, job.skip_errors, job.inputs)
+    return Plan(folder, job.workspace.tasks, job.settings)
+
+
+def _run_tasks(job: Job, plan: Plan, tasks: list[Task]) -> None:
+    def check(task: Task, failures: list[tuple[int, str]]) -> None:
+        if failures and not job.skip_errors:
+            position, cause = failures[0]
+            raise stop_at(plan.place(task.work()["entry"][position]), cause)
+
+    waiting = []
+    for task in tasks:
+        if task.is_done():
+            check(task, task.result().failures)
+        else:
+            waiting.append(task)
+    if not waiting:
+        return
+    title = f"Writing about {format_bytes(check_space(waiting, job.workspace.output))}"
+    total = sum(task.stop - task.first for task in tasks)
+    done = total - sum(task.stop - task.first for task in waiting)
+    with (
+        tqdm(desc=title, total=total, initial=done, unit=" entries", disable=_hidden(job)) as bar,
+        contextlib.closing(run_locally(waiting, job.skip_errors, job.workers)) as outcomes,
+    ):
+        for task, failures in outcomes:
+            check(task, failures)
+            bar.update(task.stop - task.first)
+
+
+@contextlib.contextmanager
+def _explaining_disk_errors(job: Job) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        if error.errno in (errno.ENOSPC, errno.EDQUOT):
+            advice = f"{smaller_output(job.settings)} The same command continues where this one stopped."
+            raise GrainspeechError(f"The disk of {job.workspace.output} is full. {advice}") from None
+        raise GrainspeechError(f"Converting into {job.workspace.output} failed: {error}.") from error

@@ -1,0 +1,136 @@
+"""Joins finished tasks into a corpus. Its metadata goes in last, so no half corpus ever opens."""
+
+import itertools
+import json
+from collections import Counter
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import xxhash
+from numpy.typing import NDArray
+
+from grainspeech.conversion.plan import Plan
+from grainspeech.conversion.scan import read_labels, short_name
+from grainspeech.conversion.summary import Summary
+from grainspeech.conversion.workspace import REPORT_FILE, Workspace, corpus_files
+from grainspeech.errors import GrainspeechError
+from grainspeech.store import layout
+from grainspeech.store.column_types import arrow_field, to_arrow
+from grainspeech.store.files import file_checksum, map_table, sync
+from grainspeech.store.index import GROUP_ROWS, MEASURED_FIELDS, measured_columns, write_index
+from grainspeech.store.layout import AUDIO, Table
+from grainspeech.store.metadata import Metadata, ShardInfo, StreamInfo, TableInfo, write_metadata
+from grainspeech.store.store import corpus_fingerprint
+
+
+def publish(plan: Plan, workspace: Workspace) -> Summary:
+    stage = plan.folder / "corpus"
+    stage.mkdir()
+    kept, skipped, notes = _gather_outcomes(plan)
+    if not kept.any():
+        raise GrainspeechError(f"Every entry is bad. The first: {skipped[0][0]}: {skipped[0][1]}.")
+    moves: dict[Path, str] = {}
+    streams = {AUDIO: _join_stream(plan, AUDIO, kept, stage, moves)}
+    spans, blocks = map_table(stage / layout.spans_file(AUDIO)), map_table(stage / layout.blocks_file(AUDIO))
+    for name, table in zip((layout.LENGTHS_FILE, layout.BY_LENGTH_FILE), layout.sort_by_length(spans), strict=True):
+        np.save(stage / name, table)
+    tables = {
+        path.name: TableInfo(size=path.stat().st_size, checksum=file_checksum(path)) for path in sorted(stage.iterdir())
+    }
+    fields = [
+        pa.field("id", pa.string()),
+        *MEASURED_FIELDS,
+        *itertools.starmap(arrow_field, plan.kinds.items()),
+    ]
+    checksums = write_index(stage / layout.INDEX_FILE, pa.schema(fields), _index_groups(plan, kept, spans, blocks))
+    if skipped:
+        lines = (json.dumps({"place": place, "cause": cause}, ensure_ascii=False) + "\n" for place, cause in skipped)
+        (stage / REPORT_FILE).write_text("".join(lines), encoding="utf-8", errors="backslashreplace")
+    metadata = Metadata(
+        examples=len(spans),
+        seconds=float((spans["frames"] / spans["rate"]).sum()),
+        fingerprint=corpus_fingerprint(streams[AUDIO].fingerprint, checksums["id"]),
+        streams=streams,
+        tables=tables,
+    )
+    for path in stage.iterdir():
+        sync(path)
+        moves[path] = path.name
+    size = sum(path.stat().st_size for path in moves)
+    _move_into_place(workspace, moves, metadata)
+    report = workspace.output / REPORT_FILE if skipped else None
+    shards = sum(len(stream.shards) for stream in streams.values())
+    return Summary(workspace.output, len(spans), metadata.seconds, size, shards, len(skipped), report, notes)
+
+
+def _gather_outcomes(plan: Plan) -> tuple[NDArray[np.bool_], list[tuple[str, str]], dict[str, int]]:
+    kept = np.zeros(len(plan.entries), bool)
+    skipped = [tuple(item) for item in plan.rejected]
+    notes: Counter[str] = Counter()
+    for task in plan.tasks:
+        entries, result = task.work()["entry"], task.result()
+        kept[entries] = True
+        notes.update(result.notes)
+        for position, cause in result.failures:
+            kept[entries[position]] = False
+            skipped.append((entries[position], plan.place(entries[position]), cause))
+    skipped.sort(key=lambda item: item[0])  # type: ignore[arg-type, return-value]
+    return kept, [(str(place), str(cause)) for _, place, cause in skipped], dict(sorted(notes.items()))
+
+
+def _join_stream(plan: Plan, name: str, kept: NDArray[np.bool_], stage: Path, moves: dict[Path, str]) -> StreamInfo:
+    """Writes the stream's two tables, and notes in `moves` where its shards belong."""
+    spans = np.zeros(len(kept), layout.SPAN)
+    tables = [np.zeros(0, layout.BLOCK)]
+    shards: list[ShardInfo] = []
+    blocks_before = 0
+    for task in plan.tasks:
+        own, blocks = (
+            np.load(task.folder / layout.spans_file(name)),
+            np.load(task.folder / layout.blocks_file(name)),
+        )
+        own["block"] += blocks_before
+        spans[task.work()["entry"]] = own
+        if len(blocks):
+            blocks["shard"] = len(shards)
+            tables.append(blocks)
+            blocks_before += len(blocks)
+            file = task.folder / layout.shard_file(name, 0)
+            moves[file] = layout.shard_file(name, len(shards))
+            shards.append(ShardInfo(file=moves[file], records=len(blocks), size=file.stat().st_size))
+    spans, blocks = spans if kept.all() else spans[kept], np.concatenate(tables)
+    np.save(stage / layout.spans_file(name), spans)
+    np.save(stage / layout.blocks_file(name), blocks)
+    digest = xxhash.xxh3_64(spans.view(np.uint8))
+    digest.update(blocks["checksum"].tobytes())
+    return StreamInfo(fingerprint=digest.hexdigest(), frame_shape=None, shards=shards)
+
+
+def _index_groups(plan: Plan, kept: NDArray[np.bool_], spans: Table, blocks: Table) -> Iterator[list[pa.Array]]:
+    numbered = itertools.compress(zip(read_labels(plan.folder), plan.entries["repeat"], strict=True), kept)
+    for first in range(0, len(spans), GROUP_ROWS):
+        ids, rows = [], []
+        for label, repeat in itertools.islice(numbered, GROUP_ROWS):
+            name = label.id or (short_name(label.name) if plan.short_names else label.name)
+            ids.append(f"{name}#{repeat + 1}" if repeat else name)
+            rows.append(label.columns)
+        columns = [to_arrow([row.get(key) for row in rows], kind) for key, kind in plan.kinds.items()]
+        yield [
+            pa.array(ids, pa.string()),
+            *measured_columns(spans[first : first + GROUP_ROWS], blocks),
+            *columns,
+        ]
+
+
+def _move_into_place(workspace: Workspace, moves: dict[Path, str], metadata: Metadata) -> None:
+    """Until here, a corpus that is being overwritten is still whole."""
+    workspace.publishing.touch()
+    (workspace.output / layout.METADATA_FILE).unlink(missing_ok=True)
+    for path in corpus_files(workspace.output):
+        path.unlink()
+    for path, name in moves.items():
+        path.replace(workspace.output / name)
+    write_metadata(workspace.output, metadata)
+    workspace.remove()

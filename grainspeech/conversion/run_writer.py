@@ -1,0 +1,114 @@
+"""Stores a run, an unbroken stretch of one recording, as blocks."""
+
+from typing import Any
+
+import numpy as np
+
+from grainspeech.audio.decode import Decoder
+from grainspeech.audio.encode import encode_flac, encode_opus
+from grainspeech.audio.resample import Resampler, resampled_length
+from grainspeech.audio.samples import Signal, adapt_channels, count_channels, to_float, to_int16
+from grainspeech.conversion.recipe import Settings
+from grainspeech.errors import BadEntryError
+from grainspeech.store.layout import RAW_ENCODINGS, Encoding
+from grainspeech.store.shard_writer import BLOCK_BYTES, ShardWriter
+
+Span = tuple[int, int, int, float, int, int, int]  # a `layout.SPAN` record
+# Raw bytes that go into one block. Each encoded block is a file to open, so these are larger.
+_BLOCK_BYTES = {"pcm": BLOCK_BYTES, "flac": 3 * BLOCK_BYTES, "opus": 8 * BLOCK_BYTES}
+
+
+class Target:
+    """The rate, channels and sample type in which a recording is stored."""
+
+    def __init__(self, decoder: Decoder, picked: tuple[int, ...] | None, settings: Settings) -> None:
+        self.source_rate = decoder.rate
+        self.rate = settings.sample_rate or decoder.rate
+        self.channel_steps = picked, settings.channels
+        before = count_channels(decoder.channels, picked)
+        self.channels = count_channels(before, settings.channels)
+        is_averaged = settings.channels == 1 and before > 1
+        # Computed samples have no exact type, so they take the small one unless float32 is asked for.
+        self.is_computed = decoder.lossy or is_averaged or self.rate != decoder.rate
+        self.dtype: Any = (np.float32 if settings.float32 else np.int16) if self.is_computed else decoder.dtype
+        self.is_unchanged = (self.rate, picked) == (decoder.rate, None) and settings.channels in (
+            None,
+            before,
+        )
+        self.codec = "flac" if settings.codec == "original" else settings.codec
+        self.frame_bytes = self.channels * np.dtype(self.dtype).itemsize
+        self.block_frames = max(1, _BLOCK_BYTES[self.codec] // self.frame_bytes)
+        self.encoding = RAW_ENCODINGS[np.dtype(self.dtype)] if self.codec == "pcm" else Encoding.FILE
+
+
+def check_finite(piece: Signal) -> None:
+    if piece.dtype != np.int16 and not np.isfinite(piece).all():
+        raise BadEntryError("it holds NaN or infinite samples")
+
+
+class RunWriter:
+    """Positions are in the source's samples, from the start of the recording."""
+
+    def __init__(self, shard: ShardWriter, target: Target, start: int) -> None:
+        self._shard, self._target = shard, target
+        self._first_block = len(shard)
+        self.start = self.end = start
+        self.clipped = False
+        is_resampled = target.rate != target.source_rate
+        self._resampler = Resampler(target.source_rate, target.rate, target.channels) if is_resampled else None
+        self._pending = np.zeros((0, target.channels), target.dtype)
+        self._stored = self._promised = 0
+
+    def write(self, piece: Signal) -> None:
+        check_finite(piece)
+        self.end += len(piece)
+        for step in self._target.channel_steps:
+            piece = adapt_channels(piece, step)
+        self._store(self._resampler.push(piece) if self._resampler else piece)
+
+    def span(self, start: int, stop: int) -> Span:
+        target = self._target
+        skip, frames = start - self.start, stop - start
+        if self._resampler:
+            skip = round(skip * target.rate / target.source_rate)
+            frames = int(resampled_length(np.int64(frames), target.source_rate, target.rate))
+        self._promised = max(self._promised, skip + frames)
+        block, skip = divmod(skip, target.block_frames)
+        return (
+            self._first_block + block,
+            skip,
+            frames,
+            target.rate,
+            target.block_frames,
+            target.channels,
+            target.encoding,
+        )
+
+    def close(self) -> None:
+        if self._resampler:
+            self._store(self._resampler.flush())
+        if self._promised > self._stored:  # a resampled length is rounded up
+            self._store(np.zeros((self._promised - self._stored, self._target.channels), self._target.dtype))
+        if len(self._pending):
+            self._write_block(self._pending)
+
+    def _store(self, piece: Signal) -> None:
+        target = self._target
+        is_bounded = target.is_computed or target.codec != "pcm"
+        if piece.dtype != np.int16 and is_bounded and np.abs(piece).max(initial=0) > 1:
+            piece, self.clipped = np.clip(piece, -1, 1), True
+        piece = to_int16(piece) if target.dtype == np.int16 else to_float(piece)
+        self._stored += len(piece)
+        if len(self._pending):
+            piece = np.concatenate([self._pending, piece])
+        whole = len(piece) - len(piece) % target.block_frames
+        for start in range(0, whole, target.block_frames):
+            self._write_block(piece[start : start + target.block_frames])
+        self._pending = piece[whole:]
+
+    def _write_block(self, frames: Signal) -> None:
+        if self._target.codec == "pcm":
+            self._shard.write(frames.tobytes())
+        else:
+            encode = encode_flac if self._target.codec == "flac" else encode_opus
+            self._shard.write(encode(frames, self._target.rate))

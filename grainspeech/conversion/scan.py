@@ -1,0 +1,166 @@
+"""Reads the inputs once, spooling entries to disk and keeping a few numbers for each."""
+
+import array
+import json
+import os
+import struct
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import IO, Any, NamedTuple
+
+import numpy as np
+import xxhash
+
+from grainspeech.conversion.recipe import Recipe
+from grainspeech.conversion.task import RECIPES_FILE
+from grainspeech.errors import BadEntryError, GrainspeechError
+from grainspeech.formats.entry import Entry, Item, Rejected, Source
+from grainspeech.store.column_types import Kind, kind_of, merge_kinds
+from grainspeech.store.index import RESERVED_COLUMNS
+from grainspeech.store.layout import Table
+
+LABELS_FILE = "labels.jsonl"
+MAX_COLUMNS = 1000
+SCANNED = np.dtype(
+    [
+        (name, "<u8")
+        for name in (
+            "label",  # offsets in the two spool files
+            "recipe",
+            "content",  # hashes: of all that decides the stored audio,
+            "recording",  # of the recording,
+            "container",  # of the file that holds it,
+            "name",  # of the id or the name to make one from,
+            "short_name",  # and of that name without its folders
+            "has_id",
+            "is_packed",
+            "member",  # where the recording starts in its container
+            "size",
+            "start",  # of the segment: the bits of a float, which sort as it does
+        )
+    ]
+)
+_encode_label = json.JSONEncoder(ensure_ascii=False, separators=(",", ":")).encode
+
+
+class Label(NamedTuple):
+    place: str
+    id: str | None
+    name: str
+    columns: dict[str, Any]
+
+
+class Scan(NamedTuple):
+    entries: Table
+    kinds: dict[str, Kind]
+    rejected: list[tuple[int, str, str]]  # entries before it, place, cause
+
+
+def stop_at(place: str, cause: str) -> GrainspeechError:
+    return GrainspeechError(f"{place}: {cause}. Fix it, or pass --on-error skip to leave such entries out.")
+
+
+def short_name(name: str) -> str:
+    return name.rpartition("/")[2] or name
+
+
+def read_label(folder: Path, offset: int) -> Label:
+    with open(folder / LABELS_FILE, "rb") as file:
+        file.seek(offset)
+        return Label(*json.loads(file.readline()))
+
+
+def read_labels(folder: Path) -> Iterator[Label]:
+    with open(folder / LABELS_FILE, "rb") as file:
+        for line in file:
+            yield Label(*json.loads(line))
+
+
+def scan(items: Iterable[Item], folder: Path, skip_errors: bool) -> Scan:
+    rejected = []
+    with open(folder / LABELS_FILE, "wb") as labels, open(folder / RECIPES_FILE, "wb") as recipes:
+        spool = _Spool(labels, recipes)
+        for item in items:
+            if isinstance(item, Entry):
+                try:
+                    spool.add(item)
+                    continue
+                except BadEntryError as error:
+                    item = Rejected(item.place, str(error))
+            if not skip_errors:
+                raise stop_at(*item)
+            rejected.append((len(spool.numbers) // len(SCANNED.descr), *item))
+    return Scan(np.frombuffer(spool.numbers, SCANNED), spool.kinds, rejected)
+
+
+def free_column_names(columns: dict[str, Any]) -> dict[str, Any]:
+    """A key that the index needs for itself is kept as `source_<key>`."""
+    if RESERVED_COLUMNS.isdisjoint(columns):
+        return columns
+    renamed = {}
+    for key, value in columns.items():
+        name = key
+        while name in RESERVED_COLUMNS or (name != key and name in columns):
+            name = f"source_{name}"
+        renamed[name] = value
+    return renamed
+
+
+def _hash(text: str) -> int:
+    return xxhash.xxh3_64_intdigest(text.encode(errors="surrogatepass"))
+
+
+class _Spool:
+    def __init__(self, labels: IO[bytes], recipes: IO[bytes]) -> None:
+        self._labels, self._recipes = labels, recipes
+        self._label_end = self._recipe_end = 0
+        self._last_stat: tuple[str, int, int] = ("", 0, 0)
+        self.numbers = array.array("Q")
+        self.kinds: dict[str, Kind] = {}
+
+    def add(self, entry: Entry) -> None:
+        columns = free_column_names(entry.columns)
+        kinds = [kind_of(value) for value in columns.values()]
+        try:
+            label = _encode_label((entry.place, entry.id, entry.name, columns)).encode() + b"\n"
+        except UnicodeEncodeError:
+            raise BadEntryError("a value or a file name is not valid Unicode") from None
+        recipe = Recipe.of(entry)
+        line = recipe.to_line()
+        stats = [self._stat(source) for source in entry.sources]
+        first = entry.sources[0]
+        name = entry.name if entry.id is None else entry.id
+        self.numbers.extend(
+            (
+                self._label_end,
+                self._recipe_end,
+                xxhash.xxh3_64_intdigest(line + repr(stats).encode()),
+                _hash(repr(recipe.recording())),
+                _hash(first.path),
+                _hash(name),
+                _hash(short_name(name) if entry.id is None else name),
+                entry.id is not None,
+                first.kind == "packed",
+                first.start,
+                sum(size for size, _ in stats),
+                int.from_bytes(struct.pack(">d", abs(entry.segment.start))),
+            )
+        )
+        self._label_end += self._labels.write(label)
+        self._recipe_end += self._recipes.write(line)
+        for key, kind in zip(columns, kinds, strict=True):
+            self.kinds[key] = merge_kinds(self.kinds.get(key, "null"), kind)
+        if len(self.kinds) > MAX_COLUMNS:
+            raise GrainspeechError(
+                f"{entry.place}: the entries have more than the limit of {MAX_COLUMNS} distinct keys."
+            )
+
+    def _stat(self, source: Source) -> tuple[int, int]:
+        """The size to read, and the time of the last change."""
+        if source.path != self._last_stat[0]:
+            try:
+                status = os.stat(source.path)
+            except OSError as error:
+                raise BadEntryError(f"{source.path} cannot be read ({error.strerror})") from None
+            self._last_stat = source.path, status.st_size, status.st_mtime_ns
+        return source.size or self._last_stat[1], self._last_stat[2]

@@ -1,0 +1,81 @@
+"""Estimates a conversion's size from a few headers, before any audio is written."""
+
+import contextlib
+import itertools
+import os
+import shutil
+from collections.abc import Iterator
+from pathlib import Path
+
+from grainspeech.conversion.plan import ENTRY_BYTES
+from grainspeech.conversion.recipe import Recipe, Settings
+from grainspeech.conversion.run_writer import Target
+from grainspeech.conversion.segments import bounds
+from grainspeech.conversion.sources import Opener
+from grainspeech.conversion.task import Task
+from grainspeech.errors import BadEntryError, GrainspeechError
+from grainspeech.units import format_bytes
+
+_SAMPLED_TASKS = 24
+_SAMPLED_RECORDINGS = 4
+_FLAC_SHARE = 0.6  # of PCM, for speech
+_OPUS_BYTES_PER_SECOND = 4500  # for each channel
+_SHARD_OVERHEAD = 192 << 10
+_INDEX_BYTES = 200  # for each entry
+_LONGEST_PROBE = 3600  # seconds decoded to measure a file whose header gives no length
+
+
+def smaller_output(settings: Settings) -> str:
+    codecs = {"pcm": "flac (about 60 % of PCM), opus or original", "flac": "opus or original"}.get(settings.codec)
+    ways = [f"--codec {codecs}"] if codecs else []
+    return " or ".join(["Free some space", *(f"pass {way}" for way in ways), "a lower --sample-rate"]) + "."
+
+
+def estimate_bytes(tasks: list[Task]) -> int:
+    sampled = tasks[:: -(-len(tasks) // _SAMPLED_TASKS)]
+    growth = sum(_growth(task) * task.weight for task in sampled) / sum(task.weight for task in sampled)
+    return round(growth * sum(task.weight for task in tasks)) + _SHARD_OVERHEAD * len(tasks)
+
+
+def check_space(tasks: list[Task], output: Path) -> int:
+    needed, free = estimate_bytes(tasks), shutil.disk_usage(output).free
+    if needed > free:
+        raise GrainspeechError(
+            f"{output} needs about {format_bytes(needed)} more, and its disk has {format_bytes(free)} free. "
+            + smaller_output(tasks[0].settings)
+        )
+    return needed
+
+
+def _growth(task: Task) -> float:
+    """Bytes written for each byte of the task's weight, judged by its first recordings."""
+    written, weight = 0.0, 0
+    with Opener() as opener, contextlib.closing(task.recipes()) as recipes:
+        groups = itertools.groupby(recipes, key=Recipe.recording)
+        for _, group in itertools.islice(groups, _SAMPLED_RECORDINGS):
+            with contextlib.suppress(BadEntryError):  # the task will report it
+                size, cost = _measure(opener, group, task.settings)
+                written, weight = written + size, weight + cost
+    return written / weight if weight else 1.0
+
+
+def _measure(opener: Opener, group: Iterator[Recipe], settings: Settings) -> tuple[float, int]:
+    """The bytes that one recording will take, and its weight."""
+    head = next(group)
+    size = sum(source.size or os.path.getsize(source.path) for source in head.sources)
+    with opener.open_audio(head.sources) as decoder:
+        target = Target(decoder, head.channels, settings)
+        total = decoder.declared
+        if total is None:
+            decoder.skip_to(_LONGEST_PROBE * decoder.rate)
+            total = decoder.position
+    samples = end = entries = 0
+    for recipe in itertools.chain([head], group):
+        start, stop = bounds(recipe.segment, decoder.rate)
+        samples += max(min(stop, total) - max(start, end), 0)
+        end, entries = max(end, min(stop, total)), entries + 1
+    seconds = samples / decoder.rate
+    pcm = seconds * target.rate * target.frame_bytes
+    opus = seconds * target.channels * _OPUS_BYTES_PER_SECOND
+    written = {"pcm": pcm, "flac": pcm * _FLAC_SHARE, "opus": opus, "original": size}[settings.codec]
+    return written + entries * _INDEX_BYTES, size + entries * ENTRY_BYTES

@@ -1,0 +1,38 @@
+"""What a conversion reports when it ends."""
+
+import dataclasses
+from pathlib import Path
+
+from grainspeech.units import format_bytes, format_count, format_duration
+
+_NOTES = {
+    "overstated": "Files shorter than their stated duration, stored whole",
+    "understated": "Files longer than their stated duration, cut to it",
+    "cut": "Segments that ran past the end of their audio, cut there",
+    "mirrored": "Cuts that ran past the end of their audio, completed by mirroring",
+    "clipped": "Recordings that went past full scale, clipped",
+}
+
+
+@dataclasses.dataclass(frozen=True)
+class Summary:
+    """`notes` counts what converted but deserves a look; `report` lists each skipped entry."""
+
+    output: Path
+    examples: int
+    seconds: float
+    bytes: int
+    shards: int
+    skipped: int
+    report: Path | None
+    notes: dict[str, int]
+
+    def __str__(self) -> str:
+        lines = [
+            f"{self.output}: {format_count(self.examples, 'example')}, {format_duration(self.seconds)} of audio, "
+            f"{format_bytes(self.bytes)} in {format_count(self.shards, 'shard')}."
+        ]
+        lines += [f"{_NOTES[note]}: {count:,}" for note, count in self.notes.items()]
+        if self.skipped:
+            lines.append(f"Entries skipped: {self.skipped:,}, listed in {self.report}")
+        return "\n".join(lines)

@@ -1,0 +1,88 @@
+"""The output folder while a conversion is under way: its lock, and the work done so far."""
+
+import contextlib
+import fcntl
+import os
+import shutil
+from collections.abc import Iterator
+from pathlib import Path
+
+from grainspeech.errors import GrainspeechError
+from grainspeech.store.layout import BY_LENGTH_FILE, INDEX_FILE, LENGTHS_FILE, METADATA_FILE
+
+REPORT_FILE = "skipped.jsonl"
+_OWN_NAMES = (INDEX_FILE, LENGTHS_FILE, BY_LENGTH_FILE, REPORT_FILE)
+_OWN_PATTERNS = ("*-[0-9][0-9][0-9][0-9][0-9]*.array_record", "*.spans.npy", "*.blocks.npy")
+
+
+def corpus_files(output: Path) -> list[Path]:
+    """The files that a corpus in this folder would own, apart from its metadata."""
+    return [path for pattern in (*_OWN_NAMES, *_OWN_PATTERNS) for path in output.glob(pattern)]
+
+
+@contextlib.contextmanager
+def locked(path: Path, mode: int) -> Iterator[None]:
+    """The system drops the lock when its holder dies, so a kill leaves nothing stale."""
+    while True:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with open(path, "a+") as file:
+            fcntl.flock(file, mode)
+            # The last holder may have removed the file between our open and our lock.
+            if path.exists() and os.path.samestat(os.fstat(file.fileno()), path.stat()):
+                yield
+                return
+
+
+class Workspace:
+    def __init__(self, output: Path) -> None:
+        self.output = output.absolute()
+        self.root = self.output / ".converting"
+        self.tasks = self.root / "tasks"
+        self.publishing = self.root / "publishing"  # marks stray corpus files as ours to replace
+
+    def _refuse_existing(self, overwrite: bool) -> None:
+        if overwrite:
+            return
+        if (self.output / METADATA_FILE).exists():
+            raise GrainspeechError(f"{self.output} already holds a corpus. Pass --overwrite, or name another folder.")
+        if not self.publishing.exists() and (files := corpus_files(self.output)):
+            raise GrainspeechError(f"{files[0]} would be replaced. Pass --overwrite, or name another folder.")
+
+    @contextlib.contextmanager
+    def claim(self, overwrite: bool, shared: bool) -> Iterator[None]:
+        """Holds the folder alone, or with other `--part` jobs."""
+        if self.output.exists() and not self.output.is_dir():
+            raise GrainspeechError(f"{self.output} is a file. The last argument names the folder to write.")
+        self._refuse_existing(overwrite)
+        is_new = not self.output.exists()
+        with contextlib.ExitStack() as stack:
+            try:
+                mode = (fcntl.LOCK_SH if shared else fcntl.LOCK_EX) | fcntl.LOCK_NB
+                stack.enter_context(locked(self.root / "lock", mode))
+            except BlockingIOError:
+                raise GrainspeechError(f"Another conversion is writing to {self.output}. Wait for it to end.") from None
+            self.tasks.mkdir(exist_ok=True)
+            if not shared:
+                self._remove_partial_work()
+            try:
+                self._refuse_existing(overwrite)
+                yield
+            except BaseException:
+                if not shared:
+                    self._tidy_after_failure(is_new)
+                raise
+
+    def _remove_partial_work(self) -> None:
+        for folder in [*self.root.glob("plan-*"), *self.tasks.glob("partial-*")]:
+            shutil.rmtree(folder, ignore_errors=True)
+
+    def _tidy_after_failure(self, is_new: bool) -> None:
+        self._remove_partial_work()
+        with contextlib.suppress(OSError):
+            if not any(self.tasks.iterdir()) and not self.publishing.exists():
+                self.remove()
+                if is_new:
+                    self.output.rmdir()
+
+    def remove(self) -> None:
+        shutil.rmtree(self.root, ignore_errors=True)

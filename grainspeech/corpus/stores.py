@@ -1,0 +1,117 @@
+"""Several corpus folders, read as one. A row is a position in their concatenation."""
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import xxhash
+from numpy.typing import NDArray
+
+from grainspeech.errors import GrainspeechError, suggest
+from grainspeech.store.column_types import arrow_field, is_json, to_arrow, to_python
+from grainspeech.store.layout import AUDIO, SPAN, Table
+from grainspeech.store.store import Store
+from grainspeech.store.stream import DamagedSpanError
+
+Indices = NDArray[np.int64]
+
+
+def hash_texts(*texts: str) -> str:
+    return xxhash.xxh3_64_hexdigest("\0".join(texts).encode())
+
+
+class Stores:
+    def __init__(self, parts: list[Store]) -> None:
+        self.parts = parts
+        self._starts = np.cumsum([0, *map(len, parts)])
+        names = dict.fromkeys(name for part in parts for name in part.index.schema.names if name != "audio")
+        self.columns: dict[str, pa.Field] = {name: self._common_field(name) for name in names}
+        self.arrays = list(dict.fromkeys(name for part in parts for name in part.streams if name != AUDIO))
+        self.fingerprint = hash_texts(*(part.metadata.fingerprint for part in parts))
+
+    def __len__(self) -> int:
+        return int(self._starts[-1])
+
+    def __str__(self) -> str:
+        return " + ".join(str(part.folder) for part in self.parts)
+
+    def _common_field(self, name: str) -> pa.Field:
+        fields = [part.index.schema.field(name) for part in self.parts if name in part.index.schema.names]
+        fields = [field for field in fields if field.type != pa.null()] or fields
+        if len({is_json(field) for field in fields}) == 1:
+            try:
+                return pa.unify_schemas([pa.schema([field]) for field in fields], promote_options="permissive")[0]
+            except (pa.ArrowTypeError, pa.ArrowInvalid):
+                pass
+        is_nested = any(is_json(field) or pa.types.is_nested(field.type) for field in fields)
+        return arrow_field(name, "json" if is_nested else "mixed")
+
+    def field(self, name: str) -> pa.Field:
+        if name not in self.columns:
+            raise GrainspeechError(f"{self} has no column {name!r}. {suggest(name, self.columns)}")
+        return self.columns[name]
+
+    def column_checksum(self, name: str) -> str:
+        return hash_texts(*(part.index.checksums.get(name, "") for part in self.parts))
+
+    def _by_part(self, rows: Indices) -> Iterator[tuple[Store, Indices, Indices]]:
+        """Yields (store, positions in `rows`, its own row numbers)."""
+        if len(self.parts) == 1:
+            yield self.parts[0], np.arange(len(rows)), rows
+            return
+        parts = np.searchsorted(self._starts, rows, side="right") - 1
+        for part in np.unique(parts).tolist():
+            positions = np.flatnonzero(parts == part)
+            yield self.parts[part], positions, rows[positions] - self._starts[part]
+
+    def column(self, name: str, rows: Indices) -> pa.Array:
+        """Null where a folder lacks the column."""
+        field = self.field(name)
+        pieces, places = [pa.array([], field.type)], [np.zeros(0, np.int64)]
+        for store, positions, own in self._by_part(rows):
+            pieces.append(_take_as(store, field, own))
+            places.append(positions)
+        if len(pieces) == 2:
+            return pieces[1]
+        return pa.concat_arrays(pieces).take(np.argsort(np.concatenate(places)))
+
+    def spans(self, rows: Indices, stream: str = AUDIO) -> Table:
+        spans = np.zeros(len(rows), SPAN)
+        for store, positions, own in self._by_part(rows):
+            if stream in store.streams:
+                spans[positions] = store.streams[stream].spans[own]
+        return spans
+
+    def _store_of(self, row: int) -> Store:
+        return self.parts[int(np.searchsorted(self._starts, row, side="right")) - 1]
+
+    def read(self, rows: Indices, spans: Table, position: int, stream: str = AUDIO) -> NDArray[Any]:
+        """The frames of `spans[position]`, which lies in `rows[position]`."""
+        try:
+            return self._store_of(rows[position]).streams[stream].read(spans[position : position + 1])
+        except DamagedSpanError as error:
+            error.position = position
+            raise
+
+    def read_audio_into(
+        self, rows: Indices, spans: Table, targets: list[NDArray[Any]], checkpoint: Callable[[], None]
+    ) -> None:
+        for store, positions, _ in self._by_part(rows):
+            try:
+                own = [targets[position] for position in positions.tolist()]
+                store.streams[AUDIO].read_audio_into(spans[positions], own, checkpoint)
+            except DamagedSpanError as error:
+                error.position = int(positions[error.position])
+                raise
+
+
+def _take_as(store: Store, field: pa.Field, rows: Indices) -> pa.Array:
+    if field.name not in store.index.schema.names:
+        return pa.nulls(len(rows), field.type)
+    own, values = store.index.schema.field(field.name), store.index.take(field.name, rows)
+    if own.type == field.type and is_json(own) == is_json(field):
+        return values
+    if field.type == pa.string():
+        return to_arrow(to_python(values, own), "json" if is_json(field) else "mixed")
+    return pa.array(values.to_pylist(), field.type)

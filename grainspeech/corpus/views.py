@@ -1,0 +1,134 @@
+"""Which examples exist. A view maps its own indices to stored rows, and reads no audio to do it."""
+
+import abc
+import functools
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import xxhash
+from numpy.typing import NDArray
+
+from grainspeech.corpus.stores import Indices, Stores, hash_texts
+from grainspeech.store.layout import Table, sort_by_length
+
+_CHUNK = 1 << 16
+
+
+class Stage(NamedTuple):
+    """One step from the stored corpus to a view, for reports."""
+
+    description: str
+    before: int
+    after: int
+
+
+class View(abc.ABC):
+    stores: Stores
+    stages: tuple[Stage, ...] = ()
+
+    @abc.abstractmethod
+    def __len__(self) -> int: ...
+
+    @abc.abstractmethod
+    def rows(self, indices: Indices) -> Indices:
+        """The stored rows that these examples come from."""
+
+    @property
+    @abc.abstractmethod
+    def fingerprint(self) -> str:
+        """Of what the view takes from the stored rows; empty if it takes them all."""
+
+    def spans(self, indices: Indices) -> Table:
+        return self.stores.spans(self.rows(indices))
+
+    def column(self, name: str, indices: Indices) -> pa.Array:
+        return self.stores.column(name, self.rows(indices))
+
+    def chunks(self) -> Iterator[Indices]:
+        """Every index, in pieces small enough to hold."""
+        for start in range(0, len(self), _CHUNK):
+            yield np.arange(start, min(start + _CHUNK, len(self)))
+
+    def stored_rows(self) -> Iterator[tuple[Indices, Indices]]:
+        """Yields (stored rows, how many examples come from each)."""
+        for indices in self.chunks():
+            yield self.rows(indices), np.ones(len(indices), np.int64)
+
+    def durations(self, indices: Indices) -> NDArray[np.float64]:
+        spans = self.spans(indices)
+        return spans["frames"] / spans["rate"]
+
+    def id_of(self, index: int) -> str:
+        return self.column("id", np.array([index]))[0].as_py()
+
+    @functools.cached_property
+    def _sorted(self) -> tuple[Table, NDArray[np.integer]]:
+        return sort_by_length(np.concatenate([self.spans(indices) for indices in self.chunks()]))
+
+    @property
+    def lengths(self) -> Table:
+        """The `layout.LENGTH` table of this view."""
+        return self._sorted[0]
+
+    def by_length(self, ranks: Indices) -> Indices:
+        """The examples at these places in the order of `lengths`."""
+        return self._sorted[1][ranks].astype(np.int64)
+
+    def seconds(self) -> float:
+        return (
+            float((self.lengths["frames"] / self.lengths["rate"] * self.lengths["count"]).sum()) if len(self) else 0.0
+        )
+
+    def history(self) -> str:
+        """How the view came about, for messages."""
+        steps = "".join(f"; {stage.description} left {stage.after:,}" for stage in self.stages)
+        return f"{self.stores} has {len(self.stores):,} examples{steps}"
+
+
+class Everything(View):
+    def __init__(self, stores: Stores) -> None:
+        self.stores = stores
+        if len(stores.parts) == 1:
+            self._sorted = stores.parts[0].lengths, stores.parts[0].by_length
+
+    def __len__(self) -> int:
+        return len(self.stores)
+
+    def rows(self, indices: Indices) -> Indices:
+        return indices
+
+    @property
+    def fingerprint(self) -> str:
+        return ""
+
+
+class Selection(View):
+    """Some of another view's examples, in its order."""
+
+    def __init__(self, parent: View, kept: NDArray[np.integer], description: str) -> None:
+        self._parent, self._kept = parent, kept.astype(np.int32)
+        self.stores = parent.stores
+        self.stages = (*parent.stages, Stage(description, len(parent), len(kept)))
+
+    def __len__(self) -> int:
+        return len(self._kept)
+
+    def _in_parent(self, indices: Indices) -> Indices:
+        return self._kept[indices].astype(np.int64)
+
+    def rows(self, indices: Indices) -> Indices:
+        return self._parent.rows(self._in_parent(indices))
+
+    def spans(self, indices: Indices) -> Table:
+        return self._parent.spans(self._in_parent(indices))
+
+    def column(self, name: str, indices: Indices) -> pa.Array:
+        return self._parent.column(name, self._in_parent(indices))
+
+    @functools.cached_property
+    def fingerprint(self) -> str:
+        if len(self) == len(self._parent):
+            return self._parent.fingerprint
+        return hash_texts(self._parent.fingerprint, xxhash.xxh3_64_hexdigest(self._kept))

@@ -1,0 +1,1 @@
+"""What `grainspeech demo` runs."""

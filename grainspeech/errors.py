@@ -1,0 +1,43 @@
+"""The package's exceptions, and helpers that word them alike."""
+
+import difflib
+import importlib
+from collections.abc import Iterable
+from types import ModuleType
+
+
+class GrainspeechError(Exception):
+    """Something the user can put right. The message names the place, the cause and the way out."""
+
+
+class BadEntryError(GrainspeechError):
+    """One input entry cannot be converted; the others may be fine."""
+
+
+class DamageError(GrainspeechError):
+    """Stored bytes are missing or are not the ones that were written."""
+
+
+def suggest(name: str, known: Iterable[str]) -> str:
+    """A sentence that offers the nearest known name and lists the choices."""
+    choices = list(known)
+    near = difflib.get_close_matches(name, choices, n=1)
+    listed = f"Choose from: {', '.join(choices)}."
+    return f"Did you mean {near[0]!r}? {listed}" if near else listed
+
+
+def brief(value: object, limit: int = 80) -> str:
+    """`repr(value)`, cut short enough for a message."""
+    text = repr(value)
+    return text if len(text) <= limit else text[: limit - 3] + "..."
+
+
+def import_extra(module: str, extra: str, purpose: str) -> ModuleType:
+    """Imports an optional dependency, or says how to install it."""
+    try:
+        return importlib.import_module(module)
+    except ImportError as error:
+        raise GrainspeechError(
+            f"{purpose} needs {module}, which could not be imported ({error}). "
+            f'In a clone of grainspeech, run: pip install ".[{extra}]"'
+        ) from error

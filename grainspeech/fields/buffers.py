@@ -1,0 +1,44 @@
+"""Memory for large batch arrays.
+
+Fresh memory costs a page fault for every page, which is as slow as reading the audio. So a buffer comes
+back here once nothing refers to it any more, as it would to malloc: not while the user, a view, a tensor
+or a device transfer can still see it.
+"""
+
+import collections
+import math
+import weakref
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+_ALIGNMENT = 64  # lets JAX on a CPU use the array where it is
+_SPARES = 4
+
+
+class BufferPool:
+    """Thread-safe without a lock, which a finaliser could not take."""
+
+    def __init__(self) -> None:
+        self._spares: collections.deque[NDArray[np.uint8]] = collections.deque(maxlen=_SPARES)
+        self._size = 0
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return BufferPool, ()
+
+    def empty(self, shape: tuple[int, ...], dtype: Any) -> NDArray[Any]:
+        needed = math.prod(shape) * np.dtype(dtype).itemsize
+        self._size = max(self._size, needed)  # buffers of one size suit every shape
+        try:
+            buffer = self._spares.pop()
+        except IndexError:
+            buffer = None
+        if buffer is None or len(buffer) < needed:
+            raw = np.empty(max(self._size, needed) + _ALIGNMENT, np.uint8)
+            start = -raw.ctypes.data % _ALIGNMENT
+            buffer = raw[start : start - _ALIGNMENT]
+        # Through a memoryview, so that numpy makes `lease`, not `buffer`, the base of every view.
+        lease = np.frombuffer(buffer.data, dtype, math.prod(shape))
+        weakref.finalize(lease, self._spares.append, buffer).atexit = False
+        return lease.reshape(shape)

@@ -1,0 +1,152 @@
+"""Turns a column into numbers once, for every stored row that a view uses."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from grainspeech.batching.base import Indices
+from grainspeech.corpus.views import View
+from grainspeech.errors import GrainspeechError, brief
+from grainspeech.store.column_types import is_json, to_python
+
+
+class Items(NamedTuple):
+    """The values of some stored rows, end to end."""
+
+    rows: Indices
+    uses: Indices  # examples that come from each row
+    lengths: Indices
+    values: pa.Array
+
+    def row_of(self, position: int) -> int:
+        return int(self.rows[np.searchsorted(np.cumsum(self.lengths), position, side="right")])
+
+
+class Encoded(NamedTuple):
+    """Stored row `r` holds `values[starts[r] : starts[r] + lengths[r]]`."""
+
+    values: NDArray[Any]
+    starts: NDArray[np.integer]
+    lengths: NDArray[np.integer]
+
+
+def class_key(value: Any) -> str:
+    """3, 3.0 and "3" are one class."""
+    return str(int(value)) if isinstance(value, float) and value.is_integer() else str(value)
+
+
+class ColumnReader:
+    def __init__(self, view: View, column: str, is_sequence: bool, delimiter: str | None = None) -> None:
+        self._view, self._column, self._is_sequence, self._delimiter = view, column, is_sequence, delimiter
+        self._field = view.stores.field(column)
+
+    def _error(self, row: int, cause: str) -> GrainspeechError:
+        example = self._view.stores.column("id", np.array([row]))[0].as_py()
+        return GrainspeechError(f"Column {self._column!r} of example {example!r} {cause}")
+
+    def _chunks(self) -> Iterator[Items]:
+        for rows, uses in self._view.stored_rows():
+            values = self._view.stores.column(self._column, rows)
+            if values.null_count:
+                cure = f'Fill it in, or use filter(where="{self._column} is not None").'
+                raise self._error(rows[pc.index(values.is_null(), True).as_py()], f"has no value. {cure}")
+            if self._is_sequence:
+                lists = self._split(values)
+                items = Items(rows, uses, pc.list_value_length(lists).to_numpy().astype(np.int64), lists.flatten())
+            else:
+                items = Items(rows, uses, np.ones(len(rows), np.int64), values)
+            if pa.types.is_nested(items.values.type) or (is_json(self._field) and not self._is_sequence):
+                raise self._error(
+                    rows[0], "holds lists or objects. For a list, give Label a sequence or multi_hot kind."
+                )
+            if items.values.null_count:
+                raise self._error(
+                    items.row_of(pc.index(items.values.is_null(), True).as_py()), "has a null in its list."
+                )
+            yield items
+
+    def _split(self, values: pa.Array) -> pa.Array:
+        if pa.types.is_list(values.type):
+            return values
+        return pa.array(map(self._tokens, to_python(values, self._field)), pa.list_(pa.string()))
+
+    def _tokens(self, value: Any) -> list[str]:
+        parts = value if isinstance(value, list) else class_key(value).split(self._delimiter)
+        return [token for part in parts if (token := class_key(part).strip())]
+
+    def _encode(self, convert: Any, dtype: type[np.generic]) -> Encoded:
+        starts, lengths = (
+            np.zeros(len(self._view.stores), np.int64),
+            np.zeros(len(self._view.stores), np.int32),
+        )
+        parts, done = [np.zeros(0, dtype)], 0
+        for items in self._chunks():
+            starts[items.rows], lengths[items.rows] = (
+                done + np.cumsum(items.lengths) - items.lengths,
+                items.lengths,
+            )
+            parts.append(convert(items).astype(dtype))
+            done += len(parts[-1])
+        return Encoded(np.concatenate(parts), starts, lengths)
+
+    def numbers(self) -> Encoded:
+        def convert(items: Items) -> NDArray[np.float32]:
+            is_text = items.values.type == pa.string()
+            found = (
+                list(map(_to_number, items.values.to_pylist()))
+                if is_text
+                else items.values.to_numpy(zero_copy_only=False)
+            )
+            with np.errstate(over="ignore"):
+                numbers = np.array(found, np.float32)
+            if not np.isfinite(numbers).all():
+                bad = int(np.isfinite(numbers).argmin())
+                raise self._error(items.row_of(bad), f"holds {brief(items.values[bad].as_py())}, not a finite number.")
+            return numbers
+
+        return self._encode(convert, np.float32)
+
+    def classes(self, vocabulary: Sequence[Any] | None = None) -> tuple[Encoded, list[Any], Indices]:
+        """Class ids, the vocabulary, and each class's occurrences among the view's examples."""
+        labels = list(vocabulary or ())
+        ids = {class_key(label): number for number, label in enumerate(labels)}
+        if len(ids) < len(labels):
+            twice = next(label for i, label in enumerate(labels) if ids[class_key(label)] != i)
+            raise GrainspeechError(f"The vocabulary of {self._column!r} has {twice!r} twice.")
+        counts = np.zeros(0, np.int64)
+
+        def convert(items: Items) -> Indices:
+            nonlocal counts
+            coded = items.values.cast(pa.string()) if items.values.type == pa.null() else items.values
+            coded = coded.dictionary_encode()
+            distinct = coded.dictionary.to_pylist()
+            for label in distinct:
+                if class_key(label) not in ids:
+                    if vocabulary:
+                        row = items.row_of(pc.index(items.values, label).as_py())
+                        cure = "Add it, or filter such examples out."
+                        raise self._error(row, f"is {label!r}, which is not in the vocabulary {brief(labels)}. {cure}")
+                    ids[class_key(label)] = len(labels)
+                    labels.append(label)
+            found = np.array([ids[class_key(label)] for label in distinct], np.int64)[coded.indices.to_numpy()]
+            added = np.bincount(found, np.repeat(items.uses, items.lengths), len(labels)).astype(np.int64)
+            counts = added + np.pad(counts, (0, len(labels) - len(counts)))
+            return found
+
+        encoded = self._encode(convert, np.int32)
+        if vocabulary:
+            return encoded, labels, counts
+        order = sorted(range(len(labels)), key=labels.__getitem__)
+        sorted_ids = np.argsort(order).astype(np.int32)[encoded.values]
+        return encoded._replace(values=sorted_ids), [labels[i] for i in order], counts[order]
+
+
+def _to_number(text: str) -> float:
+    try:
+        return float(text)
+    except ValueError:
+        return np.nan

@@ -1,0 +1,118 @@
+"""The `Label` field."""
+
+import dataclasses
+from typing import Any, Literal
+
+import numpy as np
+from numpy.typing import NDArray
+
+from grainspeech.batching.base import Indices, Shape
+from grainspeech.corpus.views import View
+from grainspeech.errors import GrainspeechError
+from grainspeech.fields.base import Batch, BoundField, Field, Request, Spec, spec
+from grainspeech.fields.classes import ColumnReader
+from grainspeech.options import Name
+
+_NUMERIC = ("regression", "float_sequence")
+_SEQUENCES = ("class_sequence", "float_sequence")
+
+
+@dataclasses.dataclass(frozen=True)
+class Label(Field):
+    """A column as a training target. A missing or unknown value is an error before the first batch.
+
+    Args:
+      column: The column to read.
+      name: The batch key; by default the column's name.
+      kind: `class` gives int32 (rows,) and `regression` float32 (rows,). `class_sequence` and
+        `float_sequence` give those types as zero-padded (rows, items), with `<name>_lengths`.
+        `multi_hot` gives float32 (rows, classes).
+      vocabulary: The classes, in the order of their ids. By default the corpus's own, sorted.
+      delimiter: What separates the items of a text value; by default, whitespace.
+    """
+
+    column: Name = "label"
+    _: dataclasses.KW_ONLY
+    name: Name | None = None
+    kind: Literal["class", "regression", "class_sequence", "float_sequence", "multi_hot"] = "class"
+    vocabulary: tuple[str | int | float | bool, ...] | None = None
+    delimiter: Name | None = None
+
+    def __post_init__(self) -> None:
+        if isinstance(self.vocabulary, np.ndarray):
+            object.__setattr__(self, "vocabulary", self.vocabulary.tolist())
+        if isinstance(self.vocabulary, set | frozenset):
+            raise GrainspeechError("Label: a set has no fixed order. Pass the vocabulary as a list.")
+        super().__post_init__()
+        if self.vocabulary and self.kind in _NUMERIC:
+            raise GrainspeechError(f"Label: kind={self.kind!r} takes no vocabulary.")
+        if self.delimiter and self.kind in ("class", "regression"):
+            raise GrainspeechError("Label: a delimiter needs the kind class_sequence, float_sequence or multi_hot.")
+
+    @property
+    def key(self) -> str:
+        return self.name or self.column
+
+    def bind(self, view: View, seed: int) -> "BoundLabel":
+        return BoundLabel(self, view)
+
+
+class BoundLabel(BoundField):
+    """What `loader.fields[name]` gives for a `Label`.
+
+    Attributes:
+      vocabulary: From id to class. Pass it to a validation set's `Label`.
+      ids: From class to id.
+      num_classes: 1 for the numeric kinds.
+      counts: Each class's occurrences in the corpus, by id.
+    """
+
+    def __init__(self, field: Label, view: View) -> None:
+        self._field, self._view = field, view
+        reader = ColumnReader(view, field.column, field.kind not in ("class", "regression"), field.delimiter)
+        self.vocabulary: list[Any] = []
+        self.counts: Indices = np.zeros(0, np.int64)
+        if field.kind in _NUMERIC:
+            self._encoded = reader.numbers()
+        else:
+            self._encoded, self.vocabulary, self.counts = reader.classes(field.vocabulary)
+        self.ids = {label: number for number, label in enumerate(self.vocabulary)}
+        self.num_classes = 1 if field.kind in _NUMERIC else len(self.vocabulary)
+        self.data_checksum = view.stores.column_checksum(field.column)
+
+    @property
+    def weights(self) -> NDArray[np.float32]:
+        """Loss weights that balance the classes: total / (classes * count), and 0 for an unseen class."""
+        weights = self.counts.sum() / (self.num_classes * np.maximum(self.counts, 1))
+        return np.where(self.counts > 0, weights, 0).astype(np.float32)
+
+    def prepare(self, planned: Indices, shapes: list[Shape]) -> dict[Shape, dict[str, Spec]]:
+        key, kind, dtype = self._field.key, self._field.kind, self._encoded.values.dtype.type
+        if kind not in _SEQUENCES:
+            row = {key: spec(np.float32, self.num_classes) if kind == "multi_hot" else spec(dtype)}
+            return dict.fromkeys(shapes, row)
+        view = self._view
+        by_rank = [self._encoded.lengths[view.rows(view.by_length(ranks))] for ranks in view.chunks()]
+        longest = np.maximum.accumulate(np.concatenate(by_rank))
+        fitting = {shape: view.lengths["count"][planned <= shape.length].sum() for shape in shapes}
+        self._widths = {shape: max(1, int(longest[count - 1])) for shape, count in fitting.items()}
+        return {
+            shape: {key: spec(dtype, width), f"{key}_lengths": spec(np.int32)} for shape, width in self._widths.items()
+        }
+
+    def load(self, request: Request) -> Batch:
+        key, kind, rows = self._field.key, self._field.kind, self._view.rows(request.indices)
+        values, starts = self._encoded.values, self._encoded.starts[rows]
+        if kind in ("class", "regression"):
+            return {key: values[starts]}
+        lengths = self._encoded.lengths[rows]
+        row = np.repeat(np.arange(len(rows)), lengths)
+        place = np.arange(len(row)) - (np.cumsum(lengths) - lengths)[row]
+        items = values[starts[row] + place]
+        if kind == "multi_hot":
+            hot = np.zeros((len(rows), self.num_classes), np.float32)
+            hot[row, items] = 1
+            return {key: hot}
+        padded = np.zeros((len(rows), self._widths[request.shape]), values.dtype)
+        padded[row, place] = items
+        return {key: padded, f"{key}_lengths": lengths}

@@ -1,0 +1,99 @@
+"""What every reader yields: where an example's audio is, and its columns. No audio is read yet."""
+
+import contextlib
+import dataclasses
+import enum
+import math
+import posixpath
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, NamedTuple, ParamSpec
+
+from grainspeech.errors import BadEntryError, brief
+
+P = ParamSpec("P")
+_MAX_NUMBER = 1e12  # keeps sample counts within int64
+
+
+class Source(NamedTuple):
+    """Where some bytes are. `conversion.sources` opens each kind."""
+
+    kind: str
+    path: str
+    start: int = 0
+    size: int = 0
+    detail: str = ""  # the name of a tar member, or whatever else the kind needs
+
+
+class Rule(enum.IntEnum):
+    """How a toolkit turns a segment's two numbers into samples."""
+
+    FLOOR = 0  # start and duration in seconds, each rounded down (NeMo)
+    DECLARED = 1  # as FLOOR, but the duration claims to be the whole file's and may be rounded or wrong
+    NEAREST = 2  # start and duration in seconds, each rounded; a shortfall is mirrored (Lhotse)
+    ENDS = 3  # start and end in seconds, each rounded (Kaldi)
+    SAMPLES = 4  # start and end in samples (SpeechBrain)
+
+
+class Segment(NamedTuple):
+    rule: Rule = Rule.FLOOR
+    start: float = 0.0
+    extent: float | None = None  # None runs to the end
+    overrun: float = 0.5  # seconds past the end of the audio that are forgiven
+
+
+@dataclasses.dataclass(slots=True)
+class Entry:
+    place: str  # file and line, for messages
+    sources: tuple[Source, ...]  # several are joined as channels
+    columns: dict[str, Any]
+    id: str | None = None
+    name: str = ""  # what the id is made from if there is none
+    segment: Segment = Segment()  # noqa: RUF009 - immutable
+    channels: tuple[int, ...] | None = None
+
+
+class Rejected(NamedTuple):
+    place: str
+    cause: str
+
+
+Item = Entry | Rejected
+
+
+@dataclasses.dataclass(frozen=True)
+class ReadOptions:
+    encoding: str | None = None
+    audio_root: Path | None = None
+
+
+def attempt(place: str, build: Callable[P, Entry], *args: P.args, **kwargs: P.kwargs) -> Item:
+    """Lets a reader go on after a bad entry. Whether the conversion does is not the reader's choice."""
+    try:
+        return build(*args, **kwargs)
+    except BadEntryError as error:
+        return Rejected(place, str(error))
+
+
+def name_from_path(path: str, start: float = 0.0) -> str:
+    stem = posixpath.splitext(path.replace("\\", "/").removeprefix("./"))[0]
+    return f"{stem}@{start:.10g}" if start else stem
+
+
+def parse_id(value: Any) -> str | None:
+    if value is None:
+        return None
+    if isinstance(value, bool | list | dict) or value == "":
+        raise BadEntryError(f"the id is {brief(value)}; it must be text or a number")
+    return str(value)
+
+
+def parse_number(key: str, value: Any) -> float | None:
+    """A time or a sample count, which may be quoted. Null and empty mean none."""
+    if value is None or value == "":
+        return None
+    with contextlib.suppress(TypeError, ValueError, OverflowError):
+        number = float(value)
+        if math.isfinite(number) and abs(number) < _MAX_NUMBER and not isinstance(value, bool):
+            return number
+    raise BadEntryError(f"{key} is {brief(value)}; it must be a number")

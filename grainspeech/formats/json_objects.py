@@ -1,0 +1,115 @@
+"""Streams the objects of a JSON Lines file or of one JSON array."""
+
+import json
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import IO, Any
+
+from grainspeech.errors import BadEntryError, GrainspeechError, brief
+from grainspeech.formats.entry import Rejected
+from grainspeech.formats.text import MAX_LINE, check_text, open_text, read_lines
+
+Object = dict[str, Any]
+_READ_AHEAD = 1 << 20
+_SPACE = re.compile(r"\s*")
+_DECODER = json.JSONDecoder(strict=False)  # a raw tab in a transcript is not worth a refusal
+
+
+def parse_json(text: str) -> Any:
+    try:
+        return _DECODER.decode(text)
+    except (ValueError, RecursionError) as error:
+        raise BadEntryError(_describe(error)) from None
+
+
+def _describe(error: Exception) -> str:
+    if isinstance(error, RecursionError):
+        return "the JSON is nested too deeply"
+    if isinstance(error, json.JSONDecodeError):
+        return f"broken JSON ({error.msg.removesuffix(' at')} near {brief(error.doc[error.pos : error.pos + 30])})"
+    return f"broken JSON ({error})"
+
+
+def first_character(path: Path, encoding: str | None) -> str:
+    with open_text(path, encoding) as file:
+        return file.read(1 << 16).lstrip()[:1]
+
+
+def read_objects(path: Path, encoding: str | None) -> Iterator[tuple[str, Object] | Rejected]:
+    """Yields (place, object), or what is wrong with that line."""
+    read = _array_items if first_character(path, encoding) == "[" else _line_items
+    for line, value in read(path, encoding):
+        place = f"{path}:{line}"
+        if isinstance(value, dict):
+            yield place, value
+        elif isinstance(value, BadEntryError):
+            yield Rejected(place, str(value))
+        else:
+            yield Rejected(place, f"expected a JSON object and found {brief(value)}")
+
+
+def _line_items(path: Path, encoding: str | None) -> Iterator[tuple[int, Any]]:
+    for number, line in read_lines(path, encoding):
+        try:
+            value = parse_json(line)
+        except BadEntryError as error:
+            value = error
+        yield number, value
+
+
+def _array_items(path: Path, encoding: str | None) -> Iterator[tuple[int, Any]]:
+    with open_text(path, encoding) as file:
+        cursor = _Cursor(file, path, encoding)
+        cursor.take("[")
+        while not cursor.take("]"):
+            yield cursor.line, cursor.value()
+            if not cursor.take(",") and cursor.peek() != "]":
+                raise GrainspeechError(f"{path}:{cursor.line}: broken JSON (expected ',' or ']').")
+        if cursor.peek():
+            raise GrainspeechError(f"{path}:{cursor.line}: broken JSON (text follows the closing bracket).")
+
+
+class _Cursor:
+    """Walks a JSON document of any size, holding one value at a time."""
+
+    def __init__(self, file: IO[str], path: Path, encoding: str | None) -> None:
+        self._file, self._path, self._encoding = file, path, encoding
+        self._text, self._at = "", 0
+        self.line = 1
+
+    def _read_more(self) -> bool:
+        more = self._file.read(_READ_AHEAD)
+        self._text, self._at = self._text[self._at :] + more, 0
+        check_text(self._text, self._path, self.line, self._encoding)
+        return bool(more)
+
+    def _advance(self, end: int) -> None:
+        self.line += self._text.count("\n", self._at, end)
+        self._at = end
+
+    def peek(self) -> str:
+        while True:
+            self._advance(_SPACE.match(self._text, self._at).end())  # type: ignore[union-attr]
+            if self._at < len(self._text) or not self._read_more():
+                return self._text[self._at : self._at + 1]
+
+    def take(self, mark: str) -> bool:
+        found = self.peek() == mark
+        self._at += found
+        return found
+
+    def value(self) -> Any:
+        self.peek()
+        while True:
+            try:
+                value, end = _DECODER.raw_decode(self._text, self._at)
+            except (ValueError, RecursionError) as error:
+                if len(self._text) - self._at > MAX_LINE or not self._read_more():
+                    raise GrainspeechError(
+                        f"{self._path}:{self.line}: {_describe(error)}, or an entry longer than the limit of "
+                        f"{MAX_LINE:,} characters."
+                    ) from None
+            else:
+                self._advance(end)
+                return value

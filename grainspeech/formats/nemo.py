@@ -1,0 +1,95 @@
+"""NeMo manifests, plain and tarred."""
+
+import math
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from grainspeech.errors import BadEntryError, GrainspeechError
+from grainspeech.formats.entry import (
+    Entry,
+    Item,
+    ReadOptions,
+    Rejected,
+    Rule,
+    Segment,
+    Source,
+    attempt,
+    name_from_path,
+    parse_id,
+    parse_number,
+)
+from grainspeech.formats.json_objects import Object, read_objects
+from grainspeech.formats.nemo_shards import TARRED_MANIFEST, TarredSet, set_folder, sharded_manifest_number
+from grainspeech.formats.paths import Finder
+from grainspeech.formats.tars import is_tar_name
+from grainspeech.formats.text import read_lines
+
+AUDIO_KEYS = ("audio_filename", "audio_filepath", "audio_file")
+# NeMo cuts any overrun without a word, and its manifests lean on that. Five seconds is no rounding error.
+_OVERRUN = 4.995
+
+
+def read_nemo(paths: list[Path], options: ReadOptions) -> Iterator[Item]:
+    """`paths` are manifests, with their tar shards if those lie elsewhere."""
+    tars = [path for path in paths if is_tar_name(path)]
+    manifests = [path for path in paths if not is_tar_name(path)]
+    if not manifests:
+        raise GrainspeechError(f"{tars[0]}: NeMo shards need their manifest. Give it as an input too.")
+    sets = {folder: TarredSet(folder, tars) for folder in map(set_folder, manifests)}
+    for path in manifests:
+        manifest = _Manifest(path, sets[set_folder(path)], bool(tars), options)
+        for item in read_objects(path, options.encoding):
+            yield item if isinstance(item, Rejected) else attempt(item[0], manifest.entry, *item)
+    if tars and not any(shards.was_used() for shards in sets.values()):
+        raise GrainspeechError(f"{tars[0]} was given, but no row of {manifests[0]} is in a tar. Leave it out.")
+
+
+class _Manifest:
+    def __init__(self, path: Path, shards: TarredSet, has_tars: bool, options: ReadOptions) -> None:
+        self._finder = Finder(path, options)
+        self._shards, self._has_tars, self._encoding = shards, has_tars, options.encoding
+        self._shard_id = sharded_manifest_number(path)
+        self._is_tarred = path.name == TARRED_MANIFEST or self._shard_id is not None
+
+    def entry(self, place: str, row: Object) -> Entry:
+        audio = next((row[key] for key in AUDIO_KEYS if row.get(key) is not None), None)
+        if audio is None or audio == []:
+            raise BadEntryError(f"there is no audio_filepath; the keys are {', '.join(row) or 'none'}")
+        files = audio if isinstance(audio, list) else [audio]
+        sources = tuple(self._source(file, row) for file in files)
+        segment = _segment(row)
+        self._add_standard_columns(row)
+        row.pop("duration", None)  # the measured one takes its place
+        name = name_from_path(files[0], segment.start)
+        return Entry(place, sources, row, parse_id(row.pop("id", None)), name, segment)
+
+    def _source(self, written: Any, row: Object) -> Source:
+        if isinstance(written, str):
+            is_member = self._is_tarred and "/" not in written
+            may_be_member = self._has_tars or ("shard_id" in row and self._shards.tars)
+            if is_member or (may_be_member and not self._finder.find(written)):
+                return self._shards.find(written, row.get("shard_id", self._shard_id))
+        return self._finder.source(written)
+
+    def _add_standard_columns(self, row: Object) -> None:
+        """Fills `text` and `label` from NeMo's other spellings. No given value is replaced."""
+        if "text" not in row and row.get("text_filepath"):
+            path = Path(self._finder.require(row["text_filepath"], "text file"))
+            row["text"] = " ".join(line.strip() for _, line in read_lines(path, self._encoding))
+        for column, key in (("text", "normalized_text"), ("label", "command"), ("label", "target")):
+            if key in row:
+                row.setdefault(column, row[key])
+
+
+def _segment(row: Object) -> Segment:
+    offset, duration = (
+        parse_number("offset", row.get("offset")),
+        parse_number("duration", row.get("duration")),
+    )
+    if "offset" in row:
+        row["offset"] = offset
+    extent = duration if duration is not None and duration > 0 else None
+    if offset is None:
+        return Segment(Rule.DECLARED, 0.0, extent, math.inf)
+    return Segment(Rule.FLOOR, max(offset, 0.0), extent, _OVERRUN)

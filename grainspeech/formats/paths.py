@@ -1,0 +1,73 @@
+"""Finds the files that a manifest names."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+from grainspeech.errors import BadEntryError, brief
+from grainspeech.formats.entry import ReadOptions, Source
+
+AUDIO_SUFFIXES = {
+    *(".wav", ".wave", ".flac", ".mp3", ".mp2", ".ogg", ".oga", ".opus", ".sph", ".nist", ".aif", ".aiff", ".aifc"),
+    *(".au", ".caf", ".w64", ".rf64", ".voc", ".m4a", ".mp4", ".aac", ".webm"),
+}
+
+
+def is_audio_name(name: str) -> bool:
+    return os.path.splitext(name)[1].lower() in AUDIO_SUFFIXES
+
+
+def is_clutter(name: str) -> bool:
+    """What macOS and Windows leave in folders and archives."""
+    return os.path.basename(name).startswith("._") or (
+        os.path.basename(name) in (".DS_Store", "Thumbs.db", "desktop.ini") or "__MACOSX/" in name
+    )
+
+
+class Finder:
+    """Tries `--audio-root`, the manifest's folder, the working directory, then the manifest's parents.
+
+    Toolkits that only know the working directory get it tried before the manifest's folder.
+    """
+
+    def __init__(self, manifest: Path, options: ReadOptions, cwd_first: bool = False) -> None:
+        folder = Path(os.path.abspath(manifest)).parent
+        near = [os.getcwd(), str(folder)] if cwd_first else [str(folder), os.getcwd()]
+        self._root = os.path.abspath(options.audio_root) if options.audio_root else None
+        self._near = list(dict.fromkeys([self._root, *near] if self._root else near))
+        self._all = list(dict.fromkeys([*self._near, *map(str, folder.parents)]))
+
+    def find(self, written: str, exists: Any = os.path.isfile) -> str | None:
+        """The absolute path, or None."""
+        for text in dict.fromkeys((os.path.expanduser(written), written.replace("\\", "/"))):
+            if os.path.isabs(text):
+                if exists(text):
+                    return text
+                continue
+            # A bare name in a parent folder is more likely another file than this one.
+            for folder in self._all if "/" in text else self._near:
+                path = os.path.join(folder, text)
+                if exists(path):
+                    # Dropping `..` by text alone is wrong if a link comes before it.
+                    return os.path.realpath(path) if ".." in text else os.path.normpath(path)
+        return self._find_moved(written, exists)
+
+    def _find_moved(self, written: str, exists: Any) -> str | None:
+        """Looks under `--audio-root` for ever shorter tails of a path from another machine."""
+        parts = written.replace("\\", "/").split("/")
+        tails = (os.path.join(self._root, *parts[i:]) for i in range(1, len(parts))) if self._root else ()
+        return next((path for path in tails if exists(path)), None)
+
+    def require(self, written: Any, what: str = "audio file", exists: Any = os.path.isfile) -> str:
+        if not isinstance(written, str) or not written:
+            raise BadEntryError(f"the path of the {what} is {brief(written)}; it must be text")
+        path = self.find(written, exists)
+        if path is None and "://" in written:
+            raise BadEntryError(f"{written} is a URL; download the audio and give its folder as --audio-root")
+        if path is None:
+            looked = "" if os.path.isabs(written) else f" in {' or '.join(self._near)}"
+            raise BadEntryError(f"{what} {written} was not found{looked}; if it moved, pass --audio-root")
+        return path
+
+    def source(self, written: Any) -> Source:
+        return Source("file", self.require(written))

@@ -1,0 +1,172 @@
+"""`Loader`: a corpus, a batching and fields, as a Grain dataset."""
+
+import os
+import sys
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Any, Generic, NamedTuple, TypeVar
+
+import grain
+import jax
+
+from grainspeech.batches import Batches, HostRows
+from grainspeech.batching.base import Batching
+from grainspeech.config import read_config
+from grainspeech.corpus.corpus import Corpus, view_of
+from grainspeech.errors import GrainspeechError
+from grainspeech.fields.audio import Audio
+from grainspeech.fields.base import Batch, Field
+from grainspeech.options import Count, Natural, checked
+from grainspeech.prefetch import Maker, Prefetcher
+from grainspeech.state import make_state, restore_step
+
+T = TypeVar("T")
+ENDLESS = sys.maxsize  # Grain's length for a dataset with no end
+_MAX_THREADS = 8
+
+
+class Schedule(NamedTuple):
+    """What a loader and its adapters iterate over."""
+
+    batches: Batches
+    rows: HostRows | None  # None if the user left the shard to be found out
+    start: int
+    stop: int
+    threads: int
+    depth: int
+
+    def prefetch(self, make: Maker[T], start: int, stop: int) -> Prefetcher[T]:
+        return Prefetcher(make, start, stop, self.threads, self.depth)
+
+    def length(self) -> int:
+        if self.stop == ENDLESS:
+            raise TypeError("A loader with epochs=None has no length. Use steps_per_epoch.")
+        return self.stop
+
+
+class Loader(grain.IterDataset):
+    """Batches as dicts of numpy arrays: the same ones for any host count, thread count or resume point.
+
+    Each epoch has every example exactly once in a row with `valid` set, across all hosts.
+
+    Args:
+      corpus: The examples.
+      batching: Which of them go together, and at what shape.
+      fields: The arrays besides `index` and `valid`. By default, `[Audio()]`.
+      seed: Keys the order and every random draw.
+      shuffle: Whether each epoch has a new order.
+      epochs: How many; None never ends.
+      shard: (this host, number of hosts). By default (0, 1), or what an adapter finds out.
+      start_step: Where iteration begins, to go on after a deliberate change.
+      start_epoch: The same in epochs. The two add up.
+      threads: That read ahead; 0 reads in the caller. By default one for each core, up to 8.
+      prefetch: Batches made ahead of their use. By default `threads + 2`.
+    """
+
+    @checked
+    def __init__(
+        self,
+        corpus: Corpus,
+        batching: Batching,
+        fields: Sequence[Field] | None = None,
+        *,
+        seed: int = 0,
+        shuffle: bool = True,
+        epochs: Count | None = 1,
+        shard: tuple[Natural, Count] | None = None,
+        start_step: Natural = 0,
+        start_epoch: Natural = 0,
+        threads: Natural | None = None,
+        prefetch: Count | None = None,
+    ) -> None:
+        super().__init__()
+        if shard and shard[0] >= shard[1]:
+            raise GrainspeechError(f"Loader: shard={shard} must be (this host, number of hosts), counting from 0.")
+        batches = Batches(view_of(corpus), batching, [Audio()] if fields is None else fields, seed, shuffle)
+        start = start_epoch * batches.steps_per_epoch + start_step
+        stop = ENDLESS if epochs is None else epochs * batches.steps_per_epoch
+        if start > stop:
+            raise GrainspeechError(f"Loader: it would start at step {start:,}, and epochs={epochs} ends at {stop:,}.")
+        threads = min(_count_cores(), _MAX_THREADS) if threads is None else threads
+        self._schedule = Schedule(batches, shard and HostRows(*shard), start, stop, threads, prefetch or threads + 2)
+        self._rows = self._schedule.rows or HostRows()
+        self.corpus = corpus
+        self.steps_per_epoch = batches.steps_per_epoch
+        self.fields: Mapping[str, Any] = batches.fields
+        self.batches: grain.MapDataset = _StepDataset(self._load, stop)
+
+    @classmethod
+    def from_config(cls, config: str | Path | Mapping[str, Any], **overrides: Any) -> "Loader":
+        """A loader from a YAML file or a mapping. `overrides` replace top-level keys, such as `shard`."""
+        return read_config(config, overrides, cls)
+
+    def __len__(self) -> int:
+        return self._schedule.length()
+
+    def __bool__(self) -> bool:
+        return True
+
+    def __iter__(self) -> "StepIterator[Batch]":
+        return StepIterator(self._schedule, self._load)
+
+    def _load(self, step: int, checkpoint: Callable[[], None] = lambda: None) -> Batch:
+        return self._schedule.batches.load(step, self._rows.of, checkpoint)
+
+    def specs(self) -> list[dict[str, jax.ShapeDtypeStruct]]:
+        """Every batch shape that this host can meet, ready for `jax.jit(step).lower(...)`."""
+        specs = self._schedule.batches.specs(lambda rows: len(self._rows.of(rows)))
+        return [{key: jax.ShapeDtypeStruct(*spec) for key, spec in batch.items()} for batch in specs]
+
+
+def schedule_of(loader: Loader) -> Schedule:
+    """The adapters' way in."""
+    if not isinstance(loader, Loader):
+        raise GrainspeechError(f"Expected a grainspeech.Loader, and got {type(loader).__name__}.")
+    return loader._schedule
+
+
+def _count_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+class _StepDataset(grain.MapDataset):
+    def __init__(self, load: Callable[[int], Batch], steps: int) -> None:
+        super().__init__()
+        self._load, self._steps = load, steps
+
+    def __len__(self) -> int:
+        return self._steps
+
+    def __getitem__(self, step: int | slice) -> Any:
+        # Steps wrap around, as in every Grain dataset: `repeat` relies on it.
+        return self.slice(step) if isinstance(step, slice) else self._load(int(step) % self._steps)
+
+    def __iter__(self) -> grain.DatasetIterator:
+        # Grain's default would hold 500 batches in memory.
+        return iter(self.to_iter_dataset(grain.ReadOptions(num_threads=0, prefetch_buffer_size=0)))
+
+
+class StepIterator(grain.DatasetIterator, Generic[T]):
+    """Unlike Grain's own prefetching iterator, it skips nothing after an error, and its threads end with it."""
+
+    def __init__(self, schedule: Schedule, make: Maker[T]) -> None:
+        super().__init__()
+        self._fingerprint = schedule.batches.fingerprint
+        self._steps = schedule.prefetch(make, schedule.start, schedule.stop)
+
+    def __next__(self) -> T:
+        self._assert_not_closed()
+        return next(self._steps)
+
+    def get_state(self) -> dict[str, Any]:
+        return make_state(self._steps.step, self._fingerprint)
+
+    def set_state(self, state: dict[str, Any]) -> None:
+        self._steps.seek(restore_step(state, self._fingerprint))
+
+    def start_prefetch(self) -> None:
+        self._steps.start()
+
+    def close(self) -> None:
+        self._steps.pause()
+        super().close()

@@ -1,0 +1,84 @@
+"""Checks arguments against their annotations, so that Python and YAML share one set of rules."""
+
+import dataclasses
+import functools
+import inspect
+import typing
+from collections.abc import Callable
+from typing import Annotated, Any, ParamSpec, TypeVar
+
+import pydantic
+import xxhash
+
+from grainspeech.errors import GrainspeechError, brief
+
+Count = Annotated[int, pydantic.Field(gt=0)]
+Natural = Annotated[int, pydantic.Field(ge=0)]
+Positive = Annotated[float, pydantic.Field(gt=0, allow_inf_nan=False)]
+NonNegative = Annotated[float, pydantic.Field(ge=0)]
+Name = Annotated[str, pydantic.Field(min_length=1)]
+Channels = Count | Annotated[tuple[int, ...], pydantic.Field(min_length=1)]
+
+P = ParamSpec("P")
+R = TypeVar("R")
+
+
+@functools.cache
+def _adapters(owner: Any) -> dict[str, pydantic.TypeAdapter[Any]]:
+    hints = typing.get_type_hints(owner, include_extras=True)
+    config = pydantic.ConfigDict(arbitrary_types_allowed=True)
+    # Wrapping in a tuple lets the config apply to dataclasses too.
+    return {
+        name: pydantic.TypeAdapter(tuple[hint], config=config)  # type: ignore[valid-type]
+        for name, hint in hints.items()
+        if name != "return" and hint is not dataclasses.KW_ONLY
+    }
+
+
+def _validate(owner: Any, name: str, value: Any) -> Any:
+    try:
+        return _adapters(owner)[name].validate_python((value,))[0]
+    except pydantic.ValidationError as error:
+        reasons = dict.fromkeys(found["msg"].removeprefix("Input should ") for found in error.errors())
+        title = owner.__qualname__.removesuffix(".__init__")
+        raise GrainspeechError(f"{title}: {name} is {brief(value)}; it should {' or '.join(reasons)}.") from None
+
+
+def checked(function: Callable[P, R]) -> Callable[P, R]:
+    """Validates each given argument against its annotation."""
+    signature = inspect.signature(function)
+    names = {name for name in function.__annotations__ if name != "return"}
+    unevaluated = function.__annotations__.pop("return", None)  # may name the class being defined
+
+    @functools.wraps(function)
+    def call(*args: P.args, **kwargs: P.kwargs) -> R:
+        bound = signature.bind(*args, **kwargs)
+        for name in [name for name in bound.arguments if name in names]:
+            bound.arguments[name] = _validate(function, name, bound.arguments[name])
+        return function(*bound.args, **bound.kwargs)
+
+    call.__annotations__ = {**function.__annotations__, "return": unevaluated}
+    return call
+
+
+@dataclasses.dataclass(frozen=True)
+class Options:
+    """Base of the frozen dataclasses that users configure: fields and batchings."""
+
+    def __post_init__(self) -> None:
+        for field in dataclasses.fields(self):
+            object.__setattr__(self, field.name, _validate(type(self), field.name, getattr(self, field.name)))
+
+    def describe(self) -> str:
+        """The text that a checkpoint keeps. Defaults are left out, so new options break no checkpoint."""
+        given = (
+            f"{field.name}={_describe(getattr(self, field.name))}"
+            for field in dataclasses.fields(self)
+            if getattr(self, field.name) != field.default
+        )
+        return f"{type(self).__name__}({', '.join(given)})"
+
+
+def _describe(value: Any) -> str:
+    text = repr(value)
+    return text if len(text) <= 60 else f"<{xxhash.xxh3_64_hexdigest(text.encode())}>"

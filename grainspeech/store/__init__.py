@@ -1,0 +1,1 @@
+"""The on-disk format, as docs/format.md describes it."""

@@ -1,0 +1,92 @@
+"""Finds one Arrow type for a column from all of its JSON values, in any order."""
+
+import json
+from typing import Any
+
+import pyarrow as pa
+
+from grainspeech.errors import BadEntryError
+
+MAX_NESTING = 32
+JSON_MARK = {b"encoding": b"json"}
+
+# A name below, ("list", kind), or ("struct", ((key, kind), ...)).
+Kind = str | tuple[str, Any]
+_SCALARS = {
+    "null": pa.null(),
+    "bool": pa.bool_(),
+    "int": pa.int64(),
+    "wide int": pa.int64(),  # too large to become a float unharmed
+    "float": pa.float64(),
+    "string": pa.string(),
+    "mixed": pa.string(),  # scalars of several types, each written as text
+}
+_KINDS = {type(None): "null", bool: "bool", float: "float", str: "string"}
+_WIDENED = {frozenset({"int", "float"}): "float", frozenset({"int", "wide int"}): "wide int"}
+
+
+def kind_of(value: Any, depth: int = 0) -> Kind:
+    if kind := _KINDS.get(type(value)):
+        return kind
+    if type(value) is int:
+        return "int" if abs(value) <= 2**53 else "wide int" if abs(value) < 2**63 else "mixed"
+    if depth >= MAX_NESTING:
+        raise BadEntryError(f"a value is nested more than {MAX_NESTING} levels deep")
+    if type(value) is list:
+        item: Kind = "null"
+        for element in value:
+            item = merge_kinds(item, kind_of(element, depth + 1))
+        return _nested("list", item, [item])
+    if type(value) is dict:
+        fields = tuple((key, kind_of(value[key], depth + 1)) for key in sorted(value))
+        return _nested("struct", fields, [kind for _, kind in fields])
+    raise BadEntryError(f"a column cannot hold a value of type {type(value).__name__}")
+
+
+def merge_kinds(first: Kind, second: Kind) -> Kind:
+    if first == second or second == "null":
+        return first
+    if first == "null":
+        return second
+    if first in _SCALARS and second in _SCALARS:
+        return _WIDENED.get(frozenset({str(first), str(second)}), "mixed")
+    if first[0] == second[0] == "list":
+        item = merge_kinds(first[1], second[1])
+        return _nested("list", item, [item])
+    if first[0] == second[0] == "struct":
+        left, right = dict(first[1]), dict(second[1])  # type: ignore[arg-type]
+        if left.keys() == right.keys():
+            fields = tuple((key, merge_kinds(left[key], right[key])) for key in left)
+            return _nested("struct", fields, [kind for _, kind in fields])
+    return "json"
+
+
+def _nested(name: str, content: Any, parts: list[Kind]) -> Kind:
+    """Whatever Arrow would not give back unchanged is kept as JSON text."""
+    return "json" if not parts or "json" in parts or "mixed" in parts else (name, content)
+
+
+def arrow_field(name: str, kind: Kind) -> pa.Field:
+    if kind == "json":
+        return pa.field(name, pa.string(), metadata=JSON_MARK)
+    if isinstance(kind, str):
+        return pa.field(name, _SCALARS[kind])
+    if kind[0] == "list":
+        return pa.field(name, pa.list_(arrow_field("element", kind[1])))
+    return pa.field(name, pa.struct([arrow_field(*field) for field in kind[1]]))
+
+
+def to_arrow(values: list[Any], kind: Kind) -> pa.Array:
+    if kind in ("json", "mixed"):
+        kept = (type(None),) if kind == "json" else (type(None), str)
+        values = [value if isinstance(value, kept) else json.dumps(value, ensure_ascii=False) for value in values]
+    return pa.array(values, arrow_field("", kind).type)
+
+
+def is_json(field: pa.Field) -> bool:
+    return field.metadata == JSON_MARK
+
+
+def to_python(values: pa.Array, field: pa.Field) -> list[Any]:
+    items = values.to_pylist()
+    return [None if item is None else json.loads(item) for item in items] if is_json(field) else items

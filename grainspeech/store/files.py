@@ -1,0 +1,74 @@
+"""Access to the files of a local corpus."""
+
+import contextlib
+import os
+import secrets
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+import xxhash
+
+from grainspeech.errors import DamageError
+from grainspeech.store import framing
+from grainspeech.store.layout import Table
+
+_MAX_BUFFERS = 1000  # preadv takes at most 1,024
+
+
+class ShardFile:
+    """An open shard, safe to share between threads. It closes when the last user lets go."""
+
+    _descriptor = -1
+
+    def __init__(self, path: Path) -> None:
+        self._descriptor = os.open(path, os.O_RDONLY)
+
+    def __del__(self) -> None:
+        if self._descriptor >= 0:
+            os.close(self._descriptor)
+
+    def read_into(self, offset: int, target: memoryview) -> None:
+        """Fills `target` from a logical offset. A short read is left for the checksum to find."""
+        position, buffers = framing.scatter(offset, target)
+        while len(buffers) > _MAX_BUFFERS:
+            position += os.preadv(self._descriptor, buffers[:_MAX_BUFFERS], position)
+            del buffers[:_MAX_BUFFERS]
+        os.preadv(self._descriptor, buffers, position)
+
+
+def map_table(path: Path) -> Table:
+    """A read-only array whose pages load on demand."""
+    try:
+        return np.load(path, mmap_mode="r", allow_pickle=False).view(np.ndarray)
+    except (OSError, ValueError, EOFError) as error:
+        raise DamageError(f"{path} cannot be read ({error}). Copy it again, or convert again.") from None
+
+
+def file_checksum(path: Path) -> str:
+    digest = xxhash.xxh3_64()
+    with open(path, "rb") as file:
+        while piece := file.read(1 << 20):
+            digest.update(piece)
+    return digest.hexdigest()
+
+
+def sync(path: Path) -> None:
+    """Waits until a file, or a folder's list of names, would survive a power cut."""
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+@contextlib.contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """Gives a temporary path that becomes `path`, whole, if the block succeeds."""
+    temporary = path.with_name(f".{path.name}.{secrets.token_hex(4)}")
+    try:
+        yield temporary
+        sync(temporary)
+        temporary.replace(path)
+    finally:
+        temporary.unlink(missing_ok=True)

@@ -1,0 +1,29 @@
+"""Where ArrayRecord puts a record's bytes, so that they can be read by range with no reader or copy.
+
+With `WRITER_OPTIONS`, a 24-byte header interrupts the file every 64 KiB. The file without those headers
+is the logical stream: a signature, then a chunk for each record. array_record does not promise this
+layout, so a test compares it with the stock reader and every shard is checked as it is written.
+"""
+
+WRITER_OPTIONS = "group_size:1,uncompressed,max_parallelism:1"
+SIGNATURE_SIZE = 40
+_CHUNK_HEADER = 42
+_PAGE_HEADER = 24
+_PAGE_DATA = 65536 - _PAGE_HEADER
+_DISCARD = memoryview(bytearray(_PAGE_HEADER))  # written by every thread, read by none
+
+
+def payload_offset(chunk_offset: int, size: int) -> int:
+    """The logical offset of a payload of `size` bytes whose chunk starts at `chunk_offset`."""
+    return chunk_offset + _CHUNK_HEADER + max(1, -(-size.bit_length() // 7))
+
+
+def scatter(offset: int, target: memoryview) -> tuple[int, list[memoryview]]:
+    """The file offset and the buffers of one read that fills `target` from logical `offset`."""
+    page, within = divmod(offset, _PAGE_DATA)
+    filled = _PAGE_DATA - within
+    buffers = [target[:filled]]
+    while filled < len(target):
+        buffers += (_DISCARD, target[filled : filled + _PAGE_DATA])
+        filled += _PAGE_DATA
+    return offset + _PAGE_HEADER * (page + 1), buffers

@@ -1,0 +1,124 @@
+"""`index.parquet`: a row for each example, with a checksum for each column."""
+
+import json
+import threading
+from collections import OrderedDict
+from collections.abc import Iterable
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+import xxhash
+from numpy.typing import NDArray
+
+from grainspeech.errors import DamageError
+from grainspeech.store.layout import Encoding, Table
+
+GROUP_ROWS = 1 << 14
+_CACHE_BYTES = 256 << 20
+_CHECKSUMS_KEY = b"grainspeech.checksums"
+_LOCATION = pa.struct([("shard", pa.int32()), ("record", pa.int64()), ("skip", pa.int64()), ("encoding", pa.string())])
+MEASURED_FIELDS = [
+    pa.field("audio", _LOCATION),
+    pa.field("num_samples", pa.int64()),
+    pa.field("sample_rate", pa.int32()),
+    pa.field("channels", pa.int32()),
+    pa.field("duration", pa.float64()),
+]
+RESERVED_COLUMNS = frozenset({"id", *(field.name for field in MEASURED_FIELDS)})
+
+
+def measured_columns(spans: Table, blocks: Table) -> list[pa.Array]:
+    """The values of `MEASURED_FIELDS` for some audio spans."""
+    absent = spans["encoding"] == Encoding.ABSENT
+    first = np.zeros(len(spans), blocks.dtype)
+    first[~absent] = blocks[spans["block"][~absent]]
+    names = pa.array([encoding.name.lower() for encoding in Encoding]).take(spans["encoding"].copy())
+    parts = [first["shard"].astype(np.int32), first["record"].astype(np.int64), spans["skip"].copy(), names]
+    return [
+        pa.StructArray.from_arrays(parts, fields=list(_LOCATION), mask=pa.array(absent)),
+        pa.array(spans["frames"]),
+        pa.array(spans["rate"].astype(np.int32)),
+        pa.array(spans["width"]),
+        pa.array(spans["frames"] / spans["rate"]),
+    ]
+
+
+class ColumnChecksums:
+    """Hashes the values of each column, however they are cut into groups."""
+
+    def __init__(self, schema: pa.Schema) -> None:
+        # The measured columns repeat the span table, which has its own checksum.
+        names = [name for name in schema.names if name == "id" or name not in RESERVED_COLUMNS]
+        self._digests = {name: xxhash.xxh3_64() for name in names}
+
+    def update(self, group: pa.Table) -> None:
+        for name, digest in self._digests.items():
+            digest.update(json.dumps(group[name].to_pylist(), separators=(",", ":"))[1:-1].encode() + b",")
+
+    def result(self) -> dict[str, str]:
+        return {name: digest.hexdigest() for name, digest in self._digests.items()}
+
+
+def write_index(path: Path, schema: pa.Schema, groups: Iterable[list[pa.Array]]) -> dict[str, str]:
+    """Writes groups of at most `GROUP_ROWS` rows and returns the column checksums."""
+    checksums = ColumnChecksums(schema)
+    with pq.ParquetWriter(path, schema, compression="zstd", write_page_checksum=True) as writer:
+        for columns in groups:
+            group = pa.Table.from_arrays(columns, schema=schema)
+            if len(group):
+                checksums.update(group)
+                writer.write_table(group)
+        # Kept in this file, so that changing labels is one atomic rename.
+        writer.add_key_value_metadata({_CHECKSUMS_KEY: json.dumps(checksums.result())})
+    return checksums.result()
+
+
+class Index:
+    """Reads columns on demand, a row group at a time, through a bounded cache. Thread-safe."""
+
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        try:
+            self._file = pq.ParquetFile(path, page_checksum_verification=True)
+            footer = self._file.metadata
+            self.checksums: dict[str, str] = json.loads((footer.metadata or {})[_CHECKSUMS_KEY])
+        except (OSError, ValueError, KeyError) as error:
+            raise self._damaged(error) from None
+        self.schema: pa.Schema = self._file.schema_arrow.remove_metadata()
+        self.starts = np.cumsum([0] + [footer.row_group(i).num_rows for i in range(footer.num_row_groups)])
+        self._cache: OrderedDict[tuple[str, int], pa.Array] = OrderedDict()
+        self._cached_bytes = 0
+        self._lock = threading.Lock()
+
+    def _damaged(self, error: Exception) -> DamageError:
+        return DamageError(f"{self._path} is missing or damaged ({error}). Copy it again, or convert again.")
+
+    def read_group(self, group: int, names: list[str] | None = None) -> pa.Table:
+        try:
+            return self._file.read_row_group(group, names, use_threads=False)
+        except (OSError, ValueError) as error:
+            raise self._damaged(error) from None
+
+    def _cached_group(self, name: str, group: int) -> pa.Array:
+        with self._lock:
+            values = self._cache.pop((name, group), None)
+            if values is None:
+                values = self.read_group(group, [name])[name].combine_chunks()
+                self._cached_bytes += values.nbytes
+                while self._cached_bytes > _CACHE_BYTES and self._cache:
+                    self._cached_bytes -= self._cache.popitem(last=False)[1].nbytes
+            self._cache[name, group] = values
+            return values
+
+    def take(self, name: str, rows: NDArray[np.int64]) -> pa.Array:
+        groups = np.searchsorted(self.starts, rows, side="right") - 1
+        order = np.argsort(groups, kind="stable")
+        parts = [
+            self._cached_group(name, group).take(rows[groups == group] - self.starts[group])
+            for group in np.unique(groups).tolist()
+        ]
+        if not parts:
+            return pa.array([], self.schema.field(name).type)
+        return parts[0] if len(parts) == 1 else pa.concat_arrays(parts).take(np.argsort(order))

@@ -1,0 +1,70 @@
+"""`corpus.json`: what a corpus consists of."""
+
+import json
+from pathlib import Path
+from typing import Annotated
+
+import pydantic
+
+from grainspeech.errors import GrainspeechError
+from grainspeech.store.files import replacing, sync
+from grainspeech.store.layout import METADATA_FILE, VERSION
+
+STREAM_NAME = r"^[A-Za-z][A-Za-z0-9_]{0,63}$"
+# A plain name, so that a corpus can never point outside its folder.
+FileName = Annotated[str, pydantic.Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9_.-]*$")]
+
+
+class ShardInfo(pydantic.BaseModel):
+    file: FileName
+    records: int
+    size: int
+
+
+class TableInfo(pydantic.BaseModel):
+    size: int
+    checksum: str
+
+
+class StreamInfo(pydantic.BaseModel):
+    fingerprint: str
+    frame_shape: list[int] | None  # None for audio, whose channel count may vary
+    shards: list[ShardInfo]
+
+
+class Metadata(pydantic.BaseModel):
+    format: str = "grainspeech"
+    version: int = VERSION
+    examples: int
+    seconds: float
+    fingerprint: str
+    streams: dict[Annotated[str, pydantic.Field(pattern=STREAM_NAME)], StreamInfo]
+    tables: dict[FileName, TableInfo]
+
+
+def read_metadata(folder: Path) -> Metadata:
+    path = folder / METADATA_FILE
+    if not path.is_file():
+        cause = f"it has no {METADATA_FILE}" if folder.is_dir() else "there is no such folder"
+        raise GrainspeechError(
+            f"{folder} is not a corpus: {cause}. `grainspeech convert INPUT OUTPUT` makes one, "
+            "and continues a conversion that was interrupted."
+        )
+    try:
+        fields = json.loads(path.read_bytes())
+        version = fields["version"]
+        if version != VERSION:
+            raise GrainspeechError(
+                f"{folder} has format version {version}, and this grainspeech reads {VERSION}. Upgrade it."
+            )
+        return Metadata.model_validate(fields)
+    except (OSError, ValueError, KeyError, TypeError) as error:
+        raise GrainspeechError(f"{path} is damaged or is not a grainspeech file: {error!r}") from None
+
+
+def write_metadata(folder: Path, metadata: Metadata) -> None:
+    """Makes the folder a corpus. Everything else must be in place."""
+    sync(folder)
+    with replacing(folder / METADATA_FILE) as temporary:
+        temporary.write_text(json.dumps(metadata.model_dump(), indent=1) + "\n")
+    sync(folder)

@@ -1,0 +1,59 @@
+"""Writes blocks to one ArrayRecord shard and notes where each went."""
+
+import errno
+import os
+from collections.abc import Callable
+from pathlib import Path
+
+import numpy as np
+import xxhash
+from array_record.python.array_record_module import ArrayRecordWriter
+
+from grainspeech.errors import GrainspeechError
+from grainspeech.store import framing
+from grainspeech.store.files import ShardFile
+from grainspeech.store.layout import BLOCK, Table
+
+BLOCK_BYTES = 1 << 17  # of raw frames: small enough that a crop reads little else, and for the CPU's cache
+
+
+class ShardWriter:
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self._writer = ArrayRecordWriter(str(path), framing.WRITER_OPTIONS)
+        self._blocks: list[tuple[int, int, int, int, int]] = []
+        self._end = framing.SIGNATURE_SIZE
+
+    def __len__(self) -> int:
+        return len(self._blocks)
+
+    def write(self, payload: bytes) -> None:
+        _raising_os_errors(self._writer.write, payload)
+        offset = framing.payload_offset(self._end, len(payload))
+        self._blocks.append((0, len(self), offset, len(payload), xxhash.xxh3_64_intdigest(payload)))
+        self._end = offset + len(payload)
+
+    def close(self) -> Table:
+        """Finishes the file and returns its `BLOCK` table, with shard number 0."""
+        _raising_os_errors(self._writer.close)
+        if self._blocks:
+            _, _, offset, size, checksum = self._blocks[-1]
+            last = memoryview(bytearray(size))
+            ShardFile(self._path).read_into(offset, last)
+            if xxhash.xxh3_64_intdigest(last) != checksum:
+                raise GrainspeechError(
+                    f"{self._path} does not read back as written: this version of array_record lays records "
+                    "out in a way that grainspeech does not know. Run: pip install array_record==0.10.0"
+                )
+        return np.array(self._blocks, BLOCK)
+
+
+def _raising_os_errors(call: Callable[..., None], *args: bytes) -> None:
+    """array_record reports a full disk as RuntimeError."""
+    try:
+        call(*args)
+    except RuntimeError as error:
+        for code in (errno.ENOSPC, errno.EDQUOT):
+            if os.strerror(code) in str(error):
+                raise OSError(code, os.strerror(code)) from None
+        raise OSError(errno.EIO, str(error)) from None
