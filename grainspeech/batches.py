@@ -9,7 +9,7 @@ from grainspeech.batching.base import Batching, Examples, Indices, Shape
 from grainspeech.corpus.views import View
 from grainspeech.errors import DamageError, GrainspeechError
 from grainspeech.fields.base import Batch, BoundField, Field, Request, Spec, Timing, spec
-from grainspeech.store.stream import DamagedSpanError
+from grainspeech.store.block_reader import DamagedSpanError
 
 RowChooser = Callable[[int], Indices]  # from a global batch's row count to the rows to read
 

@@ -15,7 +15,7 @@ from grainspeech.store.shard_writer import BLOCK_BYTES, ShardWriter
 
 Span = tuple[int, int, int, float, int, int, int]  # a `layout.SPAN` record
 # Raw bytes that go into one block. Each encoded block is a file to open, so these are larger.
-_BLOCK_BYTES = {"pcm": BLOCK_BYTES, "flac": 3 * BLOCK_BYTES, "opus": 8 * BLOCK_BYTES}
+_BLOCK_BYTES = {"pcm": BLOCK_BYTES, "flac": 6 * BLOCK_BYTES, "opus": 16 * BLOCK_BYTES}
 
 
 class Target:

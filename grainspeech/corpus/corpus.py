@@ -47,7 +47,7 @@ class Corpus:
         view, indices = self._view, self._indices([operator.index(index)])
         example = {name: self.column(name, indices)[0] for name in self.columns}
         try:
-            audio = to_float(view.stores.read(view.rows(indices), view.spans(indices), 0))
+            audio = to_float(next(view.stores.read_each(view.rows(indices), view.spans(indices))))
         except DamageError as error:
             raise DamageError(f"Example {example['id']!r}: {error}. Run `grainspeech verify`.") from None
         return {"id": example["id"], "audio": audio[:, 0] if audio.shape[1] == 1 else audio, **example}

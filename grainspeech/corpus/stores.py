@@ -1,6 +1,7 @@
 """Several corpus folders, read as one. A row is a position in their concatenation."""
 
 from collections.abc import Callable, Iterator
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -9,10 +10,11 @@ import xxhash
 from numpy.typing import NDArray
 
 from grainspeech.errors import GrainspeechError, suggest
+from grainspeech.store.block_reader import BlockReader
 from grainspeech.store.column_types import arrow_field, is_json, to_arrow, to_python
-from grainspeech.store.layout import AUDIO, SPAN, Table
+from grainspeech.store.layout import AUDIO, RAW_TYPES, SPAN, Table
 from grainspeech.store.store import Store
-from grainspeech.store.stream import DamagedSpanError
+from grainspeech.store.stream import PIECE
 
 Indices = NDArray[np.int64]
 
@@ -29,6 +31,14 @@ class Stores:
         self.columns: dict[str, pa.Field] = {name: self._common_field(name) for name in names}
         self.arrays = list(dict.fromkeys(name for part in parts for name in part.streams if name != AUDIO))
         self.fingerprint = hash_texts(*(part.metadata.fingerprint for part in parts))
+        # One reader for all, so that open files are bounded however many folders there are.
+        paths: list[Path] = []
+        self._first_shards = {}
+        for part in parts:
+            for name, stream in part.streams.items():
+                self._first_shards[part, name] = len(paths)
+                paths += stream.paths
+        self._reader = BlockReader(paths)
 
     def __len__(self) -> int:
         return int(self._starts[-1])
@@ -77,33 +87,43 @@ class Stores:
         return pa.concat_arrays(pieces).take(np.argsort(np.concatenate(places)))
 
     def spans(self, rows: Indices, stream: str = AUDIO) -> Table:
+        if len(self.parts) == 1:
+            return self.parts[0].streams[stream].spans.take(rows)
         spans = np.zeros(len(rows), SPAN)
         for store, positions, own in self._by_part(rows):
             if stream in store.streams:
                 spans[positions] = store.streams[stream].spans[own]
         return spans
 
-    def _store_of(self, row: int) -> Store:
-        return self.parts[int(np.searchsorted(self._starts, row, side="right")) - 1]
-
-    def read(self, rows: Indices, spans: Table, position: int, stream: str = AUDIO) -> NDArray[Any]:
-        """The frames of `spans[position]`, which lies in `rows[position]`."""
-        try:
-            return self._store_of(rows[position]).streams[stream].read(spans[position : position + 1])
-        except DamagedSpanError as error:
-            error.position = position
-            raise
-
-    def read_audio_into(
-        self, rows: Indices, spans: Table, targets: list[NDArray[Any]], checkpoint: Callable[[], None]
-    ) -> None:
+    def _pieces(self, rows: Indices, spans: Table, stream: str) -> Table:
+        if len(self.parts) == 1:
+            pieces = self.parts[0].streams[stream].pieces(spans)
+            pieces["shard"] += self._first_shards[self.parts[0], stream]
+            return pieces
+        found = [np.zeros(0, PIECE)]
         for store, positions, _ in self._by_part(rows):
-            try:
-                own = [targets[position] for position in positions.tolist()]
-                store.streams[AUDIO].read_audio_into(spans[positions], own, checkpoint)
-            except DamagedSpanError as error:
-                error.position = int(positions[error.position])
-                raise
+            if stream in store.streams:
+                pieces = store.streams[stream].pieces(spans[positions])
+                pieces["span"] = positions[pieces["span"]]
+                pieces["shard"] += self._first_shards[store, stream]
+                found.append(pieces)
+        pieces = np.concatenate(found)
+        return pieces[np.argsort(pieces["span"], kind="stable")]
+
+    def read_each(self, rows: Indices, spans: Table, stream: str = AUDIO) -> Iterator[NDArray[Any]]:
+        """Yields each span's (frames, width) in its stored type. Audio files decode to float32."""
+        pieces = self._pieces(rows, spans, stream)
+        ends = np.searchsorted(pieces["span"], np.arange(len(spans) + 1)).tolist()
+        listed = pieces.tolist()
+        for position, (_, _, count, _, _, width, encoding) in enumerate(spans.tolist()):
+            frames = np.empty((count, width), RAW_TYPES.get(encoding, np.float32))
+            self._reader.read_frames(listed[ends[position] : ends[position + 1]], encoding, frames)
+            yield frames
+
+    def read_int16_rows(
+        self, rows: Indices, spans: Table, leads: Indices, audio: NDArray[Any], checkpoint: Callable[[], None]
+    ) -> None:
+        self._reader.read_int16_rows(self._pieces(rows, spans, AUDIO), leads, audio, checkpoint)
 
 
 def _take_as(store: Store, field: pa.Field, rows: Indices) -> pa.Array:

@@ -4,6 +4,7 @@ import dataclasses
 from typing import Literal
 
 import numpy as np
+from numpy.typing import NDArray
 
 from grainspeech.audio.resample import resample, resampled_length
 from grainspeech.audio.samples import Signal, adapt_channels, count_channels, to_float
@@ -13,6 +14,7 @@ from grainspeech.errors import BadEntryError, GrainspeechError
 from grainspeech.fields.base import Batch, BoundField, Field, Request, Spec, Timing, spec
 from grainspeech.fields.buffers import BufferPool
 from grainspeech.options import Channels, Count, Name
+from grainspeech.store.layout import Encoding, Table
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -72,6 +74,14 @@ def repeat_into(row: Signal, length: int) -> None:
     row[whole:] = row[length - (len(row) - whole) : length]
 
 
+def _only(spans: Table, wanted: NDArray[np.bool_]) -> Table:
+    """The same spans, with the unwanted ones emptied so that positions still match."""
+    if not wanted.all():
+        spans = spans.copy()
+        spans["frames"] *= wanted
+    return spans
+
+
 class BoundAudio(BoundField):
     def __init__(self, field: Audio, view: View) -> None:
         self._field, self._view = field, view
@@ -95,21 +105,21 @@ class BoundAudio(BoundField):
         audio = self._pool.empty((len(rows), self._widths[request.shape], self.channels), np.float32)
         lengths = resampled_length(spans["frames"], spans["rate"], self.sample_rate)
         is_direct = (spans["rate"] == self.sample_rate) & (spans["width"] == self.channels)
-        is_direct &= not isinstance(self._field.channels, tuple)
-        direct = spans.copy()
-        direct["frames"] *= is_direct
-        stores.read_audio_into(rows, direct, list(audio.reshape(len(rows), -1)), request.checkpoint)
-        for position in np.flatnonzero(~is_direct).tolist():
-            request.checkpoint()
-            signal = adapt_channels(to_float(stores.read(rows, spans, position)), self._field.channels)
-            signal = resample(signal, spans["rate"][position], self.sample_rate)
-            np.clip(signal, -1, 1, out=audio[position, : len(signal)])
-        for row, length in zip(audio, lengths.tolist(), strict=True):
-            if length < len(row):
-                if self._field.pad == "repeat":
-                    repeat_into(row, length)
-                else:
-                    row[length:] = 0
+        is_direct &= (spans["encoding"] == Encoding.INT16) & (not isinstance(self._field.channels, tuple))
+        if is_direct.any():
+            stores.read_int16_rows(rows, _only(spans, is_direct), np.zeros_like(rows), audio, request.checkpoint)
+        if not is_direct.all():
+            for position, signal in enumerate(stores.read_each(rows, _only(spans, ~is_direct))):
+                request.checkpoint()
+                if len(signal):
+                    signal = adapt_channels(to_float(signal), self._field.channels)
+                    if spans["rate"][position] != self.sample_rate:
+                        signal = np.clip(resample(signal, spans["rate"][position], self.sample_rate), -1, 1)
+                    audio[position, : len(signal)] = signal
+                    audio[position, len(signal) :] = 0
+        if self._field.pad == "repeat":
+            for row, length in zip(audio, lengths.tolist(), strict=True):
+                repeat_into(row, length)
         name = self._field.name
         return {
             name: audio[..., 0] if self.channels == 1 else audio,

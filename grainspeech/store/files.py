@@ -19,22 +19,22 @@ _MAX_BUFFERS = 1000  # preadv takes at most 1,024
 class ShardFile:
     """An open shard, safe to share between threads. It closes when the last user lets go."""
 
-    _descriptor = -1
+    descriptor = -1
 
     def __init__(self, path: Path) -> None:
-        self._descriptor = os.open(path, os.O_RDONLY)
+        self.descriptor = os.open(path, os.O_RDONLY)
 
     def __del__(self) -> None:
-        if self._descriptor >= 0:
-            os.close(self._descriptor)
+        if self.descriptor >= 0:
+            os.close(self.descriptor)
 
     def read_into(self, offset: int, target: memoryview) -> None:
         """Fills `target` from a logical offset. A short read is left for the checksum to find."""
         position, buffers = framing.scatter(offset, target)
         while len(buffers) > _MAX_BUFFERS:
-            position += os.preadv(self._descriptor, buffers[:_MAX_BUFFERS], position)
+            position += os.preadv(self.descriptor, buffers[:_MAX_BUFFERS], position)
             del buffers[:_MAX_BUFFERS]
-        os.preadv(self._descriptor, buffers, position)
+        os.preadv(self.descriptor, buffers, position)
 
 
 def map_table(path: Path) -> Table:

@@ -14,7 +14,7 @@ from grainspeech.store import framing
 from grainspeech.store.files import ShardFile
 from grainspeech.store.layout import BLOCK, Table
 
-BLOCK_BYTES = 1 << 17  # of raw frames: small enough that a crop reads little else, and for the CPU's cache
+BLOCK_BYTES = 1 << 16  # of raw frames: a crop reads little else, and xxhash checks one without leaving the GIL
 
 
 class ShardWriter:
