@@ -1,0 +1,146 @@
+"""The other loaders, each making shuffled, padded float32 batches of about `BATCH_SECONDS`."""
+
+import functools
+import io
+import random
+import tarfile
+import warnings
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import soundfile
+
+from benchmarks.data import RATE, Files, lhotse_cuts
+
+BATCH_SECONDS = 200
+
+
+def read_wav(file: Any, dtype: str, **part: int) -> np.ndarray:
+    """float32 is what most code asks soundfile for; int16, scaled in `pad`, is often quicker."""
+    return soundfile.read(io.BytesIO(file) if isinstance(file, bytes) else file, dtype=dtype, **part)[0]
+
+
+def pad(signals: list[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
+    lengths = np.array([len(signal) for signal in signals])
+    audio = np.empty((len(signals), lengths.max()), np.float32)
+    for row, signal in zip(audio, signals, strict=True):
+        row[: len(signal)] = signal
+        row[len(signal) :] = 0
+        if signal.dtype == np.int16:
+            row *= np.float32(1 / 32768)
+    return audio, lengths
+
+
+def pad_to_tensors(signals: list[np.ndarray]) -> tuple[Any, ...]:
+    import torch
+
+    return tuple(map(torch.from_numpy, pad(signals)))
+
+
+def run_dataloader(dataset: Any, workers: int, **options: Any) -> Iterator[Any]:
+    import torch
+
+    loader = torch.utils.data.DataLoader(dataset, num_workers=workers, persistent_workers=workers > 0, **options)
+    while True:
+        yield from loader
+
+
+def _rows_per_batch(files: Files) -> int:
+    return round(BATCH_SECONDS * RATE / np.mean(files.samples))
+
+
+class Mapped:
+    def __init__(self, function: Any, items: Any) -> None:
+        self._function, self._items = function, items
+
+    def __len__(self) -> int:
+        return len(self._items)
+
+    def __getitem__(self, index: int) -> Any:
+        return self._function(self._items[index])
+
+
+def torch_dataloader(files: Files, workers: int, dtype: str) -> Iterator[float]:
+    """Batches are sorted by length ahead of time, so it pads less than any other contender."""
+    order, rows = np.argsort(files.samples).tolist(), _rows_per_batch(files)
+    batches = [order[start : start + rows] for start in range(0, len(order), rows)]
+    random.Random(0).shuffle(batches)
+    dataset = Mapped(functools.partial(read_wav, dtype=dtype), files.paths)
+    for _, lengths in run_dataloader(dataset, workers, batch_sampler=batches, collate_fn=pad_to_tensors):
+        yield int(lengths.sum()) / RATE
+
+
+class LhotseAudio:
+    def __getitem__(self, cuts: Any) -> Any:
+        from lhotse.dataset import AudioSamples
+
+        return AudioSamples()(cuts)
+
+
+def lhotse(files: Files, workers: int, sampler: str) -> Iterator[float]:
+    import lhotse.dataset
+
+    warnings.filterwarnings(
+        "ignore", "You are using DynamicBucketingSampler with an eagerly"
+    )  # eager is its faster way
+    make = getattr(lhotse.dataset, f"{sampler}Sampler")
+    batches = make(lhotse_cuts(files), max_duration=BATCH_SECONDS, shuffle=True, num_buckets=8)
+    for _, lengths in run_dataloader(LhotseAudio(), workers, sampler=batches, batch_size=None):
+        yield int(lengths.sum()) / RATE
+
+
+def write_tars(files: Files, shards: int = 16) -> None:
+    for shard in range(shards):
+        with tarfile.open(files.folder / f"shard-{shard:02d}.tar", "w", format=tarfile.USTAR_FORMAT) as tar:
+            for path in files.paths[shard::shards]:
+                tar.add(path, Path(path).name)
+
+
+def _read_sample(sample: dict[str, Any], dtype: str) -> np.ndarray:
+    return read_wav(sample["wav"], dtype)
+
+
+def webdataset(files: Files, workers: int, dtype: str) -> Iterator[float]:
+    import webdataset as wds
+
+    dataset = (
+        wds.WebDataset(sorted(map(str, files.folder.glob("*.tar"))), shardshuffle=16, empty_check=False)
+        .shuffle(100)
+        .map(functools.partial(_read_sample, dtype=dtype))
+        .batched(_rows_per_batch(files), collation_fn=pad_to_tensors)
+    )
+    for _, lengths in run_dataloader(dataset, workers, batch_size=None):
+        yield int(lengths.sum()) / RATE
+
+
+def write_records(files: Files) -> None:
+    from array_record.python.array_record_module import ArrayRecordWriter
+
+    writer = ArrayRecordWriter(str(files.folder / "wavs.array_record"), "group_size:1,uncompressed")
+    for path in files.paths:
+        writer.write(Path(path).read_bytes())
+    writer.close()
+
+
+def grain_per_example(files: Files, threads: int, processes: int, dtype: str) -> Iterator[float]:
+    import grain
+
+    source = grain.sources.ArrayRecordDataSource(str(files.folder / "wavs.array_record"))
+    dataset = (
+        grain.MapDataset.source(source)
+        .shuffle(seed=0)
+        .repeat()
+        .map(functools.partial(read_wav, dtype=dtype))
+        .batch(_rows_per_batch(files), batch_fn=pad)
+        .to_iter_dataset(grain.ReadOptions(num_threads=threads, prefetch_buffer_size=2 * threads))
+    )
+    if processes:
+        dataset = dataset.mp_prefetch(grain.MultiprocessingOptions(num_workers=processes))
+    batches = iter(dataset)
+    try:
+        for _, lengths in batches:
+            yield int(lengths.sum()) / RATE
+    finally:
+        batches.close()
