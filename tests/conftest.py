@@ -1,0 +1,57 @@
+import os
+import tarfile
+from pathlib import Path
+
+import hypothesis
+import pytest
+from helpers import make_clips
+
+import grainspeech as gs
+
+os.environ.setdefault("JAX_PLATFORMS", "cpu")  # and with it, no search for accelerators
+os.environ["XLA_FLAGS"] = "--xla_force_host_platform_device_count=4"
+hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
+hypothesis.settings.load_profile("seeded")
+
+SHARED_DATA = Path(__file__).parents[2] / "shared" / "data"
+
+
+@pytest.fixture(scope="session")
+def shared_data():
+    if not SHARED_DATA.is_dir():
+        pytest.skip("the real recordings in ../shared/data are absent")
+    return SHARED_DATA
+
+
+@pytest.fixture(scope="session")
+def real_data(shared_data, tmp_path_factory):
+    """Unpacks one archive of real data, once, and gives its top folder."""
+    root = tmp_path_factory.mktemp("real")
+
+    def unpack(name):
+        if not (root / name).exists():
+            with tarfile.open(shared_data / f"{name}.tar.gz") as archive:
+                archive.extractall(root, filter="data")
+        return root / name
+
+    return unpack
+
+
+@pytest.fixture(scope="session")
+def clips(tmp_path_factory):
+    """Sixty clips of 0.05 to 6 s, so that some span several blocks, converted once. Read-only."""
+    made = make_clips(tmp_path_factory.mktemp("clips"), count=60, longest=6)
+    gs.convert(made.manifest, made.corpus)
+    return made
+
+
+@pytest.fixture
+def corpus(clips):
+    return gs.Corpus(clips.corpus)
+
+
+@pytest.fixture
+def here(tmp_path, monkeypatch):
+    """An empty working directory."""
+    monkeypatch.chdir(tmp_path)
+    return tmp_path

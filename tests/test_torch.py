@@ -1,0 +1,66 @@
+import itertools
+import subprocess
+import sys
+
+import pytest
+import torch
+from helpers import assert_same_batches, refused
+
+import grainspeech as gs
+from grainspeech.torch import TorchLoader
+
+
+@pytest.fixture
+def epochs(corpus):
+    batches = list(gs.Loader(corpus, gs.Fixed(16), epochs=4))
+    return [batches[start : start + 4] for start in range(0, 16, 4)]
+
+
+@pytest.fixture
+def make(corpus):
+    return lambda **options: TorchLoader(gs.Loader(corpus, gs.Fixed(16)), **options)
+
+
+def test_each_loop_is_one_new_epoch_of_tensors(make, epochs):
+    loader = make()
+    assert len(loader) == 4
+    assert_same_batches(loader, epochs[0])
+    assert isinstance(next(iter(loader))["audio"], torch.Tensor)  # an abandoned epoch is not taken up again
+    assert_same_batches(loader, epochs[2])
+    loader.set_epoch(0)
+    assert_same_batches(loader, epochs[0])
+
+
+@pytest.mark.parametrize("taken", [0, 3, 4])
+def test_a_saved_state_finishes_its_epoch(make, epochs, taken):
+    first = make()
+    first.set_epoch(1)
+    list(itertools.islice(first, taken))
+    second = make()
+    second.load_state_dict(first.state_dict())
+    second.set_epoch(1 + taken // 4)
+    iter(second)  # as trainers do, before the loop that counts
+    assert_same_batches(second, epochs[1][taken:] or epochs[2])
+
+
+def test_cuda_without_a_gpu_is_a_clear_error(make):
+    with refused("CUDA devices", "device='cpu'"):
+        make(device=f"cuda:{torch.cuda.device_count()}")
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
+def test_cuda_batches_stay_right_while_the_device_is_busy(make, epochs):
+    copies, busy = [], torch.ones(2048, 2048, device="cuda")
+    for batch in make(device="cuda"):
+        for _ in range(20):
+            busy @ busy
+        copies.append({key: tensor.clone() for key, tensor in batch.items()})
+    assert_same_batches([{key: tensor.cpu() for key, tensor in batch.items()} for batch in copies], epochs[0])
+
+
+def test_without_torch_the_error_names_the_extra():
+    script = "import sys; sys.modules['torch'] = None; import grainspeech.torch"
+    assert (
+        'pip install ".[torch]"'
+        in subprocess.run([sys.executable, "-c", script], capture_output=True, text=True).stderr
+    )
