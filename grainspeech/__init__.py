@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from grainspeech.batching.buckets import Buckets as Buckets
     from grainspeech.batching.buckets import Fixed as Fixed
     from grainspeech.conversion.convert import convert as convert
+    from grainspeech.conversion.write import write_corpus as write_corpus
     from grainspeech.corpus.corpus import Corpus as Corpus
     from grainspeech.errors import GrainspeechError as GrainspeechError
     from grainspeech.fields.audio import Audio as Audio
@@ -26,6 +27,7 @@ _HOMES = {
     "Label": "fields.label",
     "Loader": "loader",
     "convert": "conversion.convert",
+    "write_corpus": "conversion.write",
 }
 __all__ = list(_HOMES)
 

@@ -1,9 +1,11 @@
 """`batch = read(plan(index, config, seed)[step])`, with no threads, state or Grain."""
 
+import warnings
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from grainspeech.batching.base import Batching, Examples, Indices, Shape
 from grainspeech.corpus.views import View
@@ -11,6 +13,7 @@ from grainspeech.errors import DamageError, GrainspeechError
 from grainspeech.fields.base import Batch, BoundField, Field, Request, Spec, Timing, spec
 from grainspeech.store.block_reader import DamagedSpanError
 
+_STAND_INS_TRIED = 64
 RowChooser = Callable[[int], Indices]  # from a global batch's row count to the rows to read
 
 
@@ -28,10 +31,13 @@ class HostRows(NamedTuple):
 class Batches:
     """Every batch of an endless run, by step number. Thread-safe."""
 
-    def __init__(self, view: View, batching: Batching, fields: Sequence[Field], seed: int, shuffle: bool) -> None:
+    def __init__(
+        self, view: View, batching: Batching, fields: Sequence[Field], seed: int, shuffle: bool, skip_damaged: bool
+    ) -> None:
         if not len(view):
             raise GrainspeechError(f"There are no examples to load: {view.history()}.")
-        self.view = view
+        self.view, self._skip_damaged = view, skip_damaged
+        self.damaged: dict[str, str] = {}
         bound = [field.bind(view, seed) for field in fields]
         timing = next((field.timing for field in bound if field.timing), None) or _stored_timing(view)
         planned = np.maximum.accumulate(timing.lengths)  # mixed rates can round against their order
@@ -71,14 +77,50 @@ class Batches:
         shape, members = self.plan.batch(epoch, step)
         positions = choose_rows(shape.rows)
         indices, valid = members[positions % len(members)], positions < len(members)
-        batch: Batch = {"index": indices.astype(np.int32), "valid": valid}
+        request = Request(indices, shape, epoch, checkpoint)
         try:
-            for field in self.fields.values():
-                batch |= field.load(Request(indices, shape, epoch, checkpoint))
+            return self._assemble(request, valid)
         except DamagedSpanError as error:
-            example = self.view.id_of(indices[error.position])
-            raise DamageError(f"Example {example!r}: {error}. Run `grainspeech verify`.") from None
+            if not self._skip_damaged:
+                raise self._name_damage(error, indices[error.position]) from None
+        return self._assemble_around_damage(request, valid)
+
+    def _assemble(self, request: Request, valid: NDArray[np.bool_]) -> Batch:
+        batch: Batch = {"index": request.indices.astype(np.int32), "valid": valid}
+        for field in self.fields.values():
+            batch |= field.load(request)
         return batch
+
+    def _name_damage(self, error: DamageError, index: int) -> DamageError:
+        cure = (
+            "Too much is lost to make a batch" if self._skip_damaged else "Loader(on_error='skip') goes on without it"
+        )
+        return DamageError(f"Example {self.view.id_of(index)!r}: {error}. Run `grainspeech verify`. {cure}.")
+
+    def _damage_of(self, index: int, request: Request) -> DamageError | None:
+        try:
+            self._assemble(request._replace(indices=np.array([index])), np.ones(1, bool))
+        except DamagedSpanError as error:
+            return DamageError(str(error))
+        return None
+
+    def _assemble_around_damage(self, request: Request, valid: NDArray[np.bool_]) -> Batch:
+        """Damaged rows become filler, so shapes and step counts stay those of the other hosts."""
+        damage = {index: self._damage_of(index, request) for index in request.indices.tolist()}
+        lost = {index: error for index, error in damage.items() if error}
+        if lost and not self.damaged:
+            warnings.warn(
+                f"Skipping damaged examples; see Loader.damaged. The first: {next(iter(lost.values()))}", stacklevel=1
+            )
+        self.damaged |= {self.view.id_of(index): str(error) for index, error in lost.items()}
+        fitting = self.examples.counts[self.examples.lengths <= request.shape.length].sum()
+        others = self.view.by_length(np.linspace(0, fitting - 1, _STAND_INS_TRIED, dtype=np.int64)).tolist()
+        sound = (i for i in [*damage, *others] if i not in lost and not self._damage_of(i, request))
+        if (stand_in := next(sound, None)) is None:
+            index, error = next(iter(lost.items()))
+            raise self._name_damage(error, index)
+        is_lost = np.isin(request.indices, list(lost))
+        return self._assemble(request._replace(indices=np.where(is_lost, stand_in, request.indices)), valid & ~is_lost)
 
 
 def _stored_timing(view: View) -> Timing:

@@ -5,20 +5,17 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, TypeVar
 
-import yaml
-
 from grainspeech.batching.buckets import Buckets, Fixed
 from grainspeech.corpus.corpus import Corpus
 from grainspeech.errors import GrainspeechError, brief, suggest
 from grainspeech.fields.audio import Audio
 from grainspeech.fields.label import Label
-from grainspeech.formats.text import open_text
+from grainspeech.formats.yaml_files import load_yaml
 
 T = TypeVar("T")
 _BATCHINGS = {"buckets": Buckets, "fixed": Fixed}
 _FIELDS = {"audio": Audio, "label": Label}
 _VIEWS = ("filter", "subset", "split")
-_MAX_CHARACTERS = 1 << 22
 
 
 def read_config(config: str | Path | Mapping[str, Any], overrides: dict[str, Any], build: Callable[..., T]) -> T:
@@ -38,36 +35,6 @@ def read_config(config: str | Path | Mapping[str, Any], overrides: dict[str, Any
         return build(**keys)
     except GrainspeechError as error:
         raise type(error)(f"{title}: {str(error).removeprefix(title + ': ')}") from None
-
-
-class _StrictLoader(yaml.SafeLoader):
-    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
-        seen = set()
-        for key, _ in node.value:
-            if isinstance(key, yaml.ScalarNode):
-                if key.value in seen:
-                    raise GrainspeechError(f"line {key.start_mark.line + 1}: the key {key.value!r} is given twice.")
-                seen.add(key.value)
-        return super().construct_mapping(node, deep)
-
-
-# In YAML 1.1 the labels yes, no, on and off are booleans. Real booleans still parse from those words.
-_StrictLoader.yaml_implicit_resolvers = {
-    first: [rule for rule in rules if not (rule[0].endswith(":bool") and first not in "tTfF")]
-    for first, rules in yaml.SafeLoader.yaml_implicit_resolvers.items()
-}
-
-
-def load_yaml(path: Path) -> Any:
-    with open_text(path, None) as file:
-        text = file.read(_MAX_CHARACTERS + 1)
-    if len(text) > _MAX_CHARACTERS:
-        raise GrainspeechError(f"{path}: it is longer than the limit of {_MAX_CHARACTERS:,} characters.")
-    try:
-        return yaml.load(text, _StrictLoader)
-    except (yaml.YAMLError, ValueError, RecursionError) as error:
-        cause = " ".join(str(error).replace('in "<unicode string>", ', "at ").split())
-        raise GrainspeechError(f"{path}: it is not valid YAML: {cause}") from None
 
 
 def _mapping(value: Any, place: str) -> Mapping[str, Any]:

@@ -4,7 +4,7 @@ import os
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import Any, Generic, NamedTuple, TypeVar
+from typing import Any, Generic, Literal, NamedTuple, TypeVar
 
 import grain
 import jax
@@ -59,6 +59,8 @@ class Loader(grain.IterDataset):
       shard: (this host, number of hosts). By default (0, 1), or what an adapter finds out.
       start_step: Where iteration begins, to go on after a deliberate change.
       start_epoch: The same in epochs. The two add up.
+      on_error: With `skip`, an example that cannot be read becomes a filler row, and its id and the cause
+        go into the dict `damaged`.
       threads: That read ahead; 0 reads in the caller. By default one for each core, up to 8.
       prefetch: Batches made ahead of their use. By default `threads + 2`.
     """
@@ -76,13 +78,16 @@ class Loader(grain.IterDataset):
         shard: tuple[Natural, Count] | None = None,
         start_step: Natural = 0,
         start_epoch: Natural = 0,
+        on_error: Literal["fail", "skip"] = "fail",
         threads: Natural | None = None,
         prefetch: Count | None = None,
     ) -> None:
         super().__init__()
         if shard and shard[0] >= shard[1]:
             raise GrainspeechError(f"Loader: shard={shard} must be (this host, number of hosts), counting from 0.")
-        batches = Batches(view_of(corpus), batching, [Audio()] if fields is None else fields, seed, shuffle)
+        batches = Batches(
+            view_of(corpus), batching, [Audio()] if fields is None else fields, seed, shuffle, on_error == "skip"
+        )
         start = start_epoch * batches.steps_per_epoch + start_step
         stop = ENDLESS if epochs is None else epochs * batches.steps_per_epoch
         if start > stop:
@@ -93,6 +98,7 @@ class Loader(grain.IterDataset):
         self.corpus = corpus
         self.steps_per_epoch = batches.steps_per_epoch
         self.fields: Mapping[str, Any] = batches.fields
+        self.damaged: Mapping[str, str] = batches.damaged
         self.batches: grain.MapDataset = _StepDataset(self._load, stop)
 
     @classmethod

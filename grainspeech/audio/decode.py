@@ -1,6 +1,5 @@
-"""Decodes an audio file from start to end, in pieces of the caller's size."""
+"""Opens an audio file of any supported format."""
 
-import abc
 import contextlib
 import io
 import os
@@ -12,57 +11,13 @@ from typing import BinaryIO
 import numpy as np
 import soundfile
 
-from grainspeech.audio import headers
+from grainspeech.audio import ffmpeg, headers
+from grainspeech.audio.decoder import LOSSY_SLACK, Decoder
 from grainspeech.audio.samples import Signal
 from grainspeech.errors import BadEntryError
 
-PIECE = 1 << 18  # samples decoded at a time, which bounds memory
 _FITS_INT16 = {"PCM_S8", "PCM_U8", "PCM_16", "ULAW", "ALAW", "DPCM_8", "DPCM_16", "ALAC_16", "GSM610"}
 _LOSSY = {"VORBIS", "OPUS", "MPEG_LAYER_I", "MPEG_LAYER_II", "MPEG_LAYER_III"}
-_LOSSY_SLACK = 0.5  # seconds by which a lossy file's header may overstate its length
-
-
-class Decoder(abc.ABC):
-    """A forward-only stream of (samples, channels) pieces, in the narrowest type that is exact."""
-
-    rate: int
-    channels: int
-    dtype: type[np.int16] | type[np.float32] = np.float32
-    lossy = False
-    declared: int | None = None  # the header's length, which only estimates may trust
-    position = 0
-
-    @abc.abstractmethod
-    def read(self, samples: int) -> Signal:
-        """The next samples; fewer only at the end."""
-
-    def skip_to(self, position: int) -> None:
-        """Moves forward, stopping early at the end."""
-        for _ in self.pieces(position):
-            pass
-
-    def pieces(self, stop: int = 2**62) -> Iterator[Signal]:
-        while self.position < stop:
-            wanted = min(PIECE, stop - self.position)
-            piece = self.read(wanted)
-            if len(piece):
-                yield piece
-            if len(piece) < wanted:
-                return
-
-
-class ArrayDecoder(Decoder):
-    """Samples that are already in memory."""
-
-    def __init__(self, signal: Signal, rate: int) -> None:
-        self._signal = signal
-        self.rate, self.channels, self.declared = rate, signal.shape[1], len(signal)
-        self.dtype = signal.dtype.type
-
-    def read(self, samples: int) -> Signal:
-        piece = self._signal[self.position : self.position + samples]
-        self.position += len(piece)
-        return piece
 
 
 class _ForwardFile(soundfile.SoundFile):
@@ -89,11 +44,8 @@ class _LibsndfileDecoder(Decoder):
         except soundfile.LibsndfileError as error:
             raise BadEntryError(f"the file is damaged or truncated ({error.error_string})") from None
         self.position += count
-        slack = _LOSSY_SLACK * self.rate if self.lossy else 0
-        if count < wanted and self.declared is not None and self.declared - self.position > slack:
-            raise BadEntryError(
-                f"the file is truncated: its header promises {self.declared} samples and it has {self.position}"
-            )
+        if count < wanted:
+            self.refuse_early_end(LOSSY_SLACK if self.lossy else 0)
         return piece[:count]
 
     def skip_to(self, position: int) -> None:
@@ -134,11 +86,16 @@ def open_decoder(file: BinaryIO, *, trust_header: bool = True) -> Iterator[Decod
     headers.refuse_non_audio(head)
     if trust_header:
         headers.refuse_truncated(file, head)
-    mp3_start = headers.mp3_without_length(file, head)
-    file.seek(mp3_start or 0)
+    start, head = headers.skip_tags(file, head)
+    is_unmeasured = headers.is_mp3_without_length(head)
+    file.seek(start if is_unmeasured else 0)
+    if container := ffmpeg.find_container(head):
+        with ffmpeg.open_container(file, container) as decoder:
+            yield decoder
+        return
     with contextlib.ExitStack() as stack:
         source: BinaryIO | int = file
-        if mp3_start is not None:
+        if is_unmeasured:
             # libsndfile would guess the length from the first frame and stop there; on a pipe it cannot.
             source = os.dup(stack.enter_context(_piped(file)))
         elif type(file) is io.FileIO:
@@ -147,7 +104,7 @@ def open_decoder(file: BinaryIO, *, trust_header: bool = True) -> Iterator[Decod
             sound = stack.enter_context(_ForwardFile(source))
         except soundfile.LibsndfileError as error:
             raise BadEntryError(f"it cannot be decoded as audio ({error.error_string})") from None
-        yield _LibsndfileDecoder(sound, check_length=mp3_start is None)
+        yield _LibsndfileDecoder(sound, check_length=trust_header and not is_unmeasured)
 
 
 def decode(data: bytes | memoryview, start: int, samples: int) -> Signal:

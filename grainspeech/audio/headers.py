@@ -77,8 +77,8 @@ def _end_of_last_page(file: BinaryIO, size: int) -> int:
     return start + table + segments + sum(tail[table : table + segments])
 
 
-def mp3_without_length(file: BinaryIO, head: bytes) -> int | None:
-    """Where the frames start, if this is an mp3 with no Xing or Info frame to give its length."""
+def skip_tags(file: BinaryIO, head: bytes) -> tuple[int, bytes]:
+    """Where the audio starts after any ID3 tags, and its first bytes."""
     start = 0
     while head.startswith(b"ID3") and len(head) >= 10:
         start += 10 + (head[6] << 21 | head[7] << 14 | head[8] << 7 | head[9]) + (10 if head[5] & 16 else 0)
@@ -87,5 +87,10 @@ def mp3_without_length(file: BinaryIO, head: bytes) -> int | None:
     if start:  # some taggers leave zeros after the tag
         frames = head.lstrip(b"\0")
         start, head = start + len(head) - len(frames), frames
+    return start, head
+
+
+def is_mp3_without_length(head: bytes) -> bool:
+    """Whether there is no Xing or Info frame to give the length."""
     is_mpeg = len(head) > 4 and head[0] == 0xFF and head[1] & 0xE0 == 0xE0 and head[1] & 6 != 0
-    return start if is_mpeg and b"Xing" not in head[:44] and b"Info" not in head[:44] else None
+    return is_mpeg and b"Xing" not in head[:44] and b"Info" not in head[:44]

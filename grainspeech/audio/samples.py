@@ -27,6 +27,16 @@ def to_int16(signal: Signal) -> Signal:
     return np.clip(scaled, -32768, 32767, out=scaled).astype(np.int16)
 
 
+def narrowest(signal: Signal) -> Signal:
+    """int16 if that loses nothing, and otherwise float32."""
+    if signal.dtype == np.int16:
+        return signal
+    signal = signal.astype(np.float32, copy=False)
+    with np.errstate(invalid="ignore", over="ignore"):
+        whole = to_int16(signal)
+    return whole if np.array_equal(to_float(whole), signal) else signal
+
+
 def count_channels(have: int, want: int | tuple[int, ...] | None) -> int:
     """How many channels `adapt_channels` gives; raises if it cannot."""
     if want is None:

@@ -9,6 +9,7 @@ from grainspeech.cli.convert import convert
 from grainspeech.cli.demo import demo
 from grainspeech.cli.inspect import inspect
 from grainspeech.cli.plan import plan
+from grainspeech.cli.upkeep import export, relabel, verify
 from grainspeech.errors import GrainspeechError
 
 
@@ -22,7 +23,7 @@ class _Commands(click.Group):
 
 @click.group(
     cls=_Commands,
-    commands=[bench, convert, demo, inspect, plan],
+    commands=[bench, convert, demo, export, inspect, plan, relabel, verify],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
 )
 @click.version_option(package_name="grainspeech")

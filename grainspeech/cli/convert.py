@@ -1,6 +1,7 @@
 """`grainspeech convert`."""
 
 import dataclasses
+import re
 from typing import Any
 
 import click
@@ -8,13 +9,30 @@ import click
 from grainspeech.cli.output import json_option, show
 
 
+def _parse_columns(context: click.Context, option: click.Parameter, values: tuple[str, ...]) -> dict[str, str]:
+    if not all(re.match(r"[^=]+=", value) for value in values):
+        raise click.BadParameter("write it as in audio=path")
+    return dict(value.split("=", 1) for value in values)
+
+
+def _parse_part(context: click.Context, option: click.Parameter, value: str | None) -> list[str] | None:
+    if value is not None and not re.fullmatch(r"\d+/\d+", value):
+        raise click.BadParameter("write it as in 0/8")
+    return value.split("/") if value else None
+
+
 @click.command()
 @click.argument("inputs", nargs=-1, required=True, metavar="INPUT...")
 @click.argument("output")
-@click.option("--format", metavar="NAME", help="The input format. Detected by default.")
+@click.option(
+    "--format",
+    metavar="NAME",
+    help="Detected by default. One of nemo, lhotse, shar, webdataset, kaldi, funasr, json, csv, filelist, "
+    "parquet, rttm, folder.",
+)
 @click.option(
     "--codec",
-    type=click.Choice(["pcm", "flac", "opus"]),
+    type=click.Choice(["pcm", "flac", "opus", "original"]),
     default="pcm",
     help="How audio is stored. pcm, the default, reads fastest.",
 )
@@ -25,6 +43,16 @@ from grainspeech.cli.output import json_option, show
 @click.option("--encoding", metavar="NAME", help="Of text files without a byte-order mark. UTF-8 by default.")
 @click.option("--audio-root", metavar="FOLDER", help="Look here first for the files that a manifest names.")
 @click.option(
+    "--column",
+    "columns",
+    multiple=True,
+    metavar="OURS=THEIRS",
+    callback=_parse_columns,
+    help="Which column of a table is the audio, id, text, start, end and so on. Repeatable.",
+)
+@click.option("--per-supervision", is_flag=True, help="Make an example of each Lhotse supervision or RTTM turn.")
+@click.option("--allow-commands", is_flag=True, help="Run the shell commands in a wav.scp or a Lhotse source.")
+@click.option(
     "--on-error",
     type=click.Choice(["fail", "skip"]),
     default="fail",
@@ -32,10 +60,14 @@ from grainspeech.cli.output import json_option, show
 )
 @click.option("--overwrite", is_flag=True, help="Replace a corpus in OUTPUT.")
 @click.option("--workers", type=click.IntRange(1), metavar="N", help="Processes. One for each core by default.")
+@click.option("--scheduler", metavar="ADDRESS", help="Run the tasks on this Dask cluster.")
+@click.option(
+    "--part", metavar="I/N", callback=_parse_part, help="Do share I of N, from 0. Afterwards, run once without --part."
+)
 @click.option("--progress/--no-progress", default=None, help="Show progress bars. By default, on a terminal.")
 @json_option
 def convert(mono: bool, channel: tuple[int, ...], as_json: bool, **options: Any) -> None:
-    """Convert manifests or shards into a corpus folder.
+    """Convert manifests, shards or folders of audio into a corpus folder.
 
     An INPUT may be comma-separated, or a pattern such as 'audio_{0..511}.tar'. If a conversion is
     interrupted, the same command continues it.
@@ -45,4 +77,8 @@ def convert(mono: bool, channel: tuple[int, ...], as_json: bool, **options: Any)
     if mono and channel:
         raise click.UsageError("Pass either --mono or --channel.")
     summary = convert(channels=1 if mono else channel or None, **options)
-    show(dataclasses.asdict(summary), as_json, lambda _: [str(summary)])
+    if summary is None:
+        done = "This part is done. When all are, run the same command without --part."
+        show({"part": "/".join(options["part"])}, as_json, lambda _: [done])
+    else:
+        show(dataclasses.asdict(summary), as_json, lambda _: [str(summary)])

@@ -1,23 +1,22 @@
 """`convert`: the entry point for files on disk."""
 
-import codecs
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Literal
 
+import xxhash
+
 from grainspeech.conversion import pipeline
-from grainspeech.conversion.recipe import Settings
+from grainspeech.conversion.recipe import Codec, Settings
 from grainspeech.conversion.summary import Summary
 from grainspeech.conversion.workspace import Workspace
 from grainspeech.errors import GrainspeechError
 from grainspeech.formats.entry import ReadOptions
 from grainspeech.formats.patterns import expand_input
 from grainspeech.formats.registry import read_inputs
-from grainspeech.options import Channels, Count, checked
+from grainspeech.options import Channels, Count, Natural, checked
 from grainspeech.store.store import local_path
-
-Codec = Literal["pcm", "flac", "opus"]
 
 
 @checked
@@ -32,11 +31,16 @@ def convert(
     float32: bool = False,
     encoding: str | None = None,
     audio_root: Path | None = None,
+    columns: Mapping[str, str | int] | None = None,
+    per_supervision: bool = False,
+    allow_commands: bool = False,
     on_error: Literal["fail", "skip"] = "fail",
     overwrite: bool = False,
     workers: Count | None = None,
+    scheduler: str | None = None,
+    part: tuple[Natural, Count] | None = None,
     progress: bool | None = None,
-) -> Summary:
+) -> Summary | None:
     """Converts manifests or shards into a corpus. The same input gives the same bytes at any worker count.
 
     Args:
@@ -49,27 +53,35 @@ def convert(
       float32: Store lossy, resampled or averaged audio as float32 instead of int16.
       encoding: Of text files that have no byte-order mark. UTF-8 by default.
       audio_root: Where to look first for the files that a manifest names.
+      columns: From our names (`audio`, `id`, `text`, `start`, `end`, or any other) to a table's own.
+      per_supervision: Make an example of each supervision, not of each cut or recording.
+      allow_commands: Run the shell commands that a `wav.scp` or a Lhotse source holds.
       on_error: `skip` leaves bad entries out and lists them in `skipped.jsonl`.
       overwrite: Replace a corpus in `output`. It stays whole until the new one is ready.
       workers: Processes to use; one for each core by default.
+      scheduler: The address of a Dask scheduler whose workers see the same files.
+      part: (this job from 0, number of jobs). Does a share of the work and returns None. When all have
+        ended, the same call without `part` completes the corpus.
       progress: Show progress bars; by default, on a terminal only.
     """
     written = [os.fspath(item) for item in ([inputs] if isinstance(inputs, str | Path) else inputs)]
     paths = [path for text in written for path in expand_input(text)]
     if not paths:
         raise GrainspeechError("convert: there are no inputs.")
-    _check_encoding(encoding)
-    items = read_inputs(paths, format, ReadOptions(encoding, audio_root))
+    if part and part[0] >= part[1]:
+        raise GrainspeechError(f"There is no part {part[0]} of {part[1]}: parts count from 0.")
+    if audio_root and not audio_root.is_dir():
+        raise GrainspeechError(f"--audio-root {audio_root} is not a folder.")
+    names = {ours: str(theirs) for ours, theirs in (columns or {}).items()}
+    options = ReadOptions(encoding, audio_root, names, allow_commands, per_supervision)
+    items = read_inputs(paths, format, options)
     settings = Settings(codec, sample_rate, channels, float32)
     title = ", ".join(written[:3]) + ", ..." * (len(written) > 3)
     workspace = Workspace(local_path(output))
-    return pipeline.run(
-        pipeline.Job(title, workspace, settings, on_error == "skip", overwrite, workers, progress), items
-    )
-
-
-def _check_encoding(encoding: str | None) -> None:
-    try:
-        "a".encode(codecs.lookup(encoding or "utf-8").name)
-    except (LookupError, UnicodeError):
-        raise GrainspeechError(f"There is no text encoding {encoding!r}. Try utf-8, latin-1 or gbk.") from None
+    job = pipeline.Job(title, workspace, settings, on_error == "skip", overwrite, workers, progress, scheduler)
+    if part is None:
+        return pipeline.run(job, items)
+    stamps = [(os.path.abspath(path), path.stat().st_mtime_ns) for path in paths]
+    signature = xxhash.xxh3_64_hexdigest(ascii((stamps, os.getcwd(), format, options, settings, on_error)).encode())
+    pipeline.run_part(job, items, signature, *part)
+    return None

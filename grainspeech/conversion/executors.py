@@ -1,6 +1,7 @@
-"""Runs shard tasks, here or on local processes."""
+"""Runs shard tasks, here, on local processes, or on a Dask cluster."""
 
 import concurrent.futures
+import functools
 import os
 import signal
 import threading
@@ -8,8 +9,9 @@ import time
 from collections.abc import Generator
 
 from grainspeech.conversion.task import Task, run_task
-from grainspeech.errors import GrainspeechError
+from grainspeech.errors import GrainspeechError, import_extra
 
+_DASK_SECONDS = 10
 Outcomes = Generator[tuple[Task, list[tuple[int, str]]], None, None]
 
 
@@ -39,6 +41,35 @@ def run_locally(tasks: list[Task], skip_errors: bool, workers: int | None) -> Ou
         ) from None
     finally:
         pool.shutdown(kill_workers=not finished)
+
+
+def run_on_dask(tasks: list[Task], skip_errors: bool, address: str) -> Outcomes:
+    """As `run_locally`. Dask gives the task of a worker that died to another."""
+    distributed = import_extra("distributed", "dask", "--scheduler")
+    try:
+        client = distributed.Client(address, timeout=_DASK_SECONDS, set_as_default=False)
+    except (OSError, ValueError) as error:
+        raise GrainspeechError(f"No Dask scheduler answers at {address}: {error}") from None
+    with client:
+        try:
+            client.wait_for_workers(1, timeout=10 * _DASK_SECONDS)
+            # A partial, because Dask would look inside a tuple for tasks of its own.
+            futures = {
+                client.submit(functools.partial(run_task, task, skip_errors), pure=False): task for task in tasks
+            }
+            for future in distributed.as_completed(futures, loop=client.loop):
+                yield futures[future], future.result()
+        except (
+            TimeoutError,
+            concurrent.futures.CancelledError,
+            distributed.KilledWorker,
+            ImportError,
+            FileNotFoundError,
+        ) as error:
+            raise GrainspeechError(
+                f"The Dask cluster at {address} failed: {error!r}. It needs live workers that have grainspeech and "
+                "see the same files. The same command continues from here."
+            ) from None
 
 
 def _follow_parent(parent: int) -> None:

@@ -2,14 +2,16 @@
 
 import contextlib
 import errno
+import fcntl
 import secrets
+import shutil
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
 from tqdm import tqdm
 
-from grainspeech.conversion.executors import run_locally
+from grainspeech.conversion.executors import run_locally, run_on_dask
 from grainspeech.conversion.plan import Plan, write_plan
 from grainspeech.conversion.publish import publish
 from grainspeech.conversion.recipe import Settings
@@ -17,7 +19,7 @@ from grainspeech.conversion.scan import stop_at
 from grainspeech.conversion.space import check_space, smaller_output
 from grainspeech.conversion.summary import Summary
 from grainspeech.conversion.task import Task
-from grainspeech.conversion.workspace import Workspace
+from grainspeech.conversion.workspace import Workspace, locked
 from grainspeech.errors import GrainspeechError
 from grainspeech.formats.entry import Item
 from grainspeech.units import format_bytes
@@ -31,6 +33,7 @@ class Job(NamedTuple):
     overwrite: bool
     workers: int | None
     progress: bool | None
+    scheduler: str | None = None
 
 
 def run(job: Job, items: Iterable[Item]) -> Summary:
@@ -39,6 +42,19 @@ def run(job: Job, items: Iterable[Item]) -> Summary:
         plan = _make_plan(job, items, folder)
         _run_tasks(job, plan, plan.tasks)
         return publish(plan, job.workspace)
+
+
+def run_part(job: Job, items: Iterable[Item], signature: str, part: int, parts: int) -> None:
+    """Runs every `parts`th task. The first job to come makes the plan, and the others with its `signature` share it."""
+    workspace = job.workspace
+    with _explaining_disk_errors(job), workspace.claim(job.overwrite, shared=True):
+        folder = workspace.root / f"plan-{signature}"
+        with locked(workspace.root / "planning", fcntl.LOCK_EX):
+            if not Plan.exists(folder):
+                shutil.rmtree(folder, ignore_errors=True)
+                _make_plan(job, items, folder)
+        plan = Plan(folder, workspace.tasks, job.settings)
+        _run_tasks(job, plan, plan.tasks[part::parts])
 
 
 def _hidden(job: Job) -> bool | None:
@@ -69,9 +85,13 @@ def _run_tasks(job: Job, plan: Plan, tasks: list[Task]) -> None:
     title = f"Writing about {format_bytes(check_space(waiting, job.workspace.output))}"
     total = sum(task.stop - task.first for task in tasks)
     done = total - sum(task.stop - task.first for task in waiting)
+    if job.scheduler:
+        outcomes = run_on_dask(waiting, job.skip_errors, job.scheduler)
+    else:
+        outcomes = run_locally(waiting, job.skip_errors, job.workers)
     with (
         tqdm(desc=title, total=total, initial=done, unit=" entries", disable=_hidden(job)) as bar,
-        contextlib.closing(run_locally(waiting, job.skip_errors, job.workers)) as outcomes,
+        contextlib.closing(outcomes),
     ):
         for task, failures in outcomes:
             check(task, failures)

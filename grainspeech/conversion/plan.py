@@ -35,6 +35,7 @@ class Plan:
         fields = json.loads((folder / _PLAN_FILE).read_bytes())
         self.kinds: dict[str, Kind] = fields["kinds"]
         self.rejected: list[tuple[int, str, str]] = fields["rejected"]
+        self.notes: dict[str, int] = fields["notes"]
         self.short_names: bool = fields["short_names"]
         self.entries = map_table(folder / _ENTRIES_FILE)
         self.tasks = [
@@ -74,7 +75,13 @@ def write_plan(items: Iterable[Item], folder: Path, settings: Settings, skip_err
     for first, stop, weight in _cut(entries, order):
         content = entries["content"][order[first:stop]].tobytes() + repr((VERSION, *settings)).encode()
         tasks.append((first, stop, weight, xxhash.xxh3_128_hexdigest(content)))
-    fields = {"kinds": found.kinds, "rejected": found.rejected, "short_names": short_names, "tasks": tasks}
+    fields = {
+        "kinds": found.kinds,
+        "rejected": found.rejected,
+        "notes": found.notes,
+        "short_names": short_names,
+        "tasks": tasks,
+    }
     with replacing(folder / _PLAN_FILE) as temporary:
         temporary.write_text(json.dumps(fields))
 
@@ -114,7 +121,7 @@ def _reading_order(entries: Table) -> NDArray[np.int64]:
 
 def _cut(entries: Table, order: NDArray[np.int64]) -> list[tuple[int, int, int]]:
     starts_recording = _changes(entries["recording"][order])
-    weights = np.where(starts_recording, entries["size"][order], 0).astype(np.int64) + ENTRY_BYTES
+    weights = (entries["size"][order] * starts_recording + entries["array_size"][order]).astype(np.int64) + ENTRY_BYTES
     before = np.concatenate([[0], np.cumsum(weights)])
     # A power of two, so that mending one entry rarely moves the cuts, and the finished tasks, before it.
     target = int(np.clip(1 << int(before[-1] // _TASKS_WANTED).bit_length(), *_TASK_BYTES))

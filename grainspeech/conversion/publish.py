@@ -11,11 +11,13 @@ import pyarrow as pa
 import xxhash
 from numpy.typing import NDArray
 
+from grainspeech.conversion.arrays import merge_frame_shapes
 from grainspeech.conversion.plan import Plan
 from grainspeech.conversion.scan import read_labels, short_name
+from grainspeech.conversion.shard_builder import Result
 from grainspeech.conversion.summary import Summary
 from grainspeech.conversion.workspace import REPORT_FILE, Workspace, corpus_files
-from grainspeech.errors import GrainspeechError
+from grainspeech.errors import BadEntryError, GrainspeechError
 from grainspeech.store import layout
 from grainspeech.store.column_types import arrow_field, to_arrow
 from grainspeech.store.files import file_checksum, map_table, sync
@@ -32,7 +34,9 @@ def publish(plan: Plan, workspace: Workspace) -> Summary:
     if not kept.any():
         raise GrainspeechError(f"Every entry is bad. The first: {skipped[0][0]}: {skipped[0][1]}.")
     moves: dict[Path, str] = {}
-    streams = {AUDIO: _join_stream(plan, AUDIO, kept, stage, moves)}
+    results = [task.result() for task in plan.tasks]
+    names = [AUDIO, *sorted({name for result in results for name in result.frame_shapes})]
+    streams = {name: _join_stream(plan, results, name, kept, stage, moves) for name in names}
     spans, blocks = map_table(stage / layout.spans_file(AUDIO)), map_table(stage / layout.blocks_file(AUDIO))
     for name, table in zip((layout.LENGTHS_FILE, layout.BY_LENGTH_FILE), layout.sort_by_length(spans), strict=True):
         np.save(stage / name, table)
@@ -68,7 +72,7 @@ def publish(plan: Plan, workspace: Workspace) -> Summary:
 def _gather_outcomes(plan: Plan) -> tuple[NDArray[np.bool_], list[tuple[str, str]], dict[str, int]]:
     kept = np.zeros(len(plan.entries), bool)
     skipped = [tuple(item) for item in plan.rejected]
-    notes: Counter[str] = Counter()
+    notes: Counter[str] = Counter(plan.notes)
     for task in plan.tasks:
         entries, result = task.work()["entry"], task.result()
         kept[entries] = True
@@ -80,18 +84,28 @@ def _gather_outcomes(plan: Plan) -> tuple[NDArray[np.bool_], list[tuple[str, str
     return kept, [(str(place), str(cause)) for _, place, cause in skipped], dict(sorted(notes.items()))
 
 
-def _join_stream(plan: Plan, name: str, kept: NDArray[np.bool_], stage: Path, moves: dict[Path, str]) -> StreamInfo:
+def _join_stream(
+    plan: Plan, results: list[Result], name: str, kept: NDArray[np.bool_], stage: Path, moves: dict[Path, str]
+) -> StreamInfo:
     """Writes the stream's two tables, and notes in `moves` where its shards belong."""
     spans = np.zeros(len(kept), layout.SPAN)
     tables = [np.zeros(0, layout.BLOCK)]
     shards: list[ShardInfo] = []
-    blocks_before = 0
-    for task in plan.tasks:
+    blocks_before, frame_shape = 0, None
+    for task, result in zip(plan.tasks, results, strict=True):
+        if name not in result.checksums:
+            continue
         own, blocks = (
             np.load(task.folder / layout.spans_file(name)),
             np.load(task.folder / layout.blocks_file(name)),
         )
-        own["block"] += blocks_before
+        if (shape := result.frame_shapes.get(name)) is not None:
+            try:
+                frame_shape = merge_frame_shapes(name, shape if frame_shape is None else frame_shape, shape)
+            except BadEntryError as error:
+                entry = task.work()["entry"][own["encoding"].argmax()]
+                raise GrainspeechError(f"{plan.place(entry)}: {error}. Give the two kinds different names.") from None
+        own["block"] += blocks_before * (own["encoding"] != layout.Encoding.ABSENT)
         spans[task.work()["entry"]] = own
         if len(blocks):
             blocks["shard"] = len(shards)
@@ -99,13 +113,17 @@ def _join_stream(plan: Plan, name: str, kept: NDArray[np.bool_], stage: Path, mo
             blocks_before += len(blocks)
             file = task.folder / layout.shard_file(name, 0)
             moves[file] = layout.shard_file(name, len(shards))
-            shards.append(ShardInfo(file=moves[file], records=len(blocks), size=file.stat().st_size))
+            shards.append(
+                ShardInfo(
+                    file=moves[file], records=len(blocks), size=file.stat().st_size, checksum=result.checksums[name]
+                )
+            )
     spans, blocks = spans if kept.all() else spans[kept], np.concatenate(tables)
     np.save(stage / layout.spans_file(name), spans)
     np.save(stage / layout.blocks_file(name), blocks)
     digest = xxhash.xxh3_64(spans.view(np.uint8))
     digest.update(blocks["checksum"].tobytes())
-    return StreamInfo(fingerprint=digest.hexdigest(), frame_shape=None, shards=shards)
+    return StreamInfo(fingerprint=digest.hexdigest(), frame_shape=frame_shape, shards=shards)
 
 
 def _index_groups(plan: Plan, kept: NDArray[np.bool_], spans: Table, blocks: Table) -> Iterator[list[pa.Array]]:

@@ -1,9 +1,11 @@
 """What a shard task needs to know: the settings, and each entry without its labels."""
 
 import json
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
-from grainspeech.formats.entry import Entry, Rule, Segment, Source
+from grainspeech.formats.entry import Array, Rule, Segment, Source
+
+Codec = Literal["pcm", "flac", "opus", "original"]
 
 
 class Settings(NamedTuple):
@@ -17,13 +19,13 @@ class Recipe(NamedTuple):
     sources: tuple[Source, ...]
     channels: tuple[int, ...] | None
     segment: Segment
-
-    @classmethod
-    def of(cls, entry: Entry) -> "Recipe":
-        return cls(entry.sources, entry.channels, entry.segment)
+    arrays: dict[str, Array]
+    rate: int
 
     def recording(self) -> tuple[object, ...]:
         """Equal for entries that one pass over one recording can serve, in order of their starts."""
+        if not self.sources:
+            return tuple(self.arrays.values())
         rule = self.segment.rule  # rules that round apart would not agree on the order
         return self.sources, self.channels, int(Rule.FLOOR if rule == Rule.DECLARED else rule)
 
@@ -32,5 +34,8 @@ class Recipe(NamedTuple):
 
     @classmethod
     def from_line(cls, line: bytes) -> "Recipe":
-        sources, channels, segment = json.loads(line)
-        return cls(tuple(Source(*source) for source in sources), channels and tuple(channels), Segment(*segment))
+        sources, channels, segment, arrays, rate = json.loads(line)
+        arrays = {name: Array(format, Source(*source), *rest) for name, (format, source, *rest) in arrays.items()}
+        return cls(
+            tuple(Source(*source) for source in sources), channels and tuple(channels), Segment(*segment), arrays, rate
+        )

@@ -4,7 +4,7 @@ from collections import Counter
 
 import numpy as np
 
-from grainspeech.audio.decode import PIECE, Decoder
+from grainspeech.audio.decoder import PIECE, Decoder
 from grainspeech.audio.samples import Signal
 from grainspeech.conversion.run_writer import RunWriter, Span, Target
 from grainspeech.conversion.segments import bounds, fit, look_ahead

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from grainspeech.audio.decode import Decoder
+from grainspeech.audio.decoder import Decoder
 from grainspeech.audio.encode import encode_flac, encode_opus
 from grainspeech.audio.resample import Resampler, resampled_length
 from grainspeech.audio.samples import Signal, adapt_channels, count_channels, to_float, to_int16
@@ -31,10 +31,8 @@ class Target:
         # Computed samples have no exact type, so they take the small one unless float32 is asked for.
         self.is_computed = decoder.lossy or is_averaged or self.rate != decoder.rate
         self.dtype: Any = (np.float32 if settings.float32 else np.int16) if self.is_computed else decoder.dtype
-        self.is_unchanged = (self.rate, picked) == (decoder.rate, None) and settings.channels in (
-            None,
-            before,
-        )
+        everything = (None, decoder.channels, tuple(range(decoder.channels)))
+        self.is_unchanged = self.rate == decoder.rate and all(step in everything for step in self.channel_steps)
         self.codec = "flac" if settings.codec == "original" else settings.codec
         self.frame_bytes = self.channels * np.dtype(self.dtype).itemsize
         self.block_frames = max(1, _BLOCK_BYTES[self.codec] // self.frame_bytes)

@@ -3,7 +3,9 @@
 import array
 import json
 import os
+import re
 import struct
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import IO, Any, NamedTuple
@@ -14,7 +16,7 @@ import xxhash
 from grainspeech.conversion.recipe import Recipe
 from grainspeech.conversion.task import RECIPES_FILE
 from grainspeech.errors import BadEntryError, GrainspeechError
-from grainspeech.formats.entry import Entry, Item, Rejected, Source
+from grainspeech.formats.entry import Array, Entry, Item, Rejected, Source
 from grainspeech.store.column_types import Kind, kind_of, merge_kinds
 from grainspeech.store.index import RESERVED_COLUMNS
 from grainspeech.store.layout import Table
@@ -35,7 +37,8 @@ SCANNED = np.dtype(
             "has_id",
             "is_packed",
             "member",  # where the recording starts in its container
-            "size",
+            "size",  # of the recording, and of the arrays
+            "array_size",
             "start",  # of the segment: the bits of a float, which sort as it does
         )
     ]
@@ -54,6 +57,7 @@ class Scan(NamedTuple):
     entries: Table
     kinds: dict[str, Kind]
     rejected: list[tuple[int, str, str]]  # entries before it, place, cause
+    notes: dict[str, int]
 
 
 def stop_at(place: str, cause: str) -> GrainspeechError:
@@ -90,7 +94,7 @@ def scan(items: Iterable[Item], folder: Path, skip_errors: bool) -> Scan:
             if not skip_errors:
                 raise stop_at(*item)
             rejected.append((len(spool.numbers) // len(SCANNED.descr), *item))
-    return Scan(np.frombuffer(spool.numbers, SCANNED), spool.kinds, rejected)
+    return Scan(np.frombuffer(spool.numbers, SCANNED), spool.kinds, rejected, spool.notes)
 
 
 def free_column_names(columns: dict[str, Any]) -> dict[str, Any]:
@@ -106,6 +110,17 @@ def free_column_names(columns: dict[str, Any]) -> dict[str, Any]:
     return renamed
 
 
+def _free_array_names(arrays: dict[str, Array], columns: dict[str, Any]) -> dict[str, Array]:
+    """An array's name becomes a file name, and shares an example's dict with the columns."""
+    renamed: dict[str, Array] = {}
+    for key, value in arrays.items():
+        name = re.sub(r"[^A-Za-z0-9_]", "_", key)[:48]
+        while not name[:1].isalpha() or name.lower() in RESERVED_COLUMNS or name in columns or name in renamed:
+            name = f"array_{name}"
+        renamed[name] = value
+    return renamed
+
+
 def _hash(text: str) -> int:
     return xxhash.xxh3_64_intdigest(text.encode(errors="surrogatepass"))
 
@@ -117,6 +132,8 @@ class _Spool:
         self._last_stat: tuple[str, int, int] = ("", 0, 0)
         self.numbers = array.array("Q")
         self.kinds: dict[str, Kind] = {}
+        self.notes: Counter[str] = Counter()
+        self._array_names: set[str] = set()
 
     def add(self, entry: Entry) -> None:
         columns = free_column_names(entry.columns)
@@ -125,10 +142,11 @@ class _Spool:
             label = _encode_label((entry.place, entry.id, entry.name, columns)).encode() + b"\n"
         except UnicodeEncodeError:
             raise BadEntryError("a value or a file name is not valid Unicode") from None
-        recipe = Recipe.of(entry)
+        arrays = _free_array_names(entry.arrays, columns)
+        recipe = Recipe(entry.sources, entry.channels, entry.segment, arrays, 0 if entry.sources else entry.rate)
         line = recipe.to_line()
-        stats = [self._stat(source) for source in entry.sources]
-        first = entry.sources[0]
+        sources = [*entry.sources, *(each.source for each in arrays.values())]
+        stats, first = list(map(self._stat, sources)), sources[0]
         name = entry.name if entry.id is None else entry.id
         self.numbers.extend(
             (
@@ -142,7 +160,8 @@ class _Spool:
                 entry.id is not None,
                 first.kind == "packed",
                 first.start,
-                sum(size for size, _ in stats),
+                sum(size for size, _ in stats[: len(entry.sources)]),
+                sum(size for size, _ in stats[len(entry.sources) :]),
                 int.from_bytes(struct.pack(">d", abs(entry.segment.start))),
             )
         )
@@ -150,13 +169,18 @@ class _Spool:
         self._recipe_end += self._recipes.write(line)
         for key, kind in zip(columns, kinds, strict=True):
             self.kinds[key] = merge_kinds(self.kinds.get(key, "null"), kind)
-        if len(self.kinds) > MAX_COLUMNS:
+        self._array_names.update(arrays)
+        if entry.note:
+            self.notes[entry.note] += 1
+        if len(self.kinds) + len(self._array_names) > MAX_COLUMNS:
             raise GrainspeechError(
                 f"{entry.place}: the entries have more than the limit of {MAX_COLUMNS} distinct keys."
             )
 
     def _stat(self, source: Source) -> tuple[int, int]:
         """The size to read, and the time of the last change."""
+        if source.kind in ("command", "inline"):  # known by their `detail`
+            return source.size, 0
         if source.path != self._last_stat[0]:
             try:
                 status = os.stat(source.path)

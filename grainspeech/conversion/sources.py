@@ -3,15 +3,18 @@
 import contextlib
 import io
 import os
+import subprocess
 import tempfile
-from collections.abc import Iterator
-from typing import IO, BinaryIO, cast
+from collections.abc import Callable, Iterator
+from typing import Any, BinaryIO, cast
 
 import numpy as np
 
-from grainspeech.audio.decode import Decoder, open_decoder
-from grainspeech.audio.samples import Signal, to_float
-from grainspeech.errors import BadEntryError
+from grainspeech.audio.decode import open_decoder
+from grainspeech.audio.decoder import ArrayDecoder, Decoder, JoinedChannels
+from grainspeech.audio.samples import narrowest
+from grainspeech.conversion.through_lhotse import load_with_lhotse
+from grainspeech.errors import BadEntryError, brief
 from grainspeech.formats.entry import Source
 from grainspeech.formats.text import UNPACK_ERRORS, open_unpacked
 
@@ -19,72 +22,123 @@ _IN_MEMORY = 64 << 20  # larger members go through a temporary file
 
 
 def describe(sources: tuple[Source, ...]) -> str:
-    return " + ".join(
-        source.path if source.kind == "file" else f"{source.detail} in {source.path}" for source in sources
-    )
+    def name(source: Source) -> str:
+        own = {"file": source.path, "command": f"the command {brief(source.detail)}", "inline": "its data"}
+        member = f"{source.detail or f'byte {source.start}'} in {source.path}"
+        return own.get(source.kind) or {"lhotse": "the cut", "parquet": f"column {source.detail}"}.get(
+            source.kind, member
+        )
+
+    return " + ".join(map(name, sources))
 
 
 class Opener(contextlib.AbstractContextManager["Opener"]):
     """Keeps the last container open, since a task reads one member after another."""
 
     def __init__(self) -> None:
-        self._container: tuple[str, IO[bytes]] | None = None
+        self._open: tuple[object, Any] | None = None
 
     def __exit__(self, *_: object) -> None:
-        if self._container:
-            self._container[1].close()
-        self._container = None
+        if self._open:
+            self._open[1].close()
+        self._open = None
+
+    def _container(self, key: object, open_it: Callable[[], Any]) -> Any:
+        if not self._open or self._open[0] != key:
+            self.__exit__()
+            self._open = key, open_it()
+        return self._open[1]
+
+    def seek(self, source: Source) -> BinaryIO:
+        """The file that holds a range, at its start. It stays ours to close."""
+        file = self._container(
+            source.path, lambda: (open_unpacked if source.kind == "packed" else _open_plain)(source.path)
+        )
+        file.seek(source.start)
+        return file
 
     def open_bytes(self, source: Source) -> BinaryIO:
         try:
             if source.kind == "file":
-                return cast(BinaryIO, open(source.path, "rb", buffering=0))
-            if source.kind in ("range", "packed"):
-                return self._copy_member(source)
+                return cast(BinaryIO, io.FileIO(source.path))
+            if source.kind == "command":
+                return _run(source.detail, source.path)
+            if source.kind == "parquet":
+                return self._open_cell(source)
+            if source.kind in ("range", "packed", "inline"):
+                return _copy(self.seek(source), source.size)
         except UNPACK_ERRORS as error:
             self.__exit__()
             raise BadEntryError(f"it cannot be read ({getattr(error, 'strerror', None) or error})") from None
         raise BadEntryError("it is a special file, or a link to nothing earlier in the tar")
 
-    def _copy_member(self, source: Source) -> BinaryIO:
-        if not self._container or self._container[0] != source.path:
+    def _cell(self, source: Source) -> Any:
+        from grainspeech.formats.parquet import CellReader  # pyarrow would slow the start of every worker
+
+        try:
+            return self._container((source.path, source.detail), lambda: CellReader(source.path, source.detail)).read(
+                source.start
+            )
+        except (OSError, ValueError) as error:
             self.__exit__()
-            file = open_unpacked(source.path) if source.kind == "packed" else open(source.path, "rb")  # noqa: SIM115
-            self._container = source.path, file
-        container = self._container[1]
-        container.seek(source.start)
-        copy = io.BytesIO() if source.size <= _IN_MEMORY else tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
-        while copy.tell() < source.size:
-            piece = container.read(min(source.size - copy.tell(), 1 << 20))
-            if not piece:
-                raise EOFError("the file that holds it is truncated")
-            copy.write(piece)
-        copy.seek(0, os.SEEK_SET)
-        return cast(BinaryIO, copy)
+            raise BadEntryError(f"it cannot be read ({error})") from None
+
+    def _open_cell(self, source: Source) -> BinaryIO:
+        cell = self._cell(source)
+        data = cell.get("bytes") if isinstance(cell, dict) else cell
+        if data is None and cell and isinstance(cell.get("path"), str):
+            return cast(BinaryIO, io.FileIO(os.path.join(os.path.dirname(source.path), cell["path"])))
+        if not isinstance(data, bytes):
+            raise BadEntryError("it holds neither bytes nor a path")
+        return io.BytesIO(data)
+
+    @contextlib.contextmanager
+    def _open_one(self, source: Source) -> Iterator[Decoder]:
+        if source.kind == "lhotse":
+            samples, rate = load_with_lhotse(source.detail)
+            yield ArrayDecoder(narrowest(samples.T), rate)
+        elif source.kind == "parquet" and isinstance(cell := self._cell(source), dict) and "array" in cell:
+            if not cell["array"] or not isinstance(cell["sampling_rate"], int) or cell["sampling_rate"] <= 0:
+                raise BadEntryError("it holds no samples, or no sampling_rate")
+            yield ArrayDecoder(narrowest(np.atleast_2d(np.array(cell["array"], np.float32)).T), cell["sampling_rate"])
+        else:
+            with self.open_bytes(source) as file, open_decoder(file, trust_header=source.kind != "command") as decoder:
+                yield decoder
 
     @contextlib.contextmanager
     def open_audio(self, sources: tuple[Source, ...]) -> Iterator[Decoder]:
         with contextlib.ExitStack() as stack:
-            decoders = [
-                stack.enter_context(open_decoder(stack.enter_context(self.open_bytes(source)))) for source in sources
-            ]
-            yield decoders[0] if len(decoders) == 1 else _JoinedChannels(decoders)
+            decoders = [stack.enter_context(self._open_one(source)) for source in sources]
+            yield decoders[0] if len(decoders) == 1 else JoinedChannels(decoders)
 
 
-class _JoinedChannels(Decoder):
-    def __init__(self, parts: list[Decoder]) -> None:
-        rates = sorted({part.rate for part in parts})
-        if len(rates) > 1:
-            raise BadEntryError(f"its channels have different sample rates: {rates}")
-        self._parts = parts
-        self.rate, self.declared = parts[0].rate, parts[0].declared
-        self.channels = sum(part.channels for part in parts)
-        self.lossy = any(part.lossy for part in parts)
-        self.dtype = np.int16 if all(part.dtype == np.int16 for part in parts) else np.float32
+def _open_plain(path: str) -> BinaryIO:
+    return open(path, "rb")
 
-    def read(self, samples: int) -> Signal:
-        pieces = [part.read(samples) for part in self._parts]
-        if len({len(piece) for piece in pieces}) > 1:
-            raise BadEntryError("its channels differ in length")
-        self.position += len(pieces[0])
-        return np.hstack(pieces if self.dtype == np.int16 else [to_float(piece) for piece in pieces])
+
+def _scratch_file() -> BinaryIO:
+    return cast(BinaryIO, tempfile.TemporaryFile(buffering=0))
+
+
+def _copy(file: BinaryIO, size: int) -> BinaryIO:
+    copy = io.BytesIO() if size <= _IN_MEMORY else _scratch_file()
+    while copy.tell() < size:
+        piece = file.read(min(size - copy.tell(), 1 << 20))
+        if not piece:
+            raise EOFError("the file that holds it is truncated")
+        copy.write(piece)
+    copy.seek(0)
+    return copy
+
+
+def _run(command: str, folder: str) -> BinaryIO:
+    """Readers make a command source only if the user allowed commands."""
+    output = _scratch_file()
+    done = subprocess.run(
+        command, shell=True, cwd=folder, stdin=subprocess.DEVNULL, stdout=output, stderr=subprocess.PIPE
+    )
+    if done.returncode:
+        output.close()
+        raise BadEntryError(f"it exited with {done.returncode}: {done.stderr.decode(errors='replace').strip()[-300:]}")
+    output.seek(0)
+    return output

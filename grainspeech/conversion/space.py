@@ -62,7 +62,10 @@ def _growth(task: Task) -> float:
 def _measure(opener: Opener, group: Iterator[Recipe], settings: Settings) -> tuple[float, int]:
     """The bytes that one recording will take, and its weight."""
     head = next(group)
+    if not head.sources or any(source.kind in ("command", "lhotse") for source in head.sources):
+        raise BadEntryError("too costly to measure; its size is taken at face value")
     size = sum(source.size or os.path.getsize(source.path) for source in head.sources)
+    arrays = 0
     with opener.open_audio(head.sources) as decoder:
         target = Target(decoder, head.channels, settings)
         total = decoder.declared
@@ -71,6 +74,7 @@ def _measure(opener: Opener, group: Iterator[Recipe], settings: Settings) -> tup
             total = decoder.position
     samples = end = entries = 0
     for recipe in itertools.chain([head], group):
+        arrays += sum(array.source.size for array in recipe.arrays.values())
         start, stop = bounds(recipe.segment, decoder.rate)
         samples += max(min(stop, total) - max(start, end), 0)
         end, entries = max(end, min(stop, total)), entries + 1
@@ -78,4 +82,4 @@ def _measure(opener: Opener, group: Iterator[Recipe], settings: Settings) -> tup
     pcm = seconds * target.rate * target.frame_bytes
     opus = seconds * target.channels * _OPUS_BYTES_PER_SECOND
     written = {"pcm": pcm, "flac": pcm * _FLAC_SHARE, "opus": opus, "original": size}[settings.codec]
-    return written + entries * _INDEX_BYTES, size + entries * ENTRY_BYTES
+    return written + arrays + entries * _INDEX_BYTES, size + arrays + entries * ENTRY_BYTES

@@ -10,6 +10,9 @@ _NOTES = {
     "understated": "Files longer than their stated duration, cut to it",
     "cut": "Segments that ran past the end of their audio, cut there",
     "mirrored": "Cuts that ran past the end of their audio, completed by mirroring",
+    "not_original": "Recordings stored as FLAC, being long, cut, resampled, mixed or made by a command",
+    "stop_ignored": "Rows stored whole, because every start is 0 (--column stop=stop cuts them at stop)",
+    "no_rttm": "Entries whose RTTM file was not found, stored without supervisions",
     "clipped": "Recordings that went past full scale, clipped",
 }
 

@@ -13,6 +13,7 @@ from grainspeech.store.layout import BY_LENGTH_FILE, INDEX_FILE, LENGTHS_FILE, M
 REPORT_FILE = "skipped.jsonl"
 _OWN_NAMES = (INDEX_FILE, LENGTHS_FILE, BY_LENGTH_FILE, REPORT_FILE)
 _OWN_PATTERNS = ("*-[0-9][0-9][0-9][0-9][0-9]*.array_record", "*.spans.npy", "*.blocks.npy")
+_LEFT_BY_A_KILL = (f".{METADATA_FILE}.*", f".{INDEX_FILE}.*")
 
 
 def corpus_files(output: Path) -> list[Path]:
@@ -69,14 +70,26 @@ class Workspace:
                 yield
             except BaseException:
                 if not shared:
-                    self._tidy_after_failure(is_new)
+                    self._tidy(is_new)
                 raise
+
+    @contextlib.contextmanager
+    def claim_to_edit(self) -> Iterator[None]:
+        """Holds the folder of a finished corpus against conversions and other edits."""
+        try:
+            with self.claim(overwrite=True, shared=False):
+                yield
+                self._tidy(is_new=False)
+        except OSError as error:
+            raise GrainspeechError(f"{self.output} cannot be changed: {error}.") from None
 
     def _remove_partial_work(self) -> None:
         for folder in [*self.root.glob("plan-*"), *self.tasks.glob("partial-*")]:
             shutil.rmtree(folder, ignore_errors=True)
+        for path in [path for pattern in _LEFT_BY_A_KILL for path in self.output.glob(pattern)]:
+            path.unlink()
 
-    def _tidy_after_failure(self, is_new: bool) -> None:
+    def _tidy(self, is_new: bool) -> None:
         self._remove_partial_work()
         with contextlib.suppress(OSError):
             if not any(self.tasks.iterdir()) and not self.publishing.exists():

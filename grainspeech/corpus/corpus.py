@@ -43,14 +43,20 @@ class Corpus:
         return map(self.__getitem__, range(len(self)))
 
     def __getitem__(self, index: int) -> dict[str, Any]:
-        """`id`, `audio`, `sample_rate` and every column. Audio is float32, (samples,) or (samples, channels)."""
+        """`id`, `audio`, `sample_rate`, every column and every named array.
+
+        Audio is float32, (samples,) or (samples, channels). What an example lacks is None.
+        """
         view, indices = self._view, self._indices([operator.index(index)])
         example = {name: self.column(name, indices)[0] for name in self.columns}
         try:
             audio = to_float(next(view.stores.read_each(view.rows(indices), view.spans(indices))))
+            for name in view.stores.arrays:
+                values = view.stores.read_array(name, view.rows(indices))
+                example[name] = example.get(name) if values is None else values
         except DamageError as error:
             raise DamageError(f"Example {example['id']!r}: {error}. Run `grainspeech verify`.") from None
-        return {"id": example["id"], "audio": audio[:, 0] if audio.shape[1] == 1 else audio, **example}
+        return {"id": example["id"], "audio": {0: None, 1: audio.reshape(-1)}.get(audio.shape[1], audio), **example}
 
     def _indices(self, indices: Any) -> Indices:
         found = np.asarray(indices).astype(np.int64, casting="same_kind" if len(indices) else "unsafe")

@@ -1,5 +1,6 @@
 """Several corpus folders, read as one. A row is a position in their concatenation."""
 
+import math
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
@@ -12,7 +13,7 @@ from numpy.typing import NDArray
 from grainspeech.errors import GrainspeechError, suggest
 from grainspeech.store.block_reader import BlockReader
 from grainspeech.store.column_types import arrow_field, is_json, to_arrow, to_python
-from grainspeech.store.layout import AUDIO, RAW_TYPES, SPAN, Table
+from grainspeech.store.layout import AUDIO, RAW_TYPES, SPAN, Encoding, Table
 from grainspeech.store.store import Store
 from grainspeech.store.stream import PIECE
 
@@ -119,6 +120,15 @@ class Stores:
             frames = np.empty((count, width), RAW_TYPES.get(encoding, np.float32))
             self._reader.read_frames(listed[ends[position] : ends[position + 1]], encoding, frames)
             yield frames
+
+    def read_array(self, name: str, row: Indices) -> NDArray[Any] | None:
+        """The named array of one row, in its own shape, or None if the example has none."""
+        span = self.spans(row, name)
+        if span["encoding"][0] == Encoding.ABSENT:
+            return None
+        frames = next(self.read_each(row, span, name))
+        *outer, last = next(self._by_part(row))[0].metadata.streams[name].frame_shape or [0]
+        return frames.reshape(len(frames), *outer, frames.shape[1] // math.prod(outer)) if last else frames[:, 0]
 
     def read_int16_rows(
         self, rows: Indices, spans: Table, leads: Indices, audio: NDArray[Any], checkpoint: Callable[[], None]

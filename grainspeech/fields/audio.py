@@ -85,6 +85,11 @@ def _only(spans: Table, wanted: NDArray[np.bool_]) -> Table:
 class BoundAudio(BoundField):
     def __init__(self, field: Audio, view: View) -> None:
         self._field, self._view = field, view
+        if not view.lengths["channels"].all():
+            raise GrainspeechError(
+                f"Example {_example_with(view, 'channels', 0)!r} of {view.stores} has arrays but no audio. "
+                'Leave the Audio field out, or use filter(where="channels > 0").'
+            )
         self.sample_rate = field.sample_rate or _only_value(view, "rate", "sample rates", "sample_rate=16000")
         self.channels = _output_channels(view, field.channels)
         self._lengths = resampled_length(view.lengths["frames"], view.lengths["rate"], self.sample_rate)

@@ -4,14 +4,17 @@ import contextlib
 import dataclasses
 import enum
 import math
+import os
 import posixpath
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple, ParamSpec
 
 from grainspeech.errors import BadEntryError, brief
 
 P = ParamSpec("P")
+LHOTSE_SHORTFALL = 0.1  # seconds of missing audio that are mirrored; Lhotse's own 0.5 would hide truncated files
+_TYPICAL_OUTPUT = 1 << 18  # bytes from a command, for sizing tasks
 _MAX_NUMBER = 1e12  # keeps sample counts within int64
 
 
@@ -42,15 +45,29 @@ class Segment(NamedTuple):
     overrun: float = 0.5  # seconds past the end of the audio that are forgiven
 
 
+class Array(NamedTuple):
+    """A named array of an example. `conversion.arrays` reads each format."""
+
+    format: str
+    source: Source
+    rate: float = 0.0  # frames a second; 0 if it is not a series in time, or that is not known
+    axis: int = 0  # the one that counts frames
+    window: tuple[float, float] | None = None  # the start and duration to keep, in seconds
+
+
 @dataclasses.dataclass(slots=True)
 class Entry:
     place: str  # file and line, for messages
-    sources: tuple[Source, ...]  # several are joined as channels
+    sources: tuple[Source, ...]  # several are joined as channels; none if there are only arrays
     columns: dict[str, Any]
     id: str | None = None
     name: str = ""  # what the id is made from if there is none
     segment: Segment = Segment()  # noqa: RUF009 - immutable
-    channels: tuple[int, ...] | None = None
+    channels: tuple[int, ...] | None = None  # of the sources, to keep
+    arrays: dict[str, Array] = dataclasses.field(default_factory=dict)
+    rate: int = 0  # the sample rate that an entry without audio stands for
+    channel_ids: dict[int, int] = dataclasses.field(default_factory=dict)  # a supervision's channel, in the sources
+    note: str = ""  # something to count in the summary
 
 
 class Rejected(NamedTuple):
@@ -65,6 +82,17 @@ Item = Entry | Rejected
 class ReadOptions:
     encoding: str | None = None
     audio_root: Path | None = None
+    columns: Mapping[str, str] = dataclasses.field(default_factory=dict)
+    allow_commands: bool = False
+    per_supervision: bool = False
+
+
+def command_source(command: str, options: ReadOptions) -> Source:
+    if not options.allow_commands:
+        raise BadEntryError(
+            f"its audio comes from the command {brief(command)}; if you trust it, pass --allow-commands"
+        )
+    return Source("command", os.getcwd(), 0, _TYPICAL_OUTPUT, command)
 
 
 def attempt(place: str, build: Callable[P, Entry], *args: P.args, **kwargs: P.kwargs) -> Item:

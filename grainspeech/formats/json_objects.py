@@ -1,18 +1,21 @@
-"""Streams the objects of a JSON Lines file or of one JSON array."""
+"""Streams the objects of a manifest: JSON Lines, a JSON array, a JSON object keyed by id, or a YAML list."""
 
+import itertools
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import IO, Any
 
 from grainspeech.errors import BadEntryError, GrainspeechError, brief
 from grainspeech.formats.entry import Rejected
 from grainspeech.formats.text import MAX_LINE, check_text, open_text, read_lines
+from grainspeech.formats.yaml_files import load_yaml
 
 Object = dict[str, Any]
 _READ_AHEAD = 1 << 20
 _SPACE = re.compile(r"\s*")
+_KEYED = re.compile(r'\{\s*"[^"]*"\s*:\s*\{')
 _DECODER = json.JSONDecoder(strict=False)  # a raw tab in a transcript is not worth a refusal
 
 
@@ -36,9 +39,38 @@ def first_character(path: Path, encoding: str | None) -> str:
         return file.read(1 << 16).lstrip()[:1]
 
 
+def is_yaml(path: Path) -> bool:
+    return path.name.removesuffix(".gz").endswith((".yaml", ".yml"))
+
+
+def first_object(path: Path, encoding: str | None) -> Object:
+    """The first good one of the first few, or an empty one."""
+    items = itertools.islice(read_objects(path, encoding), 20)
+    return next((item[1] for item in items if not isinstance(item, Rejected)), {})
+
+
+def _choose_reader(path: Path, encoding: str | None) -> Callable[[Path, str | None], Iterator[tuple[int, Any]]]:
+    if is_yaml(path):
+        return _yaml_items
+    with open_text(path, encoding) as file:
+        head = file.read(1 << 16).lstrip()
+        if _KEYED.match(head):
+            line, _, rest = (head + file.readline(MAX_LINE) + file.read(100)).partition("\n")
+            if line.strip() == "{" or (not rest.strip() and _holds_only_objects(line)):
+                return _keyed_items
+    return _array_items if head.startswith("[") else _line_items
+
+
+def _holds_only_objects(line: str) -> bool:
+    try:
+        return len(line) > MAX_LINE or all(isinstance(value, dict) for value in parse_json(line).values())
+    except BadEntryError:
+        return False
+
+
 def read_objects(path: Path, encoding: str | None) -> Iterator[tuple[str, Object] | Rejected]:
     """Yields (place, object), or what is wrong with that line."""
-    read = _array_items if first_character(path, encoding) == "[" else _line_items
+    read = _choose_reader(path, encoding)
     for line, value in read(path, encoding):
         place = f"{path}:{line}"
         if isinstance(value, dict):
@@ -61,13 +93,25 @@ def _line_items(path: Path, encoding: str | None) -> Iterator[tuple[int, Any]]:
 def _array_items(path: Path, encoding: str | None) -> Iterator[tuple[int, Any]]:
     with open_text(path, encoding) as file:
         cursor = _Cursor(file, path, encoding)
-        cursor.take("[")
-        while not cursor.take("]"):
-            yield cursor.line, cursor.value()
-            if not cursor.take(",") and cursor.peek() != "]":
-                raise GrainspeechError(f"{path}:{cursor.line}: broken JSON (expected ',' or ']').")
-        if cursor.peek():
-            raise GrainspeechError(f"{path}:{cursor.line}: broken JSON (text follows the closing bracket).")
+        for line in cursor.elements("[", "]"):
+            yield line, cursor.value()
+
+
+def _keyed_items(path: Path, encoding: str | None) -> Iterator[tuple[int, Any]]:
+    with open_text(path, encoding) as file:
+        cursor = _Cursor(file, path, encoding)
+        for line in cursor.elements("{", "}"):
+            key = cursor.value()
+            if not cursor.take(":"):
+                raise GrainspeechError(f"{path}:{cursor.line}: broken JSON (expected ':').")
+            value = cursor.value()
+            yield line, {"id": key, **value} if isinstance(value, dict) else value
+
+
+def _yaml_items(path: Path, encoding: str | None) -> Iterator[tuple[int, Any]]:
+    """Numbered by item, as YAML loses the lines."""
+    items = load_yaml(path, encoding)
+    yield from enumerate(items if isinstance(items, list) else [items], start=1)
 
 
 class _Cursor:
@@ -98,6 +142,16 @@ class _Cursor:
         found = self.peek() == mark
         self._at += found
         return found
+
+    def elements(self, opening: str, closing: str) -> Iterator[int]:
+        """Yields the line of each element of the document, for the caller to take."""
+        self.take(opening)
+        while not self.take(closing):
+            yield self.line
+            if not self.take(",") and self.peek() != closing:
+                raise GrainspeechError(f"{self._path}:{self.line}: broken JSON (expected ',' or '{closing}').")
+        if self.peek():
+            raise GrainspeechError(f"{self._path}:{self.line}: broken JSON (text follows the closing '{closing}').")
 
     def value(self) -> Any:
         self.peek()

@@ -22,10 +22,13 @@ from grainspeech.formats.entry import (
 from grainspeech.formats.json_objects import Object, read_objects
 from grainspeech.formats.nemo_shards import TARRED_MANIFEST, TarredSet, set_folder, sharded_manifest_number
 from grainspeech.formats.paths import Finder
+from grainspeech.formats.rttm import turns_of
+from grainspeech.formats.supervisions import within
 from grainspeech.formats.tars import is_tar_name
 from grainspeech.formats.text import read_lines
 
 AUDIO_KEYS = ("audio_filename", "audio_filepath", "audio_file")
+_RTTM_KEYS = ("rttm_file", "rttm_filename", "rttm_filepath")
 # NeMo cuts any overrun without a word, and its manifests lean on that. Five seconds is no rounding error.
 _OVERRUN = 4.995
 
@@ -62,7 +65,18 @@ class _Manifest:
         self._add_standard_columns(row)
         row.pop("duration", None)  # the measured one takes its place
         name = name_from_path(files[0], segment.start)
-        return Entry(place, sources, row, parse_id(row.pop("id", None)), name, segment)
+        entry = Entry(place, sources, row, parse_id(row.pop("id", None)), name, segment)
+        self._add_turns(entry, Path(files[0]).stem)
+        return entry
+
+    def _add_turns(self, entry: Entry, recording: str) -> None:
+        written = next(filter(None, map(entry.columns.get, _RTTM_KEYS)), None)
+        if isinstance(written, str) and "supervisions" not in entry.columns:
+            if path := self._finder.find(written):
+                turns = turns_of(Path(path), self._encoding, recording)
+                entry.columns["supervisions"] = within(turns, entry.segment.start, entry.segment.extent)
+            else:
+                entry.note = "no_rttm"  # NeMo's ASR datasets never open it, so it may well be stale
 
     def _source(self, written: Any, row: Object) -> Source:
         if isinstance(written, str):

@@ -1,6 +1,8 @@
 """Finds the files that a manifest names."""
 
+import itertools
 import os
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -22,6 +24,20 @@ def is_clutter(name: str) -> bool:
     return os.path.basename(name).startswith("._") or (
         os.path.basename(name) in (".DS_Store", "Thumbs.db", "desktop.ini") or "__MACOSX/" in name
     )
+
+
+def is_documentation(name: str) -> bool:
+    return os.path.basename(name).upper().startswith(("README", "LICENSE", "LICENCE", "NOTICE"))
+
+
+def walk_files(folder: Path, above: frozenset[Path] = frozenset()) -> Iterator[Path]:
+    """Every file that is not hidden, in a fixed order. Links are followed, but not in circles."""
+    real = folder.resolve()
+    if real not in above:
+        for item in sorted(os.scandir(folder), key=lambda item: item.name):
+            if item.name.startswith(".") or item.name == "__MACOSX":
+                continue
+            yield from walk_files(folder / item.name, above | {real}) if item.is_dir() else [folder / item.name]
 
 
 class Finder:
@@ -71,3 +87,12 @@ class Finder:
 
     def source(self, written: Any) -> Source:
         return Source("file", self.require(written))
+
+    def clip(self, written: Any) -> Source:
+        """As `source`, where a row may leave out the `clips/` or `wavs/` folder, or the extension."""
+        if isinstance(written, str) and written and not self.find(written):
+            suffixes = [""] if is_audio_name(written) else [".wav", ".flac", ".mp3"]
+            for base, folder, suffix in itertools.product(self._near, ("", "clips", "wavs"), suffixes):
+                if os.path.isfile(path := os.path.join(base, folder, written + suffix)):
+                    return Source("file", path)
+        return self.source(written)

@@ -42,6 +42,13 @@ def _sniff_encoding(head: bytes, encoding: str | None) -> str:
     return next((name for mark, name in _MARKS.items() if head.startswith(mark)), encoding or "utf-8")
 
 
+def _check_encoding(encoding: str | None) -> None:
+    try:
+        "a".encode(encoding or "utf-8")
+    except (LookupError, ValueError):
+        raise GrainspeechError(f"There is no text encoding {encoding!r}. Try utf-8, latin-1 or gbk.") from None
+
+
 def _not_text(place: str, encoding: str | None) -> GrainspeechError:
     return GrainspeechError(
         f"{place}: this is not {encoding or 'UTF-8'} text. If it is text, name its encoding with --encoding, "
@@ -52,6 +59,7 @@ def _not_text(place: str, encoding: str | None) -> GrainspeechError:
 @contextlib.contextmanager
 def open_text(path: Path, encoding: str | None) -> Iterator[IO[str]]:
     """Undecodable bytes come through as surrogates, so that `check_text` can name their line."""
+    _check_encoding(encoding)
     try:
         with open_unpacked(path) as file:
             found = _sniff_encoding(file.read(4), encoding)
@@ -93,6 +101,7 @@ def read_lines(path: Path, encoding: str | None, keep_blank: bool = False) -> It
 
 def decode_text(data: bytes, place: str, encoding: str | None) -> str:
     """A small text file that is held in memory."""
+    _check_encoding(encoding)
     try:
         return data.decode(_sniff_encoding(data, encoding)).replace("\r\n", "\n")
     except UnicodeError:

@@ -66,6 +66,14 @@ def blocks_file(stream: str) -> str:
     return f"{stream}.blocks.npy"
 
 
+def narrow_spans(spans: Table, starts: Table, frames: Table) -> Table:
+    """A part of each span."""
+    spans = spans.copy()
+    spans["skip"] += starts
+    spans["frames"] = frames
+    return spans
+
+
 def sort_by_length(spans: Table) -> tuple[Table, NDArray[np.int32]]:
     """The `LENGTH` table of audio spans, and their positions in that order."""
     frames, rate, channels = spans["frames"], spans["rate"], spans["width"]

@@ -19,6 +19,7 @@ class ShardInfo(pydantic.BaseModel):
     file: FileName
     records: int
     size: int
+    checksum: str
 
 
 class TableInfo(pydantic.BaseModel):

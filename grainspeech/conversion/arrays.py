@@ -1,0 +1,66 @@
+"""Loads an entry's named arrays and stores them, frames first."""
+
+import math
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from grainspeech.audio.samples import to_float
+from grainspeech.conversion.run_writer import Span
+from grainspeech.conversion.sources import Opener
+from grainspeech.conversion.through_lhotse import load_with_lhotse
+from grainspeech.errors import BadEntryError, GrainspeechError, import_extra
+from grainspeech.formats import ark
+from grainspeech.formats.entry import Array
+from grainspeech.store.layout import RAW_ENCODINGS
+from grainspeech.store.shard_writer import BLOCK_BYTES, ShardWriter
+
+_WIDENED = {"bool": "uint8", "int8": "int16", "uint16": "int32", "uint32": "int64"}
+
+
+def load_array(array: Array, opener: Opener) -> NDArray[Any]:
+    try:
+        values = np.moveaxis(np.atleast_1d(_read(array, opener)), array.axis, 0)
+    except GrainspeechError:
+        raise
+    except Exception as error:  # numpy, kaldiio and lilcom each have their own ways to report a bad file
+        raise BadEntryError(f"it is not a valid {array.format} array ({type(error).__name__}: {error})") from None
+    if array.window:
+        first, count = (math.floor(round(seconds * array.rate, 6) + 0.5) for seconds in array.window)
+        values = values[max(first, 0) : max(first, 0) + count]
+    dtype = np.dtype(_WIDENED.get(values.dtype.name, values.dtype.name if values.dtype.kind in "iuf" else "O"))
+    if dtype not in RAW_ENCODINGS or 0 in values.shape[1:]:
+        raise BadEntryError(f"an array of type {values.dtype} and shape {values.shape} cannot be stored")
+    return np.ascontiguousarray(values, dtype)
+
+
+def _read(array: Array, opener: Opener) -> NDArray[Any]:
+    if array.format == "lhotse":
+        return load_with_lhotse(array.source.detail)[0]
+    if array.format == "ark":
+        return ark.read_array(opener.seek(array.source), array.source.detail)
+    if array.format == "audio":
+        with opener.open_audio((array.source,)) as decoder:
+            return to_float(np.concatenate(list(decoder.pieces())))
+    with opener.open_bytes(array.source) as file:
+        if array.format == "npy":
+            return np.lib.format.read_array(file, allow_pickle=False)
+        if array.format == "lilcom":
+            return import_extra("lilcom", "lhotse", "Reading lilcom features").decompress(file.read(), np.float32)
+        return np.frombuffer(file.read(), np.uint8)
+
+
+def store_array(values: NDArray[Any], rate: float, shard: ShardWriter) -> Span:
+    width = math.prod(values.shape[1:])
+    first, block_frames = len(shard), max(1, BLOCK_BYTES // (width * values.itemsize))
+    for start in range(0, len(values), block_frames):
+        shard.write(values[start : start + block_frames].tobytes())
+    return first, 0, len(values), rate, block_frames, width, RAW_ENCODINGS[values.dtype]
+
+
+def merge_frame_shapes(name: str, first: list[int], second: list[int]) -> list[int]:
+    """The last axis may vary between examples, and is then -1."""
+    if len(first) != len(second) or first[:-1] != second[:-1]:
+        raise BadEntryError(f"the array {name!r} has frames of shape {tuple(second)} here and {tuple(first)} elsewhere")
+    return first if first == second else [*first[:-1], -1]

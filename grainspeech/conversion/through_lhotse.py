@@ -1,0 +1,29 @@
+"""Has Lhotse itself load the cuts that run deep: mixes, padding, transforms and stored features."""
+
+import json
+from typing import Any
+
+from numpy.typing import NDArray
+
+from grainspeech.errors import BadEntryError, import_extra
+from grainspeech.formats.entry import LHOTSE_SHORTFALL
+
+
+def load_with_lhotse(request: str) -> tuple[NDArray[Any], int]:
+    """`request` is what to load and a cut that `lhotse_cuts` has vetted. Returns the array and the sample rate."""
+    lhotse = import_extra("lhotse", "lhotse", "Reading mixed, padded or transformed cuts, or stored features,")
+    wanted, fields = json.loads(request)
+    tolerance = lhotse.get_audio_duration_mismatch_tolerance()
+    lhotse.audio.utils._LHOTSE_AUDIO_DURATION_MISMATCH_TOLERANCE = (
+        LHOTSE_SHORTFALL  # its setter logs a warning each time
+    )
+    try:
+        cut = lhotse.cut.set.deserialize_cut({**fields, "type": "MonoCut"} if fields["type"] == "Cut" else fields)
+        if wanted == "recording":
+            return cut.load_audio(), cut.sampling_rate
+        return cut.load_features() if wanted == "features" else cut.load_custom(wanted), 0
+    except Exception as error:  # Lhotse reports bad input with assertions and every other type
+        cause = str(error).partition("[extra info]")[0].strip()[:400]
+        raise BadEntryError(f"Lhotse cannot load its {wanted} ({type(error).__name__}: {cause})") from None
+    finally:
+        lhotse.audio.utils._LHOTSE_AUDIO_DURATION_MISMATCH_TOLERANCE = tolerance

@@ -1,0 +1,141 @@
+"""Tells an input's format from its content, and finds the manifests that a folder or a list stands for."""
+
+import itertools
+from pathlib import Path
+
+from grainspeech.errors import GrainspeechError
+from grainspeech.formats.csv_rows import find_header
+from grainspeech.formats.entry import ReadOptions
+from grainspeech.formats.json_objects import first_character, first_object, is_yaml
+from grainspeech.formats.kaldi import is_kaldi_folder
+from grainspeech.formats.lhotse import manifest_kind, manifests_in
+from grainspeech.formats.lhotse_shar import is_shar
+from grainspeech.formats.nemo import AUDIO_KEYS
+from grainspeech.formats.nemo_shards import TARRED_MANIFEST
+from grainspeech.formats.paths import Finder, is_audio_name, walk_files
+from grainspeech.formats.patterns import natural_order
+from grainspeech.formats.rttm import is_rttm_line
+from grainspeech.formats.tables import audio_column_names
+from grainspeech.formats.tars import is_tar_name
+from grainspeech.formats.text import read_lines
+from grainspeech.store.layout import METADATA_FILE
+
+Found = list[tuple[str, Path]]
+_READ_FOLDERS = ("folder", "kaldi", "lhotse", "rttm", "shar")
+_LISTED = (".json", ".jsonl", ".gz", ".tar", ".tgz", ".txt", ".csv", ".tsv", ".parquet", ".list", ".cleaned")
+
+
+def detect_formats(paths: list[Path], format: str | None, options: ReadOptions) -> Found:
+    """Each input with its format. Given `format`, folders and lists are still opened up."""
+    files = [file for path in paths for file in _open_up(path, format, options)]
+    if format:
+        return [(format, file) for file in files]
+    found: Found = []
+    for file in files:
+        follows_scp = bool(found) and found[-1][0] == "kaldi" and not found[-1][1].is_dir()
+        name = _detect_folder(file) if file.is_dir() else _detect_file(file, options)
+        if name is None and not follows_scp:
+            raise GrainspeechError(
+                f"{file}: its format was not recognised. Name it with --format; `convert --help` lists them."
+            )
+        found.append((name or "kaldi", file))
+    names = {name for name, _ in found}
+    # Beside a manifest that needs them, tars and audio are its parts and not inputs of their own.
+    parts = {"webdataset": "nemo"} if "nemo" in names else {}
+    parts |= {"folder": "rttm"} if "rttm" in names else {}
+    for name, file in found:
+        if name == "webdataset" and "nemo" not in names and file.with_name(TARRED_MANIFEST).exists():
+            raise GrainspeechError(
+                f"{file} is a NeMo shard, and its labels are in {file.with_name(TARRED_MANIFEST)}. "
+                "Give that instead, or pass --format webdataset to take the audio alone."
+            )
+    return [(parts.get(name, name), file) for name, file in found]
+
+
+def _open_up(path: Path, format: str | None, options: ReadOptions) -> list[Path]:
+    if not path.is_dir():
+        return _listed_files(path, options) or [path]
+    if format in _READ_FOLDERS or (not format and _detect_folder(path) != "folder"):
+        return [path]
+    if (path / METADATA_FILE).exists() and any(path.glob("*.array_record")):
+        raise GrainspeechError(f"{path} is already a corpus. The last argument is the folder to write.")
+    for name in (TARRED_MANIFEST, "metadata.csv", "metadata.jsonl"):
+        if (path / name).is_file():
+            return [path / name]
+    if (path / "clips").is_dir() and (tables := sorted(path.glob("*.tsv"))):
+        raise GrainspeechError(
+            f"{path} is a Common Voice release. Name one of its parts: {', '.join(map(str, tables))}."
+        )
+    containers = []
+    for file in walk_files(path):
+        if is_audio_name(file.name) and not format:
+            return [path]
+        containers += [file] * (is_tar_name(file) or file.suffix == ".parquet")
+    if not containers:
+        raise GrainspeechError(f"{path} holds no audio files, tars, Parquet files, wav.scp or Lhotse manifests.")
+    return sorted(containers, key=natural_order)
+
+
+def _listed_files(path: Path, options: ReadOptions) -> list[Path]:
+    """If the file names a manifest, a shard or an audio file on each line: those."""
+    if _detect_binary(path) or is_yaml(path):
+        return []
+    first = next(read_lines(path, options.encoding), (0, ""))[1].strip()
+    finder = Finder(path, options, cwd_first=True)
+    if not (first.endswith(_LISTED) or is_audio_name(first)) or (set(first) & set(" \t|,;") and not finder.find(first)):
+        return []
+    files = []
+    for number, line in read_lines(path, options.encoding):
+        if not (file := finder.find(line.strip())):
+            raise GrainspeechError(f"{path}:{number}: {line.strip()} was not found; if it moved, pass --audio-root.")
+        files.append(Path(file))
+    return files
+
+
+def _detect_folder(path: Path) -> str:
+    if is_kaldi_folder(path):
+        return "kaldi"
+    if is_shar(path):
+        return "shar"
+    return "lhotse" if any(manifest_kind(first_object(file, None)) for file in manifests_in(path)) else "folder"
+
+
+def _detect_binary(path: Path) -> str | None:
+    if is_tar_name(path):
+        return "webdataset"
+    if is_audio_name(path.name):
+        return "folder"
+    if not path.is_file():
+        raise GrainspeechError(f"{path} is a pipe or a device, and inputs are read more than once. Save it to a file.")
+    with open(path, "rb") as file:
+        return "parquet" if file.read(4) == b"PAR1" or path.suffix == ".parquet" else None
+
+
+def _detect_file(path: Path, options: ReadOptions) -> str | None:
+    if name := _detect_binary(path):
+        return name
+    if path.suffix == ".scp":
+        return "kaldi"
+    if is_shar(path):
+        return "shar"
+    if is_yaml(path) or first_character(path, options.encoding) in ("{", "["):
+        first = first_object(path, options.encoding)
+        if manifest_kind(first):
+            return "lhotse"
+        return "nemo" if not options.columns and (not first or first.keys() & set(AUDIO_KEYS)) else "json"
+    lines = [line for _, line in itertools.islice(read_lines(path, options.encoding), 20)]
+    if not lines:
+        raise GrainspeechError(f"{path}: there are no entries.")
+    if path.suffix == ".rttm" or all(map(is_rttm_line, lines)):
+        return "rttm"
+    number, _, _, has_header = find_header(path, options.encoding, audio_column_names(options))
+    is_piped = sum("|" in line for line in lines) * 2 >= len(lines)
+    if has_header and (
+        not is_piped or (not is_audio_name(lines[0].partition("|")[0]) and "|" not in "".join(lines[: number - 1]))
+    ):
+        return "csv"
+    if is_piped:
+        return "filelist"
+    if any(line.lstrip().startswith("{") for line in lines):
+        return "nemo"  # its first line is broken; the reader says so
+    return "csv" if {".csv", ".tsv"} & set(path.suffixes) or all(set(line) & set(",;") for line in lines) else None

@@ -1,0 +1,52 @@
+"""JSON manifests other than NeMo's and Lhotse's: FunASR, WeNet, SpeechBrain, or any with a path column."""
+
+import functools
+import re
+from collections.abc import Iterator
+from pathlib import Path
+
+from grainspeech.errors import BadEntryError
+from grainspeech.formats.entry import Entry, Item, ReadOptions, Rejected, attempt
+from grainspeech.formats.json_objects import Object, read_objects
+from grainspeech.formats.paths import Finder
+from grainspeech.formats.records import ColumnMap
+
+_SPEECH = re.compile(r"<\|startofspeech\|>!(.*?)<\|endofspeech\|>")
+
+
+def read_json(paths: list[Path], options: ReadOptions) -> Iterator[Item]:
+    @functools.lru_cache(64)
+    def column_map(names: tuple[str, ...]) -> ColumnMap:
+        is_funasr = "source" in names and "target" in names
+        funasr = {"audio": "source", "text": "target"} if is_funasr else {}
+        # A key may be absent from some lines; only the audio must be in each.
+        given = {ours: theirs * (theirs in names or ours == "audio") for ours, theirs in options.columns.items()}
+        return ColumnMap(names, funasr | given)
+
+    def entry(place: str, row: Object, finder: Finder) -> Entry:
+        row = _unpack_chat(row) if "messages" in row and "source" not in row else row
+        columns = column_map(tuple(row))
+        written = columns.get(row, "audio")
+        if isinstance(written, dict) and "file" in written:  # SpeechBrain's {"file", "start", "stop"}
+            row = {
+                **row,
+                **{key: written[key] for key in written if key != "file"},
+                columns.found["audio"]: written["file"],
+            }
+            columns = column_map(tuple(row))
+        return columns.file_entry(place, row, finder)
+
+    for path in paths:
+        finder = Finder(path, options, cwd_first=True)
+        for item in read_objects(path, options.encoding):
+            yield item if isinstance(item, Rejected) else attempt(item[0], entry, *item, finder)
+
+
+def _unpack_chat(row: Object) -> Object:
+    """FunASR's chat form: the path is in the user's turn, and the transcript is the assistant's."""
+    turns = [turn for turn in row["messages"] if isinstance(turn, dict)] if isinstance(row["messages"], list) else []
+    paths = [path for turn in turns for path in _SPEECH.findall(str(turn.get("content")))]
+    if len(paths) != 1:
+        raise BadEntryError(f"its messages name {len(paths)} recordings, and an example holds one")
+    answers = [turn.get("content") for turn in turns if turn.get("role") == "assistant"]
+    return {**row, "source": paths[0], "target": answers[-1] if answers else None}

@@ -1,0 +1,129 @@
+"""Parquet manifests, with Hugging Face's embedded audio or with paths."""
+
+import base64
+import json
+import os
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from grainspeech.errors import BadEntryError, GrainspeechError
+from grainspeech.formats.entry import Array, Entry, Item, ReadOptions, Source, attempt
+from grainspeech.formats.paths import Finder
+from grainspeech.formats.records import ColumnMap
+
+
+def _holds_audio(field: pa.Field) -> bool:
+    names = {child.name for child in field.type} if pa.types.is_struct(field.type) else set()
+    return "bytes" in names or {"array", "sampling_rate"} <= names
+
+
+def read_parquet(paths: list[Path], options: ReadOptions) -> Iterator[Item]:
+    for path in paths:
+        try:
+            with pq.ParquetFile(path) as file:
+                yield from _File(path, file, options).items()
+        except (pa.ArrowException, OSError) as error:
+            raise GrainspeechError(f"{path} cannot be read as Parquet: {error}") from None
+        except BadEntryError as error:
+            raise GrainspeechError(f"{path}: {error}.") from None
+
+
+class _File:
+    def __init__(self, path: Path, file: pq.ParquetFile, options: ReadOptions) -> None:
+        self._path, self._file, self._finder = path, file, Finder(path, options)
+        schema = file.schema_arrow
+        self._embedded = [field.name for field in schema if _holds_audio(field)]
+        binary = [
+            field.name for field in schema if pa.types.is_binary(field.type) or pa.types.is_large_binary(field.type)
+        ]
+        guess = self._embedded or [name for name in binary if name.lower().startswith(("audio", "wav", "bytes"))]
+        guessed = {"audio": "audio" if "audio" in guess else guess[0]} if guess else {}
+        # Embedded audio is already cut: its `start` and `end` say where it came from.
+        uncut = dict.fromkeys(("start", "end", "stop"), "") if guess else {}
+        self._columns = ColumnMap(schema.names, {**guessed, **uncut, **options.columns})
+        self._audio = self._columns.require("audio")
+        self._embedded += [self._audio] * (self._audio in binary)
+        self._read = [name for name in schema.names if name not in self._embedded]
+        self._read += [
+            f"{name}.path"
+            for name in self._embedded
+            if name not in binary and schema.field(name).type.get_field_index("path") >= 0
+        ]
+        self._class_names = _class_names(schema)
+        self._row_bytes = max(1, os.path.getsize(path) // max(1, file.metadata.num_rows))
+
+    def items(self) -> Iterator[Item]:
+        batches = self._file.iter_batches(4096, columns=self._read, use_threads=False) if self._read else ()
+        rows = (row for batch in batches for row in batch.to_pylist())
+        for number in range(self._file.metadata.num_rows):
+            place = f"{self._path}:row {number + 1}"
+            yield attempt(place, self._entry, place, number, _plain(next(rows, {})))
+
+    def _entry(self, place: str, number: int, row: dict[str, Any]) -> Entry:
+        for column, names in self._class_names.items():
+            if isinstance(value := row.get(column), int) and 0 <= value < len(names):
+                row.setdefault(f"{column}_name", names[value])
+        sources, written = {}, {}
+        for name in self._embedded:
+            sources[name] = Source("parquet", os.path.abspath(self._path), number, self._row_bytes, name)
+            if path := (row.pop(name, None) or {}).get("path"):
+                written[name] = row.setdefault(f"{name}_path", path)
+        if self._audio in sources:
+            name = str(written.get(self._audio) or f"{self._path.stem}-{number}.wav")
+            entry = self._columns.entry(place, row, (sources.pop(self._audio),), name)
+        else:
+            entry = self._columns.file_entry(place, row, self._finder)
+        entry.arrays = {name: Array("audio", source) for name, source in sources.items()}
+        return entry
+
+
+def _class_names(schema: pa.Schema) -> dict[str, list[str]]:
+    """Hugging Face stores a class as a number, and the names in the file's metadata."""
+    try:
+        features = json.loads(schema.metadata[b"huggingface"])["info"]["features"]
+        return {name: list(about["names"]) for name, about in features.items() if "names" in about}
+    except (TypeError, KeyError, ValueError, AttributeError):
+        return {}
+
+
+def _plain(value: Any) -> Any:
+    """As JSON can hold it: bytes become base64, and dates and decimals become text."""
+    if isinstance(value, dict):
+        return {key: _plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return list(map(_plain, value))
+    if isinstance(value, bytes):
+        return base64.b64encode(value).decode()
+    return value if value is None or isinstance(value, str | int | float) else str(value)
+
+
+class CellReader:
+    """Reads one column's cells in ascending rows, holding a few at a time."""
+
+    def __init__(self, path: str, column: str) -> None:
+        self._file, self._column = pq.ParquetFile(path, buffer_size=1 << 20, pre_buffer=False), column
+        self._first = self._group_end = 0
+        self._cells: pa.Array = pa.nulls(0)
+
+    def close(self) -> None:
+        self._file.close()
+
+    def read(self, row: int) -> Any:
+        if not self._first <= row < self._group_end:
+            self._group_end, self._cells = 0, pa.nulls(0)
+            for group in range(self._file.num_row_groups):
+                self._first, self._group_end = (
+                    self._group_end,
+                    self._group_end + self._file.metadata.row_group(group).num_rows,
+                )
+                if row < self._group_end:
+                    self._batches = self._file.iter_batches(16, [group], [self._column], use_threads=False)
+                    break
+        while row >= self._first + len(self._cells):
+            self._first += len(self._cells)
+            self._cells = next(self._batches).column(0)
+        return self._cells[row - self._first].as_py()

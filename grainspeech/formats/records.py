@@ -1,0 +1,103 @@
+"""Rows of named values, from CSV, JSON or Parquet, as entries: which column means what."""
+
+import re
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from grainspeech.errors import BadEntryError, brief
+from grainspeech.formats.entry import Entry, Rule, Segment, Source, name_from_path, parse_id, parse_number
+from grainspeech.formats.paths import Finder
+
+# Our name for a column, and what others call it, likeliest first.
+SYNONYMS = {
+    "audio": (
+        *("audio_filepath", "audio_filename", "wav", "audio", "audio_file", "audio_path", "path", "file_name"),
+        *("filename", "filepath", "file_path", "wav_filename", "wav_path", "file", "source"),
+    ),
+    "id": ("id", "key", "utt_id", "uttid", "utterance_id"),
+    "text": ("text", "sentence", "transcript", "transcription", "txt", "wrd", "words"),
+    "speaker": ("speaker", "client_id", "spk_id", "speaker_id", "speaker_name", "spk"),
+    "label": ("label",),
+    "start": ("start", "offset", "start_time"),
+    "end": ("end", "end_time"),
+    "stop": ("stop",),  # SpeechBrain's, in samples
+    "duration": ("duration",),
+}
+KNOWN_NAMES = frozenset(name for names in SYNONYMS.values() for name in names)
+_ROLES = ("audio", "id", "start", "end", "stop", "duration")
+_PLACEHOLDER = re.compile(r"^(\$\w+|\$?\{\w+\})/")  # SpeechBrain's `{data_root}/`
+
+
+class ColumnMap:
+    """`given` maps our names to theirs, and overrides the guesses. An empty name turns a guess off."""
+
+    def __init__(self, names: Iterable[str], given: Mapping[str, str]) -> None:
+        self.names = list(names)
+        spelled = {name.lower(): name for name in reversed(self.names)} | {name: name for name in self.names}
+        self.found: dict[str, str] = {}
+        for ours, candidates in SYNONYMS.items():
+            if theirs := next((spelled[name] for name in candidates if name in spelled), None):
+                self.found[ours] = theirs
+        for ours, theirs in given.items():
+            self.found.pop(ours, None)
+            if theirs:
+                if (name := spelled.get(theirs, spelled.get(theirs.lower()))) is None:
+                    raise BadEntryError(f"--column {ours}={theirs} names no column; the columns are {self._listed()}")
+                self.found[ours] = name
+        if "stop" in given and "end" not in given:
+            self.found.pop("end", None)
+
+    def _listed(self) -> str:
+        return brief(", ".join(self.names), 400)[1:-1]
+
+    def require(self, ours: str) -> str:
+        if ours not in self.found:
+            raise BadEntryError(
+                f"no column holds the {ours}; name it with --column {ours}=NAME, one of: {self._listed()}"
+            )
+        return self.found[ours]
+
+    def get(self, row: Mapping[str, Any], ours: str) -> Any:
+        return row.get(self.found[ours]) if ours in self.found else None
+
+    def columns(self, row: Mapping[str, Any]) -> dict[str, Any]:
+        """The row without its id, and with our names beside theirs."""
+        columns = {name: value for name, value in row.items() if name != self.found.get("id") or name.lower() != "id"}
+        for ours, theirs in self.found.items():
+            if ours not in _ROLES and ours != theirs:
+                if ours in columns:
+                    columns[f"source_{ours}"] = columns[ours]
+                columns[ours] = row.get(theirs)
+        return columns
+
+    def segment(self, row: Mapping[str, Any]) -> Segment:
+        start, end, stop = (
+            parse_number(self.found.get(ours, ""), self.get(row, ours)) for ours in ("start", "end", "stop")
+        )
+        if start is not None and start < 0:
+            raise BadEntryError(f"{self.found['start']} is {start:g}; it cannot be negative")
+        last = stop if end is None else end
+        if last is None:
+            duration = None if start is None else parse_number("duration", self.get(row, "duration"))
+            return Segment(Rule.FLOOR, start or 0.0, duration if duration and duration > 0 else None)
+        if 0 <= last <= (start or 0):
+            raise BadEntryError(f"the segment ends at {last:g}, and starts at {start or 0:g}")
+        in_samples = end is None and "." not in f"{self.get(row, 'start')}{self.get(row, 'stop')}"
+        return Segment(Rule.SAMPLES if in_samples else Rule.ENDS, start or 0.0, last if last > 0 else None)
+
+    def entry(self, place: str, row: Mapping[str, Any], sources: tuple[Source, ...], name: str) -> Entry:
+        segment = self.segment(row)
+        return Entry(
+            place,
+            sources,
+            self.columns(row),
+            parse_id(self.get(row, "id")),
+            name_from_path(name, segment.start),
+            segment,
+        )
+
+    def file_entry(self, place: str, row: Mapping[str, Any], finder: Finder) -> Entry:
+        """For a row whose audio column holds a path."""
+        written = row.get(self.require("audio"))
+        path = _PLACEHOLDER.sub("", written) if isinstance(written, str) else written
+        return self.entry(place, row, (finder.clip(path),), str(path))

@@ -1,0 +1,99 @@
+"""RTTM speaker turns: one example for each recording, with its turns as supervisions."""
+
+import functools
+import os
+from collections import defaultdict
+from collections.abc import Iterator
+from pathlib import Path
+
+from grainspeech.errors import BadEntryError
+from grainspeech.formats.entry import Entry, Item, ReadOptions, Rejected, Source, attempt, parse_number
+from grainspeech.formats.paths import is_audio_name, walk_files
+from grainspeech.formats.supervisions import Supervision, supervision
+from grainspeech.formats.text import read_lines
+
+_OTHER_TYPES = {
+    *("SPKR-INFO", "SEGMENT", "NOSCORE", "NO_RT_METADATA", "LEXEME", "NON-LEX", "NON-SPEECH", "FILLER", "EDIT"),
+    *("IP", "SU", "CB", "A/P"),
+}
+
+
+def is_rttm_line(line: str) -> bool:
+    return line.startswith(";;") or line.split()[0] in ("SPEAKER", *_OTHER_TYPES)
+
+
+def _read_turns(path: Path, encoding: str | None) -> Iterator[tuple[str, Supervision] | Rejected]:
+    for number, line in read_lines(path, encoding):
+        fields, place = line.split(), f"{path}:{number}"
+        if line.lstrip().startswith((";", "#")) or fields[0] in _OTHER_TYPES:
+            continue
+        try:
+            if fields[0] != "SPEAKER" or not 8 <= len(fields) <= 10:
+                raise BadEntryError(
+                    "expected SPEAKER, recording, channel, start, duration, two <NA>, speaker, and up to two more"
+                )
+            start, duration = (
+                parse_number("the start", fields[3]) or 0.0,
+                parse_number("the duration", fields[4]) or 0.0,
+            )
+            if start < 0 or duration < 0:
+                raise BadEntryError(f"the turn starts at {start:g} s and lasts {duration:g} s")
+        except BadEntryError as error:
+            yield Rejected(place, str(error))
+            continue
+        channel = [max(int(fields[2][:9]) - 1, 0)] if fields[2].isdecimal() else None  # RTTM counts from 1
+        yield (
+            place,
+            supervision(recording_id=fields[1], start=start, duration=duration, channel=channel, speaker=fields[7]),
+        )
+
+
+@functools.lru_cache(8)  # many lines of a manifest may name one file
+def _turns_by_recording(path: Path, changed: int, encoding: str | None) -> dict[str, list[Supervision]]:
+    found = defaultdict(list)
+    for item in _read_turns(path, encoding):
+        if isinstance(item, Rejected):
+            raise BadEntryError(f"{item.place}: {item.cause}")
+        found[item[1]["recording_id"]].append(item[1])
+    return dict(found)
+
+
+def turns_of(path: Path, encoding: str | None, recording: str) -> list[Supervision]:
+    """The turns in a file that goes with one recording. If it holds several, the name decides."""
+    found = _turns_by_recording(path.absolute(), path.stat().st_mtime_ns, encoding)
+    if len(found) > 1 and recording not in found:
+        raise BadEntryError(f"{path} describes {len(found)} recordings, and {recording!r} is not one of them")
+    return found.get(recording) or next(iter(found.values()), [])
+
+
+def read_rttm(paths: list[Path], options: ReadOptions) -> Iterator[Item]:
+    """`paths` are RTTM files, and optionally the audio files or folders that they describe."""
+    places = [path for path in paths if path.is_dir() or is_audio_name(path.name)]
+    files = [path for path in paths if path not in places]
+    files = files or [
+        file for place in places if place.is_dir() for file in walk_files(place) if file.suffix == ".rttm"
+    ]
+    places += [options.audio_root] if options.audio_root else []
+    audio: dict[str, dict[str, None]] = defaultdict(dict)
+    for place in places or dict.fromkeys(file.parent for file in files):
+        for file in walk_files(place) if place.is_dir() else [place]:
+            for key in (file.stem, f"{file.name.partition('.')[0]}.") if is_audio_name(file.name) else ():
+                audio[key][os.path.abspath(file)] = None
+    recordings: dict[str, tuple[str, list[Supervision]]] = {}
+    for file in files:
+        for item in _read_turns(file, options.encoding):
+            if isinstance(item, Rejected):
+                yield item
+            else:
+                recordings.setdefault(item[1]["recording_id"], (item[0], []))[1].append(item[1])
+    for name, (first_line, turns) in recordings.items():
+        # AMI's ES2011a is in ES2011a.Mix-Headset.wav.
+        yield attempt(first_line, _entry, first_line, name, list(audio.get(name) or audio[f"{name}."]), turns)
+
+
+def _entry(place: str, name: str, files: list[str], turns: list[Supervision]) -> Entry:
+    if not files:
+        raise BadEntryError(f"no audio file is named {name}; give its folder as an input too, or as --audio-root")
+    if len(files) > 1:
+        raise BadEntryError(f"{name} could be {files[0]} or {files[1]}; give only the right files as inputs")
+    return Entry(place, (Source("file", files[0]),), {"recording_id": name, "supervisions": turns}, name)

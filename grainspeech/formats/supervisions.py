@@ -1,0 +1,102 @@
+"""The `supervisions` column: labelled stretches of an example, with times in seconds from its start."""
+
+import bisect
+import dataclasses
+import math
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from grainspeech.formats.entry import Array, Entry, Rule, Segment
+
+Supervision = dict[str, Any]
+_KEYS = (
+    "id",
+    "recording_id",
+    "start",
+    "duration",
+    "channel",
+    "text",
+    "speaker",
+    "language",
+    "gender",
+    "alignment",
+    "custom",
+)
+
+
+def supervision(**fields: Any) -> Supervision:
+    """Every key is always there, so that the column has one type."""
+    return dict.fromkeys(_KEYS) | fields
+
+
+def is_timed(value: Any) -> bool:
+    """Whether a column's value is a list of supervisions as `supervision` makes them, and not a user's own."""
+    return (
+        bool(value)
+        and isinstance(value, list)
+        and all(
+            isinstance(turn, dict)
+            and turn.keys() >= set(_KEYS)
+            and isinstance(turn["start"], float)
+            and isinstance(turn["duration"], float)
+            for turn in value
+        )
+    )
+
+
+def shifted(turn: Supervision, seconds: float) -> Supervision:
+    def moved(item: dict[str, Any]) -> dict[str, Any]:
+        return {**item, "start": round(item["start"] + seconds, 8)}
+
+    if not seconds:
+        return turn
+    alignment = turn["alignment"] and {kind: list(map(moved, items)) for kind, items in turn["alignment"].items()}
+    return {**moved(turn), "alignment": alignment}
+
+
+def within(turns: Iterable[Supervision], start: float, duration: float | None) -> list[Supervision]:
+    """Those that overlap a span, timed from its start and not clipped."""
+    end = math.inf if duration is None else start + duration
+    return [
+        shifted(turn, -start)
+        for turn in turns
+        if turn["start"] < end - 1e-8 and turn["start"] + turn["duration"] > start + 1e-8
+    ]
+
+
+def summary_columns(turns: list[Supervision]) -> dict[str, Any]:
+    """The joined text, and the speaker, language and gender where there is just one."""
+    texts = [turn["text"] for turn in sorted(turns, key=lambda turn: turn["start"]) if turn["text"] is not None]
+    columns: dict[str, Any] = {"text": " ".join(map(str, texts))} if texts else {}
+    for key in ("speaker", "language", "gender"):
+        if turns and turns[0][key] is not None and all(turn[key] == turns[0][key] for turn in turns):
+            columns[key] = turns[0][key]
+    return columns
+
+
+def one_per_supervision(entry: Entry) -> Iterator[Entry]:
+    """Cuts an entry into its supervisions. Overlapping neighbours stay in the column, as in Lhotse."""
+    turns = entry.columns["supervisions"]
+    summarised = summary_columns(turns)
+    shared = {key: value for key, value in entry.columns.items() if key not in summarised}
+    ordered = sorted(turns, key=lambda turn: turn["start"])
+    starts, longest = [turn["start"] for turn in ordered], max(turn["duration"] for turn in turns)
+    for turn in turns:
+        start = max(turn["start"], 0.0)
+        duration = max(round(min(turn["start"] + turn["duration"], entry.segment.extent or math.inf) - start, 8), 0.0)
+        near = ordered[bisect.bisect_left(starts, start - longest) : bisect.bisect_right(starts, start + duration)]
+        columns = {**shared, **summary_columns([turn]), "supervisions": within(near, start, duration)}
+        columns["offset"] = round(entry.segment.start + start, 8)
+        part = dataclasses.replace(entry, columns=columns, id=turn["id"], name=f"{entry.id or entry.name}@{start:.10g}")
+        if entry.segment.rule == Rule.NEAREST:
+            part.segment = entry.segment._replace(start=columns["offset"], extent=duration)
+        else:
+            part.segment = Segment(Rule.ENDS, columns["offset"], columns["offset"] + duration)
+        part.arrays = {name: _narrowed(array, start, duration) for name, array in entry.arrays.items()}
+        own = sorted(entry.channel_ids[number] for number in turn["channel"] or () if number in entry.channel_ids)
+        part.channels = tuple(own) or entry.channels
+        yield part
+
+
+def _narrowed(array: Array, start: float, duration: float) -> Array:
+    return array._replace(window=((array.window or (0, 0))[0] + start, duration)) if array.rate else array

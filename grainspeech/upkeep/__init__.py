@@ -1,0 +1,1 @@
+"""Jobs on a corpus that exists: relabel, verify, export."""

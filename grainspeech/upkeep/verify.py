@@ -1,0 +1,90 @@
+"""Reads every byte of a corpus against its checksums, and names the examples that damage costs."""
+
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from tqdm import tqdm
+
+from grainspeech.errors import DamageError
+from grainspeech.store.block_reader import BlockReader
+from grainspeech.store.files import file_checksum
+from grainspeech.store.index import ColumnChecksums
+from grainspeech.store.layout import INDEX_FILE
+from grainspeech.store.metadata import ShardInfo
+from grainspeech.store.store import Store
+from grainspeech.store.stream import Stream
+
+_THREADS = 8
+_CHUNK = 1 << 16
+
+
+def verify(corpus: str) -> dict[str, Any]:
+    """A damaged table or index raises, as nothing can then be said about examples."""
+    store = Store(corpus)
+    store.check_tables(max_size=float("inf"))
+    _check_index(store)
+    shards = [(stream, number) for stream in store.streams.values() for number in range(len(stream.paths))]
+    names = {shard.checksum: shard.file for stream in store.streams.values() for shard in stream.info.shards}
+
+    def check(item: tuple[Stream, int]) -> str | None:
+        return _diagnose(item[0].paths[item[1]], item[0].info.shards[item[1]], names)
+
+    pool = ThreadPoolExecutor(_THREADS)
+    try:
+        faults = list(
+            tqdm(pool.map(check, shards), "Verifying", len(shards), leave=False, unit=" shards", disable=None)
+        )
+    finally:
+        pool.shutdown(cancel_futures=True)
+    damaged = []
+    for stream in store.streams.values():
+        own = {
+            number: fault for (owner, number), fault in zip(shards, faults, strict=True) if owner is stream and fault
+        }
+        for number, rows in _lost_rows(stream, list(own)).items():
+            examples = store.index.take("id", rows).to_pylist()
+            damaged.append({"shard": stream.paths[number].name, "problem": own[number], "examples": examples})
+    return {"ok": not damaged, "examples": len(store), "shards": len(shards), "damaged": damaged}
+
+
+def _check_index(store: Store) -> None:
+    checksums = ColumnChecksums(store.index.schema)
+    for group in range(len(store.index.starts) - 1):
+        checksums.update(store.index.read_group(group))
+    if checksums.result() != store.index.checksums or store.index.starts[-1] != len(store):
+        raise DamageError(f"{store.folder / INDEX_FILE} is not as it was written. Copy it again, or convert again.")
+
+
+def _diagnose(path: Path, info: ShardInfo, names: dict[str, str]) -> str | None:
+    try:
+        size, checksum = path.stat().st_size, file_checksum(path)
+    except OSError as error:
+        return "is missing" if isinstance(error, FileNotFoundError) else f"cannot be read ({error.strerror})"
+    if checksum == info.checksum:
+        return None
+    if checksum in names:
+        return f"holds what belongs in {names[checksum]}"
+    return f"is truncated to {size:,} of {info.size:,} bytes" if size < info.size else "has changed bytes"
+
+
+def _lost_rows(stream: Stream, shards: list[int]) -> dict[int, np.ndarray[Any, Any]]:
+    """For each damaged shard, the examples that need one of its bad blocks."""
+    if not shards:
+        return {}
+    reader, is_bad = BlockReader(stream.paths), np.zeros(len(stream.blocks), bool)
+    firsts = np.cumsum([0, *(shard.records for shard in stream.info.shards)])
+    for number in shards:
+        for shard, record, offset, size, checksum in stream.blocks[firsts[number] : firsts[number + 1]].tolist():
+            try:
+                reader.read_block(memoryview(bytearray(size)), shard, record, offset, checksum)
+            except DamageError:
+                is_bad[firsts[number] + record] = True
+    found = []
+    for start in range(0, len(stream.spans), _CHUNK):
+        pieces = stream.pieces(stream.spans[start : start + _CHUNK])
+        pieces["span"] += start
+        found.append(pieces[is_bad[firsts[pieces["shard"]] + pieces["record"]]])
+    lost = np.concatenate(found)
+    return {number: np.unique(lost["span"][lost["shard"] == number]) for number in shards}
