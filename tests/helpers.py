@@ -4,6 +4,7 @@ import io
 import itertools
 import json
 import os
+import re
 import subprocess
 import sys
 import tarfile
@@ -15,8 +16,10 @@ from typing import NamedTuple
 import numpy as np
 import pytest
 import soundfile
+from click.testing import CliRunner
 
 import grainspeech as gs
+from grainspeech.cli import main
 
 ROOT = Path(__file__).parents[1]
 RATE = 8000
@@ -136,6 +139,22 @@ def run_python(*arguments, **options):
     )
     assert done.returncode == 0, done.stdout + done.stderr
     return done.stdout
+
+
+def command(*arguments, exit_code=0):
+    """Runs the command line in this process. Gives the parsed report with --json, and else all output."""
+    result = CliRunner().invoke(main, list(map(str, arguments)), catch_exceptions=False)
+    assert result.exit_code == exit_code, result.output
+    return json.loads(result.stdout) if "--json" in arguments else result.output
+
+
+def assert_one_bad_entry(inputs, *patterns, rest=1):
+    """It stops a conversion; when skipped, it is reported and the rest convert."""
+    with refused(*patterns):
+        converted(inputs)
+    summary = gs.convert(inputs, tempfile.mkdtemp(dir="."), on_error="skip")
+    assert (summary.skipped, summary.examples) == (1, rest)
+    assert all(re.search(pattern, " ".join(json.loads(summary.report.read_text()).values())) for pattern in patterns)
 
 
 def prefetch_threads():

@@ -4,16 +4,10 @@ import sys
 
 import pytest
 from click.testing import CliRunner
-from helpers import RATE, ROOT, make_clips, run_python
+from helpers import RATE, ROOT, command, make_clips, run_python
 
 import grainspeech as gs
 from grainspeech.cli import main
-
-
-def run(*arguments):
-    result = CliRunner().invoke(main, list(map(str, arguments)), catch_exceptions=False)
-    assert result.exit_code == 0, result.output
-    return json.loads(result.stdout) if "--json" in arguments else result.stdout
 
 
 def test_convert_shows_progress_and_a_summary(here):
@@ -21,16 +15,16 @@ def test_convert_shows_progress_and_a_summary(here):
     result = CliRunner().invoke(main, ["convert", "train.jsonl", "out", "--sample-rate", "16000", "--progress"])
     assert "4 examples" in result.stdout and "4/4" in result.stderr
     assert gs.Corpus("out")[0]["sample_rate"] == 16000
-    assert run("convert", "train.jsonl", "out", "--overwrite", "--json")["examples"] == 4
+    assert command("convert", "train.jsonl", "out", "--overwrite", "--json")["examples"] == 4
 
 
 def test_inspect(clips):
-    report, lengths = run("inspect", clips.corpus, "--json"), [len(signal) / RATE for signal in clips.signals]
+    report, lengths = command("inspect", clips.corpus, "--json"), [len(signal) / RATE for signal in clips.signals]
     assert report["hours"] == pytest.approx(sum(lengths) / 3600)
     assert (report["durations"]["min"], report["durations"]["max"]) == (min(lengths), max(lengths))
     assert report["sample_rates"] == {"8000": 60}
     assert report["columns"]["speaker"] == {"type": "string", "missing": 0, "distinct": 7, "example": "s0"}
-    assert "8000 Hz (60)" in run("inspect", clips.corpus)
+    assert "8000 Hz (60)" in command("inspect", clips.corpus)
 
 
 def test_plan_reports_what_the_loader_then_does(clips, here):
@@ -38,7 +32,7 @@ def test_plan_reports_what_the_loader_then_does(clips, here):
     config.write_text(
         f"corpus: {{path: {clips.corpus}, filter: {{max_duration: 4}}}}\nbatching: {{fixed: {{size: 8, shapes: 3}}}}"
     )
-    report, batches = run("plan", config, "--json"), list(gs.Loader.from_config(config))
+    report, batches = command("plan", config, "--json"), list(gs.Loader.from_config(config))
     real = sum(batch["audio_lengths"][batch["valid"]].sum() for batch in batches)
     assert report["padding"] == pytest.approx(1 - real / sum(batch["audio"].size for batch in batches))
     assert report["steps_per_epoch"] == len(batches)
@@ -46,15 +40,15 @@ def test_plan_reports_what_the_loader_then_does(clips, here):
     assert {(shape["rows"], shape["samples"]) for shape in report["shapes"]} == {
         batch["audio"].shape for batch in batches
     }
-    assert f"filter(max_duration=4.0) drops {sum(len(signal) > 4 * RATE for signal in clips.signals)}" in run(
+    assert f"filter(max_duration=4.0) drops {sum(len(signal) > 4 * RATE for signal in clips.signals)}" in command(
         "plan", config
     )
 
 
 def test_bench_on_a_config_or_a_folder(clips):
-    report = run("bench", ROOT / "configs/speaker_id.yaml", "--corpus", clips.corpus, "--time", 0.2, "--json")
+    report = command("bench", ROOT / "configs/speaker_id.yaml", "--corpus", clips.corpus, "--time", 0.2, "--json")
     assert 0.05 <= report["audio_seconds_per_second"] / report["examples_per_second"] <= 6
-    assert "s of audio a second" in run("bench", clips.corpus, "--time", 0.1, "--seconds", 30)
+    assert "s of audio a second" in command("bench", clips.corpus, "--time", 0.1, "--seconds", 30)
 
 
 def test_errors_print_without_a_traceback(here):

@@ -1,5 +1,8 @@
 """NeMo's manifests, patterns, tarred sets and spans."""
 
+import json
+import os
+
 import numpy as np
 import pytest
 from helpers import (
@@ -13,6 +16,7 @@ from helpers import (
     write_golden_files,
     write_jsonl,
     write_tar,
+    write_wav,
 )
 
 import grainspeech as gs
@@ -81,3 +85,66 @@ def test_tarred_sets(case):
     else:
         expected = [tuple(example.values()) for example in case["expected"]["examples"]]
     assert found == sorted(expected)
+
+
+@golden_cases("nemo", "manifest")
+def test_manifests(case):
+    inputs, params, expected = case["inputs"], case["params"], case["expected"]
+    if case["name"] == "no duration key":
+        pytest.skip("lengths are measured, so none is needed")
+    if "max_number" in params:
+        pytest.skip("max_number and sorting are the ASR dataset's, not the manifest's")
+    if case["name"].endswith("manifest name") or "://" in str(inputs):
+        with refused("tar member|URL"):  # neither is taken for a file beside the manifest
+            converted([write_jsonl(*item) for item in inputs["manifests"].items()])
+        return
+    entries = {"N1": [{"audio_file": "b.wav"}], "N2": [{"audio_file": "a.wav", "label": 3}]}.get(case.get("flaw"))
+    entries = entries or expected.get("entries", [{"audio_file": "a.wav"}])
+    if case.get("flaw") == "N3":
+        entries = [{**entry, "text": "one a"} for entry in entries]
+    # Each file is made a constant of its own, so the samples tell which one was read.
+    wanted = [[_inside(path) for path in np.ravel(entry["audio_file"])] for entry in entries]
+    files = sorted({*inputs["existing_files"], *(path for paths in wanted for path in paths)})
+    for number, path in enumerate(files):
+        write_wav(
+            path,
+            np.full(
+                4_000_000 if "max_duration" in params and "bounds" in case["name"] else 2_000_000, number, np.int16
+            ),
+            10**6,
+        )
+    for path, text in inputs.get("text_files", {}).items():
+        write(path, text)
+    for path in files:
+        if path.endswith(".rttm"):
+            write(path, "")
+    manifests = [
+        write_jsonl(name, json.loads(json.dumps(rows).replace('"/abs/', f'"{os.getcwd()}/abs/')))
+        for name, rows in inputs["manifests"].items()
+    ]
+
+    def load():
+        corpus = converted(manifests).filter(**{key: params[key] for key in params if key.endswith("duration")})
+        label = gs.Label(kind="regression" if params.get("is_regression_task") else "class")
+        return corpus, params["reader"] == "label" and gs.Loader(corpus, gs.Fixed(len(corpus)), [label], shuffle=False)
+
+    if "error" in expected and not case.get("flaw"):
+        with refused():
+            load()
+        return
+    corpus, loader = load()
+    for example, entry, paths in zip(corpus, entries, wanted, strict=True):
+        assert pcm(example["audio"][0]).ravel().tolist() == list(map(files.index, paths))
+        assert entry.get("duration") is None or example["duration"] == pytest.approx(entry["duration"])
+        assert (example.get("text") or "") == entry.get("text", "")
+        assert all(example.get(key) == entry.get(key) for key in ("offset", "speaker", "lang", "token_labels"))
+    if loader and case["name"] != "label precedence" and "label" in entries[0]:
+        vocabulary, labels = loader.fields["label"].vocabulary, next(iter(loader))["label"]
+        assert vocabulary == expected.get("vocabulary", [3]) or params.get("is_regression_task")
+        assert [vocabulary[i] if vocabulary else i for i in labels] == pytest.approx(
+            [entry["label"] for entry in entries]
+        )
+
+
+def _inside(path):
+    return str(path).removeprefix("$ROOT").removeprefix("/")

@@ -1,0 +1,228 @@
+"""CSV, TSV, filelists, Parquet, RTTM and folders."""
+
+import datetime
+import json
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+from helpers import (
+    RATE,
+    assert_audio,
+    assert_one_bad_entry,
+    audio_bytes,
+    command,
+    converted,
+    noise,
+    pcm,
+    refused,
+    write,
+    write_jsonl,
+    write_wav,
+)
+
+import grainspeech as gs
+
+SIGNALS = A, B = noise(2 * RATE), noise(RATE, 1)
+
+
+@pytest.fixture(autouse=True)
+def two_files(here):
+    write_wav("a.wav", A)
+    write_wav("b.wav", B)
+
+
+def test_quotes_in_a_common_voice_tsv_are_text():
+    write_wav("cv/clips/c.mp3", A)
+    sentences = ['"Go', '"Go," he said', 'Stop"', '"Whole"']
+    corpus = converted(
+        write(
+            "cv/train.tsv",
+            "client_id\tpath\tsentence\tup_votes\n" + "".join(f"9\tc.mp3\t{text}\t2\n" for text in sentences),
+        )
+    )
+    assert corpus.column("text") == corpus.column("sentence") == sentences
+    assert (corpus[0]["speaker"], corpus[0]["up_votes"]) == ("9", 2)
+
+
+def test_another_tsv_is_unquoted_only_if_that_loses_no_row():
+    assert converted(write("m.tsv", 'path\ttext\na.wav\t"say ""hi"""\nb.wav\tx')).column("text") == ['say "hi"', "x"]
+    assert converted(write("m.tsv", 'path\ttext\na.wav\t"Go\nb.wav\tnow"')).column("text") == ['"Go', 'now"']
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "path,start,end\na.wav,0.5,1.5\nb.wav,0,1",
+        "My corpus, 2nd try;;\n;;\nPath;Start;End\na.wav;0,5;1,5\n;;\nb.wav;0;1\n;;",
+        'sep=,\n"path", "start", "end",,\n"a.wav", 0.5, 1.5,,\n"b.wav", 0, 1,,',
+    ],
+)
+def test_spreadsheet_habits(text):
+    corpus = converted(write("m.csv", text))
+    assert_audio(corpus, [A[4000:12000], B])
+    assert corpus.columns[-3:] == ["path", "start", "end"] and corpus.column("end") == [1.5, 1]
+
+
+def test_a_quoted_field():
+    assert converted(write("m.csv", 'path,text\na.wav,"one, ""two""\n\nthree"\nb.wav,x')).column("text") == [
+        'one, "two"\n\nthree',
+        "x",
+    ]
+
+
+@pytest.mark.parametrize("last", ["x", '"x"'])
+def test_an_unclosed_quote(last):
+    assert_one_bad_entry(write("m.csv", f'path,text\na.wav,"open\nb.wav,{last}\n'), "m.csv:2", "quote")
+
+
+def test_speakers_that_look_like_one_number_are_two():
+    corpus = converted(write("m.csv", "path,speaker,room\na.wav,007,01\nb.wav,7,1"))
+    assert (corpus.column("speaker"), corpus.column("room")) == (["007", "7"], ["01", "1"])
+
+
+def test_a_ragged_row():
+    assert_one_bad_entry(write("m.csv", "path,text\na.wav,x\nb.wav,x,y"), "m.csv:3", "3 fields", "header has 2")
+
+
+def test_an_absent_audio_column_can_be_named():
+    write("m.csv", "clip,said,from\na.wav,1,1.5\nb.wav,2,0")
+    with refused("m.csv:1", "--column audio=", "clip, said, from"):
+        converted("m.csv")
+    command("convert", "m.csv", "corpus", "--column", "audio=clip", "--column", "text=said", "--column", "start=from")
+    assert_audio(gs.Corpus("corpus"), [A[12000:], B])
+    assert gs.Corpus("corpus").column("text") == ["1", "2"]
+
+
+def test_speechbrain_start_and_stop_are_samples():
+    assert_audio(
+        converted(write("m.csv", "ID,duration,wav,start,stop\nx,2,a.wav,0,100\ny,2,a.wav,100,300")),
+        [A[:100], A[100:300]],
+    )
+    write("m.csv", "ID,duration,wav,start,stop\nx,2,a.wav,0,100")
+    assert gs.convert("m.csv", "whole").notes == {"stop_ignored": 1} and gs.Corpus("whole")[0]["duration"] == 2
+    assert_audio(converted("m.csv", columns={"stop": "stop"}), [A[:100]])
+    assert_audio(
+        converted(write("m.json", json.dumps({"x": {"wav": {"file": "a.wav", "start": 5, "stop": 9}}}))), [A[5:9]]
+    )
+
+
+def test_ljspeech_metadata():
+    write_wav("lj/wavs/LJ001-0001.wav", A)
+    write_wav("lj/wavs/LJ001-0002.wav", B)
+    write("lj/metadata.csv", 'LJ001-0001|"In 1450, a|"In fourteen fifty, a\nLJ001-0002|file|file\n')
+    corpus = converted("lj")
+    assert_audio(corpus, SIGNALS)
+    assert (corpus.column("text"), corpus[0]["normalized_text"]) == (['"In 1450, a', "file"], '"In fourteen fifty, a')
+
+
+def test_a_pipe_in_the_text():
+    assert_one_bad_entry(write("m.txt", "a.wav|3|one\nb.wav|3|this|that"), "m.txt:2", "4 fields", "have 3")
+
+
+def test_sparse_speakers_are_two_classes():
+    corpus = converted(write("m.txt", "a.wav|3|one two\nb.wav|900|three"))
+    assert gs.Loader(corpus, gs.Fixed(2), [gs.Label("speaker")]).fields["speaker"].vocabulary == ["3", "900"]
+    assert converted(write("m.txt", "x|a.wav|de"), columns={"audio": 2, "lang": 3})[0]["lang"] == "de"
+
+
+@pytest.mark.parametrize("paths", [["x.wav", "y.flac"], [None, None]])
+def test_parquet_with_embedded_audio(paths):
+    cells = [
+        {"bytes": audio_bytes(signal, format="FLAC"), "path": path} for signal, path in zip(SIGNALS, paths, strict=True)
+    ]
+    table = pa.table(
+        {
+            "audio": cells,
+            "sentence": ["a", "b"],
+            "label": [1, 0],
+            "start": [30, 40],
+            "day": [datetime.date(2020, 1, 2), None],
+        }
+    )
+    about = {"info": {"features": {"label": {"names": ["no", "yes"], "_type": "ClassLabel"}}}}
+    pq.write_table(
+        table.replace_schema_metadata({"huggingface": json.dumps(about)}),
+        write("hf/data/train-0.parquet", ""),
+        row_group_size=1,
+    )
+    corpus = converted("hf")
+    assert_audio(corpus, SIGNALS)
+    assert corpus.column("id") == (["x", "y"] if paths[0] else ["train-0-0", "train-0-1"])
+    assert [corpus[0][key] for key in ("text", "label", "label_name", "day")] == ["a", 1, "yes", "2020-01-02"]
+
+
+def test_parquet_with_many_rows_paths_or_decoded_samples():
+    signals = [noise(20, seed) for seed in range(70)]
+    pq.write_table(pa.table({"audio": list(map(audio_bytes, signals))}), "m.parquet", row_group_size=40)
+    assert_audio(converted("m.parquet"), signals)
+    for cells in (
+        ["a.wav"],
+        [{"bytes": None, "path": "a.wav"}],
+        [{"array": (A / 32768).tolist(), "sampling_rate": RATE}],
+    ):
+        pq.write_table(pa.table({"audio": cells}), "m.parquet")
+        assert_audio(converted("m.parquet"), [A])
+    with refused("m.parquet cannot be read"):
+        converted(write("m.parquet", b"PAR1 and then nothing"))
+
+
+RTTM = """\
+;; turns
+SPKR-INFO a 1 <NA> <NA> <NA> unknown p <NA>
+SPEAKER a 1 0.25 1 <NA> <NA> p <NA> <NA>
+SPEAKER  a 1 1.0 0.5 <NA> <NA> q <NA>
+"""
+
+
+def turns(example):
+    return [(turn["speaker"], turn["start"], turn["duration"]) for turn in example["supervisions"]]
+
+
+def test_rttm_turns_become_supervisions_or_examples():
+    write("turns/all.rttm", RTTM)
+    (example,) = converted(["turns/all.rttm", "a.wav"])
+    assert np.array_equal(pcm(example["audio"]), A) and turns(example) == [("p", 0.25, 1), ("q", 1, 0.5)]
+    corpus = converted("turns/all.rttm", audio_root=".", per_supervision=True)
+    assert_audio(corpus, [A[2000:10000], A[8000:12000]])
+    assert corpus.column("speaker") == ["p", "q"] and turns(corpus[1]) == [("p", -0.75, 1), ("q", 0, 0.5)]
+    manifest = write_jsonl(
+        "m.jsonl", [{"audio_filepath": "a.wav", "offset": 1.3, "duration": 0.5, "rttm_filepath": "turns/all.rttm"}]
+    )
+    assert turns(converted(manifest)[0]) == [("q", -0.3, 0.5)]
+    assert_one_bad_entry(
+        write("x.rttm", RTTM + "SPEAKER z 1 0 1 <NA> <NA> p <NA>"), "x.rttm:5", "no audio file is named z"
+    )
+    assert_one_bad_entry(write("x.rttm", RTTM + "SPEAKER a 1 soon 1 <NA> <NA> p <NA>"), "x.rttm:5", "'soon'")
+
+
+def test_a_folder_is_labelled_by_its_subfolders(here):
+    write_wav("words/no/x.WAV", A)
+    write("words/no/x.lab", "no thanks\n")
+    write_wav("words/yes/deep/x.flac", B)
+    write("words/yes/._x.wav", "clutter")
+    (here / "words/yes/loop").symlink_to(here / "words")
+    corpus = converted("words")
+    assert_audio(corpus, SIGNALS)
+    assert [corpus.column(name) for name in ("id", "label", "text")] == [
+        ["no/x", "yes/deep/x"],
+        ["no", "yes"],
+        ["no thanks", None],
+    ]
+
+
+def test_formats_mix_and_a_list_names_other_inputs():
+    write("m.csv", "path,text\na.wav,x")
+    write("m.txt", "b.wav|y")
+    assert_audio(converted(write("all.list", "m.csv\nm.txt\n")), SIGNALS)
+    assert_audio(converted(write("files.txt", "a.wav\nb.wav\n")), SIGNALS)
+
+
+def test_what_is_not_recognised_says_so():
+    with refused("notes.md", "--format"):
+        converted(write("notes.md", "Just some words."))
+    with refused("Did you mean 'kaldi'"):
+        converted("notes.md", format="kaldy")
+    with refused("--column is for"):
+        converted("a.wav", columns={"text": "x"})
