@@ -65,6 +65,30 @@ def test_spreadsheet_habits(text):
     assert corpus.columns[-3:] == ["path", "start", "end"] and corpus.column("end") == [1.5, 1]
 
 
+def test_thousands_are_read_where_the_decimal_mark_is_clear():
+    assert converted(write("m.csv", "path;Speaker Id;n\na.wav;1;1.200\nb.wav;2;1 300,5")).column("n") == [1200, 1300.5]
+    assert converted(write("m.csv", 'path,n\na.wav,"1,200.5"\nb.wav,3')).column("n") == [1200.5, 3]
+    assert converted(write("m.csv", 'path,n\na.wav,"1,200"')).column("n") == ["1,200"]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        'a.wav|p|say "hi"\nb.wav|q|two',
+        'a.wav|p|"say ""hi"""|\n|||\nb.wav|q|two|',
+        'a.wav\tp\tsay "hi"\nb.wav\tq\ttwo',
+        '"a.wav";"p";"say ""hi"""\n"b.wav";"q";"two"',
+        'say "hi"|p|a.wav\ntwo|q|b.wav',
+        'a.wav|p|EN|say "hi"\nb.wav|q|EN|two',
+        'client_id\tpath\tsentence\np\ta.wav\t"say ""hi"""\nq\tb.wav\ttwo',
+    ],
+)
+def test_lists_in_other_layouts_or_saved_by_a_spreadsheet(text):
+    corpus = converted(write("m.txt", text))
+    assert_audio(corpus, SIGNALS)
+    assert (corpus.column("speaker"), corpus.column("text")) == (["p", "q"], ['say "hi"', "two"])
+
+
 def test_a_quoted_field():
     assert converted(write("m.csv", 'path,text\na.wav,"one, ""two""\n\nthree"\nb.wav,x')).column("text") == [
         'one, "two"\n\nthree',

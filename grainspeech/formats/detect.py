@@ -5,7 +5,9 @@ from pathlib import Path
 
 from grainspeech.errors import GrainspeechError
 from grainspeech.formats.csv_rows import find_header
+from grainspeech.formats.delimited import split_line
 from grainspeech.formats.entry import ReadOptions
+from grainspeech.formats.filelists import find_delimiter
 from grainspeech.formats.json_objects import first_character, first_object, is_yaml
 from grainspeech.formats.kaldi import is_kaldi_folder
 from grainspeech.formats.lhotse import manifest_kind, manifests_in
@@ -128,10 +130,14 @@ def _detect_file(path: Path, options: ReadOptions) -> str | None:
         raise GrainspeechError(f"{path}: there are no entries.")
     if path.suffix == ".rttm" or all(map(is_rttm_line, lines)):
         return "rttm"
-    number, _, _, has_header = find_header(path, options.encoding, audio_column_names(options))
+    if find_delimiter(path, options):
+        return "filelist"
+    header = find_header(path, options.encoding, audio_column_names(options))
     is_piped = sum("|" in line for line in lines) * 2 >= len(lines)
-    if has_header and (
-        not is_piped or (not is_audio_name(lines[0].partition("|")[0]) and "|" not in "".join(lines[: number - 1]))
+    # Below a line with pipes, a word such as `file` is a transcript and not a header.
+    above = lines[: lines.index(header.line)]
+    if header.has_wanted and not any(
+        all(split_line(line, "|")[:2]) and "|" in line for line in above if not line.startswith("sep=")
     ):
         return "csv"
     if is_piped:

@@ -1,71 +1,107 @@
-"""Headerless lists with `|` between fields: VITS filelists and LJSpeech's metadata.csv. Quotes are text."""
+"""Lists with no header, usually with `|` between fields: VITS filelists and LJSpeech's metadata.csv."""
 
+import contextlib
 import itertools
 from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 
 from grainspeech.errors import BadEntryError, GrainspeechError
-from grainspeech.formats.entry import Entry, Item, ReadOptions, attempt, name_from_path
+from grainspeech.formats.delimited import Delimited, split_line
+from grainspeech.formats.entry import Entry, Item, ReadOptions, Rejected, attempt, name_from_path
 from grainspeech.formats.paths import Finder, is_audio_name
 from grainspeech.formats.text import read_lines
 
 _SAMPLE = 200
 
 
+def _names_audio(field: str, finder: Finder) -> bool:
+    with contextlib.suppress(BadEntryError):
+        return is_audio_name(field) or is_audio_name(finder.clip(field).path)
+    return False
+
+
+def find_delimiter(path: Path, options: ReadOptions) -> str | None:
+    """What separates the fields, if the first line is an entry and not a header."""
+    line = next(read_lines(path, options.encoding), (0, ""))[1]
+    finder = Finder(path, options, cwd_first=True)
+    for delimiter in "|\t;,":
+        fields = split_line(line, delimiter)
+        if len(fields) > 1 and any(_names_audio(field, finder) for field in fields[:8]):
+            return delimiter
+    return None
+
+
 def read_filelist(paths: list[Path], options: ReadOptions) -> Iterator[Item]:
     for path in paths:
-        sample = [line.strip().split("|") for _, line in itertools.islice(read_lines(path, options.encoding), _SAMPLE)]
-        if not sample:
-            raise GrainspeechError(f"{path}: there are no entries.")
-        names, finder = _field_names(path, sample, options), Finder(path, options, cwd_first=True)
-        for number, line in read_lines(path, options.encoding):
+        finder, delimiter = Finder(path, options, cwd_first=True), find_delimiter(path, options) or "|"
+        records = Delimited(path, options.encoding, delimiter, next(read_lines(path, options.encoding), (0, ""))[1])
+        sample = [
+            [field.strip() for field in fields]
+            for _, fields in itertools.islice(records, _SAMPLE)
+            if isinstance(fields, list)
+        ]
+        counts = Counter(map(len, sample)) or {1: 1}
+        count = max(sorted(counts, key=lambda count: (count == 1, count)), key=counts.__getitem__)
+        columns = list(zip(*(fields for fields in sample if len(fields) == count), strict=True)) or [("",)]
+        names = _given_names(path, count, options) if options.columns else _guess_names(columns, finder)
+        for number, fields in records:
             place = f"{path}:{number}"
-            yield attempt(place, _entry, place, [field.strip() for field in line.split("|")], names, finder)
+            yield (
+                Rejected(place, fields)
+                if isinstance(fields, str)
+                else attempt(place, _entry, place, fields, names, finder)
+            )
 
 
 def _entry(place: str, fields: list[str], names: list[str], finder: Finder) -> Entry:
     if len(fields) != len(names):
-        raise BadEntryError(f"the line has {len(fields)} fields between | signs, and the others have {len(names)}")
-    row = dict(zip(names, fields, strict=True))
+        raise BadEntryError(f"the line has {len(fields)} fields, and the others have {len(names)}")
+    row = {name: field.strip() for name, field in zip(names, fields, strict=True)}
     written = row["path"]
     name = name_from_path(written) if is_audio_name(written) else written
     return Entry(place, (finder.clip(written),), row, row.pop("id", None) or None, name)
 
 
-def _field_names(path: Path, sample: list[list[str]], options: ReadOptions) -> list[str]:
-    counts = Counter(map(len, sample))
-    count = max(sorted(counts, key=lambda count: (count == 1, count)), key=counts.__getitem__)
-    if options.columns:
-        names = ["path", *(f"field_{number}" for number in range(2, count + 1))]
-        if "audio" in options.columns:
-            names[0] = "field_1"
-        for ours, number in options.columns.items():
-            if number not in map(str, range(1, count + 1)):
-                raise GrainspeechError(f"{path} has no header, so --column {ours}= takes a field number, 1 to {count}.")
-            names[int(number) - 1] = "path" if ours == "audio" else ours
-        if "path" not in names:
-            raise GrainspeechError(f"{path}: say which field is the audio, as in --column audio=2.")
-        return names
-    if count == 3:
-        return ["path", *_guess_two([fields for fields in sample if len(fields) == 3])]
-    if count > 4:
-        raise GrainspeechError(
-            f"{path} has {count} fields a line. Name them by number: --column speaker=2 --column text=4."
-        )
-    return {1: ["path"], 2: ["path", "text"], 4: ["path", "speaker", "language", "text"]}[count]
+def _given_names(path: Path, count: int, options: ReadOptions) -> list[str]:
+    names = [f"field_{number}" for number in range(1, count + 1)]
+    for ours, number in {"audio": "1", **options.columns}.items():
+        if number not in map(str, range(1, count + 1)):
+            raise GrainspeechError(f"{path} has no header, so --column {ours}= takes a field number, 1 to {count}.")
+        names[int(number) - 1] = "path" if ours == "audio" else ours
+    if "path" not in names:
+        raise GrainspeechError(f"{path}: say which field is the audio, as in --column audio=2.")
+    return names
 
 
-def _guess_two(sample: list[list[str]]) -> tuple[str, str]:
-    paths, seconds, thirds = ([field.strip() for field in column] for column in zip(*sample, strict=True))
+def _has_words(values: tuple[str, ...]) -> bool:
+    return any(len(value.split()) > 1 for value in values)
+
+
+def _guess_names(columns: list[tuple[str, ...]], finder: Finder) -> list[str]:
+    """Fields that fit no known layout are kept as `field_<number>`."""
+    names = [f"field_{number}" for number in range(1, len(columns) + 1)]
+    audio = next((i for i, values in enumerate(columns[:8]) if _names_audio(values[0], finder)), 0)
+    names[audio] = "path"
+    others = [i for i, values in enumerate(columns) if i != audio and any(values)]
+    values = [columns[i] for i in others]
     if (
-        all(map(str.isdecimal, thirds))
-        and not all(map(str.isdecimal, seconds))
-        and len(set(seconds)) > len(set(thirds))
+        len(others) >= 3
+        and all(len(language) <= 5 and " " not in language for language in values[1])
+        and not _has_words(values[0])
     ):
-        return "text", "speaker"  # StyleTTS
-    is_repeated = sum(map(str.__eq__, seconds, thirds)) * 2 > len(sample)
-    only_third_has_words = not any(" " in text for text in seconds) and any(" " in text for text in thirds)
-    if not only_third_has_words and (is_repeated or not is_audio_name(paths[0])):
-        return "text", "normalized_text"  # LJSpeech
-    return "speaker", "text"  # VITS
+        guessed: tuple[str, ...] = ("speaker", "language", "text")  # Bert-VITS2
+    elif len(others) >= 2:
+        guessed = _guess_two(values[0], values[1], has_extension=is_audio_name(columns[audio][0]))
+    else:
+        guessed = ("text",)
+    for i, name in zip(others, guessed, strict=False):
+        names[i] = name
+    return names
+
+
+def _guess_two(first: tuple[str, ...], second: tuple[str, ...], has_extension: bool) -> tuple[str, str]:
+    if _has_words(first) != _has_words(second) and (has_extension or _has_words(second)):
+        return ("speaker", "text") if _has_words(second) else ("text", "speaker")  # VITS, or StyleTTS
+    is_repeated = sum(map(str.__eq__, first, second)) * 2 > len(first)
+    return ("text", "normalized_text") if is_repeated or not has_extension else ("speaker", "text")

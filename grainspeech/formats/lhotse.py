@@ -16,7 +16,7 @@ Placed = tuple[str, Object]
 
 def manifest_kind(first: Object) -> str | None:
     """What a Lhotse manifest holds, from its first object."""
-    if first.get("type") in CUT_TYPES:
+    if first.get("type") in CUT_TYPES or ("type" in first and first.keys() & {"recording", "tracks"}):
         return "cuts"
     if "sources" in first and "sampling_rate" in first:
         return "recordings"

@@ -129,8 +129,8 @@ class CutReader:
         recording = cut.get("recording")
         if recording:
             wanted = set(as_list(cut.get("channel", 0)))
-            sources = [source for source in recording["sources"] if wanted & set(source["channels"])]
-            order = [channel for source in sources for channel in source["channels"]]
+            sources = [source for source in recording["sources"] if wanted & set(as_list(source["channels"]))]
+            order = [channel for source in sources for channel in as_list(source["channels"])]
             if unknown := wanted - set(order):
                 raise BadEntryError(f"the recording has no channel {min(unknown)}")
             if len(sources) == 1 and not recording.get("transforms"):

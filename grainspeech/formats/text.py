@@ -80,7 +80,7 @@ def check_text(text: str, path: Path, first_line: int, encoding: str | None) -> 
             bad = error.start
     if bad >= 0:
         line = first_line + text.count("\n", 0, bad)
-        raise _not_text(f"{path}:{line}", encoding)
+        raise _not_text(f"{path}:{line}" + ", at a NUL character" * (text[bad] == "\0"), encoding)
 
 
 def read_lines(path: Path, encoding: str | None, keep_blank: bool = False) -> Iterator[tuple[int, str]]:
