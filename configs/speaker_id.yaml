@@ -1,13 +1,20 @@
-# Speaker identification on whole utterances.
+# Speaker embeddings: augmented random crops, in batches of P speakers by K utterances.
 corpus:
   path: corpora/train
-  filter: {min_duration: 0.1, max_duration: 20}  # seconds
+  filter: {min_duration: 0.5}  # seconds
 batching:
-  buckets:
-    seconds: 200  # of padded audio in one global batch
-    shapes: 8     # so a jitted step compiles at most 8 times
+  groups: {groups: 4, size: 4, by: speaker}
 fields:
-  - audio: {sample_rate: 16000, channels: 1}
+  - audio:
+      sample_rate: 16000
+      channels: 1
+      crop: 3      # seconds, drawn anew each epoch
+      pad: repeat  # for utterances shorter than the crop
+      transforms:
+        - speed: {factors: [0.9, 1.0, 1.1]}
+        - white_noise: {db: [-70, -46], p: 0.5}
+        # With corpora of room responses and of noise:
+        # - impulse: {corpus: corpora/rirs, p: 0.3}
+        # - noise: {corpus: corpora/musan, snr: [5, 20], p: 0.5}
   - label: {column: speaker}
-seed: 0
 epochs: 10

@@ -1,5 +1,6 @@
 """`batch = read(plan(index, config, seed)[step])`, with no threads, state or Grain."""
 
+import functools
 import warnings
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
@@ -9,8 +10,10 @@ from numpy.typing import NDArray
 
 from grainspeech.batching.base import Batching, Examples, Indices, Shape
 from grainspeech.corpus.views import View
+from grainspeech.corpus.windows import WindowView
 from grainspeech.errors import DamageError, GrainspeechError
 from grainspeech.fields.base import Batch, BoundField, Field, Request, Spec, Timing, spec
+from grainspeech.fields.classes import class_ids
 from grainspeech.store.block_reader import DamagedSpanError
 
 _STAND_INS_TRIED = 64
@@ -43,19 +46,22 @@ class Batches:
         planned = np.maximum.accumulate(timing.lengths)  # mixed rates can round against their order
         lengths, firsts = np.unique(planned, return_index=True)
         counts = np.add.reduceat(view.lengths["count"], firsts)
-        self.examples = Examples(lengths, counts, timing.sample_rate, view.by_length, view.id_of)
+        windows = view.counts if isinstance(view, WindowView) else np.zeros(0, np.int64)
+        self.examples = Examples(
+            lengths, counts, timing.sample_rate, view.by_length, view.id_of, functools.partial(class_ids, view), windows
+        )
         self.plan = batching.plan(self.examples, seed, shuffle)
         self.steps_per_epoch = self.plan.steps
-        self._row_specs = _join_specs(bound, planned, list(self.plan.steps_by_shape))
+        self._row_specs = _join_specs(view, bound, planned, list(self.plan.steps_by_shape))
         self.fields = {field.key: made for field, made in zip(fields, bound, strict=True)}
+        checksums = [(key, made.data_checksum) for key, made in self.fields.items()]
+        checksums += [(name, view.table.column_checksum(name)) for name in batching.columns()]
         self.fingerprint: dict[str, Any] = {
             "corpus": f"{len(view.stores)} examples <{view.stores.fingerprint}>",
             "selection": f"{len(view)} examples <{view.fingerprint}>" if view.fingerprint else "everything",
             "batching": batching.describe(),
             "fields": ", ".join(field.describe() for field in fields),
-            "columns": ", ".join(
-                f"{key} <{made.data_checksum}>" for key, made in self.fields.items() if made.data_checksum
-            ),
+            "columns": ", ".join(f"{name} <{checksum}>" for name, checksum in checksums if checksum),
             "seed": seed,
             "shuffle": shuffle,
         }
@@ -74,10 +80,12 @@ class Batches:
 
     def load(self, step: int, choose_rows: RowChooser, checkpoint: Callable[[], None] = lambda: None) -> Batch:
         epoch, step = divmod(step, self.steps_per_epoch)
-        shape, members = self.plan.batch(epoch, step)
+        shape, members, draws = self.plan.batch(epoch, step)
         positions = choose_rows(shape.rows)
         indices, valid = members[positions % len(members)], positions < len(members)
-        request = Request(indices, shape, epoch, checkpoint)
+        request = Request(
+            indices, indices if draws is None else draws[positions % len(members)], shape, epoch, checkpoint
+        )
         try:
             return self._assemble(request, valid)
         except DamagedSpanError as error:
@@ -86,7 +94,11 @@ class Batches:
         return self._assemble_around_damage(request, valid)
 
     def _assemble(self, request: Request, valid: NDArray[np.bool_]) -> Batch:
-        batch: Batch = {"index": request.indices.astype(np.int32), "valid": valid}
+        batch: Batch = {
+            "index": request.indices.astype(np.int32),
+            "valid": valid,
+            **self.view.extra_arrays(request.indices),
+        }
         for field in self.fields.values():
             batch |= field.load(request)
         return batch
@@ -97,30 +109,32 @@ class Batches:
         )
         return DamageError(f"Example {self.view.id_of(index)!r}: {error}. Run `grainspeech verify`. {cure}.")
 
-    def _damage_of(self, index: int, request: Request) -> DamageError | None:
+    def _damage_of(self, index: int, draw: int, request: Request) -> DamageError | None:
         try:
-            self._assemble(request._replace(indices=np.array([index])), np.ones(1, bool))
+            self._assemble(request._replace(indices=np.array([index]), draws=np.array([draw])), np.ones(1, bool))
         except DamagedSpanError as error:
             return DamageError(str(error))
         return None
 
     def _assemble_around_damage(self, request: Request, valid: NDArray[np.bool_]) -> Batch:
         """Damaged rows become filler, so shapes and step counts stay those of the other hosts."""
-        damage = {index: self._damage_of(index, request) for index in request.indices.tolist()}
-        lost = {index: error for index, error in damage.items() if error}
+        rows = list(zip(request.indices.tolist(), request.draws.tolist(), strict=True))
+        damage = {row: self._damage_of(*row, request) for row in dict.fromkeys(rows)}
+        lost = {row: error for row, error in damage.items() if error}
         if lost and not self.damaged:
-            warnings.warn(
-                f"Skipping damaged examples; see Loader.damaged. The first: {next(iter(lost.values()))}", stacklevel=1
-            )
-        self.damaged |= {self.view.id_of(index): str(error) for index, error in lost.items()}
+            first = next(iter(lost.values()))
+            warnings.warn(f"Skipping damaged examples; see Loader.damaged. The first: {first}", stacklevel=1)
+        self.damaged |= {self.view.id_of(index): str(error) for (index, _), error in lost.items()}
         fitting = self.examples.counts[self.examples.lengths <= request.shape.length].sum()
         others = self.view.by_length(np.linspace(0, fitting - 1, _STAND_INS_TRIED, dtype=np.int64)).tolist()
-        sound = (i for i in [*damage, *others] if i not in lost and not self._damage_of(i, request))
-        if (stand_in := next(sound, None)) is None:
-            index, error = next(iter(lost.items()))
+        candidates = [*damage, *((index, index) for index in others)]
+        stand_in = next((row for row in candidates if row not in lost and not self._damage_of(*row, request)), None)
+        if stand_in is None:
+            (index, _), error = next(iter(lost.items()))
             raise self._name_damage(error, index)
-        is_lost = np.isin(request.indices, list(lost))
-        return self._assemble(request._replace(indices=np.where(is_lost, stand_in, request.indices)), valid & ~is_lost)
+        indices, draws = np.array([stand_in if row in lost else row for row in rows]).T
+        is_sound = np.array([row not in lost for row in rows])
+        return self._assemble(request._replace(indices=indices, draws=draws), valid & is_sound)
 
 
 def _stored_timing(view: View) -> Timing:
@@ -128,8 +142,13 @@ def _stored_timing(view: View) -> Timing:
     return Timing(np.ceil(view.lengths["frames"] * (rate / view.lengths["rate"])).astype(np.int64), rate)
 
 
-def _join_specs(fields: list[BoundField], planned: Indices, shapes: list[Shape]) -> dict[Shape, dict[str, Spec]]:
-    joined = {shape: {"index": spec(np.int32), "valid": spec(np.bool_)} for shape in shapes}
+def _join_specs(
+    view: View, fields: list[BoundField], planned: Indices, shapes: list[Shape]
+) -> dict[Shape, dict[str, Spec]]:
+    joined = {
+        shape: {"index": spec(np.int32), "valid": spec(np.bool_), **dict.fromkeys(view.extra_keys, spec(np.int32))}
+        for shape in shapes
+    }
     for field in fields:
         for shape, row in field.prepare(planned, shapes).items():
             if taken := row.keys() & joined[shape].keys():

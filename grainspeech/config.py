@@ -1,11 +1,14 @@
 """YAML configs: the arguments of `Loader` and of its parts, key for key."""
 
 import inspect
+import re
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, TypeVar
 
+from grainspeech import transforms
 from grainspeech.batching.buckets import Buckets, Fixed
+from grainspeech.batching.by_class import Balanced, Groups
 from grainspeech.corpus.corpus import Corpus
 from grainspeech.errors import GrainspeechError, brief, suggest
 from grainspeech.fields.audio import Audio
@@ -13,9 +16,15 @@ from grainspeech.fields.label import Label
 from grainspeech.formats.yaml_files import load_yaml
 
 T = TypeVar("T")
-_BATCHINGS = {"buckets": Buckets, "fixed": Fixed}
+_BATCHINGS = {"buckets": Buckets, "fixed": Fixed, "balanced": Balanced, "groups": Groups}
 _FIELDS = {"audio": Audio, "label": Label}
-_VIEWS = ("filter", "subset", "split")
+_VIEWS = ("filter", "subset", "split", "windows", "pairs")
+# A config runs no code of its own, so `Custom` is for Python only.
+_TRANSFORMS = {
+    re.sub("(?<=.)([A-Z])", r"_\1", name).lower(): getattr(transforms, name)
+    for name in transforms.__all__
+    if name != "Custom"
+}
 
 
 def read_config(config: str | Path | Mapping[str, Any], overrides: dict[str, Any], build: Callable[..., T]) -> T:
@@ -54,8 +63,12 @@ def _check_keys(target: Callable[..., Any], keys: Mapping[str, Any], place: str)
 
 
 def _call(target: Callable[..., T], arguments: Any, place: str) -> T:
-    arguments = {} if arguments is None else _mapping(arguments, place)
+    arguments = {} if arguments is None else dict(_mapping(arguments, place))
     _check_keys(target, arguments, place)
+    if "transforms" in arguments:
+        arguments["transforms"] = _choose_each(_TRANSFORMS, arguments["transforms"], f"{place}.transforms")
+    if "corpus" in arguments:
+        arguments["corpus"] = _corpus(arguments["corpus"], f"{place}.corpus")
     return target(**arguments)
 
 

@@ -16,6 +16,9 @@ from grainspeech.corpus.corpus import Corpus, view_of
 from grainspeech.errors import GrainspeechError
 from grainspeech.fields.audio import Audio
 from grainspeech.fields.base import Batch, Field
+from grainspeech.nemo.cache import default_cache
+from grainspeech.nemo.loader import read_section
+from grainspeech.nemo.section import find_section
 from grainspeech.options import Count, Natural, checked
 from grainspeech.prefetch import Maker, Prefetcher
 from grainspeech.state import make_state, restore_step
@@ -47,7 +50,8 @@ class Schedule(NamedTuple):
 class Loader(grain.IterDataset):
     """Batches as dicts of numpy arrays: the same ones for any host count, thread count or resume point.
 
-    Each epoch has every example exactly once in a row with `valid` set, across all hosts.
+    Each epoch has every example exactly once in a row with `valid` set, across all hosts, unless
+    the batching says otherwise.
 
     Args:
       corpus: The examples.
@@ -105,6 +109,38 @@ class Loader(grain.IterDataset):
     def from_config(cls, config: str | Path | Mapping[str, Any], **overrides: Any) -> "Loader":
         """A loader from a YAML file or a mapping. `overrides` replace top-level keys, such as `shard`."""
         return read_config(config, overrides, cls)
+
+    @classmethod
+    def from_nemo(
+        cls,
+        config: str | Path | Mapping[str, Any],
+        *,
+        section: str = "train_ds",
+        corpus: Corpus | str | Path | None = None,
+        cache: str | Path | None = None,
+        pad: Literal["zeros", "repeat"] | None = None,
+        multi_label: bool = False,
+        ignore: Sequence[str] = (),
+        **overrides: Any,
+    ) -> "Loader":
+        """A loader from a NeMo audio-to-label dataset section. A key that it cannot honour is an error.
+
+        Args:
+          config: The section, a whole config, or the YAML file of either.
+          section: Which one to take from a whole config. Only `train_ds` shuffles by default.
+          corpus: The section's manifests, already converted. Otherwise they are converted on first use.
+          cache: Where such conversions are kept; `~/.cache/grainspeech` by default.
+          pad: In NeMo the model chooses. By default single classes repeat, and other targets get zeros.
+          multi_label: Labels are sequences, as for NeMo's multi-label dataset. A `delimiter` implies it.
+          ignore: Keys to go on without.
+          overrides: Arguments of `Loader`, such as `seed` or `shard`.
+        """
+        opened = corpus if corpus is None or isinstance(corpus, Corpus) else Corpus(corpus)
+        folder = Path(cache) if cache else default_cache()
+        keys, shard = find_section(config, section), overrides.get("shard")
+        return cls(
+            **read_section(keys, section == "train_ds", opened, folder, pad, multi_label, ignore, shard) | overrides
+        )
 
     def __len__(self) -> int:
         return self._schedule.length()

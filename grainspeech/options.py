@@ -23,13 +23,22 @@ P = ParamSpec("P")
 R = TypeVar("R")
 
 
+def _by_instance(hint: Any) -> Any:
+    """pydantic would rebuild a dataclass from a dict, and complain in its own terms."""
+    if isinstance(hint, type) and dataclasses.is_dataclass(hint):
+        return pydantic.InstanceOf[hint]  # type: ignore[misc]
+    if typing.get_origin(hint) is tuple and typing.get_args(hint)[1:] == (...,):
+        return tuple[_by_instance(typing.get_args(hint)[0]), ...]  # type: ignore[misc]
+    return hint
+
+
 @functools.cache
 def _adapters(owner: Any) -> dict[str, pydantic.TypeAdapter[Any]]:
     hints = typing.get_type_hints(owner, include_extras=True)
     config = pydantic.ConfigDict(arbitrary_types_allowed=True)
-    # Wrapping in a tuple lets the config apply to dataclasses too.
+    wrap: Any = tuple  # which lets the config apply to dataclasses too
     return {
-        name: pydantic.TypeAdapter(tuple[hint], config=config)  # type: ignore[valid-type]
+        name: pydantic.TypeAdapter(wrap[_by_instance(hint)], config=config)
         for name, hint in hints.items()
         if name != "return" and hint is not dataclasses.KW_ONLY
     }
@@ -39,7 +48,9 @@ def _validate(owner: Any, name: str, value: Any) -> Any:
     try:
         return _adapters(owner)[name].validate_python((value,))[0]
     except pydantic.ValidationError as error:
-        reasons = dict.fromkeys(found["msg"].removeprefix("Input should ") for found in error.errors())
+        reasons = dict.fromkeys(
+            found["msg"].removeprefix("Input should ").removeprefix("Value error, ") for found in error.errors()
+        )
         title = owner.__qualname__.removesuffix(".__init__")
         raise GrainspeechError(f"{title}: {name} is {brief(value)}; it should {' or '.join(reasons)}.") from None
 
@@ -80,5 +91,13 @@ class Options:
 
 
 def _describe(value: Any) -> str:
+    """The same text in every process."""
+    if isinstance(value, Options):
+        return value.describe()
+    if isinstance(value, tuple) and value and isinstance(value[0], Options):
+        return f"[{', '.join(map(_describe, value))}]"
+    if callable(value):  # its repr holds an address
+        function = getattr(value, "func", value)
+        return getattr(function, "__name__", type(function).__name__)
     text = repr(value)
-    return text if len(text) <= 60 else f"<{xxhash.xxh3_64_hexdigest(text.encode())}>"
+    return text if len(text) <= 70 else f"<{xxhash.xxh3_64_hexdigest(text.encode())}>"

@@ -76,8 +76,9 @@ def _describe_column(view: View, name: str) -> dict[str, Any]:
 
 
 def describe_plan(batches: Batches) -> dict[str, Any]:
-    """For one epoch. Padding is the share of the planned audio arrays that is not an example's own audio."""
+    """For one epoch. Padding is the share of the planned audio arrays beyond each example's planned length."""
     examples, shapes, view = batches.examples, batches.plan.steps_by_shape, batches.view
+    rows = sum(steps * shape.rows for shape, steps in shapes.items())
     padded = sum(steps * shape.rows * shape.length for shape, steps in shapes.items())
     return {
         "stored_examples": len(view.stores),
@@ -95,8 +96,9 @@ def describe_plan(batches: Batches) -> dict[str, Any]:
             }
             for shape, steps in shapes.items()
         ],
-        "filler_rows": sum(steps * shape.rows for shape, steps in shapes.items()) - len(view),
-        "padding": 1 - int(examples.lengths @ examples.counts) / padded,
+        "rows": rows,
+        "filler_rows": rows - len(view) if batches.plan.is_a_cover else 0,
+        "padding": 1 - int(examples.lengths @ examples.counts) / padded if batches.plan.is_a_cover else None,
     }
 
 

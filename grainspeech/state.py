@@ -5,7 +5,7 @@ from typing import Any
 from grainspeech.errors import GrainspeechError, brief
 
 VERSION = 1
-_TITLES = {"selection": "the selection (filter, subset, split)", "columns": "the data of a field"}
+_TITLES = {"selection": "the selection (filter, subset, split, windows, pairs)", "columns": "the data of a column"}
 
 
 def make_state(step: int, fingerprint: dict[str, Any]) -> dict[str, Any]:

@@ -2,11 +2,12 @@
 
 import functools
 from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
 from grainspeech.batches import HostRows
 from grainspeech.errors import GrainspeechError, import_extra
 from grainspeech.loader import Loader, schedule_of
+from grainspeech.nemo.tuples import NemoTuples
 from grainspeech.state import make_state, restore_step
 
 if TYPE_CHECKING:
@@ -16,7 +17,7 @@ else:
 
 __all__ = ["TorchLoader"]
 
-Tensors = dict[str, torch.Tensor]
+Tensors = dict[Any, torch.Tensor]
 
 
 class TorchLoader:
@@ -28,10 +29,18 @@ class TorchLoader:
     Args:
       loader: If its `shard` is left out, rank and world size come from `torch.distributed`.
       device: Where the tensors go. To CUDA they are copied ahead of use, from pinned memory on a side stream.
+      style: `nemo` gives the tuples of NeMo's audio-to-label datasets: its order and dtypes, no filler rows,
+        and padding only to the longest row. A rank whose share is all filler gets one such row if the loader
+        shuffles, and none if it does not.
     """
 
-    def __init__(self, loader: Loader, device: str | int | torch.device = "cpu") -> None:
+    def __init__(
+        self, loader: Loader, device: str | int | torch.device = "cpu", *, style: Literal["dict", "nemo"] = "dict"
+    ) -> None:
         self._schedule = schedule_of(loader)
+        if style not in ("dict", "nemo"):
+            raise GrainspeechError(f"TorchLoader: style is {style!r}; it should be 'dict' or 'nemo'.")
+        self._to_tuple = NemoTuples(self._schedule.batches) if style == "nemo" else None
         self.device = _checked_device(device)
         self._stream = torch.cuda.Stream(self.device) if self.device.type == "cuda" else None
         self._step = self._schedule.start
@@ -40,7 +49,7 @@ class TorchLoader:
     def __len__(self) -> int:
         return self._schedule.batches.steps_per_epoch
 
-    def __iter__(self) -> Iterator[Tensors]:
+    def __iter__(self) -> Iterator[Any]:
         start = self._step if self._is_resuming else -(-self._step // len(self)) * len(self)
         stop = (start // len(self) + 1) * len(self)
         self._step = start
@@ -51,7 +60,7 @@ class TorchLoader:
                 if copied:
                     self._hand_over(tensors, copied)
                 self._step, self._is_resuming = steps.step, False
-                yield tensors
+                yield tuple(tensors.values()) if self._to_tuple else tensors
         finally:
             steps.pause()
 
@@ -69,7 +78,8 @@ class TorchLoader:
 
     def _load(self, rows: HostRows, step: int, checkpoint: Callable[[], None]) -> tuple[Tensors, Any]:
         batch = self._schedule.batches.load(step, rows.of, checkpoint)
-        tensors = {key: torch.from_numpy(values) for key, values in batch.items()}
+        arrays = enumerate(self._to_tuple(batch)) if self._to_tuple else batch.items()
+        tensors: Tensors = {key: torch.from_numpy(values) for key, values in arrays}
         if self._stream is None:
             return {key: tensor.to(self.device) for key, tensor in tensors.items()}, None
         # torch's pinned allocator holds each buffer back until the copy from it has ended.

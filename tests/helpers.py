@@ -191,9 +191,10 @@ def check_guarantees(corpus, batching, fields=None, hosts=3, exactly_once=True, 
     return batches
 
 
-def golden_cases(peer, name):
+def golden_cases(peer, name, only=None):
     folder = Path(os.environ.get("GRAINSPEECH_GOLDEN", Path(__file__).parent / "golden"))
     cases = json.loads((folder / peer / f"{name}.json").read_text())["cases"]
+    cases = [case for case in cases if only in (None, case["name"])]
     return pytest.mark.parametrize("case", cases, ids=[case["name"] for case in cases])
 
 

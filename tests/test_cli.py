@@ -46,7 +46,7 @@ def test_plan_reports_what_the_loader_then_does(clips, here):
 
 
 def test_bench_on_a_config_or_a_folder(clips):
-    report = command("bench", ROOT / "configs/speaker_id.yaml", "--corpus", clips.corpus, "--time", 0.2, "--json")
+    report = command("bench", ROOT / "configs/vad_windows.yaml", "--corpus", clips.corpus, "--time", 0.2, "--json")
     assert 0.05 <= report["audio_seconds_per_second"] / report["examples_per_second"] <= 6
     assert "s of audio a second" in command("bench", clips.corpus, "--time", 0.1, "--seconds", 30)
 

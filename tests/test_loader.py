@@ -134,7 +134,7 @@ def test_changed_data_is_refused_by_name(here):
     corpus = corpus_of_signals(signals, label="abab")
     state = batches(corpus).get_state()
     batches(corpus_of_signals(signals, label="abab", unused=[1, 2, 3, 4]).filter(max_duration=9)).set_state(state)
-    with refused("the data of a field was 'label"):
+    with refused("the data of a column was 'label"):
         batches(corpus_of_signals(signals, label="abba")).set_state(state)
     with refused("selection.*was 'everything' and is now '3 examples"):
         batches(corpus.subset(examples=3)).set_state(state)

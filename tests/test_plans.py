@@ -22,7 +22,7 @@ BATCHINGS = st.one_of(
 
 def examples_of(lengths, rate=100):
     order = np.argsort(lengths, kind="stable")
-    return Examples(*np.unique(lengths, return_counts=True), rate, order.__getitem__, str)
+    return Examples(*np.unique(lengths, return_counts=True), rate, order.__getitem__, str, None, None)
 
 
 def least_padded_size(lengths, buckets):

@@ -37,6 +37,13 @@ def narrowest(signal: Signal) -> Signal:
     return whole if np.array_equal(to_float(whole), signal) else signal
 
 
+def repeat_into(row: Signal, length: int) -> None:
+    """Fills a row after its first `length` samples: whole copies, then the signal's end, as NeMo does."""
+    whole = len(row) - len(row) % length
+    row[length:whole].reshape(-1, length, *row.shape[1:])[...] = row[:length]
+    row[whole:] = row[length - (len(row) - whole) : length]
+
+
 def count_channels(have: int, want: int | tuple[int, ...] | None) -> int:
     """How many channels `adapt_channels` gives; raises if it cannot."""
     if want is None:

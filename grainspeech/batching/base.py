@@ -2,6 +2,7 @@
 
 import abc
 import dataclasses
+import functools
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -22,6 +23,8 @@ class Examples:
     sample_rate: int
     at_ranks: Callable[[Indices], Indices]
     id_of: Callable[[int], str]
+    classes: Callable[[str], NDArray[np.int32]]  # a column as a class id for each example
+    window_counts: Indices  # of each source example, if these are windows
 
     def __len__(self) -> int:
         return int(self.counts.sum())
@@ -35,14 +38,16 @@ class Shape(NamedTuple):
 class PlannedBatch(NamedTuple):
     shape: Shape
     indices: Indices  # at least one and at most `shape.rows`; filler makes up the rest
+    draws: Indices | None = None  # keys for their randomness, where an example can come twice in an epoch
 
 
 class Plan(abc.ABC):
     """A pure function from epoch and step to a global batch. Every epoch has the same number of steps."""
 
     steps_by_shape: dict[Shape, int]
+    is_a_cover = True  # whether an epoch has every example exactly once
 
-    @property
+    @functools.cached_property
     def steps(self) -> int:
         return sum(self.steps_by_shape.values())
 
@@ -52,5 +57,9 @@ class Plan(abc.ABC):
 
 @dataclasses.dataclass(frozen=True)
 class Batching(Options, abc.ABC):
+    def columns(self) -> tuple[str, ...]:
+        """Those that the plan depends on, for the fingerprint."""
+        return ()
+
     @abc.abstractmethod
     def plan(self, examples: Examples, seed: int, shuffle: bool) -> Plan: ...

@@ -64,14 +64,23 @@ class Fixed(Batching):
       size: Rows in one global batch.
       shapes: The most distinct lengths to pad to. With 1, every batch is as long as the longest example,
         and without shuffling examples come in the corpus's order.
+      drop_last: Leave out the examples that do not fill a batch, other ones each epoch. Needs one shape.
     """
 
     size: Count
     shapes: Count = 1
+    drop_last: bool = False
 
     def plan(self, examples: Examples, seed: int, shuffle: bool) -> Plan:
         buckets = _fill_buckets(examples, self.shapes, lambda length: self.size, lambda count, most: most)
-        return BucketPlan(examples, buckets, seed, shuffle)
+        plan = BucketPlan(examples, buckets, seed, shuffle)
+        if self.drop_last:
+            if self.shapes > 1 or len(examples) < self.size:
+                raise GrainspeechError(
+                    f"{self.describe()} needs shapes=1 and a full batch; there are {len(examples)} examples."
+                )
+            plan.drop_short_batch()
+        return plan
 
 
 class Bucket(NamedTuple):
@@ -125,8 +134,13 @@ class BucketPlan(Plan):
         for bucket in buckets:
             self.steps_by_shape[bucket.shape] += bucket.steps
 
+    def drop_short_batch(self) -> None:
+        (bucket,) = self._buckets
+        self.steps_by_shape[bucket.shape] = bucket.size // bucket.shape.rows
+        self.is_a_cover = bucket.size % bucket.shape.rows == 0
+
     def batch(self, epoch: int, step: int) -> PlannedBatch:
-        if self._shuffle:
+        if self._shuffle and len(self._buckets) > 1:  # with one, a short batch can stay last
             step = Permutation(self._first_steps[-1], make_key(self._seed, epoch, "batches")).at(step)
         number = bisect.bisect_right(self._first_steps, step) - 1
         first, size, shape = self._buckets[number]

@@ -28,7 +28,7 @@ def _parse_part(context: click.Context, option: click.Parameter, value: str | No
     "--format",
     metavar="NAME",
     help="Detected by default. One of nemo, lhotse, shar, webdataset, kaldi, funasr, json, csv, filelist, "
-    "parquet, rttm, folder.",
+    "parquet, rttm, pairs, folder.",
 )
 @click.option(
     "--codec",

@@ -68,4 +68,7 @@ def _lines(report: Report) -> Iterator[str]:
     )
     rows = [(shape["rows"], shape["samples"], f"{shape['seconds']:.2f}", shape["steps"]) for shape in report["shapes"]]
     yield from table([("rows", "samples", "seconds", "steps"), *rows])
-    yield f"Padding: {report['padding']:.2%}, with {format_count(report['filler_rows'], 'filler row')}"
+    if report["padding"] is None:
+        yield f"An epoch draws {format_count(report['rows'], 'row')}, so it does not hold each example exactly once."
+    else:
+        yield f"Padding: {report['padding']:.2%}, with {format_count(report['filler_rows'], 'filler row')}"

@@ -4,15 +4,17 @@ import functools
 import operator
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
+from numpy.typing import NDArray
 
-from grainspeech.audio.samples import to_float
 from grainspeech.corpus import sampling
+from grainspeech.corpus.pairs import PairView
 from grainspeech.corpus.stores import Indices, Stores
 from grainspeech.corpus.views import Everything, Selection, View
 from grainspeech.corpus.where import evaluate
+from grainspeech.corpus.windows import WindowView
 from grainspeech.errors import DamageError, GrainspeechError, brief
 from grainspeech.options import Count, NonNegative, Positive, checked
 from grainspeech.store.column_types import to_python
@@ -50,13 +52,14 @@ class Corpus:
         view, indices = self._view, self._indices([operator.index(index)])
         example = {name: self.column(name, indices)[0] for name in self.columns}
         try:
-            audio = to_float(next(view.stores.read_each(view.rows(indices), view.spans(indices))))
-            for name in view.stores.arrays:
+            signals = [view.stretches(indices, side).signal() for side in range(view.sides)]
+            for name in view.stores.arrays if view.has_whole_examples and view.sides == 1 else ():
                 values = view.stores.read_array(name, view.rows(indices))
                 example[name] = example.get(name) if values is None else values
         except DamageError as error:
             raise DamageError(f"Example {example['id']!r}: {error}. Run `grainspeech verify`.") from None
-        return {"id": example["id"], "audio": {0: None, 1: audio.reshape(-1)}.get(audio.shape[1], audio), **example}
+        audio = ({0: None, 1: signal.reshape(-1)}.get(signal.shape[1], signal) for signal in signals)
+        return {"id": example["id"], **dict(zip(("audio", "audio2"), audio, strict=False)), **example}
 
     def _indices(self, indices: Any) -> Indices:
         found = np.asarray(indices).astype(np.int64, casting="same_kind" if len(indices) else "unsafe")
@@ -67,11 +70,11 @@ class Corpus:
 
     @property
     def columns(self) -> list[str]:
-        return list(self._view.stores.columns)
+        return list(self._view.columns)
 
     def column(self, name: str, indices: Any = None) -> list[Any]:
         """One column, for every example or for `indices`, such as a batch's `index`. Reads no audio."""
-        field = self._view.stores.field(name)
+        field = self._view.field(name)
         chunks = self._view.chunks() if indices is None else [self._indices(indices)]
         return [value for chunk in chunks for value in to_python(self._view.column(name, chunk), field)]
 
@@ -125,6 +128,77 @@ class Corpus:
         description = _call("split", fractions=list(fractions), by=by, seed=seed)
         parts = sampling.split(self._view, fractions, seed, by)
         return [corpus_of(Selection(self._view, kept, f"{description}[{i}]")) for i, kept in enumerate(parts)]
+
+    @checked
+    def windows(
+        self,
+        seconds: Positive,
+        hop: Positive | None = None,
+        *,
+        last: Literal["pad", "align", "drop"] = "pad",
+        centered: bool = False,
+        normalize: bool = False,
+    ) -> "Windows":
+        """A lazy view in which each window is an example, with its source's columns.
+
+        Examples and batches gain `window_example`, an index into this corpus, and `window_start`, in
+        samples at the stored rate.
+
+        Args:
+          seconds: The length of a window.
+          hop: From one start to the next; by default, `seconds`.
+          last: A window that would pass the end is kept short (`pad`), moved back to end there (`align`),
+            or left out (`drop`). Only `drop` leaves an example shorter than a window with none.
+          centered: NeMo's VAD frames instead: `samples // hop` windows, centred on the multiples of the hop,
+            with zeros outside the example.
+          normalize: Give each whole example mean 0 and peak 1 before it is cut.
+        """
+        if centered and last != "pad":
+            raise GrainspeechError("windows: centered frames are all whole, so they take no last=.")
+        policy = "centered" if centered else last
+        description = _call("windows", seconds=seconds, hop=hop, last=policy)
+        return Windows(WindowView(self._view, seconds, hop or seconds, policy, normalize, description))
+
+    @checked
+    def pairs(self, trials: Path) -> "Corpus":
+        """A view in which each line of a NeMo pair manifest or of a trial list is an example.
+
+        The lines name this corpus's examples by path or id. A pair has `audio`, `audio2` and the line's
+        `label`; its `duration` is the longer recording's. Load both with `Audio()` and `Audio(name=..., side=1)`.
+        """
+        return corpus_of(PairView(self._view, trials))
+
+
+class Windows(Corpus):
+    """What `Corpus.windows` returns."""
+
+    _view: WindowView
+
+    def __init__(self, view: WindowView) -> None:
+        self._view = view
+
+    @property
+    def counts(self) -> Indices:
+        """How many windows each source example has."""
+        return self._view.counts.copy()
+
+    def timeline(self, index: Any, scores: Any) -> dict[int, NDArray[np.float32]]:
+        """Puts window scores back on their recordings.
+
+        Args:
+          index: The `index` of any batches, joined. Filler rows may stay in.
+          scores: (windows, ...), in the same order.
+
+        Returns:
+          For each source example that has a score, (steps, ...): at `k * hop` seconds, the mean over the
+          scored windows that cover that instant, and NaN where none does.
+        """
+        indices, values = self._indices(index), np.asarray(scores)
+        if values.shape[:1] != indices.shape or not np.isfinite(values).all():
+            raise GrainspeechError(
+                f"timeline needs a finite score for each of {indices.shape} windows, and got {values.shape}."
+            )
+        return self._view.timeline(indices, values)
 
 
 def corpus_of(view: View) -> Corpus:

@@ -3,7 +3,7 @@
 import abc
 import functools
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 import numpy as np
 import pyarrow as pa
@@ -11,6 +11,8 @@ import xxhash
 from numpy.typing import NDArray
 
 from grainspeech.corpus.stores import Indices, Stores, hash_texts
+from grainspeech.corpus.stretches import Stretches
+from grainspeech.errors import GrainspeechError, suggest
 from grainspeech.store.layout import Table, sort_by_length
 
 _CHUNK = 1 << 16
@@ -24,9 +26,23 @@ class Stage(NamedTuple):
     after: int
 
 
+class ColumnTable(Protocol):
+    """Where a view's labels are. Many examples may share a row, so a field prepares each row only once."""
+
+    columns: dict[str, pa.Field]
+
+    def __len__(self) -> int: ...
+    def field(self, name: str) -> pa.Field: ...
+    def column(self, name: str, rows: Indices) -> pa.Array: ...
+    def column_checksum(self, name: str) -> str: ...
+
+
 class View(abc.ABC):
     stores: Stores
     stages: tuple[Stage, ...] = ()
+    sides = 1  # recordings in an example
+    has_whole_examples = True
+    extra_keys: tuple[str, ...] = ()  # int32 arrays that every batch gets
 
     @abc.abstractmethod
     def __len__(self) -> int: ...
@@ -41,7 +57,37 @@ class View(abc.ABC):
         """Of what the view takes from the stored rows; empty if it takes them all."""
 
     def spans(self, indices: Indices) -> Table:
+        """For lengths, rates and channels. Reading goes through `stretches`."""
         return self.stores.spans(self.rows(indices))
+
+    def stretches(self, indices: Indices, side: int = 0) -> Stretches:
+        rows = self.rows(indices)
+        spans = self.stores.spans(rows)
+        return Stretches(self.stores, rows, spans, np.zeros(len(rows), np.int64), spans["frames"])
+
+    def extra_arrays(self, indices: Indices) -> dict[str, NDArray[np.int32]]:
+        return {}
+
+    @property
+    def recordings(self) -> "View":
+        """A view whose `lengths` has every rate and channel count that this one can read."""
+        return self
+
+    @property
+    def table(self) -> ColumnTable:
+        return self.stores
+
+    def table_rows(self, indices: Indices) -> Indices:
+        return self.rows(indices)
+
+    @property
+    def columns(self) -> dict[str, pa.Field]:
+        return self.stores.columns
+
+    def field(self, name: str) -> pa.Field:
+        if name not in self.columns:
+            raise GrainspeechError(f"{self.stores} has no column {name!r}. {suggest(name, self.columns)}")
+        return self.columns[name]
 
     def column(self, name: str, indices: Indices) -> pa.Array:
         return self.stores.column(name, self.rows(indices))
@@ -51,10 +97,10 @@ class View(abc.ABC):
         for start in range(0, len(self), _CHUNK):
             yield np.arange(start, min(start + _CHUNK, len(self)))
 
-    def stored_rows(self) -> Iterator[tuple[Indices, Indices]]:
-        """Yields (stored rows, how many examples come from each)."""
+    def table_uses(self) -> Iterator[tuple[Indices, Indices]]:
+        """Yields (rows of `table`, how many examples come from each)."""
         for indices in self.chunks():
-            yield self.rows(indices), np.ones(len(indices), np.int64)
+            yield self.table_rows(indices), np.ones(len(indices), np.int64)
 
     def durations(self, indices: Indices) -> NDArray[np.float64]:
         spans = self.spans(indices)
@@ -109,7 +155,8 @@ class Selection(View):
 
     def __init__(self, parent: View, kept: NDArray[np.integer], description: str) -> None:
         self._parent, self._kept = parent, kept.astype(np.int32)
-        self.stores = parent.stores
+        self.stores, self.sides, self.extra_keys = parent.stores, parent.sides, parent.extra_keys
+        self.has_whole_examples = parent.has_whole_examples
         self.stages = (*parent.stages, Stage(description, len(parent), len(kept)))
 
     def __len__(self) -> int:
@@ -123,6 +170,27 @@ class Selection(View):
 
     def spans(self, indices: Indices) -> Table:
         return self._parent.spans(self._in_parent(indices))
+
+    def stretches(self, indices: Indices, side: int = 0) -> Stretches:
+        return self._parent.stretches(self._in_parent(indices), side)
+
+    def extra_arrays(self, indices: Indices) -> dict[str, NDArray[np.int32]]:
+        return self._parent.extra_arrays(self._in_parent(indices))
+
+    @property
+    def recordings(self) -> View:
+        return self._parent.recordings if self.sides > 1 else self
+
+    @property
+    def table(self) -> ColumnTable:
+        return self._parent.table
+
+    def table_rows(self, indices: Indices) -> Indices:
+        return self._parent.table_rows(self._in_parent(indices))
+
+    @property
+    def columns(self) -> dict[str, pa.Field]:
+        return self._parent.columns
 
     def column(self, name: str, indices: Indices) -> pa.Array:
         return self._parent.column(name, self._in_parent(indices))

@@ -1,132 +1,149 @@
 """The `Audio` field."""
 
 import dataclasses
+import math
 from typing import Literal
 
 import numpy as np
-from numpy.typing import NDArray
 
 from grainspeech.audio.resample import resample, resampled_length
-from grainspeech.audio.samples import Signal, adapt_channels, count_channels, to_float
+from grainspeech.audio.samples import Signal, adapt_channels, repeat_into, to_int16
 from grainspeech.batching.base import Indices, Shape
+from grainspeech.corpus.stretches import Stretches
 from grainspeech.corpus.views import View
-from grainspeech.errors import BadEntryError, GrainspeechError
+from grainspeech.errors import GrainspeechError
+from grainspeech.fields.audio_format import output_format
 from grainspeech.fields.base import Batch, BoundField, Field, Request, Spec, Timing, spec
 from grainspeech.fields.buffers import BufferPool
-from grainspeech.options import Channels, Count, Name
-from grainspeech.store.layout import Encoding, Table
+from grainspeech.keyed import Draws, fraction, make_key, subkey
+from grainspeech.options import Channels, Count, Name, Positive
+from grainspeech.store.layout import Encoding
+from grainspeech.transforms.base import Transform, to_samples
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Audio(Field):
-    """`audio`, float32 (rows, samples) or (rows, samples, channels), and `audio_lengths`, int32 (rows,).
+    """`audio`, (rows, samples) or (rows, samples, channels), and `audio_lengths`, int32 (rows,).
+
+    A row is cropped, brought to its channels and rate, transformed, and padded, in that order.
 
     Args:
       name: The batch key, for a batch with several audio fields.
       sample_rate: Resample to this rate, in Hz. Needed if the corpus has several.
       channels: A count (1 averages; more repeats mono), or a list of the ones to keep. Needed if the
         corpus has several channel counts.
-      pad: What follows a signal in its row.
+      pad: What follows a signal in its row. `repeat` is whole copies, then the signal's end, as in NeMo.
+      seconds: Make every row this long, not as long as its bucket. Longer audio loses its end.
+      crop: As `seconds`, but the part is chosen at random, anew each epoch. Only that part is read.
+      crop_key: Fields with the same key and `crop` get the same part. By default, the field's name.
+      transforms: Steps from `grainspeech.transforms`.
+      dtype: float32 is scaled to [-1, 1]. int16 halves the bytes to transfer, and saturates.
+      side: Which recording of a pair, 0 or 1.
     """
 
     name: Name = "audio"
     sample_rate: Count | None = None
     channels: Channels | None = None
     pad: Literal["zeros", "repeat"] = "zeros"
+    seconds: Positive | None = None
+    crop: Positive | None = None
+    crop_key: Name | None = None
+    transforms: tuple[Transform, ...] = ()
+    dtype: Literal["float32", "int16"] = "float32"
+    side: Literal[0, 1] = 0
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.seconds and self.crop:
+            raise GrainspeechError("Audio takes seconds or crop, not both: a crop is already that long.")
+        if self.crop_key and not self.crop:
+            raise GrainspeechError("Audio: crop_key needs crop.")
 
     @property
     def key(self) -> str:
         return self.name
 
     def bind(self, view: View, seed: int) -> "BoundAudio":
-        return BoundAudio(self, view)
-
-
-def _example_with(view: View, column: str, value: int) -> str:
-    first = int((view.lengths[column] == value).argmax())
-    return view.id_of(int(view.by_length(view.lengths["count"][:first].sum(keepdims=True))[0]))
-
-
-def _only_value(view: View, column: str, what: str, option: str) -> int:
-    values = np.unique(view.lengths[column]).tolist()
-    if len(values) > 1:
-        found = ", ".join(f"{value} (as in {_example_with(view, column, value)!r})" for value in values[:5])
-        raise GrainspeechError(f"{view.stores} mixes {what}: {found}. Choose one, as in Audio({option}).")
-    return values[0]
-
-
-def _output_channels(view: View, wanted: int | tuple[int, ...] | None) -> int:
-    if wanted is None:
-        return _only_value(view, "channels", "channel counts", "channels=1")
-    for have in np.unique(view.lengths["channels"]).tolist():
-        try:
-            count = count_channels(have, wanted)
-        except BadEntryError as error:
-            example = _example_with(view, "channels", have)
-            raise GrainspeechError(f"Audio(channels={wanted}), example {example!r}: {error}.") from None
-    return count
-
-
-def repeat_into(row: Signal, length: int) -> None:
-    """Fills a row after its first `length` samples: whole copies, then the signal's end, as NeMo does."""
-    whole = len(row) - len(row) % length
-    row[length:whole].reshape(-1, length, *row.shape[1:])[...] = row[:length]
-    row[whole:] = row[length - (len(row) - whole) : length]
-
-
-def _only(spans: Table, wanted: NDArray[np.bool_]) -> Table:
-    """The same spans, with the unwanted ones emptied so that positions still match."""
-    if not wanted.all():
-        spans = spans.copy()
-        spans["frames"] *= wanted
-    return spans
+        if self.side >= view.sides:
+            raise GrainspeechError("Audio(side=1) is for the second recording of a pair: use corpus.pairs(...).")
+        return BoundAudio(self, view, seed)
 
 
 class BoundAudio(BoundField):
-    def __init__(self, field: Audio, view: View) -> None:
-        self._field, self._view = field, view
-        if not view.lengths["channels"].all():
-            raise GrainspeechError(
-                f"Example {_example_with(view, 'channels', 0)!r} of {view.stores} has arrays but no audio. "
-                'Leave the Audio field out, or use filter(where="channels > 0").'
-            )
-        self.sample_rate = field.sample_rate or _only_value(view, "rate", "sample rates", "sample_rate=16000")
-        self.channels = _output_channels(view, field.channels)
-        self._lengths = resampled_length(view.lengths["frames"], view.lengths["rate"], self.sample_rate)
-        self.timing = Timing(self._lengths, self.sample_rate)
+    """What `loader.fields[name]` gives for an `Audio`: its `sample_rate` and `channels`."""
+
+    def __init__(self, field: Audio, view: View, seed: int) -> None:
+        self.field, self._view, self._seed = field, view, seed
+        self.sample_rate, self.channels = output_format(view.recordings, field.sample_rate, field.channels)
+        rate, seconds = self.sample_rate, field.seconds or field.crop
+        self._steps = [(transform.p, transform.bind(rate, self.channels)) for transform in field.transforms]
+        self._fixed = max(to_samples(seconds, rate), 1) if seconds else None
+        longest = resampled_length(view.lengths["frames"], view.lengths["rate"], rate)
+        if view.sides > 1 and len(np.unique(view.recordings.lengths["rate"])) > 1:
+            longest += 1  # the shorter recording of a pair may round up past the longer
+        for transform in field.transforms:
+            made = transform.longest(longest, rate)
+            longest = made if transform.p == 1 else np.maximum(made, longest)
+        self._lengths = np.full_like(longest, self._fixed) if self._fixed else longest
+        self.timing = Timing(self._lengths, rate)
         self._pool = BufferPool()
 
     def prepare(self, planned: Indices, shapes: list[Shape]) -> dict[Shape, dict[str, Spec]]:
-        self._widths = {shape: int(self._lengths[planned <= shape.length].max()) for shape in shapes}
-        name, channels = self._field.name, (self.channels,) * (self.channels > 1)
+        widths = {length: int(self._lengths[planned <= length].max()) for length in {shape.length for shape in shapes}}
+        self._widths, name, dtype = widths, self.field.name, np.dtype(self.field.dtype).type
+        channels = (self.channels,) * (self.channels > 1)
         return {
-            shape: {name: spec(np.float32, width, *channels), f"{name}_lengths": spec(np.int32)}
-            for shape, width in self._widths.items()
+            shape: {name: spec(dtype, widths[shape.length], *channels), f"{name}_lengths": spec(np.int32)}
+            for shape in shapes
         }
 
+    def _needed(self, request: Request) -> Stretches:
+        """The part of each example to read."""
+        field, stretches = self.field, self._view.stretches(request.indices, self.field.side)
+        if not self._fixed or (field.seconds and field.transforms):  # a transform may look at the whole signal
+            return stretches
+        size = np.ceil(self._fixed * (stretches.spans["rate"] / self.sample_rate)).astype(np.int64)
+        if not field.crop:
+            return stretches.part(0, size)
+        keys = subkey(make_key(self._seed, request.epoch, "crop", field.crop_key or field.name), request.draws)
+        starts = (fraction(keys) * np.maximum(stretches.lengths - size + 1, 1)).astype(np.int64)
+        shrinkage = math.prod(transform.shrinkage() for transform in field.transforms)
+        return stretches.part(starts, np.ceil(size * shrinkage).astype(np.int64))
+
     def load(self, request: Request) -> Batch:
-        stores = self._view.stores
-        rows, spans = self._view.rows(request.indices), self._view.spans(request.indices)
-        audio = self._pool.empty((len(rows), self._widths[request.shape], self.channels), np.float32)
-        lengths = resampled_length(spans["frames"], spans["rate"], self.sample_rate)
+        field, stretches = self.field, self._needed(request)
+        spans, lengths = stretches.spans, stretches.lengths.astype(np.int32)
+        audio = self._pool.empty((len(spans), self._widths[request.shape.length], self.channels), field.dtype)
         is_direct = (spans["rate"] == self.sample_rate) & (spans["width"] == self.channels)
-        is_direct &= (spans["encoding"] == Encoding.INT16) & (not isinstance(self._field.channels, tuple))
+        is_direct &= spans["encoding"] == Encoding.INT16
+        if (
+            self._steps
+            or isinstance(field.channels, tuple)
+            or (stretches.scaling is not None and audio.dtype == np.int16)
+        ):
+            is_direct[:] = False
         if is_direct.any():
-            stores.read_int16_rows(rows, _only(spans, is_direct), np.zeros_like(rows), audio, request.checkpoint)
+            stretches.read_int16_rows(is_direct, audio, request.checkpoint)
         if not is_direct.all():
-            for position, signal in enumerate(stores.read_each(rows, _only(spans, ~is_direct))):
+            key = make_key(self._seed, request.epoch, "transforms", field.name)
+            for row, signal in stretches.signals(~is_direct):
                 request.checkpoint()
-                if len(signal):
-                    signal = adapt_channels(to_float(signal), self._field.channels)
-                    if spans["rate"][position] != self.sample_rate:
-                        signal = np.clip(resample(signal, spans["rate"][position], self.sample_rate), -1, 1)
-                    audio[position, : len(signal)] = signal
-                    audio[position, len(signal) :] = 0
-        if self._field.pad == "repeat":
-            for row, length in zip(audio, lengths.tolist(), strict=True):
-                repeat_into(row, length)
-        name = self._field.name
-        return {
-            name: audio[..., 0] if self.channels == 1 else audio,
-            f"{name}_lengths": lengths.astype(np.int32),
-        }
+                signal = self._process(signal, spans["rate"][row], subkey(key, int(request.draws[row])))[: self._fixed]
+                lengths[row] = len(signal)
+                audio[row, : len(signal)] = to_int16(signal) if audio.dtype == np.int16 else signal
+                audio[row, len(signal) :] = 0
+        if field.pad == "repeat":
+            for row in np.flatnonzero(lengths < audio.shape[1]).tolist():
+                repeat_into(audio[row], lengths[row])
+        return {field.name: audio[..., 0] if self.channels == 1 else audio, f"{field.name}_lengths": lengths}
+
+    def _process(self, signal: Signal, rate: float, key: int) -> Signal:
+        signal = adapt_channels(signal, self.field.channels)
+        if rate != self.sample_rate:
+            limit = max(1.0, float(np.abs(signal).max()))  # resampling overshoots; float sources may be loud
+            signal = np.clip(resample(signal, rate, self.sample_rate), -limit, limit)
+        for number, (chance, step) in enumerate(self._steps):
+            draws = Draws(subkey(key, number))
+            if draws.uniform() < chance:
+                signal = step(signal, draws)
+        return signal

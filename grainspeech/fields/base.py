@@ -35,6 +35,7 @@ class Request(NamedTuple):
     """The rows of one batch that this host needs, filler included."""
 
     indices: Indices
+    draws: Indices  # what keys the randomness of each row within an epoch
     shape: Shape
     epoch: int
     checkpoint: Callable[[], None]  # raises if the batch is no longer wanted; call it between rows

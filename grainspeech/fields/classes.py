@@ -1,4 +1,4 @@
-"""Turns a column into numbers once, for every stored row that a view uses."""
+"""Turns a column into numbers once, for every row of the table that a view uses."""
 
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
@@ -11,11 +11,11 @@ from numpy.typing import NDArray
 from grainspeech.batching.base import Indices
 from grainspeech.corpus.views import View
 from grainspeech.errors import GrainspeechError, brief
-from grainspeech.store.column_types import is_json, to_python
+from grainspeech.store.column_types import is_json, to_arrow, to_python
 
 
 class Items(NamedTuple):
-    """The values of some stored rows, end to end."""
+    """The values of some rows, end to end."""
 
     rows: Indices
     uses: Indices  # examples that come from each row
@@ -27,7 +27,7 @@ class Items(NamedTuple):
 
 
 class Encoded(NamedTuple):
-    """Stored row `r` holds `values[starts[r] : starts[r] + lengths[r]]`."""
+    """Row `r` holds `values[starts[r] : starts[r] + lengths[r]]`."""
 
     values: NDArray[Any]
     starts: NDArray[np.integer]
@@ -40,17 +40,28 @@ def class_key(value: Any) -> str:
 
 
 class ColumnReader:
-    def __init__(self, view: View, column: str, is_sequence: bool, delimiter: str | None = None) -> None:
+    def __init__(
+        self, view: View, column: str, is_sequence: bool, delimiter: str | None = None, preferred: Sequence[str] = ()
+    ) -> None:
+        """Where a `preferred` column has a value, the first such one wins."""
         self._view, self._column, self._is_sequence, self._delimiter = view, column, is_sequence, delimiter
-        self._field = view.stores.field(column)
+        self._field = view.table.field(column)
+        self._columns = [*(name for name in preferred if name in view.table.columns), column]
+        self.checksum = "".join(map(view.table.column_checksum, self._columns))
+
+    def _read(self, rows: Indices) -> pa.Array:
+        found = [self._view.table.column(name, rows) for name in self._columns]
+        if len({values.type for values in found}) > 1:
+            found = [to_arrow(values.to_pylist(), "mixed") for values in found]
+        return found[0] if len(found) == 1 else pc.coalesce(*found)
 
     def _error(self, row: int, cause: str) -> GrainspeechError:
-        example = self._view.stores.column("id", np.array([row]))[0].as_py()
+        example = self._view.table.column("id", np.array([row]))[0].as_py()
         return GrainspeechError(f"Column {self._column!r} of example {example!r} {cause}")
 
     def _chunks(self) -> Iterator[Items]:
-        for rows, uses in self._view.stored_rows():
-            values = self._view.stores.column(self._column, rows)
+        for rows, uses in self._view.table_uses():
+            values = self._read(rows)
             if values.null_count:
                 cure = f'Fill it in, or use filter(where="{self._column} is not None").'
                 raise self._error(rows[pc.index(values.is_null(), True).as_py()], f"has no value. {cure}")
@@ -80,8 +91,8 @@ class ColumnReader:
 
     def _encode(self, convert: Any, dtype: type[np.generic]) -> Encoded:
         starts, lengths = (
-            np.zeros(len(self._view.stores), np.int64),
-            np.zeros(len(self._view.stores), np.int32),
+            np.zeros(len(self._view.table), np.int64),
+            np.zeros(len(self._view.table), np.int32),
         )
         parts, done = [np.zeros(0, dtype)], 0
         for items in self._chunks():
@@ -150,3 +161,9 @@ def _to_number(text: str) -> float:
         return float(text)
     except ValueError:
         return np.nan
+
+
+def class_ids(view: View, column: str) -> NDArray[np.int32]:
+    """Each example's class."""
+    encoded = ColumnReader(view, column, is_sequence=False).classes()[0]
+    return np.concatenate([encoded.values[encoded.starts[view.table_rows(indices)]] for indices in view.chunks()])

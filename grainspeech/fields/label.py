@@ -53,7 +53,12 @@ class Label(Field):
     def key(self) -> str:
         return self.name or self.column
 
+    def preferred_columns(self) -> tuple[str, ...]:
+        return ()
+
     def bind(self, view: View, seed: int) -> "BoundLabel":
+        if self.kind in _SEQUENCES and not view.has_whole_examples:
+            raise GrainspeechError(f"{self.describe()} spans a whole example, so it would not line up with a window.")
         return BoundLabel(self, view)
 
 
@@ -69,7 +74,9 @@ class BoundLabel(BoundField):
 
     def __init__(self, field: Label, view: View) -> None:
         self._field, self._view = field, view
-        reader = ColumnReader(view, field.column, field.kind not in ("class", "regression"), field.delimiter)
+        reader = ColumnReader(
+            view, field.column, field.kind not in ("class", "regression"), field.delimiter, field.preferred_columns()
+        )
         self.vocabulary: list[Any] = []
         self.counts: Indices = np.zeros(0, np.int64)
         if field.kind in _NUMERIC:
@@ -78,7 +85,7 @@ class BoundLabel(BoundField):
             self._encoded, self.vocabulary, self.counts = reader.classes(field.vocabulary)
         self.ids = {label: number for number, label in enumerate(self.vocabulary)}
         self.num_classes = 1 if field.kind in _NUMERIC else len(self.vocabulary)
-        self.data_checksum = view.stores.column_checksum(field.column)
+        self.data_checksum = reader.checksum
 
     @property
     def weights(self) -> NDArray[np.float32]:
@@ -92,7 +99,7 @@ class BoundLabel(BoundField):
             row = {key: spec(np.float32, self.num_classes) if kind == "multi_hot" else spec(dtype)}
             return dict.fromkeys(shapes, row)
         view = self._view
-        by_rank = [self._encoded.lengths[view.rows(view.by_length(ranks))] for ranks in view.chunks()]
+        by_rank = [self._encoded.lengths[view.table_rows(view.by_length(ranks))] for ranks in view.chunks()]
         longest = np.maximum.accumulate(np.concatenate(by_rank))
         fitting = {shape: view.lengths["count"][planned <= shape.length].sum() for shape in shapes}
         self._widths = {shape: max(1, int(longest[count - 1])) for shape, count in fitting.items()}
@@ -101,7 +108,7 @@ class BoundLabel(BoundField):
         }
 
     def load(self, request: Request) -> Batch:
-        key, kind, rows = self._field.key, self._field.kind, self._view.rows(request.indices)
+        key, kind, rows = self._field.key, self._field.kind, self._view.table_rows(request.indices)
         values, starts = self._encoded.values, self._encoded.starts[rows]
         if kind in ("class", "regression"):
             return {key: values[starts]}

@@ -20,6 +20,7 @@ from grainspeech.formats.rttm import is_rttm_line
 from grainspeech.formats.tables import audio_column_names
 from grainspeech.formats.tars import is_tar_name
 from grainspeech.formats.text import read_lines
+from grainspeech.formats.trials import is_trial_line
 from grainspeech.store.layout import METADATA_FILE
 
 Found = list[tuple[str, Path]]
@@ -130,6 +131,8 @@ def _detect_file(path: Path, options: ReadOptions) -> str | None:
         raise GrainspeechError(f"{path}: there are no entries.")
     if path.suffix == ".rttm" or all(map(is_rttm_line, lines)):
         return "rttm"
+    if all(map(is_trial_line, lines)):
+        return "pairs"
     if find_delimiter(path, options):
         return "filelist"
     header = find_header(path, options.encoding, audio_column_names(options))

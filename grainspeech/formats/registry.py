@@ -18,6 +18,7 @@ from grainspeech.formats.parquet import read_parquet
 from grainspeech.formats.rttm import read_rttm
 from grainspeech.formats.supervisions import is_timed, one_per_supervision
 from grainspeech.formats.tables import read_csv
+from grainspeech.formats.trials import read_pairs
 from grainspeech.formats.webdataset import read_webdataset
 
 Reader = Callable[[list[Path], ReadOptions], Iterator[Item]]
@@ -30,6 +31,7 @@ READERS: dict[str, Reader] = {
     "kaldi": read_kaldi,
     "lhotse": read_lhotse,
     "nemo": read_nemo,
+    "pairs": read_pairs,
     "parquet": read_parquet,
     "rttm": read_rttm,
     "shar": read_shar,

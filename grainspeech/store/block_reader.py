@@ -2,7 +2,6 @@
 
 import contextlib
 import functools
-import itertools
 from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
@@ -17,10 +16,10 @@ from grainspeech.errors import BadEntryError, DamageError
 from grainspeech.store.bulk_read import BulkRead
 from grainspeech.store.files import ShardFile
 from grainspeech.store.layout import RAW_TYPES, Encoding, Table
+from grainspeech.store.tiles import Tiles
 
 MAX_OPEN_SHARDS = 128
 _FILES_HELD = 48  # by one thread at a time, beyond those
-_TILE_BYTES = 1 << 21
 _ZEROS = memoryview(bytes(1 << 16))
 
 
@@ -71,49 +70,32 @@ class BlockReader:
         This is the hot path. Every call that lets go of the GIL is a chance to wait for it, so blocks go
         straight into a tile of rows that fits the CPU's cache, and the whole tile is converted at once.
         """
-        rows, samples, channels = audio.shape
-        frame_bytes, row_bytes = 2 * channels, 2 * channels * samples
-        tile_rows = min(rows, max(1, _TILE_BYTES // row_bytes))
-        spans, sizes, lengths = pieces["span"], pieces["size"].astype(np.int64), pieces["count"] * frame_bytes
-        edges = np.searchsorted(spans, np.arange(0, rows + tile_rows, tile_rows))
-        places = spans % tile_rows * row_bytes + (leads[spans] + pieces["done"]) * frame_bytes
-        # A block that is needed only in part is read, to be checked whole, into the space after the tile.
-        aside = np.concatenate([[0], np.cumsum(sizes * (lengths != sizes))])
-        landings = np.where(
-            lengths == sizes, places, tile_rows * row_bytes + aside[:-1] - aside[edges[spans // tile_rows]]
+        tiles = Tiles(pieces, leads, *audio.shape)
+        bulk, memory, shards = (
+            BulkRead(tiles.blocks, tiles.landings, tiles.memory),
+            tiles.memory.data,
+            tiles.blocks["shard"].tolist(),
         )
-        memory = np.empty(tile_rows * row_bytes + np.diff(aside[edges]).max(), np.uint8)
-        tile, data = memory[: tile_rows * row_bytes].view(np.int16).reshape(tile_rows, samples, channels), memory.data
-        bulk = BulkRead(pieces, landings, memory)
-        columns = (
-            landings,
-            landings + sizes,
-            pieces["checksum"],
-            landings + pieces["start"] * frame_bytes,
-            places,
-            lengths,
-        )
-        work = list(zip(range(len(pieces)), *(column.tolist() for column in columns), strict=True))
-        shards = pieces["shard"].tolist()
-        for first, (begin, end) in zip(range(0, rows, tile_rows), itertools.pairwise(edges.tolist()), strict=True):
+        for first, reads, checks, copies in tiles:
             checkpoint()
-            self._try_bulk(bulk, shards, begin, end)
+            self._try_bulk(bulk, shards, reads.start, reads.stop)
+            for number, start, stop, checksum in checks:
+                if xxh3_64_intdigest(memory[start:stop]) != checksum:
+                    shard, record, offset, _, _, span, *_ = tiles.blocks[number].item()
+                    self.read_block(memory[start:stop], shard, record, offset, checksum, span)
             filled = 0
-            for number, landing, stop, checksum, wanted, place, length in work[begin:end]:
-                if xxh3_64_intdigest(data[landing:stop]) != checksum:
-                    shard, record, offset, _, _, span, *_ = pieces[number].item()
-                    self.read_block(data[landing:stop], shard, record, offset, checksum, span)
+            for source, place, size in copies:
                 if place != filled:
-                    _clear(data[filled:place])
-                filled = place + length
-                if wanted != place:
-                    data[place:filled] = data[wanted : wanted + length]
-            result = audio[first : first + tile_rows]
-            _clear(data[filled : len(result) * row_bytes])
+                    _clear(memory[filled:place])
+                filled = place + size
+                if source != place:
+                    memory[place:filled] = memory[source : source + size]
+            result = audio[first : first + tiles.rows]
+            _clear(memory[filled : len(result) * tiles.row_bytes])
             if audio.dtype == np.int16:
-                result[...] = tile[: len(result)]
+                result[...] = tiles.audio[: len(result)]
             else:
-                np.multiply(tile[: len(result)], INT16_STEP, out=result)
+                np.multiply(tiles.audio[: len(result)], INT16_STEP, out=result)
 
     def _try_bulk(self, bulk: BulkRead, shards: list[int], begin: int, end: int) -> None:
         with contextlib.suppress(OSError):  # `read_block` will say which shard, and for which example
@@ -124,9 +106,10 @@ class BlockReader:
 
 def _clear(target: memoryview) -> None:
     """Unlike numpy, a memoryview does not let go of the GIL."""
-    for start in range(0, len(target), len(_ZEROS)):
-        part = target[start : start + len(_ZEROS)]
-        part[:] = _ZEROS[: len(part)]
+    while len(target) > len(_ZEROS):
+        target[: len(_ZEROS)] = _ZEROS
+        target = target[len(_ZEROS) :]
+    target[:] = _ZEROS[: len(target)]
 
 
 def _decode_block(payload: memoryview, start: int, count: int, span: int) -> NDArray[Any]:

@@ -1,0 +1,100 @@
+"""Batches drawn class by class. They repeat rare classes, so an epoch is a number of steps, not a cover."""
+
+import dataclasses
+
+import numpy as np
+
+from grainspeech.batching.base import Batching, Examples, Indices, Plan, PlannedBatch, Shape
+from grainspeech.errors import GrainspeechError
+from grainspeech.keyed import Permutation, make_key, permute_each, subkey
+from grainspeech.options import Count, Name
+
+
+@dataclasses.dataclass(frozen=True)
+class Balanced(Batching):
+    """Every class equally often. A class goes through all its examples before it repeats one.
+
+    Args:
+      size: Rows in one global batch.
+      by: The column that holds the class.
+    """
+
+    size: Count
+    by: Name = "label"
+
+    def columns(self) -> tuple[str, ...]:
+        return (self.by,)
+
+    def plan(self, examples: Examples, seed: int, shuffle: bool) -> Plan:
+        return _BalancedPlan(self, examples, self.size, seed, shuffle)
+
+
+@dataclasses.dataclass(frozen=True)
+class Groups(Batching):
+    """P distinct speakers by K utterances, speaker after speaker. One with fewer than K repeats some.
+
+    Args:
+      groups: P, in one global batch.
+      size: K.
+      by: The column that holds the speaker.
+    """
+
+    groups: Count
+    size: Count
+    by: Name = "speaker"
+
+    def columns(self) -> tuple[str, ...]:
+        return (self.by,)
+
+    def plan(self, examples: Examples, seed: int, shuffle: bool) -> Plan:
+        return _GroupPlan(self, examples, seed, shuffle)
+
+
+class _ClassPlan(Plan):
+    is_a_cover = False
+
+    def __init__(self, batching: Balanced | Groups, examples: Examples, rows: int, seed: int, shuffle: bool) -> None:
+        if not shuffle:
+            raise GrainspeechError(
+                f"{batching.describe()} draws at random, so it needs shuffle=True. To evaluate, use Fixed."
+            )
+        classes = examples.classes(batching.by)
+        self._members = np.argsort(classes, kind="stable").astype(np.int32)
+        self._sizes = np.bincount(classes)
+        self._firsts = np.cumsum(self._sizes) - self._sizes
+        self._seed, self._shape = seed, Shape(rows, int(examples.lengths[-1]))
+        self.steps_by_shape = {self._shape: -(-len(examples) // rows)}
+
+    def _pick(self, step: int, classes: Indices, passes: Indices, places: Indices) -> PlannedBatch:
+        """For each row, a place in its class's order for that pass."""
+        keys = subkey(subkey(make_key(self._seed, "members"), classes), passes)
+        members = self._members[self._firsts[classes] + permute_each(places, self._sizes[classes], keys)]
+        return PlannedBatch(self._shape, members.astype(np.int64), step * len(classes) + np.arange(len(classes)))
+
+
+class _BalancedPlan(_ClassPlan):
+    def batch(self, epoch: int, step: int) -> PlannedBatch:
+        """The rows of all batches form rounds, each of which has every class once."""
+        count, rows = len(self._sizes), self._shape.rows
+        rounds, places = np.divmod((epoch * self.steps + step) * rows + np.arange(rows), count)
+        classes = permute_each(places, np.full(rows, count), subkey(make_key(self._seed, "classes"), rounds))
+        return self._pick(step, classes, *np.divmod(rounds, self._sizes[classes]))
+
+
+class _GroupPlan(_ClassPlan):
+    def __init__(self, batching: Groups, examples: Examples, seed: int, shuffle: bool) -> None:
+        super().__init__(batching, examples, batching.groups * batching.size, seed, shuffle)
+        self._groups, self._size = batching.groups, batching.size
+        if self._groups > len(self._sizes):
+            raise GrainspeechError(
+                f"{batching.describe()} needs more than the {len(self._sizes)} values of {batching.by!r}."
+            )
+
+    def batch(self, epoch: int, step: int) -> PlannedBatch:
+        """Each round deals the shuffled classes into batches; the few left over sit that round out."""
+        round_, place = divmod(epoch * self.steps + step, len(self._sizes) // self._groups)
+        order = Permutation(len(self._sizes), make_key(self._seed, "classes", round_))
+        classes = np.repeat(order.take(place * self._groups + np.arange(self._groups)), self._size)
+        sizes = self._sizes[classes]
+        passes, turns = np.divmod(round_, np.maximum(sizes // self._size, 1))
+        return self._pick(step, classes, passes, (turns * self._size + np.arange(len(classes)) % self._size) % sizes)

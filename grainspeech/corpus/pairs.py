@@ -1,0 +1,130 @@
+"""A view in which each verification trial is an example with two recordings."""
+
+import functools
+import json
+from collections.abc import Callable
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+
+from grainspeech.corpus.stores import Indices, hash_texts
+from grainspeech.corpus.stretches import Stretches
+from grainspeech.corpus.views import Selection, Stage, View
+from grainspeech.errors import BadEntryError, GrainspeechError, suggest
+from grainspeech.formats.entry import Rejected, name_from_path
+from grainspeech.formats.trials import read_trials
+from grainspeech.store.column_types import arrow_field, kind_of, merge_kinds, to_arrow
+
+_PATH_COLUMNS = ("path", "audio_filepath")
+
+
+class TrialTable:
+    """The trials' own columns, with the part of `Stores` that fields read columns through."""
+
+    def __init__(self, path: Path, rows: list[dict[str, object]]) -> None:
+        self._path, self._size = path, len(rows)
+        self.columns: dict[str, pa.Field] = {}
+        self._values = {}
+        for name in dict.fromkeys(name for row in rows for name in row):
+            values = [row.get(name) for row in rows]
+            kind = functools.reduce(merge_kinds, map(kind_of, values))
+            self.columns[name], self._values[name] = arrow_field(name, kind), to_arrow(values, kind)
+
+    def __len__(self) -> int:
+        return self._size
+
+    def field(self, name: str) -> pa.Field:
+        if name not in self.columns:
+            raise GrainspeechError(f"The pairs of {self._path} have no column {name!r}. {suggest(name, self.columns)}")
+        return self.columns[name]
+
+    def column(self, name: str, rows: Indices) -> pa.Array:
+        return self._values[self.field(name).name].take(rows)
+
+    def column_checksum(self, name: str) -> str:
+        return hash_texts(json.dumps(self._values[name].to_pylist()))
+
+
+def _example_finder(view: View) -> Callable[[str], int | None]:
+    """By the path as a manifest wrote it, by id, or by the id that conversion makes from a path."""
+
+    def values(name: str) -> list[str]:
+        return [value for indices in view.chunks() for value in view.column(name, indices).to_pylist()]
+
+    paths = next((list(map(str, values(name))) for name in _PATH_COLUMNS if name in view.columns), None)
+    by_id, by_path = ({name: index for index, name in enumerate(names)} for names in (values("id"), paths or []))
+
+    def find(written: str) -> int | None:
+        name = name_from_path(written)
+        index = by_path.get(written, by_id.get(written, by_id.get(name)))
+        if index is None and (index := by_id.get(name.rpartition("/")[2])) is not None and paths:
+            own = name_from_path(paths[index])  # the same stem in another folder is another recording
+            return index if f"/{own}".endswith(f"/{name}") or f"/{name}".endswith(f"/{own}") else None
+        return index
+
+    return find
+
+
+class PairView(View):
+    sides = 2
+
+    def __init__(self, parent: View, path: Path) -> None:
+        if not parent.has_whole_examples or parent.sides > 1:
+            raise GrainspeechError("pairs() needs whole examples, not windows or pairs.")
+        self._parent, self.stores = parent, parent.stores
+        find, pairs, rows = _example_finder(parent), [], []
+        for trial in read_trials(path, None):
+            if isinstance(trial, Rejected):
+                raise GrainspeechError(f"{trial.place}: {trial.cause}.")
+            pairs.append(list(map(find, trial.names)))
+            if None in pairs[-1]:
+                missing = trial.names[pairs[-1].index(None)]
+                raise GrainspeechError(f"{trial.place}: {missing} is not in the corpus: {parent.history()}.")
+            rows.append(
+                {"id": " ".join(trial.names), **trial.columns, "first": trial.names[0], "second": trial.names[1]}
+            )
+        if not rows:
+            raise GrainspeechError(f"{path}: there are no trials.")
+        try:
+            self._table = TrialTable(path, rows)
+        except (BadEntryError, UnicodeEncodeError) as error:
+            raise GrainspeechError(f"{path}: {error}.") from None
+        self._pairs = np.array(pairs, np.int64)
+        self.stages = (*parent.stages, Stage(f"pairs({path.name!r})", len(parent), len(rows)))
+        durations = [parent.durations(side) for side in self._pairs.T]
+        self._longer = np.where(durations[0] >= durations[1], *self._pairs.T)
+
+    def __len__(self) -> int:
+        return len(self._pairs)
+
+    @functools.cached_property
+    def fingerprint(self) -> str:
+        return hash_texts(self._parent.fingerprint, "pairs", self._pairs.tobytes().hex())
+
+    def rows(self, indices: Indices) -> Indices:
+        """Of the longer recording, which is the one to plan for."""
+        return self._parent.rows(self._longer[indices])
+
+    def stretches(self, indices: Indices, side: int = 0) -> Stretches:
+        return self._parent.stretches(self._pairs[indices, side])
+
+    @functools.cached_property
+    def recordings(self) -> View:
+        return Selection(self._parent, np.unique(self._pairs), "pairs")
+
+    @property
+    def table(self) -> TrialTable:
+        return self._table
+
+    def table_rows(self, indices: Indices) -> Indices:
+        return indices
+
+    @property
+    def columns(self) -> dict[str, pa.Field]:
+        return self._table.columns | {name: self.stores.columns[name] for name in ("sample_rate", "duration")}
+
+    def column(self, name: str, indices: Indices) -> pa.Array:
+        if name in ("sample_rate", "duration"):
+            return self._parent.column(name, self._longer[indices])
+        return self._table.column(name, indices)

@@ -1,0 +1,1 @@
+"""NeMo's configs and batch tuples, as a choice of our own parts."""

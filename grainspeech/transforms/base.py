@@ -1,0 +1,63 @@
+"""What a transform must answer."""
+
+import abc
+import dataclasses
+import functools
+from collections.abc import Callable
+from typing import Annotated, Any
+
+import numpy as np
+import pydantic
+
+from grainspeech.audio.samples import Signal
+from grainspeech.batching.base import Indices
+from grainspeech.keyed import Draws
+from grainspeech.options import Options
+
+
+def _as_range(value: float | tuple[float, float]) -> tuple[float, float]:
+    low, high = value if isinstance(value, tuple) else (value, value)
+    if low > high:
+        raise ValueError("be (low, high)")
+    return low, high
+
+
+Finite = Annotated[float, pydantic.Field(allow_inf_nan=False)]
+Range = Annotated[Finite | tuple[Finite, Finite], pydantic.AfterValidator(_as_range)]
+Step = Callable[[Signal, Draws], Signal]  # on float32 (samples, channels), which it may overwrite
+
+
+def bounds(value: Range) -> tuple[float, float]:
+    return _as_range(value)
+
+
+def to_samples(seconds: Any, rate: int) -> int:
+    return int(np.floor(seconds * rate + 1e-6))
+
+
+@dataclasses.dataclass(frozen=True)
+class Transform(Options, abc.ABC):
+    p: Annotated[float, pydantic.Field(ge=0, le=1)] = dataclasses.field(default=1.0, kw_only=True)
+
+    @abc.abstractmethod
+    def bind(self, rate: int, channels: int) -> Step:
+        """Checks what it can before the first batch."""
+
+    def longest(self, lengths: Indices, rate: int) -> Indices:
+        """The most samples that it can make of these. Batches are planned for that."""
+        return lengths
+
+    def shrinkage(self) -> float:
+        """The most input that one output sample can use up, so that a crop reads enough."""
+        return 1.0
+
+
+@dataclasses.dataclass(frozen=True)
+class SimpleTransform(Transform):
+    """One that needs nothing prepared."""
+
+    def bind(self, rate: int, channels: int) -> Step:
+        return functools.partial(self.apply, rate=rate)
+
+    @abc.abstractmethod
+    def apply(self, signal: Signal, draws: Draws, rate: int) -> Signal: ...

@@ -1,0 +1,180 @@
+"""Transforms of one signal on its own."""
+
+import dataclasses
+import math
+from collections.abc import Callable
+from typing import Annotated, Any
+
+import numpy as np
+import pydantic
+
+from grainspeech.audio.levels import gain_of, level, loud_part, power, to_decibels
+from grainspeech.audio.resample import fit_length, resample, resampled_length
+from grainspeech.audio.samples import Signal
+from grainspeech.batching.base import Indices
+from grainspeech.errors import GrainspeechError
+from grainspeech.keyed import Draws
+from grainspeech.options import Count, Natural, NonNegative, Positive
+from grainspeech.transforms.base import Finite, Range, SimpleTransform, Step, bounds, to_samples
+
+Factor = Annotated[float, pydantic.Field(ge=0.1, le=10)]
+
+
+@dataclasses.dataclass(frozen=True)
+class Trim(SimpleTransform):
+    """Cuts leading and trailing silence: frames more than `db` below the loudest. Sizes are in samples."""
+
+    db: Positive = 60
+    frame: Count = 2048
+    hop: Count = 512
+
+    def apply(self, signal: Signal, draws: Draws, rate: int) -> Signal:
+        return signal[loud_part(signal, self.db, self.frame, self.hop)]
+
+
+@dataclasses.dataclass(frozen=True)
+class Normalize(SimpleTransform):
+    """Brings the loudest channel, or `channel`, to an RMS level of `db`. Silence stays silence."""
+
+    db: Finite = -25
+    channel: Natural | None = None
+
+    def bind(self, rate: int, channels: int) -> Step:
+        if self.channel is not None and self.channel >= channels:
+            raise GrainspeechError(f"{self.describe()}: the audio has {channels} channels, which count from 0.")
+        return super().bind(rate, channels)
+
+    def apply(self, signal: Signal, draws: Draws, rate: int) -> Signal:
+        now = to_decibels(power(signal).max() if self.channel is None else power(signal)[self.channel])
+        return signal * gain_of(self.db - now) if now > -600 else signal
+
+
+@dataclasses.dataclass(frozen=True)
+class Gain(SimpleTransform):
+    db: Range = (-10, 10)
+
+    def apply(self, signal: Signal, draws: Draws, rate: int) -> Signal:
+        return signal * gain_of(draws.uniform(*bounds(self.db)))
+
+
+@dataclasses.dataclass(frozen=True)
+class Shift(SimpleTransform):
+    """Moves the signal earlier by `ms`, or later if that is negative, and keeps its length."""
+
+    ms: Range = (-5, 5)
+
+    def apply(self, signal: Signal, draws: Draws, rate: int) -> Signal:
+        shift = to_samples(draws.uniform(*bounds(self.ms)) / 1000, rate)
+        lead = min(max(-shift, 0), len(signal))
+        return fit_length(np.pad(signal[max(shift, 0) :], ((lead, 0), (0, 0))), len(signal))
+
+
+@dataclasses.dataclass(frozen=True)
+class Silence(SimpleTransform):
+    """Adds seconds of `value` at the start and at the end."""
+
+    start: Range = (0, 0)
+    end: Range = (0, 0)
+    value: Finite = 0
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if min(*bounds(self.start), *bounds(self.end)) < 0:
+            raise GrainspeechError(f"{self.describe()}: seconds cannot be negative.")
+
+    def apply(self, signal: Signal, draws: Draws, rate: int) -> Signal:
+        added = tuple(to_samples(draws.uniform(*bounds(seconds)), rate) for seconds in (self.start, self.end))
+        return np.pad(signal, (added, (0, 0)), constant_values=self.value)
+
+    def longest(self, lengths: Indices, rate: int) -> Indices:
+        return lengths + sum(to_samples(bounds(seconds)[1], rate) for seconds in (self.start, self.end))
+
+
+@dataclasses.dataclass(frozen=True)
+class WhiteNoise(SimpleTransform):
+    """Adds Gaussian noise at a level in whole dB; the top of the range is left out, as in NeMo."""
+
+    db: Range = (-90, -46)
+
+    def apply(self, signal: Signal, draws: Draws, rate: int) -> Signal:
+        gain = gain_of(math.floor(draws.uniform(*bounds(self.db))))
+        return signal + draws.generator().standard_normal(signal.shape, np.float32) * gain
+
+
+@dataclasses.dataclass(frozen=True)
+class Speed(SimpleTransform):
+    """Plays faster or slower, pitch included, by one of `factors`. Above 1 shortens.
+
+    With `continuous`, any factor from the least to the greatest.
+    """
+
+    factors: Annotated[tuple[Factor, ...], pydantic.Field(min_length=1)] = (0.9, 1.0, 1.1)
+    continuous: bool = False
+
+    def apply(self, signal: Signal, draws: Draws, rate: int) -> Signal:
+        if self.continuous:
+            factor = draws.uniform(min(self.factors), max(self.factors))
+        else:
+            factor = self.factors[draws.below(len(self.factors))]
+        return resample(signal, rate, max(to_samples(1 / factor, rate), 1))
+
+    def longest(self, lengths: Indices, rate: int) -> Indices:
+        return resampled_length(lengths, rate, max(to_samples(1 / min(self.factors), rate), 1))
+
+    def shrinkage(self) -> float:
+        return max(1.0, *self.factors) * 1.001
+
+
+@dataclasses.dataclass(frozen=True)
+class Segment(SimpleTransform):
+    """NeMo's `random_segment`: a crop after the steps before it, drawn up to `trials` times until it reaches `min_db`.
+
+    `Audio(crop=...)` reads less. With `pad`, a shorter signal gets zeros up to `seconds`.
+    """
+
+    seconds: Positive = 32
+    pad: bool = False
+    min_db: Finite | None = None
+    trials: Count = 10
+
+    def _samples(self, rate: int) -> int:
+        return max(round(self.seconds * rate), 1)
+
+    def apply(self, signal: Signal, draws: Draws, rate: int) -> Signal:
+        size = self._samples(rate)
+        if len(signal) <= size:
+            return fit_length(signal, size) if self.pad else signal
+        for _ in range(self.trials):
+            part = signal[draws.below(len(signal) - size + 1) :][:size]
+            if self.min_db is None or level(part) >= self.min_db:
+                break
+        return part
+
+    def longest(self, lengths: Indices, rate: int) -> Indices:
+        return np.clip(lengths, self._samples(rate) * self.pad, self._samples(rate))
+
+
+@dataclasses.dataclass(frozen=True)
+class Custom(SimpleTransform):
+    """Calls `function(audio, sample_rate, generator)` on many threads at once, and takes the audio it returns.
+
+    Audio is float32, (samples,) or (samples, channels). The function must draw only from the numpy
+    `generator`, and may lengthen the audio by at most `extra_seconds`.
+    """
+
+    function: Callable[[Any, int, np.random.Generator], Any]
+    extra_seconds: NonNegative = 0
+
+    def apply(self, signal: Signal, draws: Draws, rate: int) -> Signal:
+        given = signal[:, 0] if signal.shape[1] == 1 else signal
+        made = np.array(self.function(given, rate, draws.generator()), np.float32)
+        most = len(signal) + math.ceil(self.extra_seconds * rate)
+        if made.ndim != given.ndim or made.shape[1:] != given.shape[1:] or not 0 < len(made) <= most:
+            raise GrainspeechError(
+                f"{self.describe()} turned shape {given.shape} into {made.shape}. It must keep the channels and "
+                f"return 1 to {most} samples; extra_seconds allows more."
+            )
+        return made.reshape(len(made), -1)
+
+    def longest(self, lengths: Indices, rate: int) -> Indices:
+        return lengths + math.ceil(self.extra_seconds * rate)
