@@ -1,0 +1,52 @@
+"""Every config, the training examples, and a very short run of the benchmarks."""
+
+import re
+
+import numpy as np
+import pytest
+from helpers import RATE, ROOT, command, noise, run_python, tone, write, write_wav
+
+import grainspeech as gs
+
+
+@pytest.fixture(scope="module")
+def everything(tmp_path_factory):
+    """A corpus with each column that a config names."""
+    folder = tmp_path_factory.mktemp("everything")
+    examples = (
+        {"id": f"u{i}", "audio": noise(5000 + 700 * i, i), "sample_rate": RATE, "label": i % 3, "speaker": f"s{i % 5}"}
+        | {"lang": "en", "score": i / 9, "tags": "speech,music"[: 6 + i % 2 * 6], "frames": [0, 1] * i}
+        for i in range(20)
+    )
+    write(folder / "trials.txt", "1 u0 u5\n0 u1 u2\n")
+    return gs.write_corpus(examples, folder / "corpus").output
+
+
+@pytest.mark.parametrize("config", sorted((ROOT / "configs").glob("*.yaml")), ids=lambda path: path.stem)
+def test_each_config_loads_what_it_plans(everything, config, monkeypatch):
+    monkeypatch.chdir(everything.parent)
+    loader = gs.Loader.from_config(config, corpus=everything, epochs=1)
+    specs = [{key: spec.shape for key, spec in batch.items()} for batch in loader.specs()]
+    shapes = [{key: values.shape for key, values in batch.items()} for batch in loader]
+    assert len(shapes) == command("plan", config, "--corpus", everything, "--json")["steps_per_epoch"] > 0
+    assert all(shape in specs for shape in shapes) and "an epoch" in command("plan", config, "--corpus", everything)
+
+
+def accuracy(script, *arguments):
+    return float(
+        re.search(r"test accuracy: ([\d.]+)%", run_python(ROOT / "examples" / script, "corpora", *arguments))[1]
+    )
+
+
+@pytest.mark.parametrize("script", ["digits_jax.py", "digits_torch.py"])
+def test_the_examples_learn_tones(here, script):
+    for digit, take in np.ndindex(3, 12):
+        write_wav(f"fsdd/recordings/{digit}_synth_{take}.wav", tone(3000 + 100 * take, hertz=400 + 900 * digit))
+    run_python(ROOT / "converters/fsdd.py", "fsdd", "corpora")
+    assert accuracy(script, "--epochs", 20) == 100
+
+
+@pytest.mark.parametrize("script", ["digits_jax.py", "digits_torch.py"])
+def test_the_examples_learn_real_digits(real_data, here, script):
+    run_python(ROOT / "converters/fsdd.py", real_data("fsdd"), "corpora")
+    assert len(gs.Corpus("corpora/test")) == 300 and accuracy(script) >= 90
