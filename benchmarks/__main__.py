@@ -7,7 +7,7 @@ from pathlib import Path
 
 from benchmarks.harness import describe_machine
 
-NAMES = ["loading"]
+NAMES = ["loading", "conversion", "tasks"]
 
 
 def main() -> None:

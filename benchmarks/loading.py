@@ -1,11 +1,10 @@
 """PCM audio to padded float32 batches, beside four other loaders."""
 
 import argparse
-import functools
 import os
 import random
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -52,21 +51,13 @@ def limit(files: Files) -> Iterator[float]:
             yield sum(pool.map(fill, buffers))
 
 
-def _variants(name: str, batches: Callable[..., Iterator[float]], settings: list[dict]) -> list[Contender]:
-    """A peer as it is usually written, and with soundfile's slow conversion to float32 done by numpy instead."""
-    return [
-        Contender(name, functools.partial(batches, dtype="float32"), settings),
-        Contender(f"{name}, int16 reads", functools.partial(batches, dtype="int16"), settings),
-    ]
-
-
 _WORKERS = grid(workers=WORKER_COUNTS)
 CONTENDERS = [
     Contender(OURS, ours, [{}]),
-    *_variants("torch DataLoader", peers.torch_dataloader, _WORKERS),
+    *peers.variants("torch DataLoader", peers.torch_dataloader, _WORKERS),
     Contender("Lhotse", peers.lhotse, grid(workers=WORKER_COUNTS, sampler=["DynamicBucketing", "Bucketing"])),
-    *_variants("WebDataset", peers.webdataset, _WORKERS),
-    *_variants(
+    *peers.variants("WebDataset", peers.webdataset, _WORKERS),
+    *peers.variants(
         "Grain per example",
         peers.grain_per_example,
         [*grid(threads=[0, CORES], processes=[0]), {"threads": 0, "processes": CORES}],

@@ -5,7 +5,7 @@ import io
 import random
 import tarfile
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +13,7 @@ import numpy as np
 import soundfile
 
 from benchmarks.data import RATE, Files, lhotse_cuts
+from benchmarks.harness import Contender
 
 BATCH_SECONDS = 200
 
@@ -45,6 +46,14 @@ def run_dataloader(dataset: Any, workers: int, **options: Any) -> Iterator[Any]:
     loader = torch.utils.data.DataLoader(dataset, num_workers=workers, persistent_workers=workers > 0, **options)
     while True:
         yield from loader
+
+
+def variants(name: str, batches: Callable[..., Iterator[float]], settings: list[dict]) -> list[Contender]:
+    """A peer as it is usually written, and with soundfile's slow conversion to float32 done by numpy instead."""
+    return [
+        Contender(name, functools.partial(batches, dtype="float32"), settings),
+        Contender(f"{name}, int16 reads", functools.partial(batches, dtype="int16"), settings),
+    ]
 
 
 def _rows_per_batch(files: Files) -> int:

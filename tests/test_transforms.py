@@ -4,10 +4,13 @@ import shutil
 
 import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 from helpers import RATE, assert_same_batches, check_guarantees, corpus_of_signals, noise, pcm, refused, tone
 
 import grainspeech as gs
 from grainspeech import transforms as tf
+from grainspeech.audio.convolve import convolve
 from grainspeech.transforms import mixing
 
 RAMP = np.arange(30_000, dtype=np.int16)
@@ -165,3 +168,10 @@ def test_mistakes_are_refused(corpus):
     ]:
         with refused(message):
             make()
+
+
+@given(st.integers(1, 40_000), st.integers(1, 3000), st.integers(1, 2))
+def test_convolution_equals_the_direct_sum(samples, taps, channels):
+    signal, response = (noise(length, length, channels).astype(np.float32) / 8000 for length in (samples, taps))
+    expected = np.stack([np.convolve(signal[:, c], response[:, c]) for c in range(channels)], axis=1)
+    np.testing.assert_allclose(convolve(signal, response), expected, atol=2e-4)

@@ -9,8 +9,8 @@ from typing import Annotated, Any
 
 import numpy as np
 import pydantic
-import scipy.fft
 
+from grainspeech.audio.convolve import convolve
 from grainspeech.audio.levels import centre_and_scale, gain_of, level
 from grainspeech.audio.resample import fit_length, resample
 from grainspeech.audio.samples import Signal, adapt_channels
@@ -169,9 +169,7 @@ class Impulse(_FromCorpus):
             return signal
         delay = int(np.abs(response).max(axis=1).argmax()) if self.shift else 0
         response = response[: delay + len(signal)]  # the rest cannot reach what is kept
-        size = scipy.fft.next_fast_len(len(signal) + len(response) - 1, real=True)
-        spectrum = scipy.fft.rfft(signal, size, axis=0) * scipy.fft.rfft(response, size, axis=0)
-        wet = scipy.fft.irfft(spectrum, size, axis=0)
+        wet = convolve(signal, response)
         kept = wet[delay : delay + len(signal)]
         peak = np.abs(kept).max()
         # If the sound has not yet arrived, only rounding error is left, and must not be blown up.
