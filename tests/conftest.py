@@ -4,9 +4,9 @@ from pathlib import Path
 
 import hypothesis
 import pytest
-from helpers import make_clips
 
 import grainspeech as gs
+from helpers import make_clips
 
 os.environ.setdefault("JAX_PLATFORMS", "cpu")  # and with it, no search for accelerators
 os.environ["XLA_FLAGS"] = "--xla_force_host_platform_device_count=4"

@@ -4,10 +4,10 @@ import sys
 
 import pytest
 from click.testing import CliRunner
-from helpers import RATE, ROOT, command, make_clips, run_python
 
 import grainspeech as gs
 from grainspeech.cli import main
+from helpers import RATE, ROOT, command, make_clips, run_python
 
 
 def test_convert_shows_progress_and_a_summary(here):

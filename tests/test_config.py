@@ -1,7 +1,7 @@
 import pytest
-from helpers import assert_same_batches, corpus_of_signals, noise, refused, write
 
 import grainspeech as gs
+from helpers import assert_same_batches, corpus_of_signals, noise, refused, write
 
 CONFIG = """\
 corpus:

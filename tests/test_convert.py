@@ -7,6 +7,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 import soxr
+
+import grainspeech as gs
 from helpers import (
     RATE,
     assert_audio,
@@ -23,8 +25,6 @@ from helpers import (
     write_jsonl,
     write_wav,
 )
-
-import grainspeech as gs
 
 
 def test_any_worker_count_gives_the_same_bytes_even_from_an_unguarded_script(here):

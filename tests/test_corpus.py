@@ -1,9 +1,9 @@
 import grain
 import numpy as np
 import pytest
-from helpers import RATE, assert_audio, check_guarantees, corpus_of_signals, noise, pcm, refused
 
 import grainspeech as gs
+from helpers import RATE, assert_audio, check_guarantees, corpus_of_signals, noise, pcm, refused
 
 
 def test_examples_are_the_source_samples_and_every_key(clips, corpus):

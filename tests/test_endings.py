@@ -6,12 +6,12 @@ import sys
 import threading
 
 import pytest
-from helpers import prefetch_threads
 
 import grainspeech as gs
 from grainspeech.jax import JaxLoader
 from grainspeech.prefetch import Prefetcher
 from grainspeech.torch import TorchLoader
+from helpers import prefetch_threads
 
 
 @pytest.mark.parametrize("wrap", [lambda loader: loader, JaxLoader, TorchLoader])

@@ -4,9 +4,9 @@ import re
 
 import numpy as np
 import pytest
-from helpers import RATE, ROOT, command, noise, run_python, tone, write, write_wav
 
 import grainspeech as gs
+from helpers import RATE, ROOT, command, noise, run_python, tone, write, write_wav
 
 
 @pytest.fixture(scope="module")

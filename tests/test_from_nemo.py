@@ -1,10 +1,10 @@
 import numpy as np
 import pytest
 import torch
-from helpers import RATE, audio_bytes, make_clips, noise, pcm, refused, write, write_jsonl, write_tar
 
 import grainspeech as gs
 from grainspeech.torch import TorchLoader
+from helpers import RATE, audio_bytes, make_clips, noise, pcm, refused, write, write_jsonl, write_tar
 
 CONFIG = """\
 sample_rate: &rate 8000

@@ -3,9 +3,9 @@
 import numpy as np
 import pytest
 import soundfile
-from helpers import ROOT, pcm, run_python, write_jsonl, write_tar
 
 import grainspeech as gs
+from helpers import ROOT, pcm, run_python, write_jsonl, write_tar
 
 
 @pytest.mark.parametrize("tarred", [False, True])

@@ -6,12 +6,12 @@ import tempfile
 from pathlib import Path
 
 import pytest
-from helpers import audio_bytes, noise, write, write_tar, write_wav
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import grainspeech as gs
 from grainspeech.formats.patterns import expand_braces
+from helpers import audio_bytes, noise, write, write_tar, write_wav
 
 WAV = audio_bytes(noise(400))
 RECORDING = {

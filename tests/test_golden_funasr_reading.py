@@ -2,6 +2,7 @@ import json
 
 import numpy as np
 import pytest
+
 from helpers import converted, golden_cases, noise, refused, write, write_wav
 
 pytestmark = [pytest.mark.golden, pytest.mark.usefixtures("here")]

@@ -3,6 +3,7 @@ import gzip
 
 import numpy as np
 import pytest
+
 from helpers import converted, golden_cases, noise, pcm, refused, write, write_golden_files, write_jsonl, write_wav
 
 pytestmark = [pytest.mark.golden, pytest.mark.usefixtures("here")]

@@ -2,6 +2,9 @@
 
 import numpy as np
 import pytest
+
+import grainspeech as gs
+from grainspeech.torch import TorchLoader
 from helpers import (
     converted,
     corpus_of_signals,
@@ -12,9 +15,6 @@ from helpers import (
     write_golden_files,
     write_jsonl,
 )
-
-import grainspeech as gs
-from grainspeech.torch import TorchLoader
 
 pytestmark = [pytest.mark.golden, pytest.mark.usefixtures("here")]
 KEYS = ("audio", "audio_lengths", "labels", "label_lengths")

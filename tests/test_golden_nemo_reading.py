@@ -5,6 +5,9 @@ import os
 
 import numpy as np
 import pytest
+
+import grainspeech as gs
+from grainspeech.formats.patterns import expand_input
 from helpers import (
     audio_bytes,
     converted,
@@ -18,9 +21,6 @@ from helpers import (
     write_tar,
     write_wav,
 )
-
-import grainspeech as gs
-from grainspeech.formats.patterns import expand_input
 
 pytestmark = [pytest.mark.golden, pytest.mark.usefixtures("here")]
 

@@ -9,10 +9,10 @@ from pathlib import Path
 
 import psutil
 import pytest
-from helpers import RATE, command, folder_bytes, noise, refused, write, write_wav
 
 import grainspeech as gs
 from grainspeech.store.shard_writer import ShardWriter
+from helpers import RATE, command, folder_bytes, noise, refused, write, write_wav
 
 RECORDINGS = 48  # a task takes 16 commands
 # Each recording notes that it was read; the one that finds the file `stall` says so and waits.

@@ -3,11 +3,11 @@ import itertools
 import jax
 import numpy as np
 import pytest
-from helpers import assert_same_batches, refused
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 import grainspeech as gs
 from grainspeech.jax import JaxLoader
+from helpers import assert_same_batches, refused
 
 FIELDS = [gs.Audio(), gs.Label()]
 

@@ -4,9 +4,9 @@ from pathlib import Path
 import kaldiio
 import numpy as np
 import pytest
-from helpers import RATE, assert_audio, assert_one_bad_entry, converted, noise, refused, write, write_wav
 
 import grainspeech as gs
+from helpers import RATE, assert_audio, assert_one_bad_entry, converted, noise, refused, write, write_wav
 
 pytestmark = pytest.mark.usefixtures("here")
 A, B = noise(2 * RATE), noise(RATE, 1, channels=2)

@@ -4,9 +4,9 @@ from collections import Counter
 
 import numpy as np
 import pytest
-from helpers import check_guarantees, corpus_of_signals, noise, refused
 
 import grainspeech as gs
+from helpers import check_guarantees, corpus_of_signals, noise, refused
 
 pytestmark = pytest.mark.usefixtures("here")
 

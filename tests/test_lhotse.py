@@ -7,8 +7,9 @@ import lhotse
 import numpy as np
 import pytest
 import yaml
-from helpers import RATE, converted, noise, refused, write_jsonl, write_wav
 from lhotse.supervision import AlignmentItem
+
+from helpers import RATE, converted, noise, refused, write_jsonl, write_wav
 
 
 def assert_equals_lhotse(corpus, cuts, tolerance=0):

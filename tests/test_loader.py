@@ -8,6 +8,10 @@ import grain
 import numpy as np
 import pytest
 import soxr
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import grainspeech as gs
 from helpers import (
     RATE,
     assert_same_batches,
@@ -21,10 +25,6 @@ from helpers import (
     tone,
     write_jsonl,
 )
-from hypothesis import given, settings
-from hypothesis import strategies as st
-
-import grainspeech as gs
 
 FIELDS = [gs.Audio(), gs.Label("label")]
 

@@ -9,6 +9,8 @@ import av
 import numpy as np
 import pytest
 import soundfile
+
+import grainspeech as gs
 from helpers import (
     RATE,
     assert_audio,
@@ -25,8 +27,6 @@ from helpers import (
     write_jsonl,
     write_wav,
 )
-
-import grainspeech as gs
 
 pytestmark = pytest.mark.usefixtures("here")
 SIGNAL = noise(40_000)

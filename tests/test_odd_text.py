@@ -5,10 +5,10 @@ import json
 from pathlib import Path
 
 import pytest
-from helpers import RATE, assert_audio, assert_one_bad_entry, converted, noise, refused, write, write_jsonl, write_wav
 
 import grainspeech as gs
 from grainspeech.formats.text import MAX_LINE
+from helpers import RATE, assert_audio, assert_one_bad_entry, converted, noise, refused, write, write_jsonl, write_wav
 
 pytestmark = pytest.mark.usefixtures("here")
 SIGNALS = [noise(800), noise(1600, 1)]

@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
-from helpers import check_guarantees, converted, noise, pcm, refused, write, write_jsonl, write_wav
 
 import grainspeech as gs
+from helpers import check_guarantees, converted, noise, pcm, refused, write, write_jsonl, write_wav
 
 SIGNALS = {"id1/v/00001.wav": noise(900), "id1/v/00002.wav": noise(300, 1), "id2/w/00001.wav": noise(500, 2)}
 A, B, C = SIGNALS

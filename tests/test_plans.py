@@ -4,7 +4,6 @@ import itertools
 
 import numpy as np
 import pytest
-from helpers import refused
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -12,6 +11,7 @@ import grainspeech as gs
 from grainspeech.batches import HostRows
 from grainspeech.batching.base import Examples
 from grainspeech.batching.edges import best_edges
+from helpers import refused
 
 LENGTHS = st.lists(st.integers(1, 500), min_size=1, max_size=200).map(np.array)
 BATCHINGS = st.one_of(

@@ -11,6 +11,7 @@ import kaldiio
 import numpy as np
 import pytest
 import soundfile
+
 from helpers import converted, refused
 
 pytestmark = pytest.mark.usefixtures("here")

@@ -12,7 +12,6 @@ import psutil
 import pyarrow.parquet as pq
 import pytest
 from array_record.python.array_record_module import ArrayRecordReader
-from helpers import assert_audio, assert_same_batches, refused
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -21,6 +20,7 @@ from grainspeech.store import block_reader, bulk_read
 from grainspeech.store.column_types import arrow_field, kind_of, merge_kinds, to_arrow, to_python
 from grainspeech.store.files import ShardFile
 from grainspeech.store.shard_writer import ShardWriter
+from helpers import assert_audio, assert_same_batches, refused
 
 AROUND_EDGES = st.sampled_from([127, 128, 16383, 16384, *range(65380, 65560)])
 

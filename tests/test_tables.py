@@ -7,6 +7,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+
+import grainspeech as gs
 from helpers import (
     RATE,
     assert_audio,
@@ -21,8 +23,6 @@ from helpers import (
     write_jsonl,
     write_wav,
 )
-
-import grainspeech as gs
 
 SIGNALS = A, B = noise(2 * RATE), noise(RATE, 1)
 

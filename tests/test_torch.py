@@ -4,10 +4,10 @@ import sys
 
 import pytest
 import torch
-from helpers import assert_same_batches, refused
 
 import grainspeech as gs
 from grainspeech.torch import TorchLoader
+from helpers import assert_same_batches, refused
 
 
 @pytest.fixture

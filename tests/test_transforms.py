@@ -6,12 +6,12 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from helpers import RATE, assert_same_batches, check_guarantees, corpus_of_signals, noise, pcm, refused, tone
 
 import grainspeech as gs
 from grainspeech import transforms as tf
 from grainspeech.audio.convolve import convolve
 from grainspeech.transforms import mixing
+from helpers import RATE, assert_same_batches, check_guarantees, corpus_of_signals, noise, pcm, refused, tone
 
 RAMP = np.arange(30_000, dtype=np.int16)
 

@@ -6,6 +6,8 @@ from pathlib import Path
 import lhotse
 import numpy as np
 import pytest
+
+import grainspeech as gs
 from helpers import (
     RATE,
     assert_audio,
@@ -20,8 +22,6 @@ from helpers import (
     write,
     write_jsonl,
 )
-
-import grainspeech as gs
 
 
 @pytest.fixture(scope="module")

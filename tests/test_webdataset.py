@@ -3,6 +3,7 @@ import tarfile
 
 import numpy as np
 import pytest
+
 from helpers import (
     assert_audio,
     assert_one_bad_entry,

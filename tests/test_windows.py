@@ -2,11 +2,11 @@ import tracemalloc
 
 import numpy as np
 import pytest
-from helpers import RATE, check_guarantees, converted, corpus_of_signals, noise, pcm, refused, write_jsonl, write_wav
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import grainspeech as gs
+from helpers import RATE, check_guarantees, converted, corpus_of_signals, noise, pcm, refused, write_jsonl, write_wav
 
 
 def expected_starts(length, size, hop, last):

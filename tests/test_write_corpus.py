@@ -5,9 +5,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from helpers import RATE, ROOT, assert_audio, audio_bytes, folder_bytes, noise, refused, run_python, write, write_wav
 
 import grainspeech as gs
+from helpers import RATE, ROOT, assert_audio, audio_bytes, folder_bytes, noise, refused, run_python, write, write_wav
 
 pytestmark = pytest.mark.usefixtures("here")
 SIGNAL = noise(800)

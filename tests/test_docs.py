@@ -1,0 +1,45 @@
+"""Runs every code block of the manual, page by page, in a folder with a small corpus."""
+
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from helpers import ROOT, make_clips, tone, write, write_jsonl, write_wav
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+# Installing is resolved offline without changing this environment, and the tests are only collected.
+STAND_INS = f"""
+pip() {{ (cd "{ROOT}" && python -m pip "$@" --dry-run --no-deps --no-index --no-build-isolation --quiet); }}
+pytest() {{ (cd "{ROOT}" && python -m pytest --collect-only --quiet tests/test_keyed.py); }}
+"""
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_every_block_runs(page, here):
+    write_jsonl("train.jsonl", [{**row, "lang": "en"} for row in make_clips(here, 40, longest=2).rows])
+    for take in range(8):
+        write_wav(f"fsdd/recordings/{take % 2}_synth_{take}.wav", tone(3000, hertz=300 + take % 2 * 900))
+    for folder in ("converters", "examples"):
+        (here / folder).symlink_to(ROOT / folder)
+    environment = {**os.environ, "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
+    names = {}
+    for language, code in re.findall(r"^```(\w*)\n(.*?)^```", page.read_text(), re.DOTALL | re.MULTILINE):
+        if language == "python":
+            exec(compile(code, str(page), "exec"), names)
+        elif language == "yaml":
+            write("config.yaml", code)  # the blocks after it load this
+        else:
+            assert language == "bash"
+            done = subprocess.run(["bash", "-ec", STAND_INS + code], env=environment, capture_output=True, text=True)
+            assert done.returncode == 0, code + done.stdout + done.stderr
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_every_link_leads_somewhere(page):
+    for target, anchor in re.findall(r"\]\((?!http)([^)#]+)#?([^)]*)\)", page.read_text()):
+        headings = re.findall(r"^#+ (.*)", (page.parent / target).read_text(), re.MULTILINE)
+        assert not anchor or anchor in [re.sub(r"[^\w -]", "", text.lower()).replace(" ", "-") for text in headings]
