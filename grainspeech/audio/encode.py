@@ -1,6 +1,8 @@
 """Encodes a signal as a whole FLAC or Opus file. The same signal always gives the same bytes."""
 
 import io
+import os
+import tempfile
 import zlib
 
 import numpy as np
@@ -30,15 +32,22 @@ def encode_opus(signal: Signal, rate: int) -> bytes:
 
 
 def _encode(signal: Signal, rate: int, container: str, subtype: str) -> bytes:
-    file, level = io.BytesIO(), _FLAC_LEVEL if container == "FLAC" else None
-    try:
-        soundfile.write(file, signal, rate, subtype=subtype, format=container, compression_level=level)
-    except soundfile.LibsndfileError as error:
-        raise BadEntryError(
-            f"{signal.shape[1]} channels at {rate} Hz cannot be stored as {container} {subtype} "
-            f"({error.error_string}); use --codec pcm"
-        ) from None
-    return file.getvalue()
+    level = _FLAC_LEVEL if container == "FLAC" else None
+    # A descriptor, because a BytesIO would cost a Python callback for each of the encoder's small frames.
+    in_memory = hasattr(os, "memfd_create")
+    with io.FileIO(os.memfd_create("block"), "r+") if in_memory else tempfile.TemporaryFile(buffering=0) as file:
+        try:
+            with soundfile.SoundFile(
+                os.dup(file.fileno()), "w", rate, signal.shape[1], subtype, format=container, compression_level=level
+            ) as sound:
+                sound.buffer_write(np.ascontiguousarray(signal), signal.dtype.name)
+        except soundfile.LibsndfileError as error:
+            raise BadEntryError(
+                f"{signal.shape[1]} channels at {rate} Hz cannot be stored as {container} {subtype} "
+                f"({error.error_string}); use --codec pcm"
+            ) from None
+        file.seek(0)
+        return file.read()
 
 
 def _with_fixed_serial(ogg: bytes) -> bytes:

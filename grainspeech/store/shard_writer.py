@@ -2,6 +2,7 @@
 
 import errno
 import os
+import threading
 from collections.abc import Callable
 from pathlib import Path
 
@@ -11,10 +12,11 @@ from array_record.python.array_record_module import ArrayRecordWriter
 
 from grainspeech.errors import GrainspeechError
 from grainspeech.store import framing
-from grainspeech.store.files import ShardFile
+from grainspeech.store.files import ShardFile, sync
 from grainspeech.store.layout import BLOCK, Table
 
 BLOCK_BYTES = 1 << 16  # of raw frames: a crop reads little else, and xxhash checks one without leaving the GIL
+_FLUSH_BYTES = 4 << 20
 
 
 class ShardWriter:
@@ -22,7 +24,9 @@ class ShardWriter:
         self._path = path
         self._writer = ArrayRecordWriter(str(path), framing.WRITER_OPTIONS)
         self._blocks: list[tuple[int, int, int, int, int]] = []
-        self._end = framing.SIGNATURE_SIZE
+        self._end = self._flushed = framing.SIGNATURE_SIZE
+        self._flusher: threading.Thread | None = None
+        self._flush_error: OSError | None = None
 
     def __len__(self) -> int:
         return len(self._blocks)
@@ -32,10 +36,24 @@ class ShardWriter:
         offset = framing.payload_offset(self._end, len(payload))
         self._blocks.append((0, len(self), offset, len(payload), xxhash.xxh3_64_intdigest(payload)))
         self._end = offset + len(payload)
+        if self._end > self._flushed + _FLUSH_BYTES and not (self._flusher and self._flusher.is_alive()):
+            # The disk works while we do, so that the sync at the end finds little left.
+            self._flushed, self._flusher = self._end, threading.Thread(target=self._flush, daemon=True)
+            self._flusher.start()
+
+    def _flush(self) -> None:
+        try:
+            sync(self._path)
+        except OSError as error:  # the system reports a failed write only once
+            self._flush_error = error
 
     def close(self) -> Table:
         """Finishes the file and returns its `BLOCK` table, with shard number 0."""
         _raising_os_errors(self._writer.close)
+        if self._flusher:
+            self._flusher.join()
+        if self._flush_error:
+            raise self._flush_error
         if self._blocks:
             _, _, offset, size, checksum = self._blocks[-1]
             last = memoryview(bytearray(size))
