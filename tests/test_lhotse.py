@@ -9,7 +9,7 @@ import pytest
 import yaml
 from lhotse.supervision import AlignmentItem
 
-from helpers import RATE, converted, noise, refused, write_jsonl, write_wav
+from helpers import RATE, audio_bytes, converted, noise, refused, write_jsonl, write_wav
 
 
 def assert_equals_lhotse(corpus, cuts, tolerance=0):
@@ -149,3 +149,11 @@ def test_real_recordings_in_each_audio_format(fixtures):
     with lhotse.audio.audio_backend("LibsndfileBackend"):  # by default it wants sph2pipe for SPHERE
         assert_equals_lhotse(corpus, cuts, tolerance=1e-6)
     assert corpus.column("id") == [cut.id for cut in cuts]
+
+
+def test_a_file_s_name_never_reaches_a_shell(cut):
+    fields = cut.perturb_volume(0.5).to_dict()
+    fields["recording"]["sources"][0]["source"] = name = "a$(touch ran).sph"
+    Path(name).write_bytes(audio_bytes(noise(3 * RATE), format="NIST"))
+    audio = converted(write_jsonl("cuts.jsonl", [fields]))[0]["audio"]
+    assert np.array_equal(audio, cut.load_audio()[0] / 2) and not Path("ran").exists()

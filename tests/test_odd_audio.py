@@ -227,3 +227,9 @@ def test_one_odd_file_converts_and_loads_once_described():
     (batch,) = gs.Loader(corpus, gs.Fixed(2), [gs.Audio(sample_rate=16000, channels=1)], shuffle=False)
     np.testing.assert_array_equal(pcm(batch["audio"][0]), noise(1600))
     assert batch["audio"].shape == (2, 1600) and batch["audio"][1].std() > 0.01
+
+
+@pytest.mark.parametrize("format", ["MP3", "OGG"])
+def test_files_joined_end_to_end_are_not_cut_to_the_first(format):
+    with refused("m.jsonl:1", "joined"):
+        converted(manifest_of(audio_bytes(SIGNAL, format=format) + audio_bytes(SIGNAL, format=format)))

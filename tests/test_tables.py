@@ -250,3 +250,43 @@ def test_what_is_not_recognised_says_so():
         converted("notes.md", format="kaldy")
     with refused("--column is for"):
         converted("a.wav", columns={"text": "x"})
+
+
+def test_start_and_stop_have_one_unit_in_a_file():
+    assert_audio(converted(write("m.csv", "wav,start,stop\na.wav,0.5,1\na.wav,1,2")), [A[4000:8000], A[8000:]])
+    with refused("could be seconds"):
+        converted(write("m.csv", "wav,start,stop\na.wav,1,2"))
+
+
+@pytest.mark.parametrize(
+    ("line", "text", "speaker"),
+    [
+        ("a.wav|你好世界|0", "你好世界", "0"),
+        ("a|spk1|你好世界", "你好世界", "spk1"),
+        ("a.wav|I have 2 cats|I have two cats", "I have 2 cats", None),
+        ("a|hello there|spk1", "hello there", "spk1"),
+    ],
+)
+def test_which_field_is_the_text(line, text, speaker):
+    example = converted(write("m.txt", line))[0]
+    assert (example["text"], example.get("speaker")) == (text, speaker)
+
+
+def test_a_namesake_elsewhere_never_stands_in():
+    write_wav("set/a.wav", B)
+    assert_audio(converted(write("set/metadata.csv", "a|x|x")), [B])
+    write_wav("top/wavs/2.wav", A)
+    write_wav("top/test/wavs/1.wav", B)
+    assert_one_bad_entry(write("top/test/m.csv", "path\nwavs/1.wav\nwavs/2.wav"), "m.csv:3", "not found")
+    with refused("m.csv:3"):
+        converted(write("m.csv", "path\n/old/wavs/2.wav\n/old/other/wavs/2.wav"), audio_root="top")
+
+
+def test_a_folder_that_also_has_manifests_or_is_named_as_the_output():
+    write_wav("set/wavs/a.wav", A)
+    write("set/train/manifest.json", "{}")
+    with refused("manifest.json", "--format folder"):
+        converted("set")
+    assert_audio(converted("set", format="folder"), [A])
+    with refused("looks like an input"):
+        gs.convert("b.wav", "set")

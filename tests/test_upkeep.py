@@ -183,3 +183,11 @@ def test_an_export_converts_back_and_opens_in_lhotse(here, codec):
     assert len(list(here.rglob("*.wav"))) == 6 and "not an empty folder" in command(
         "export", "corpus", "nemo", exit_code=1
     )
+
+
+def test_relabel_takes_no_namesake_and_touches_only_the_given_columns(sharded, copy):
+    assert "no example" in command(
+        "relabel", copy, write_jsonl("n.jsonl", [{"audio_filepath": "x/clip0.wav", "label": "z"}]), exit_code=1
+    )
+    report = command("relabel", copy, write("n.csv", "id,spk,source,label\nclip0,q,web,\n"), "--json")
+    assert (report["added"], report["replaced"]) == (["spk", "source"], [])

@@ -87,6 +87,7 @@ def open_decoder(file: BinaryIO, *, trust_header: bool = True) -> Iterator[Decod
     if trust_header:
         headers.refuse_truncated(file, head)
     start, head = headers.skip_tags(file, head)
+    headers.refuse_joined(file, start, head)
     is_unmeasured = headers.is_mp3_without_length(head)
     file.seek(start if is_unmeasured else 0)
     if container := ffmpeg.find_container(head):

@@ -84,10 +84,29 @@ def skip_tags(file: BinaryIO, head: bytes) -> tuple[int, bytes]:
         start += 10 + (head[6] << 21 | head[7] << 14 | head[8] << 7 | head[9]) + (10 if head[5] & 16 else 0)
         file.seek(start)
         head = file.read(1024)
-    if start:  # some taggers leave zeros after the tag
-        frames = head.lstrip(b"\0")
-        start, head = start + len(head) - len(frames), frames
+    while start and head.startswith(b"\0"):  # some taggers leave zeros after the tag
+        start = file.seek(start + len(head) - len(head.lstrip(b"\0")))
+        head = file.read(1024)
     return start, head
+
+
+def refuse_joined(file: BinaryIO, start: int, head: bytes) -> None:
+    """libsndfile would stop, without a word, at the end of the first of several mp3 or Ogg files in one."""
+    size, is_joined = file.seek(0, os.SEEK_END), False
+    xing = max(head.find(b"Xing", 0, 44), head.find(b"Info", 0, 44))
+    if head.startswith(b"OggS"):
+        file.seek(max(0, size - _MAX_OGG_PAGE))
+        last_page = file.read().rpartition(b"OggS\0")[2]
+        is_joined = len(last_page) > 13 and last_page[9:13] != head[14:18]  # the streams' serial numbers
+    elif head.startswith(b"\xff") and 0 < xing < len(head) - 16 and head[xing + 7] & 3 == 3:  # it counts its bytes
+        end = file.seek(start + int.from_bytes(head[xing + 12 : xing + 16], "big"))
+        following = file.read(131)
+        following = following[128:] if following.startswith(b"TAG") else following
+        is_joined = size - end > max(1024, (end - start) // 100) and following.startswith((b"ID3", head[:2]))
+    if is_joined:
+        raise BadEntryError(
+            "it is several audio files joined end to end; re-encode it, as with `ffmpeg -i IN OUT.flac`"
+        )
 
 
 def is_mp3_without_length(head: bytes) -> bool:

@@ -81,7 +81,9 @@ def convert(
     job = pipeline.Job(title, workspace, settings, on_error == "skip", overwrite, workers, progress, scheduler)
     if part is None:
         return pipeline.run(job, items)
-    stamps = [(os.path.abspath(path), path.stat().st_mtime_ns) for path in paths]
+    # A Kaldi directory's tables can be mended without changing the folder's own time.
+    signed = [*paths, *(file for path in paths if path.is_dir() for file in sorted(path.iterdir()) if file.is_file())]
+    stamps = [(os.path.abspath(path), path.stat().st_mtime_ns) for path in signed]
     signature = xxhash.xxh3_64_hexdigest(ascii((stamps, os.getcwd(), format, options, settings, on_error)).encode())
     pipeline.run_part(job, items, signature, *part)
     return None

@@ -97,7 +97,7 @@ def _count_repeats(found: Scan, names: Table, folder: Path, skip_errors: bool) -
     kept = ~(has_id & (repeats > 0))
     for entry in np.flatnonzero(~kept).tolist():
         again, first = (read_label(folder, found.entries["label"][i]) for i in (entry, leaders[entry]))
-        cause = f"the id {again.id!r} is already used at {first.place}"
+        cause = f"the id {again.id!r} is already used at {first.place} (in a table, --column id= makes new ids)"
         if not skip_errors:
             raise stop_at(again.place, cause)
         found.rejected.append((entry, again.place, cause))

@@ -87,7 +87,10 @@ class Opener(contextlib.AbstractContextManager["Opener"]):
         cell = self._cell(source)
         data = cell.get("bytes") if isinstance(cell, dict) else cell
         if data is None and cell and isinstance(cell.get("path"), str):
-            return cast(BinaryIO, io.FileIO(os.path.join(os.path.dirname(source.path), cell["path"])))
+            path = os.path.join(os.path.dirname(source.path), cell["path"])
+            if not os.path.isfile(path):
+                raise BadEntryError(f"it holds no bytes, and {brief(path, 300)} was not found")
+            return cast(BinaryIO, io.FileIO(path))
         if not isinstance(data, bytes):
             raise BadEntryError("it holds neither bytes nor a path")
         return io.BytesIO(data)

@@ -35,7 +35,7 @@ class Summary:
             f"{self.output}: {format_count(self.examples, 'example')}, {format_duration(self.seconds)} of audio, "
             f"{format_bytes(self.bytes)} in {format_count(self.shards, 'shard')}."
         ]
-        lines += [f"{_NOTES[note]}: {count:,}" for note, count in self.notes.items()]
+        lines += [f"{_NOTES.get(note, note)}: {count:,}" for note, count in self.notes.items()]
         if self.skipped:
             lines.append(f"Entries skipped: {self.skipped:,}, listed in {self.report}")
         return "\n".join(lines)

@@ -19,9 +19,11 @@ def load_with_lhotse(request: str) -> tuple[NDArray[Any], int]:
     )
     try:
         cut = lhotse.cut.set.deserialize_cut({**fields, "type": "MonoCut"} if fields["type"] == "Cut" else fields)
-        if wanted == "recording":
-            return cut.load_audio(), cut.sampling_rate
-        return cut.load_features() if wanted == "features" else cut.load_custom(wanted), 0
+        # Lhotse's default backend hands the names of SPHERE files to a shell, unquoted.
+        with lhotse.audio.audio_backend("LibsndfileBackend"):
+            if wanted == "recording":
+                return cut.load_audio(), cut.sampling_rate
+            return cut.load_features() if wanted == "features" else cut.load_custom(wanted), 0
     except Exception as error:  # Lhotse reports bad input with assertions and every other type
         cause = str(error).partition("[extra info]")[0].strip()[:400]
         raise BadEntryError(f"Lhotse cannot load its {wanted} ({type(error).__name__}: {cause})") from None

@@ -2,12 +2,14 @@
 
 import contextlib
 import fcntl
+import itertools
 import os
 import shutil
 from collections.abc import Iterator
 from pathlib import Path
 
 from grainspeech.errors import GrainspeechError
+from grainspeech.formats.paths import is_audio_name, walk_files
 from grainspeech.store.layout import BY_LENGTH_FILE, INDEX_FILE, LENGTHS_FILE, METADATA_FILE
 
 REPORT_FILE = "skipped.jsonl"
@@ -48,6 +50,12 @@ class Workspace:
             raise GrainspeechError(f"{self.output} already holds a corpus. Pass --overwrite, or name another folder.")
         if not self.publishing.exists() and (files := corpus_files(self.output)):
             raise GrainspeechError(f"{files[0]} would be replaced. Pass --overwrite, or name another folder.")
+        inside = itertools.islice(walk_files(self.output), 200) if self.output.is_dir() else ()
+        if any(is_audio_name(file.name) or file.name == "wav.scp" for file in inside):
+            raise GrainspeechError(
+                f"{self.output} looks like an input, and the last argument is the folder to write. "
+                "If you do mean it, pass --overwrite."
+            )
 
     @contextlib.contextmanager
     def claim(self, overwrite: bool, shared: bool) -> Iterator[None]:

@@ -53,8 +53,8 @@ def write_corpus(
 
     Args:
       examples: Each has `audio`: a path, the bytes of an audio file, or an int16 or float array of shape
-        (samples,) or (samples, channels) with its `sample_rate`. With a path or bytes, `offset` and
-        `duration` select a segment. `id` is optional. Other numpy arrays become named arrays, frames
+        (samples,) or (samples, channels) with its `sample_rate`. With a path or bytes, an `offset`,
+        with or without `duration`, selects a segment. `id` is optional. Other numpy arrays become named arrays, frames
         first, and everything else becomes a column.
       frame_rates: Frames a second of the named arrays that are series in time.
     """

@@ -2,21 +2,19 @@
 
 import functools
 import json
-from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
 
+from grainspeech.corpus.lookup import ExampleFinder
 from grainspeech.corpus.stores import Indices, hash_texts
 from grainspeech.corpus.stretches import Stretches
 from grainspeech.corpus.views import Selection, Stage, View
 from grainspeech.errors import BadEntryError, GrainspeechError, suggest
-from grainspeech.formats.entry import Rejected, name_from_path
+from grainspeech.formats.entry import Rejected
 from grainspeech.formats.trials import read_trials
 from grainspeech.store.column_types import arrow_field, kind_of, merge_kinds, to_arrow
-
-_PATH_COLUMNS = ("path", "audio_filepath")
 
 
 class TrialTable:
@@ -46,24 +44,12 @@ class TrialTable:
         return hash_texts(json.dumps(self._values[name].to_pylist()))
 
 
-def _example_finder(view: View) -> Callable[[str], int | None]:
-    """By the path as a manifest wrote it, by id, or by the id that conversion makes from a path."""
-
-    def values(name: str) -> list[str]:
-        return [value for indices in view.chunks() for value in view.column(name, indices).to_pylist()]
-
-    paths = next((list(map(str, values(name))) for name in _PATH_COLUMNS if name in view.columns), None)
-    by_id, by_path = ({name: index for index, name in enumerate(names)} for names in (values("id"), paths or []))
-
-    def find(written: str) -> int | None:
-        name = name_from_path(written)
-        index = by_path.get(written, by_id.get(written, by_id.get(name)))
-        if index is None and (index := by_id.get(name.rpartition("/")[2])) is not None and paths:
-            own = name_from_path(paths[index])  # the same stem in another folder is another recording
-            return index if f"/{own}".endswith(f"/{name}") or f"/{name}".endswith(f"/{own}") else None
-        return index
-
-    return find
+def _find(finder: ExampleFinder, name: str, view: View) -> int:
+    if finder.is_cut_up(name):
+        raise BadEntryError(f"{name} is cut into several examples; name one by its id")
+    if (index := finder.by_id(name)) is None and (index := finder.by_path(name)) is None:
+        raise BadEntryError(f"{name} is not in the corpus: {view.history()}")
+    return index
 
 
 class PairView(View):
@@ -73,14 +59,14 @@ class PairView(View):
         if not parent.has_whole_examples or parent.sides > 1:
             raise GrainspeechError("pairs() needs whole examples, not windows or pairs.")
         self._parent, self.stores = parent, parent.stores
-        find, pairs, rows = _example_finder(parent), [], []
+        finder, pairs, rows = ExampleFinder(parent), [], []
         for trial in read_trials(path, None):
-            if isinstance(trial, Rejected):
-                raise GrainspeechError(f"{trial.place}: {trial.cause}.")
-            pairs.append(list(map(find, trial.names)))
-            if None in pairs[-1]:
-                missing = trial.names[pairs[-1].index(None)]
-                raise GrainspeechError(f"{trial.place}: {missing} is not in the corpus: {parent.history()}.")
+            try:
+                if isinstance(trial, Rejected):
+                    raise BadEntryError(trial.cause)
+                pairs.append([_find(finder, name, parent) for name in trial.names])
+            except BadEntryError as error:
+                raise GrainspeechError(f"{trial.place}: {error}.") from None
             rows.append(
                 {"id": " ".join(trial.names), **trial.columns, "first": trial.names[0], "second": trial.names[1]}
             )

@@ -15,7 +15,7 @@ from grainspeech.formats.text import read_lines
 
 _TITLE_LINES = 20
 _INTEGER = re.compile(r"0|-?[1-9][0-9]{0,17}")
-_DECIMAL = re.compile(r"-?(0|[1-9][0-9]{0,14})(\.[0-9]+([eE][-+]?[0-9]{1,2})?)?")
+_DECIMAL = re.compile(r"-?(0|[1-9][0-9]{0,14})(\.[0-9]+([eE][-+]?[0-9]{1,2})?|[eE][-+][0-9]{1,2})?")
 _DECIMAL_COMMA = re.compile(r"-?[0-9]{1,15}([.\s][0-9]{3})*,[0-9]+")
 _GROUPED = {  # by decimal mark. With points, `1,200` alone could be either, and stays text.
     ",": re.compile(r"-?[1-9][0-9]{0,2}([.\s][0-9]{3})+(,[0-9]+)?"),
@@ -81,9 +81,14 @@ class CsvFile:
         for fields in self._whole_rows():
             filled = {i for i in self._numeric | self._margin if fields[i].strip()}
             used |= filled
-            self._numeric -= {i for i in filled if self._number(fields[i]) is None}
+            self._numeric -= {i for i in filled if not self._is_number(i, fields[i])}
         self._margin -= used
         self._numeric &= used
+
+    def _is_number(self, column: int, field: str) -> bool:
+        number = self._number(field)
+        # As labels, 1.1 and 1.10 are two.
+        return number is not None and (self.names[column] != "label" or str(number) == field.strip().replace(",", "."))
 
     def _number(self, field: str) -> float | None:
         text = field.strip()

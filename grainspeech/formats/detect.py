@@ -1,6 +1,7 @@
 """Tells an input's format from its content, and finds the manifests that a folder or a list stands for."""
 
 import itertools
+import re
 from pathlib import Path
 
 from grainspeech.errors import GrainspeechError
@@ -25,6 +26,7 @@ from grainspeech.store.layout import METADATA_FILE
 
 Found = list[tuple[str, Path]]
 _READ_FOLDERS = ("folder", "kaldi", "lhotse", "rttm", "shar")
+_MANIFEST_NAME = re.compile(r"wav\.scp|metadata\.csv|.*\.jsonl(\.gz)?|.*manifest.*\.json")
 _LISTED = (".json", ".jsonl", ".gz", ".tar", ".tgz", ".txt", ".csv", ".tsv", ".parquet", ".list", ".cleaned")
 
 
@@ -41,7 +43,8 @@ def detect_formats(paths: list[Path], format: str | None, options: ReadOptions) 
             raise GrainspeechError(
                 f"{file}: its format was not recognised. Name it with --format; `convert --help` lists them."
             )
-        found.append((name or "kaldi", file))
+        is_table = follows_scp and name in ("csv", "filelist") and file.suffix not in (".csv", ".tsv")
+        found.append(("kaldi" if is_table or name is None else name, file))
     names = {name for name, _ in found}
     # Beside a manifest that needs them, tars and audio are its parts and not inputs of their own.
     parts = {"webdataset": "nemo"} if "nemo" in names else {}
@@ -69,11 +72,18 @@ def _open_up(path: Path, format: str | None, options: ReadOptions) -> list[Path]
         raise GrainspeechError(
             f"{path} is a Common Voice release. Name one of its parts: {', '.join(map(str, tables))}."
         )
-    containers = []
+    containers, described, has_audio = [], [], False
     for file in walk_files(path):
-        if is_audio_name(file.name) and not format:
-            return [path]
+        has_audio = has_audio or (is_audio_name(file.name) and not format)
         containers += [file] * (is_tar_name(file) or file.suffix == ".parquet")
+        described += [file] * bool(_MANIFEST_NAME.fullmatch(file.name))
+    if has_audio and (others := described + containers):
+        raise GrainspeechError(
+            f"{path} holds audio files, but also {', '.join(map(str, others[:3]))}. Name the manifests or shards "
+            "to convert, or pass --format folder to take only the audio files."
+        )
+    if has_audio:
+        return [path]
     if not containers:
         raise GrainspeechError(f"{path} holds no audio files, tars, Parquet files, wav.scp or Lhotse manifests.")
     return sorted(containers, key=natural_order)
@@ -89,7 +99,8 @@ def _listed_files(path: Path, options: ReadOptions) -> list[Path]:
         return []
     files = []
     for number, line in read_lines(path, options.encoding):
-        if not (file := finder.find(line.strip())):
+        # A missing audio file is one bad entry, which can be skipped.
+        if not (file := finder.find(line.strip()) or line.strip() * is_audio_name(line.strip())):
             raise GrainspeechError(f"{path}:{number}: {line.strip()} was not found; if it moved, pass --audio-root.")
         files.append(Path(file))
     return files
@@ -133,9 +144,10 @@ def _detect_file(path: Path, options: ReadOptions) -> str | None:
         return "rttm"
     if all(map(is_trial_line, lines)):
         return "pairs"
-    if find_delimiter(path, options):
-        return "filelist"
     header = find_header(path, options.encoding, audio_column_names(options))
+    starts_with_header = header.has_wanted and header.line == lines[0] and not any(map(is_audio_name, header.names))
+    if not starts_with_header and find_delimiter(path, options):
+        return "filelist"
     is_piped = sum("|" in line for line in lines) * 2 >= len(lines)
     # Below a line with pipes, a word such as `file` is a transcript and not a header.
     above = lines[: lines.index(header.line)]

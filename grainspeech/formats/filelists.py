@@ -1,6 +1,7 @@
 """Lists with no header, usually with `|` between fields: VITS filelists and LJSpeech's metadata.csv."""
 
 import contextlib
+import difflib
 import itertools
 from collections import Counter
 from collections.abc import Iterator
@@ -24,7 +25,7 @@ def _names_audio(field: str, finder: Finder) -> bool:
 def find_delimiter(path: Path, options: ReadOptions) -> str | None:
     """What separates the fields, if the first line is an entry and not a header."""
     line = next(read_lines(path, options.encoding), (0, ""))[1]
-    finder = Finder(path, options, cwd_first=True)
+    finder = Finder(path, options)
     for delimiter in "|\t;,":
         fields = split_line(line, delimiter)
         if len(fields) > 1 and any(_names_audio(field, finder) for field in fields[:8]):
@@ -34,7 +35,7 @@ def find_delimiter(path: Path, options: ReadOptions) -> str | None:
 
 def read_filelist(paths: list[Path], options: ReadOptions) -> Iterator[Item]:
     for path in paths:
-        finder, delimiter = Finder(path, options, cwd_first=True), find_delimiter(path, options) or "|"
+        finder, delimiter = Finder(path, options), find_delimiter(path, options) or "|"
         records = Delimited(path, options.encoding, delimiter, next(read_lines(path, options.encoding), (0, ""))[1])
         sample = [
             [field.strip() for field in fields]
@@ -60,7 +61,9 @@ def _entry(place: str, fields: list[str], names: list[str], finder: Finder) -> E
     row = {name: field.strip() for name, field in zip(names, fields, strict=True)}
     written = row["path"]
     name = name_from_path(written) if is_audio_name(written) else written
-    return Entry(place, (finder.clip(written),), row, row.pop("id", None) or None, name)
+    return Entry(
+        place, (finder.clip(written),), row, row.pop("id", None) or None, name, note=f"Lines read as {'|'.join(names)}"
+    )
 
 
 def _given_names(path: Path, count: int, options: ReadOptions) -> list[str]:
@@ -100,8 +103,17 @@ def _guess_names(columns: list[tuple[str, ...]], finder: Finder) -> list[str]:
     return names
 
 
+def _is_prose(values: tuple[str, ...]) -> bool:
+    return _has_words(values) or not all(map(str.isascii, values))
+
+
 def _guess_two(first: tuple[str, ...], second: tuple[str, ...], has_extension: bool) -> tuple[str, str]:
-    if _has_words(first) != _has_words(second) and (has_extension or _has_words(second)):
-        return ("speaker", "text") if _has_words(second) else ("text", "speaker")  # VITS, or StyleTTS
-    is_repeated = sum(map(str.__eq__, first, second)) * 2 > len(first)
-    return ("text", "normalized_text") if is_repeated or not has_extension else ("speaker", "text")
+    """Two texts are LJSpeech's, a speaker first is VITS's, and a speaker last is StyleTTS's."""
+    pairs = zip(first[:20], second[:20], strict=True)
+    alike = [difflib.SequenceMatcher(None, one[:200], other[:200]).ratio() > 0.6 for one, other in pairs]
+    if sum(alike) * 2 >= len(alike):
+        return "text", "normalized_text"
+    for is_text in (_has_words, _is_prose, lambda values: has_extension and not all(map(str.isdecimal, values))):
+        if is_text(first) != is_text(second):
+            return ("speaker", "text") if is_text(second) else ("text", "speaker")
+    return ("speaker", "text") if has_extension else ("text", "normalized_text")

@@ -31,7 +31,7 @@ def _entry(file: Path, written: str, label: str | None, options: ReadOptions) ->
     )
     stem = os.path.splitext(file)[0]
     for suffix in ("txt", "lab", "json"):
-        if os.path.isfile(side := f"{stem}.{suffix}"):
+        if side := next(filter(os.path.isfile, (f"{stem}.{suffix}", f"{stem}.{suffix.upper()}")), None):
             content = Path(side).read_bytes() if os.path.getsize(side) <= MAX_LINE else None
             attach(entry, suffix, source, content, options.encoding)
     if os.path.isfile(f"{stem}.rttm"):

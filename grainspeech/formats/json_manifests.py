@@ -18,10 +18,12 @@ def read_json(paths: list[Path], options: ReadOptions) -> Iterator[Item]:
     @functools.lru_cache(64)
     def column_map(names: tuple[str, ...]) -> ColumnMap:
         is_funasr = "source" in names and "target" in names
-        funasr = {"audio": "source", "text": "target"} if is_funasr else {}
+        known = {"audio": "source", "text": "target"} if is_funasr else {}
+        if "audio_filepath" in names:  # NeMo's, read here for --column; only its own keys select audio
+            known |= {"start": "offset" * ("offset" in names), "end": "", "stop": ""}
         # A key may be absent from some lines; only the audio must be in each.
         given = {ours: theirs * (theirs in names or ours == "audio") for ours, theirs in options.columns.items()}
-        return ColumnMap(names, funasr | given)
+        return ColumnMap(names, known | given)
 
     def entry(place: str, row: Object, finder: Finder) -> Entry:
         row = _unpack_chat(row) if "messages" in row and "source" not in row else row
@@ -37,7 +39,7 @@ def read_json(paths: list[Path], options: ReadOptions) -> Iterator[Item]:
         return columns.file_entry(place, row, finder)
 
     for path in paths:
-        finder = Finder(path, options, cwd_first=True)
+        finder = Finder(path, options)
         for item in read_objects(path, options.encoding):
             yield item if isinstance(item, Rejected) else attempt(item[0], entry, *item, finder)
 

@@ -73,11 +73,20 @@ def _find_tables(main: Path, extras: list[Path]) -> dict[str, Path]:
     folder = main if main.is_dir() else main.parent
     is_standard = main.is_dir() or main.name.endswith(("wav.scp", "feats.scp"))
     prefix = "" if main.is_dir() else main.name.removesuffix("wav.scp").removesuffix("feats.scp")
+    siblings = (path.name.removesuffix("wav.scp") for path in folder.glob("*wav.scp"))
+    longer = tuple(other for other in siblings if len(other) > len(prefix))  # `train_small_` beside `train_`
     found = {} if is_standard else {"wav.scp": main}
     for path in sorted(folder.iterdir()) if is_standard else ():
         name = path.name.removeprefix(prefix)
         is_table = _TABLES.fullmatch(name) or (prefix and name.endswith(".txt"))
-        if path.name.startswith(prefix) and is_table and not _LEFT_OVERS.fullmatch(name) and path.is_file():
+        is_other_set = path.name.startswith(longer)
+        if (
+            path.name.startswith(prefix)
+            and not is_other_set
+            and is_table
+            and not _LEFT_OVERS.fullmatch(name)
+            and path.is_file()
+        ):
             found[name] = path
     for path in extras:
         if not any(map(path.samefile, found.values())):

@@ -26,7 +26,7 @@ def read_parquet(paths: list[Path], options: ReadOptions) -> Iterator[Item]:
         try:
             with pq.ParquetFile(path) as file:
                 yield from _File(path, file, options).items()
-        except (pa.ArrowException, OSError) as error:
+        except (pa.ArrowException, OSError, ValueError) as error:
             raise GrainspeechError(f"{path} cannot be read as Parquet: {error}") from None
         except BadEntryError as error:
             raise GrainspeechError(f"{path}: {error}.") from None
@@ -58,7 +58,7 @@ class _File:
 
     def items(self) -> Iterator[Item]:
         batches = self._file.iter_batches(4096, columns=self._read, use_threads=False) if self._read else ()
-        rows = (row for batch in batches for row in batch.to_pylist())
+        rows = (row for batch in batches for row in _times_as_text(batch).to_pylist())
         for number in range(self._file.metadata.num_rows):
             place = f"{self._path}:row {number + 1}"
             yield attempt(place, self._entry, place, number, _plain(next(rows, {})))
@@ -79,6 +79,14 @@ class _File:
             entry = self._columns.file_entry(place, row, self._finder)
         entry.arrays = {name: Array("audio", source) for name, source in sources.items()}
         return entry
+
+
+def _times_as_text(batch: pa.RecordBatch) -> pa.RecordBatch:
+    """Python's own types cannot hold nanoseconds."""
+    for i, field in enumerate(batch.schema):
+        if pa.types.is_temporal(field.type):
+            batch = batch.set_column(i, field.name, batch.column(i).cast(pa.string()))
+    return batch
 
 
 def _class_names(schema: pa.Schema) -> dict[str, list[str]]:

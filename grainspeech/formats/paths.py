@@ -2,6 +2,7 @@
 
 import itertools
 import os
+import unicodedata
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -11,7 +12,7 @@ from grainspeech.formats.entry import ReadOptions, Source
 
 AUDIO_SUFFIXES = {
     *(".wav", ".wave", ".flac", ".mp3", ".mp2", ".ogg", ".oga", ".opus", ".sph", ".nist", ".aif", ".aiff", ".aifc"),
-    *(".au", ".caf", ".w64", ".rf64", ".voc", ".m4a", ".mp4", ".aac", ".webm"),
+    *(".au", ".caf", ".w64", ".rf64", ".voc", ".m4a", ".mp4", ".aac", ".webm", ".m4b", ".mka", ".wma", ".amr", ".3gp"),
 }
 
 
@@ -51,28 +52,46 @@ class Finder:
         near = [os.getcwd(), str(folder)] if cwd_first else [str(folder), os.getcwd()]
         self._root = os.path.abspath(options.audio_root) if options.audio_root else None
         self._near = list(dict.fromkeys([self._root, *near] if self._root else near))
-        self._all = list(dict.fromkeys([*self._near, *map(str, folder.parents)]))
+        self._parents = list(map(str, folder.parents))
+        self._dropped: set[tuple[str, ...]] = set()  # leading folders that earlier audio was found without
 
     def find(self, written: str, exists: Any = os.path.isfile) -> str | None:
-        """The absolute path, or None."""
-        for text in dict.fromkeys((os.path.expanduser(written), written.replace("\\", "/"))):
+        """The absolute path, or None.
+
+        Once a manifest's audio has been found in one place, a file that is missing there is not replaced by
+        a namesake further off.
+        """
+        spellings: tuple[str, ...] = (os.path.expanduser(written), written.replace("\\", "/"))
+        if not written.isascii():  # macOS and Linux compose accents differently
+            spellings += (unicodedata.normalize("NFC", written), unicodedata.normalize("NFD", written))
+        is_audio = is_audio_name(written)
+        for text in dict.fromkeys(spellings):
             if os.path.isabs(text):
                 if exists(text):
                     return text
                 continue
             # A bare name in a parent folder is more likely another file than this one.
-            for folder in self._all if "/" in text else self._near:
-                path = os.path.join(folder, text)
-                if exists(path):
+            climbs = "/" in text and not (is_audio and () in self._dropped)
+            for folder in self._near + self._parents if climbs else self._near:
+                if exists(path := os.path.join(folder, text)):
+                    if is_audio and folder in self._near:
+                        self._dropped.add(())
                     # Dropping `..` by text alone is wrong if a link comes before it.
                     return os.path.realpath(path) if ".." in text else os.path.normpath(path)
         return self._find_moved(written, exists)
 
     def _find_moved(self, written: str, exists: Any) -> str | None:
         """Looks under `--audio-root` for ever shorter tails of a path from another machine."""
-        parts = written.replace("\\", "/").split("/")
-        tails = (os.path.join(self._root, *parts[i:]) for i in range(1, len(parts))) if self._root else ()
-        return next((path for path in tails if exists(path)), None)
+        parts = tuple(written.replace("\\", "/").split("/"))
+        if not self._root or (() in self._dropped and parts[0] and "://" not in written):
+            return None
+        for count in range(1, len(parts)):
+            if exists(path := os.path.join(self._root, *parts[count:])):
+                self._dropped.add(parts[:count])
+                return path
+            if parts[:count] in self._dropped:
+                break
+        return None
 
     def require(self, written: Any, what: str = "audio file", exists: Any = os.path.isfile) -> str:
         if not isinstance(written, str) or not written:

@@ -44,7 +44,7 @@ class ColumnMap:
                 if (name := spelled.get(theirs, spelled.get(theirs.lower()))) is None:
                     raise BadEntryError(f"--column {ours}={theirs} names no column; the columns are {self._listed()}")
                 self.found[ours] = name
-        if "stop" in given and "end" not in given:
+        if given.get("stop") and "end" not in given:
             self.found.pop("end", None)
 
     def _listed(self) -> str:

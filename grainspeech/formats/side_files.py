@@ -26,7 +26,7 @@ def attach(entry: Entry, suffix: str, source: Source, content: bytes | None, enc
         return
     if content is None:
         raise BadEntryError(f"its .{suffix} file is unreadable, or larger than the limit of {MAX_LINE:,} bytes")
-    text = decode_text(content, f"{entry.place}, its .{suffix} file", encoding).strip()
+    text = decode_text(content, f"its .{suffix} file", encoding).strip()
     if extension == "json":
         try:
             value = parse_json(text)

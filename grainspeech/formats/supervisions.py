@@ -79,6 +79,8 @@ def one_per_supervision(entry: Entry) -> Iterator[Entry]:
     turns = entry.columns["supervisions"]
     summarised = summary_columns(turns)
     shared = {key: value for key, value in entry.columns.items() if key not in summarised}
+    if "text" in shared:  # of the whole recording, so it is no transcript of one turn
+        shared["recording_text"] = shared.pop("text")
     ordered = sorted(turns, key=lambda turn: turn["start"])
     starts, longest = [turn["start"] for turn in ordered], max(turn["duration"] for turn in turns)
     for turn in turns:

@@ -9,6 +9,8 @@ from grainspeech.formats.entry import Entry, Item, ReadOptions, Rejected, attemp
 from grainspeech.formats.paths import Finder
 from grainspeech.formats.records import SYNONYMS, ColumnMap
 
+_SHORTEST_IN_SAMPLES = 100
+
 
 def audio_column_names(options: ReadOptions) -> tuple[str, ...]:
     return (options.columns["audio"].lower(),) if "audio" in options.columns else SYNONYMS["audio"]
@@ -23,9 +25,9 @@ def read_csv(paths: list[Path], options: ReadOptions) -> Iterator[Item]:
             columns.require("audio")
         except BadEntryError as error:
             raise GrainspeechError(f"{path}:{file.line}: {error}.") from None
-        ignores_stop = "stop" in columns.found and "stop" not in options.columns and not _has_later_start(file, columns)
-        if ignores_stop:
-            columns = ColumnMap(file.names, {"start": "", "stop": "", **options.columns})
+        guesses_stop = "stop" in columns.found and "end" not in columns.found and "stop" not in options.columns
+        meaning = _meaning_of_stop(path, file, columns) if guesses_stop else {}
+        columns, ignores_stop = ColumnMap(file.names, meaning | dict(options.columns)), meaning.get("start") == ""
         finder = Finder(path, options)
         for row in file:
             item = row if isinstance(row, Rejected) else attempt(row[0], columns.file_entry, *row, finder)
@@ -34,6 +36,22 @@ def read_csv(paths: list[Path], options: ReadOptions) -> Iterator[Item]:
             yield item
 
 
-def _has_later_start(file: CsvFile, columns: ColumnMap) -> bool:
-    """SpeechBrain recipes that load whole files also carry `start` and `stop`, with every start at 0."""
-    return any(not isinstance(row, Rejected) and columns.get(row[1], "start") for row in file)
+def _meaning_of_stop(path: Path, file: CsvFile, columns: ColumnMap) -> dict[str, str]:
+    """Decided for the whole file, since a spreadsheet saves 3.0 seconds as 3."""
+    has_later_start, longest = False, 0
+    for row in file:
+        start, stop = (
+            (0, 0) if isinstance(row, Rejected) else (columns.get(row[1], end) or 0 for end in ("start", "stop"))
+        )
+        if isinstance(start, float) or isinstance(stop, float):
+            return {"end": columns.found["stop"], "stop": ""}
+        if not isinstance(start, int) or not isinstance(stop, int):
+            return {}  # the row will be rejected
+        has_later_start, longest = has_later_start or start > 0, max(longest, stop - start)
+    if not has_later_start:  # SpeechBrain recipes that load whole files carry these columns too
+        return {"start": "", "stop": ""}
+    if longest < _SHORTEST_IN_SAMPLES:
+        raise GrainspeechError(
+            f"{path}: start and stop could be seconds (pass --column end=stop) or samples (--column stop=stop)."
+        )
+    return {}

@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import IO, Any
 
-from grainspeech.errors import GrainspeechError
+from grainspeech.errors import BadEntryError, GrainspeechError
 
 MAX_LINE = 1 << 24  # characters
 UNPACK_ERRORS = (OSError, EOFError, zlib.error, lzma.LZMAError)
@@ -105,4 +105,4 @@ def decode_text(data: bytes, place: str, encoding: str | None) -> str:
     try:
         return data.decode(_sniff_encoding(data, encoding)).replace("\r\n", "\n")
     except UnicodeError:
-        raise _not_text(place, encoding) from None
+        raise BadEntryError(str(_not_text(place, encoding)).removesuffix(".")) from None

@@ -32,11 +32,11 @@ def read_webdataset(paths: list[Path], options: ReadOptions) -> Iterator[Item]:
         sides: dict[str, list[tuple[str, str, Member]]] = defaultdict(list)
         orphans = []
         for name, member in members:
-            if not is_audio_name(name) and not is_documentation(name):
+            if not is_audio_name(name):
                 stem, owners = _find_owners(name, by_stem, by_key)
                 for owner in owners:
                     sides[owner].append((name, name[len(stem) + 1 :], member))
-                if not owners:
+                if not owners and not is_documentation(name):
                     orphans.append(Rejected(f"{path}:{name}", "no audio member has this name"))
         if damage:
             # The last example may have lost members to the damage, so it goes too.

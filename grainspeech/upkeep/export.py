@@ -122,6 +122,8 @@ def _lhotse_cut(row: Row, audio: Path | None, arrays: dict[str, Any], output: Pa
     custom = {key: value for key, value in row.items() if key not in RESERVED_COLUMNS}
     if is_timed(row.get("supervisions")):
         turns = custom.pop("supervisions")
+        if len(turns) == 1:  # the columns win, as they may have been relabelled
+            turns = [turns[0] | {key: str(custom[key]) for key in _SPEAKER_KEYS if key in custom}]
     else:
         labels = {key: str(custom.pop(key)) for key in _SPEAKER_KEYS if key in custom}
         turns = [supervision(id=name, start=0.0, duration=duration, **labels)] if labels else []

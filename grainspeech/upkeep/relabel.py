@@ -7,11 +7,13 @@ from typing import Any
 
 import pyarrow as pa
 
-from grainspeech.conversion.scan import short_name
 from grainspeech.conversion.workspace import Workspace
+from grainspeech.corpus.lookup import ExampleFinder
+from grainspeech.corpus.stores import Stores
+from grainspeech.corpus.views import Everything
 from grainspeech.errors import BadEntryError, GrainspeechError
 from grainspeech.formats.csv_rows import CsvFile
-from grainspeech.formats.entry import Rejected, name_from_path, parse_id, parse_number
+from grainspeech.formats.entry import Rejected, parse_id, parse_number
 from grainspeech.formats.json_objects import first_character, read_objects
 from grainspeech.formats.records import SYNONYMS, ColumnMap
 from grainspeech.store.column_types import Kind, arrow_field, kind_of, merge_kinds, to_arrow, to_python
@@ -24,7 +26,10 @@ Changes = dict[str, dict[int, Any]]  # by column, then by row
 
 
 def relabel(corpus: str, manifest: Path, encoding: str | None, skip_unknown: bool) -> dict[str, Any]:
-    """Examples that the manifest leaves out keep their values. Either every change is made or none is."""
+    """Examples that the manifest leaves out, and blank cells of a table, keep their values.
+
+    Either every change is made or none is.
+    """
     folder = Store(corpus).folder
     with Workspace(folder).claim_to_edit():
         store = Store(folder)
@@ -51,20 +56,20 @@ def _rows(manifest: Path, encoding: str | None) -> Iterator[tuple[str, dict[str,
     return iter(CsvFile(manifest, encoding, SYNONYMS["id"] + SYNONYMS["audio"]))
 
 
-def _names_of(row: dict[str, Any], columns: ColumnMap) -> list[str]:
-    """The row's id or, failing that, the ones that conversion would have made from its path."""
-    if given := parse_id(columns.get(row, "id")):
-        return [given]
-    if not isinstance(path := columns.get(row, "audio"), str):
-        raise BadEntryError("it has neither an id nor an audio path")
-    name = name_from_path(path, parse_number("offset", columns.get(row, "start")) or 0.0)
-    return [name, short_name(name)]
+def _new_values(row: dict[str, Any], columns: ColumnMap, existing: list[str], is_table: bool) -> dict[str, Any]:
+    """Without what the join used. A synonym such as `sentence` updates `text` only if the corpus has both."""
+    joins = ("id",) if columns.get(row, "id") is not None else ("id", "audio", "start")
+    used = {columns.found.get(role) for role in joins} | RESERVED_COLUMNS
+    values = {name: value for name, value in row.items() if name not in used}
+    for ours in ("text", "speaker"):
+        theirs = columns.found.get(ours)
+        if theirs in values and ours not in values and (theirs in existing or ours not in existing):
+            values[ours] = values[theirs]
+    return {name: value for name, value in values.items() if not (is_table and value in (None, ""))}
 
 
 def _read_changes(store: Store, manifest: Path, encoding: str | None, skip_unknown: bool) -> tuple[Changes, int, int]:
-    index = store.index
-    ids = (name for group in range(len(index.starts) - 1) for name in index.read_group(group, ["id"])["id"].to_pylist())
-    row_of = {name: row for row, name in enumerate(ids)}
+    find, is_table = ExampleFinder(Everything(Stores([store]))), first_character(manifest, encoding) not in ("{", "[")
     changes: Changes = {}
     places: dict[int, str] = {}
     unknown = 0
@@ -74,23 +79,26 @@ def _read_changes(store: Store, manifest: Path, encoding: str | None, skip_unkno
                 raise BadEntryError(item.cause)
             place, fields = item
             columns = ColumnMap(fields, {})
-            names = _names_of(fields, columns)
-            row = next((row_of[name] for name in names if name in row_of), None)
+            key = parse_id(columns.get(fields, "id"))
+            if key is not None:
+                row = find.by_id(key)
+            elif isinstance(key := columns.get(fields, "audio"), str):
+                row = find.by_path(key, parse_number("offset", columns.get(fields, "start")) or 0.0)
+            else:
+                raise BadEntryError("it has neither an id nor an audio path")
             if row is None and skip_unknown:
                 unknown += 1
                 continue
             if row is None:
-                raise BadEntryError(f"the corpus has no example {names[0]!r}; --on-error skip passes over such rows")
+                raise BadEntryError(f"the corpus has no example {key!r}; --on-error skip passes over such rows")
             if places.setdefault(row, place) != place:
-                raise BadEntryError(f"{names[0]!r} is already given at {places[row]}")
-            joins = {columns.found.get(role) for role in ("id", "audio", "start")}
-            for name, value in columns.columns(fields).items():
-                if name in store.streams.keys() - RESERVED_COLUMNS:
+                raise BadEntryError(f"{key!r} is already given at {places[row]}")
+            for name, value in _new_values(fields, columns, store.index.schema.names, is_table).items():
+                if name in store.streams:
                     raise BadEntryError(f"{name!r} is the name of an array")
-                if name not in RESERVED_COLUMNS and name not in joins:
-                    kind_of(value)
-                    json.dumps([name, value], ensure_ascii=False).encode()
-                    changes.setdefault(name, {})[row] = value
+                kind_of(value)
+                json.dumps([name, value], ensure_ascii=False).encode()
+                changes.setdefault(name, {})[row] = value
         except (BadEntryError, UnicodeEncodeError) as error:
             raise GrainspeechError(f"{item[0]}: {error}. Nothing was changed.") from None
     if not changes:
