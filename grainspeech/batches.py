@@ -39,10 +39,11 @@ class Batches:
     ) -> None:
         if not len(view):
             raise GrainspeechError(f"There are no examples to load: {view.history()}.")
-        self.view, self._skip_damaged = view, skip_damaged
+        self.view, self.batching, self._skip_damaged = view, batching, skip_damaged
         self.damaged: dict[str, str] = {}
         bound = [field.bind(view, seed) for field in fields]
-        timing = next((field.timing for field in bound if field.timing), None) or _stored_timing(view)
+        timings = [field.timing for field in bound if field.timing] or [_stored_timing(view)]
+        timing = max(timings, key=lambda timing: round(timing.lengths.max() / timing.sample_rate, 2))
         planned = np.maximum.accumulate(timing.lengths)  # mixed rates can round against their order
         lengths, firsts = np.unique(planned, return_index=True)
         counts = np.add.reduceat(view.lengths["count"], firsts)
@@ -78,13 +79,15 @@ class Batches:
     def shape_at(self, step: int) -> Shape:
         return self.plan.batch(*divmod(step, self.steps_per_epoch)).shape
 
-    def load(self, step: int, choose_rows: RowChooser, checkpoint: Callable[[], None] = lambda: None) -> Batch:
+    def load(
+        self, step: int, choose_rows: RowChooser, checkpoint: Callable[[], None] = lambda: None, is_tight: bool = False
+    ) -> Batch:
         epoch, step = divmod(step, self.steps_per_epoch)
         shape, members, draws = self.plan.batch(epoch, step)
         positions = choose_rows(shape.rows)
         indices, valid = members[positions % len(members)], positions < len(members)
         request = Request(
-            indices, indices if draws is None else draws[positions % len(members)], shape, epoch, checkpoint
+            indices, indices if draws is None else draws[positions % len(members)], shape, epoch, checkpoint, is_tight
         )
         try:
             return self._assemble(request, valid)

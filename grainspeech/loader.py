@@ -119,6 +119,7 @@ class Loader(grain.IterDataset):
         corpus: Corpus | str | Path | None = None,
         cache: str | Path | None = None,
         pad: Literal["zeros", "repeat"] | None = None,
+        labels: Sequence[Any] | None = None,
         multi_label: bool = False,
         ignore: Sequence[str] = (),
         **overrides: Any,
@@ -131,6 +132,7 @@ class Loader(grain.IterDataset):
           corpus: The section's manifests, already converted. Otherwise they are converted on first use.
           cache: Where such conversions are kept; `~/.cache/grainspeech` by default.
           pad: In NeMo the model chooses. By default single classes repeat, and other targets get zeros.
+          labels: The vocabulary, in place of the section's. Needed for a section other than `train_ds` that has none.
           multi_label: Labels are sequences, as for NeMo's multi-label dataset. A `delimiter` implies it.
           ignore: Keys to go on without.
           overrides: Arguments of `Loader`, such as `seed` or `shard`.
@@ -139,7 +141,8 @@ class Loader(grain.IterDataset):
         folder = Path(cache) if cache else default_cache()
         keys, shard = find_section(config, section), overrides.get("shard")
         return cls(
-            **read_section(keys, section == "train_ds", opened, folder, pad, multi_label, ignore, shard) | overrides
+            **read_section(keys, section == "train_ds", opened, folder, pad, labels, multi_label, ignore, shard)
+            | overrides
         )
 
     def __len__(self) -> int:

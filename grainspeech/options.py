@@ -1,8 +1,11 @@
 """Checks arguments against their annotations, so that Python and YAML share one set of rules."""
 
+import collections.abc
 import dataclasses
 import functools
 import inspect
+import operator
+import types
 import typing
 from collections.abc import Callable
 from typing import Annotated, Any, ParamSpec, TypeVar
@@ -29,6 +32,10 @@ def _by_instance(hint: Any) -> Any:
         return pydantic.InstanceOf[hint]  # type: ignore[misc]
     if typing.get_origin(hint) is tuple and typing.get_args(hint)[1:] == (...,):
         return tuple[_by_instance(typing.get_args(hint)[0]), ...]  # type: ignore[misc]
+    if typing.get_origin(hint) is collections.abc.Sequence:
+        return collections.abc.Sequence[_by_instance(typing.get_args(hint)[0])]  # type: ignore[misc]
+    if typing.get_origin(hint) is types.UnionType:
+        return functools.reduce(operator.or_, map(_by_instance, typing.get_args(hint)))
     return hint
 
 

@@ -5,6 +5,7 @@ tried again by the next call, so none is ever skipped.
 """
 
 import atexit
+import os
 import threading
 import time
 import weakref
@@ -32,6 +33,7 @@ class _Run(Generic[T]):
         self._threads: list[threading.Thread] = []
         self._working = 0
         self._cancelled = False
+        self.process = os.getpid()
         lock = threading.RLock()  # re-entrant, since the collector may run `cancel` on any thread
         self._has_result, self._has_room = threading.Condition(lock), threading.Condition(lock)
         _RUNS.add(self)
@@ -52,7 +54,9 @@ class _Run(Generic[T]):
         with self._has_result:
             if self._unclaimed == self._wanted:
                 self.wake()
-            self._has_result.wait_for(lambda: self._wanted in self._ready)
+            self._has_result.wait_for(lambda: self._cancelled or self._wanted in self._ready)
+            if self._cancelled:
+                raise ValueError("The iterator was closed or moved while it was being advanced.")
             element, error = self._ready.pop(self._wanted)
             if error:
                 try:
@@ -94,10 +98,13 @@ class _Run(Generic[T]):
                     self._has_result.notify()
 
     def cancel(self) -> None:
+        if self.process != os.getpid():
+            return
         with self._has_room:
             self._cancelled = True
             self._ready.clear()
             self._has_room.notify_all()
+            self._has_result.notify_all()
         if threading.current_thread() not in self._threads:
             deadline = time.monotonic() + _JOIN_SECONDS
             for thread in filter(threading.Thread.is_alive, self._threads):
@@ -133,14 +140,16 @@ class Prefetcher(Generic[T]):
         try:
             run = self._running()
             element = run.take() if run else self._make(self.step, lambda: None)
-        except BaseException:
+        except BaseException as error:
             self.pause()
+            if isinstance(error, StopIteration):  # from a user's function; it would end the loop early, unseen
+                raise RuntimeError(f"StopIteration was raised while making step {self.step}.") from error
             raise
         self.step += 1
         return element
 
     def _running(self) -> _Run[T] | None:
-        if self._run is None and self._threads:
+        if self._threads and (self._run is None or self._run.process != os.getpid()):  # a fork has no threads
             self._run = _Run(self._make, self.step, self._stop, self._threads, self._depth)
         return self._run
 

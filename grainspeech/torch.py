@@ -8,6 +8,7 @@ from grainspeech.batches import HostRows
 from grainspeech.errors import GrainspeechError, import_extra
 from grainspeech.loader import Loader, schedule_of
 from grainspeech.nemo.tuples import NemoTuples
+from grainspeech.prefetch import Prefetcher
 from grainspeech.state import make_state, restore_step
 
 if TYPE_CHECKING:
@@ -45,29 +46,48 @@ class TorchLoader:
         self._stream = torch.cuda.Stream(self.device) if self.device.type == "cuda" else None
         self._step = self._schedule.start
         self._is_resuming = True
+        self._restored: int | None = self._step or None
+        self._epoch: int | None = None
 
     def __len__(self) -> int:
         return self._schedule.batches.steps_per_epoch
 
     def __iter__(self) -> Iterator[Any]:
-        start = self._step if self._is_resuming else -(-self._step // len(self)) * len(self)
-        stop = (start // len(self) + 1) * len(self)
-        self._step = start
-        load = functools.partial(self._load, self._schedule.rows or _rank_rows())
-        steps = self._schedule.prefetch(load, start, stop)
-        try:
-            for tensors, copied in steps:
-                if copied:
-                    self._hand_over(tensors, copied)
-                self._step, self._is_resuming = steps.step, False
-                yield tuple(tensors.values()) if self._to_tuple else tensors
-        finally:
-            steps.pause()
+        rows, expected = self._schedule.rows or _rank_rows(), self._schedule.batches.batching.hosts()
+        if expected not in (None, rows.hosts):
+            raise GrainspeechError(
+                f"The batch size was worked out for {expected} ranks, and there are {rows.hosts}. Call "
+                "Loader.from_nemo after init_process_group, or give it shard=(rank, world_size)."
+            )
+        if not self._is_resuming:
+            self._step = -(-self._step // len(self)) * len(self)
+        epoch, self._epoch = self._step // len(self) if self._epoch is None else self._epoch, None
+        steps = self._schedule.prefetch(functools.partial(self._load, rows), self._step, (epoch + 1) * len(self))
+        # Not a generator, which could not go on after an error.
+        return iter(functools.partial(self._next, steps), None)
+
+    def _next(self, steps: Prefetcher[tuple[Tensors, Any]]) -> Any:
+        if steps.step != self._step and self._is_resuming:
+            return None  # a state was loaded; the next loop starts from it
+        self._is_resuming = True  # should this step fail, the next loop tries it again
+        if (made := next(steps, None)) is None:
+            self._restored = None
+            return None
+        tensors, copied = made
+        if copied:
+            self._hand_over(tensors, copied)
+        self._step, self._is_resuming = steps.step, False
+        return tuple(tensors.values()) if self._to_tuple else tensors
 
     def set_epoch(self, epoch: int) -> None:
-        """Chooses the next loop's epoch, from 0. A restored place within that epoch is kept."""
-        if not (self._is_resuming and self._step // len(self) == epoch):
-            self._step = int(epoch) * len(self)
+        """Chooses the next loop's epoch, from 0. A restored place within that epoch, or at its end, is kept."""
+        if epoch < 0:
+            raise GrainspeechError(f"TorchLoader: there is no epoch {epoch}; they count from 0.")
+        self._epoch = int(epoch)
+        if not (
+            self._step == self._restored and self._epoch * len(self) <= self._step <= (self._epoch + 1) * len(self)
+        ):
+            self._step, self._restored = self._epoch * len(self), None
 
     def state_dict(self) -> dict[str, Any]:
         """The place after the last batch handed out. The same as a `Loader` iterator's state."""
@@ -75,9 +95,10 @@ class TorchLoader:
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self._step, self._is_resuming = restore_step(state, self._schedule.batches.fingerprint), True
+        self._restored, self._epoch = self._step, None
 
     def _load(self, rows: HostRows, step: int, checkpoint: Callable[[], None]) -> tuple[Tensors, Any]:
-        batch = self._schedule.batches.load(step, rows.of, checkpoint)
+        batch = self._schedule.batches.load(step, rows.of, checkpoint, is_tight=self._to_tuple is not None)
         arrays = enumerate(self._to_tuple(batch)) if self._to_tuple else batch.items()
         tensors: Tensors = {key: torch.from_numpy(values) for key, values in arrays}
         if self._stream is None:

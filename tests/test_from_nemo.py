@@ -80,7 +80,17 @@ def test_every_key_that_cannot_be_honoured_is_named_before_any_work(section, her
 def test_the_batch_size_is_for_each_rank(section, monkeypatch):
     assert gs.Loader.from_nemo(section, shard=(1, 2)).specs()[0]["valid"].shape == (4,)
     monkeypatch.setenv("WORLD_SIZE", "2")
-    assert len(gs.Loader.from_nemo(section | {"drop_last": True})) == 1
+    loader = gs.Loader.from_nemo(section | {"drop_last": True})
+    assert len(loader) == 1
+    with refused("for 2 ranks, and there are 1"):
+        iter(TorchLoader(loader))
+
+
+def test_validation_never_invents_its_own_class_ids(section):
+    with refused("labels="):
+        gs.Loader.from_nemo({"validation_ds": section}, section="validation_ds")
+    loader = gs.Loader.from_nemo({"validation_ds": section}, section="validation_ds", labels=["z", "c", "b", "a"])
+    assert next(iter(loader))["label"].tolist() == [3, 2, 1, 3]
 
 
 @pytest.mark.parametrize("shuffle", [False, True])

@@ -226,3 +226,10 @@ def test_importing_and_converting_load_no_heavy_library(tmp_path):
         assert "torch" not in sys.modules and not xla_bridge.backends_are_initialized()
     """
     run_python("-c", script, clips.manifest, clips.corpus)
+
+
+def test_the_longest_audio_field_is_the_one_budgeted(corpus):
+    loader = gs.Loader(corpus, gs.Buckets(20), [gs.Audio(name="crop", crop=0.2), gs.Audio()])
+    assert max(batch["audio"].size for batch in loader) <= 20 * RATE
+    with refused("fields is"):
+        gs.Loader(corpus, gs.Buckets(20), [{"name": "x"}])

@@ -64,3 +64,33 @@ def test_without_torch_the_error_names_the_extra():
         'pip install ".[torch]"'
         in subprocess.run([sys.executable, "-c", script], capture_output=True, text=True).stderr
     )
+
+
+def test_a_state_from_an_epoch_s_last_batch_does_not_replay_it(make, epochs):
+    first, second = make(), make()
+    states = [first.state_dict() for _ in first]
+    second.load_state_dict(states[-1])
+    second.set_epoch(0)
+    assert list(second) == []
+    second.set_epoch(1)
+    assert_same_batches(second, epochs[1])
+    second.set_epoch(1)
+    assert_same_batches(second, epochs[1])
+
+
+@pytest.mark.parametrize("error", [OSError, StopIteration])
+def test_a_failed_step_is_raised_and_tried_again(corpus, error):
+    failing = []
+
+    def flaky(audio, sample_rate, generator):
+        if failing:
+            raise failing.pop()
+        return audio
+
+    loader = gs.Loader(corpus, gs.Fixed(16), [gs.Audio(transforms=[gs.transforms.Custom(flaky)])], threads=0)
+    batches = iter(TorchLoader(loader))
+    first = next(batches)
+    failing.append(error())
+    with pytest.raises((OSError, RuntimeError)):
+        next(batches)
+    assert_same_batches([first, *batches], loader)

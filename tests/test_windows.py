@@ -93,3 +93,9 @@ def test_what_windows_cannot_do_is_refused(corpus):
         gs.Loader(corpus.windows(1), gs.Fixed(2), [gs.Label(kind="class_sequence")])
     with refused("60 examples too short"):
         gs.Loader(corpus.windows(100, last="drop"), gs.Fixed(2))
+
+
+def test_the_timeline_does_not_drift_when_a_hop_is_no_whole_number_of_samples(here):
+    windows = corpus_of_signals([noise(25_000)], rate=250).windows(0.02, 0.01)
+    seconds = np.array(windows.column("window_start")) / 250
+    assert windows.timeline(np.arange(len(windows)), seconds)[0][9000] == pytest.approx(90, abs=0.02)

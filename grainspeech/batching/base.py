@@ -61,5 +61,9 @@ class Batching(Options, abc.ABC):
         """Those that the plan depends on, for the fingerprint."""
         return ()
 
+    def hosts(self) -> int | None:
+        """The host count that its sizes assume, if any."""
+        return None
+
     @abc.abstractmethod
     def plan(self, examples: Examples, seed: int, shuffle: bool) -> Plan: ...

@@ -62,7 +62,10 @@ class Corpus:
         return {"id": example["id"], **dict(zip(("audio", "audio2"), audio, strict=False)), **example}
 
     def _indices(self, indices: Any) -> Indices:
-        found = np.asarray(indices).astype(np.int64, casting="same_kind" if len(indices) else "unsafe")
+        found = np.asarray(indices)
+        if found.ndim != 1 or (len(found) and found.dtype.kind not in "iu"):
+            raise GrainspeechError(f"Indices must be a list or array of whole numbers, and are {brief(indices)}.")
+        found = found.astype(np.int64)
         outside = (found < -len(self)) | (found >= len(self))
         if outside.any():
             raise IndexError(f"There is no example {found[outside][0]} in a corpus of {len(self)}.")

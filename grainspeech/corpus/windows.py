@@ -1,6 +1,7 @@
 """A view in which each window of an example is an example. It holds a few numbers for each source example."""
 
 import functools
+import math
 from collections.abc import Iterator
 from typing import Any
 
@@ -34,6 +35,7 @@ class WindowView(View):
         if not parent.has_whole_examples or parent.sides > 1:
             raise GrainspeechError("windows() needs whole examples, not windows or pairs.")
         self._parent, self._last, self.stores = parent, last, parent.stores
+        self._hop_seconds = hop
         self._settings = repr((seconds, hop, last, normalize))
         spans = np.concatenate([np.zeros(0, SPAN), *map(parent.spans, parent.chunks())])
         self._totals, self._rates, self._channels = spans["frames"].copy(), spans["rate"].copy(), spans["width"].copy()
@@ -159,9 +161,10 @@ class WindowView(View):
         found = {}
         for own in map(slice, edges[:-1], edges[1:]):
             example = int(examples[own.start])
-            hop = self.hops[example]
-            steps = int(-(-self._totals[example] // hop))
-            begin, end = (np.clip(-(-at // hop), 0, steps) for at in (starts[own], starts[own] + lengths[own]))
+            hop = self._hop_seconds * self._rates[example]  # not rounded to samples, or the timeline would drift
+            steps = math.ceil(self._totals[example] / hop - 1e-6)
+            ends = (np.ceil(at / hop - 1e-6).astype(np.int64) for at in (starts[own], starts[own] + lengths[own]))
+            begin, end = (np.clip(at, 0, steps) for at in ends)
             sums, cover = np.zeros((steps + 1, *scores.shape[1:])), np.zeros((steps + 1, *[1] * (scores.ndim - 1)))
             for totals, added in ((sums, scores[own]), (cover, 1)):
                 np.add.at(totals, begin, added)

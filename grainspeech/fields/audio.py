@@ -81,12 +81,15 @@ class BoundAudio(BoundField):
         longest = resampled_length(view.lengths["frames"], view.lengths["rate"], rate)
         if view.sides > 1 and len(np.unique(view.recordings.lengths["rate"])) > 1:
             longest += 1  # the shorter recording of a pair may round up past the longer
-        for transform in field.transforms:
-            made = transform.longest(longest, rate)
-            longest = made if transform.p == 1 else np.maximum(made, longest)
-        self._lengths = np.full_like(longest, self._fixed) if self._fixed else longest
+        self._lengths = self._longest_outcome(longest)
         self.timing = Timing(self._lengths, rate)
         self._pool = BufferPool()
+
+    def _longest_outcome(self, lengths: Indices) -> Indices:
+        for transform in self.field.transforms:
+            made = transform.longest(lengths, self.sample_rate)
+            lengths = made if transform.p == 1 else np.maximum(made, lengths)
+        return np.full_like(lengths, self._fixed) if self._fixed else lengths
 
     def prepare(self, planned: Indices, shapes: list[Shape]) -> dict[Shape, dict[str, Spec]]:
         widths = {length: int(self._lengths[planned <= length].max()) for length in {shape.length for shape in shapes}}
@@ -113,7 +116,12 @@ class BoundAudio(BoundField):
     def load(self, request: Request) -> Batch:
         field, stretches = self.field, self._needed(request)
         spans, lengths = stretches.spans, stretches.lengths.astype(np.int32)
-        audio = self._pool.empty((len(spans), self._widths[request.shape.length], self.channels), field.dtype)
+        width = self._widths[request.shape.length]
+        if request.is_tight:
+            width = int(
+                self._longest_outcome(resampled_length(stretches.lengths, spans["rate"], self.sample_rate)).max()
+            )
+        audio = self._pool.empty((len(spans), width, self.channels), field.dtype)
         is_direct = (spans["rate"] == self.sample_rate) & (spans["width"] == self.channels)
         is_direct &= spans["encoding"] == Encoding.INT16
         if (

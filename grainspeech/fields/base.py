@@ -39,10 +39,11 @@ class Request(NamedTuple):
     shape: Shape
     epoch: int
     checkpoint: Callable[[], None]  # raises if the batch is no longer wanted; call it between rows
+    is_tight: bool = False  # the shape need not be static, so pad no further than these rows need
 
 
 class BoundField(abc.ABC):
-    timing: Timing | None = None  # the first field that has one decides the lengths that are planned
+    timing: Timing | None = None  # the field with the longest one decides the lengths that are planned
     data_checksum = ""  # of what it reads besides the audio
 
     @abc.abstractmethod

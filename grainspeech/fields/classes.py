@@ -1,5 +1,6 @@
 """Turns a column into numbers once, for every row of the table that a view uses."""
 
+import unicodedata
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -35,8 +36,8 @@ class Encoded(NamedTuple):
 
 
 def class_key(value: Any) -> str:
-    """3, 3.0 and "3" are one class."""
-    return str(int(value)) if isinstance(value, float) and value.is_integer() else str(value)
+    """3, 3.0 and "3" are one class, and so are the two ways to write an accented letter."""
+    return unicodedata.normalize("NFC", str(int(value) if isinstance(value, float) and value.is_integer() else value))
 
 
 class ColumnReader:
@@ -62,9 +63,9 @@ class ColumnReader:
     def _chunks(self) -> Iterator[Items]:
         for rows, uses in self._view.table_uses():
             values = self._read(rows)
-            if values.null_count:
+            if (missing := values.is_null(nan_is_null=True)).true_count:
                 cure = f'Fill it in, or use filter(where="{self._column} is not None").'
-                raise self._error(rows[pc.index(values.is_null(), True).as_py()], f"has no value. {cure}")
+                raise self._error(rows[pc.index(missing, True).as_py()], f"has no value. {cure}")
             if self._is_sequence:
                 lists = self._split(values)
                 items = Items(rows, uses, pc.list_value_length(lists).to_numpy().astype(np.int64), lists.flatten())

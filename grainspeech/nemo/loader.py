@@ -37,6 +37,14 @@ class NemoLabel(Label):
 
 
 @dataclasses.dataclass(frozen=True)
+class PerRank(Fixed):
+    ranks: int = 1
+
+    def hosts(self) -> int:
+        return self.ranks
+
+
+@dataclasses.dataclass(frozen=True)
 class SignalByBatch(Batching):
     """NeMo's `vad_stream`: a batch is all the frames of one signal, so there is a shape for each count."""
 
@@ -72,10 +80,11 @@ def _channels(selector: Any) -> Any:
     return 1 if selector == "average" else [selector] if isinstance(selector, int) else selector
 
 
-def _label(section: Section, multi_label: bool, is_pair: bool) -> Label:
+def _label(section: Section, labels: Any, multi_label: bool, is_pair: bool) -> Label:
     is_regression, delimiter = section.take("is_regression_task", False), section.take("delimiter")
     kinds: Any = ("class_sequence", "float_sequence") if multi_label or delimiter else ("class", "regression")
-    vocabulary: Any = section.take("labels") or (["0", "1"] if is_pair else None)
+    own = section.take("labels")
+    vocabulary: Any = labels or own or (["0", "1"] if is_pair else None)
     return NemoLabel(
         kind=kinds[bool(is_regression)], vocabulary=None if is_regression else vocabulary, delimiter=delimiter
     )
@@ -87,6 +96,7 @@ def read_section(
     corpus: Corpus | None,
     cache: Path,
     pad: Any,
+    labels: Any,
     multi_label: bool,
     ignore: Sequence[str],
     shard: Any,
@@ -96,7 +106,7 @@ def read_section(
     inputs: list[Any] = [manifests, tars if section.take("is_tarred") else []]
     rate, size, is_pair = section.require("sample_rate"), section.require("batch_size"), section.take("is_audio_pair")
     bounds = {key: section.take(key) for key in ("min_duration", "max_duration")}
-    label, channels = _label(section, multi_label, is_pair), _channels(section.take("channel_selector"))
+    label, channels = _label(section, labels, multi_label, is_pair), _channels(section.take("channel_selector"))
     steps: list[Transform] = [Trim()] if section.take("trim_silence") else []
     if (decibels := section.take("normalize_audio_db")) is not None:
         steps.append(Normalize(decibels))
@@ -116,8 +126,15 @@ def read_section(
             f"Loader.from_nemo cannot honour: {', '.join(unhonoured)}. To go on without them, pass ignore={unhonoured}."
         )
 
+    if not is_training and not label.vocabulary and label.kind in ("class", "class_sequence"):
+        raise GrainspeechError(
+            "This section lists no labels, and its own could get other ids than in training. "
+            "Pass labels=train_loader.fields['label'].vocabulary."
+        )
+
     audio = Audio(sample_rate=rate, channels=channels, pad=pad or ("repeat" if label.kind == "class" else "zeros"))
-    batching: Batching = Fixed(Fixed(size).size * _count_hosts(shard), drop_last=drop_last)
+    ranks = _count_hosts(shard)
+    batching: Batching = PerRank(Fixed(size).size * ranks, drop_last=drop_last, ranks=ranks)
     steps += [make(lambda inputs: cached_corpus(inputs, cache, "nemo", rate)) for make in makers]
     fields = [dataclasses.replace(audio, transforms=tuple(steps))]
     if corpus is None:
