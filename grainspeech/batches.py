@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from grainspeech.audio.resample import resampled_length
 from grainspeech.batching.base import Batching, Examples, Indices, Shape
 from grainspeech.corpus.views import View
 from grainspeech.corpus.windows import WindowView
@@ -142,7 +143,7 @@ class Batches:
 
 def _stored_timing(view: View) -> Timing:
     rate = int(view.lengths["rate"].max())
-    return Timing(np.ceil(view.lengths["frames"] * (rate / view.lengths["rate"])).astype(np.int64), rate)
+    return Timing(resampled_length(view.lengths["frames"], view.lengths["rate"], rate), rate)
 
 
 def _join_specs(

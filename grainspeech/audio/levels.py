@@ -25,6 +25,11 @@ def level(signal: Signal) -> float:
     return to_decibels(float(power(signal).mean()))
 
 
+def change_level(signal: Signal, now: float, target: float) -> Signal:
+    """From `now` dB to `target` dB. Silence is left as it is: no gain would raise it."""
+    return signal * gain_of(target - now) if now > -600 else signal
+
+
 def centre_and_scale(low: float, mean: float, high: float) -> tuple[float, float]:
     """What to subtract and then multiply by for mean 0 and peak 1. A constant signal becomes zeros."""
     return mean, 1 / max(high - mean, mean - low) if high > low else 0.0

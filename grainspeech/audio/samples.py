@@ -1,5 +1,6 @@
 """Sample types and channels. A signal is an int16 or float32 array of shape (samples, channels)."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,11 @@ from grainspeech.errors import BadEntryError
 
 Signal = NDArray[Any]
 INT16_STEP = np.float32(1 / 32768)
+
+
+def to_samples(seconds: float, rate: int) -> int:
+    """Rounds down, but not because of float error: 0.29 * 100 is 28.999..."""
+    return math.floor(seconds * rate + 1e-6)
 
 
 def to_float(signal: Signal) -> Signal:

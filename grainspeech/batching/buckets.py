@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from grainspeech.audio.samples import to_samples
 from grainspeech.batching.base import Batching, Examples, Plan, PlannedBatch, Shape
 from grainspeech.batching.edges import best_edges
 from grainspeech.errors import GrainspeechError
@@ -32,7 +33,7 @@ class Buckets(Batching):
     rows_multiple: Count = 1
 
     def plan(self, examples: Examples, seed: int, shuffle: bool) -> Plan:
-        budget = math.floor(self.seconds * examples.sample_rate + 1e-6)
+        budget = to_samples(self.seconds, examples.sample_rate)
         multiple = self.rows_multiple
         self._refuse_too_long(examples, budget // multiple)
 

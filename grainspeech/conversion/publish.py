@@ -30,11 +30,11 @@ from grainspeech.store.store import corpus_fingerprint
 def publish(plan: Plan, workspace: Workspace) -> Summary:
     stage = plan.folder / "corpus"
     stage.mkdir()
-    kept, skipped, notes = _gather_outcomes(plan)
+    results = [task.result() for task in plan.tasks]
+    kept, skipped, notes = _gather_outcomes(plan, results)
     if not kept.any():
         raise GrainspeechError(f"Every entry is bad. The first: {skipped[0][0]}: {skipped[0][1]}.")
     moves: dict[Path, str] = {}
-    results = [task.result() for task in plan.tasks]
     names = [AUDIO, *sorted({name for result in results for name in result.frame_shapes})]
     streams = {name: _join_stream(plan, results, name, kept, stage, moves) for name in names}
     spans, blocks = map_table(stage / layout.spans_file(AUDIO)), map_table(stage / layout.blocks_file(AUDIO))
@@ -69,12 +69,14 @@ def publish(plan: Plan, workspace: Workspace) -> Summary:
     return Summary(workspace.output, len(spans), metadata.seconds, size, shards, len(skipped), report, notes)
 
 
-def _gather_outcomes(plan: Plan) -> tuple[NDArray[np.bool_], list[tuple[str, str]], dict[str, int]]:
+def _gather_outcomes(
+    plan: Plan, results: list[Result]
+) -> tuple[NDArray[np.bool_], list[tuple[str, str]], dict[str, int]]:
     kept = np.zeros(len(plan.entries), bool)
     skipped = [tuple(item) for item in plan.rejected]
     notes: Counter[str] = Counter(plan.notes)
-    for task in plan.tasks:
-        entries, result = task.work()["entry"], task.result()
+    for task, result in zip(plan.tasks, results, strict=True):
+        entries = task.work()["entry"]
         kept[entries] = True
         notes.update(result.notes)
         for position, cause in result.failures:

@@ -3,15 +3,12 @@
 import math
 from collections import Counter
 
+from grainspeech.audio.samples import to_samples
 from grainspeech.errors import BadEntryError
 from grainspeech.formats.entry import Rule, Segment
 
 TO_THE_END = 2**62
 ROUNDING = 0.01  # seconds by which a declared duration may fall short and still mean the whole file
-
-
-def _floor(seconds: float, rate: int) -> int:
-    return math.floor(seconds * rate + 1e-6)  # 0.29 * 100 is 28.999...
 
 
 def nearest_sample(seconds: float, rate: float) -> int:
@@ -23,7 +20,7 @@ def bounds(segment: Segment, rate: int) -> tuple[int, int]:
     rule, start, extent, _ = segment
     if rule == Rule.SAMPLES:
         return int(start), TO_THE_END if extent is None else int(extent)
-    convert = _floor if rule in (Rule.FLOOR, Rule.DECLARED) else nearest_sample
+    convert = to_samples if rule in (Rule.FLOOR, Rule.DECLARED) else nearest_sample
     first = convert(start, rate)
     if extent is None:
         return first, TO_THE_END

@@ -7,7 +7,7 @@ from typing import Literal
 import numpy as np
 
 from grainspeech.audio.resample import resample, resampled_length
-from grainspeech.audio.samples import Signal, adapt_channels, repeat_into, to_int16
+from grainspeech.audio.samples import Signal, adapt_channels, repeat_into, to_int16, to_samples
 from grainspeech.batching.base import Indices, Shape
 from grainspeech.corpus.stretches import Stretches
 from grainspeech.corpus.views import View
@@ -18,7 +18,7 @@ from grainspeech.fields.buffers import BufferPool
 from grainspeech.keyed import Draws, fraction, make_key, subkey
 from grainspeech.options import Channels, Count, Name, Positive
 from grainspeech.store.layout import Encoding
-from grainspeech.transforms.base import Transform, to_samples
+from grainspeech.transforms.base import Transform
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

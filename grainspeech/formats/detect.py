@@ -9,7 +9,7 @@ from grainspeech.formats.csv_rows import find_header
 from grainspeech.formats.delimited import split_line
 from grainspeech.formats.entry import ReadOptions
 from grainspeech.formats.filelists import find_delimiter
-from grainspeech.formats.json_objects import first_character, first_object, is_yaml
+from grainspeech.formats.json_objects import first_object, is_yaml, looks_like_json
 from grainspeech.formats.kaldi import is_kaldi_folder
 from grainspeech.formats.lhotse import manifest_kind, manifests_in
 from grainspeech.formats.lhotse_shar import is_shar
@@ -132,7 +132,7 @@ def _detect_file(path: Path, options: ReadOptions) -> str | None:
         return "kaldi"
     if is_shar(path):
         return "shar"
-    if is_yaml(path) or first_character(path, options.encoding) in ("{", "["):
+    if is_yaml(path) or looks_like_json(path, options.encoding):
         first = first_object(path, options.encoding)
         if manifest_kind(first):
             return "lhotse"

@@ -34,9 +34,9 @@ def _describe(error: Exception) -> str:
     return f"broken JSON ({error})"
 
 
-def first_character(path: Path, encoding: str | None) -> str:
+def looks_like_json(path: Path, encoding: str | None) -> bool:
     with open_text(path, encoding) as file:
-        return file.read(1 << 16).lstrip()[:1]
+        return file.read(1 << 16).lstrip().startswith(("{", "["))
 
 
 def is_yaml(path: Path) -> bool:

@@ -109,7 +109,9 @@ class Finder:
 
     def clip(self, written: Any) -> Source:
         """As `source`, where a row may leave out the `clips/` or `wavs/` folder, or the extension."""
-        if isinstance(written, str) and written and not self.find(written):
+        if isinstance(written, str) and written:
+            if found := self.find(written):
+                return Source("file", found)
             suffixes = [""] if is_audio_name(written) else [".wav", ".flac", ".mp3"]
             for base, folder, suffix in itertools.product(self._near, ("", "clips", "wavs"), suffixes):
                 if os.path.isfile(path := os.path.join(base, folder, written + suffix)):

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from grainspeech.formats.entry import Entry, Item, ReadOptions, Rejected, attempt, name_from_path
-from grainspeech.formats.json_objects import first_character, read_objects
+from grainspeech.formats.json_objects import looks_like_json, read_objects
 from grainspeech.formats.nemo import AUDIO_KEYS
 from grainspeech.formats.paths import Finder, is_audio_name
 from grainspeech.formats.text import read_lines
@@ -25,7 +25,7 @@ def is_trial_line(line: str) -> bool:
 
 
 def read_trials(path: Path, encoding: str | None) -> Iterator[Trial | Rejected]:
-    if first_character(path, encoding) in ("{", "["):
+    if looks_like_json(path, encoding):
         for item in read_objects(path, encoding):
             yield item if isinstance(item, Rejected) else _from_object(*item)
         return

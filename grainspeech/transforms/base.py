@@ -4,9 +4,8 @@ import abc
 import dataclasses
 import functools
 from collections.abc import Callable
-from typing import Annotated, Any
+from typing import Annotated
 
-import numpy as np
 import pydantic
 
 from grainspeech.audio.samples import Signal
@@ -15,7 +14,7 @@ from grainspeech.keyed import Draws
 from grainspeech.options import Options
 
 
-def _as_range(value: float | tuple[float, float]) -> tuple[float, float]:
+def bounds(value: float | tuple[float, float]) -> tuple[float, float]:
     low, high = value if isinstance(value, tuple) else (value, value)
     if low > high:
         raise ValueError("be (low, high)")
@@ -23,16 +22,8 @@ def _as_range(value: float | tuple[float, float]) -> tuple[float, float]:
 
 
 Finite = Annotated[float, pydantic.Field(allow_inf_nan=False)]
-Range = Annotated[Finite | tuple[Finite, Finite], pydantic.AfterValidator(_as_range)]
+Range = Annotated[Finite | tuple[Finite, Finite], pydantic.AfterValidator(bounds)]
 Step = Callable[[Signal, Draws], Signal]  # on float32 (samples, channels), which it may overwrite
-
-
-def bounds(value: Range) -> tuple[float, float]:
-    return _as_range(value)
-
-
-def to_samples(seconds: Any, rate: int) -> int:
-    return int(np.floor(seconds * rate + 1e-6))
 
 
 @dataclasses.dataclass(frozen=True)

@@ -11,7 +11,7 @@ import numpy as np
 import pydantic
 
 from grainspeech.audio.convolve import convolve
-from grainspeech.audio.levels import centre_and_scale, gain_of, level
+from grainspeech.audio.levels import centre_and_scale, change_level, gain_of, level
 from grainspeech.audio.resample import fit_length, resample
 from grainspeech.audio.samples import Signal, adapt_channels
 from grainspeech.corpus.corpus import Corpus, view_of
@@ -146,8 +146,7 @@ class TiledNoise(_FromCorpus):
 
 
 def _at_level(signal: Signal, decibels: float) -> Signal:
-    now = level(signal)
-    return signal * gain_of(decibels - now) if now > -600 else signal
+    return change_level(signal, level(signal), decibels)
 
 
 @dataclasses.dataclass(frozen=True)

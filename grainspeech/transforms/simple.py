@@ -8,14 +8,14 @@ from typing import Annotated, Any
 import numpy as np
 import pydantic
 
-from grainspeech.audio.levels import gain_of, level, loud_part, power, to_decibels
+from grainspeech.audio.levels import change_level, gain_of, level, loud_part, power, to_decibels
 from grainspeech.audio.resample import fit_length, resample, resampled_length
-from grainspeech.audio.samples import Signal
+from grainspeech.audio.samples import Signal, to_samples
 from grainspeech.batching.base import Indices
 from grainspeech.errors import GrainspeechError
 from grainspeech.keyed import Draws
 from grainspeech.options import Count, Natural, NonNegative, Positive
-from grainspeech.transforms.base import Finite, Range, SimpleTransform, Step, bounds, to_samples
+from grainspeech.transforms.base import Finite, Range, SimpleTransform, Step, bounds
 
 Factor = Annotated[float, pydantic.Field(ge=0.1, le=10)]
 
@@ -46,7 +46,7 @@ class Normalize(SimpleTransform):
 
     def apply(self, signal: Signal, draws: Draws, rate: int) -> Signal:
         now = to_decibels(power(signal).max() if self.channel is None else power(signal)[self.channel])
-        return signal * gain_of(self.db - now) if now > -600 else signal
+        return change_level(signal, now, self.db)
 
 
 @dataclasses.dataclass(frozen=True)

@@ -14,7 +14,7 @@ from grainspeech.corpus.views import Everything
 from grainspeech.errors import BadEntryError, GrainspeechError
 from grainspeech.formats.csv_rows import CsvFile
 from grainspeech.formats.entry import Rejected, parse_id, parse_number
-from grainspeech.formats.json_objects import first_character, read_objects
+from grainspeech.formats.json_objects import looks_like_json, read_objects
 from grainspeech.formats.records import SYNONYMS, ColumnMap
 from grainspeech.store.column_types import Kind, arrow_field, kind_of, merge_kinds, to_arrow, to_python
 from grainspeech.store.files import replacing
@@ -51,7 +51,7 @@ def relabel(corpus: str, manifest: Path, encoding: str | None, skip_unknown: boo
 
 
 def _rows(manifest: Path, encoding: str | None) -> Iterator[tuple[str, dict[str, Any]] | Rejected]:
-    if first_character(manifest, encoding) in ("{", "["):
+    if looks_like_json(manifest, encoding):
         return read_objects(manifest, encoding)
     return iter(CsvFile(manifest, encoding, SYNONYMS["id"] + SYNONYMS["audio"]))
 
@@ -69,7 +69,7 @@ def _new_values(row: dict[str, Any], columns: ColumnMap, existing: list[str], is
 
 
 def _read_changes(store: Store, manifest: Path, encoding: str | None, skip_unknown: bool) -> tuple[Changes, int, int]:
-    find, is_table = ExampleFinder(Everything(Stores([store]))), first_character(manifest, encoding) not in ("{", "[")
+    find, is_table = ExampleFinder(Everything(Stores([store]))), not looks_like_json(manifest, encoding)
     changes: Changes = {}
     places: dict[int, str] = {}
     unknown = 0
