@@ -1,7 +1,7 @@
 """Speech corpora to fast, static-shape, exactly resumable batches.
 
-The names here, with the modules `transforms`, `jax` and `torch`, are the public surface. Each loads on
-first use, so that converting never pays for importing Grain and JAX.
+The names here, with the modules `transforms`, `features`, `samplers`, `tts`, `jax` and `torch`, are the public
+surface. Each loads on first use, so that converting never pays for importing Grain and JAX.
 """
 
 import importlib
@@ -12,25 +12,43 @@ if TYPE_CHECKING:
     from grainspeech.batching.buckets import Fixed as Fixed
     from grainspeech.batching.by_class import Balanced as Balanced
     from grainspeech.batching.by_class import Groups as Groups
+    from grainspeech.batching.packed import Packed as Packed
     from grainspeech.conversion.convert import convert as convert
     from grainspeech.conversion.write import write_corpus as write_corpus
     from grainspeech.corpus.corpus import Corpus as Corpus
+    from grainspeech.corpus.mix import Mix as Mix
     from grainspeech.errors import GrainspeechError as GrainspeechError
     from grainspeech.fields.audio import Audio as Audio
+    from grainspeech.fields.features import Features as Features
+    from grainspeech.fields.features import Seeds as Seeds
     from grainspeech.fields.label import Label as Label
+    from grainspeech.fields.supervisions import Intervals as Intervals
+    from grainspeech.fields.supervisions import Mask as Mask
+    from grainspeech.fields.tokens import Tokens as Tokens
     from grainspeech.loader import Loader as Loader
+    from grainspeech.upkeep.features import add_features as add_features
+    from grainspeech.upkeep.features import feature_stats as feature_stats
 
 _HOMES = {
     "Audio": "fields.audio",
     "Balanced": "batching.by_class",
     "Buckets": "batching.buckets",
     "Corpus": "corpus.corpus",
+    "Features": "fields.features",
     "Fixed": "batching.buckets",
     "GrainspeechError": "errors",
     "Groups": "batching.by_class",
+    "Intervals": "fields.supervisions",
     "Label": "fields.label",
     "Loader": "loader",
+    "Mask": "fields.supervisions",
+    "Mix": "corpus.mix",
+    "Packed": "batching.packed",
+    "Seeds": "fields.features",
+    "Tokens": "fields.tokens",
+    "add_features": "upkeep.features",
     "convert": "conversion.convert",
+    "feature_stats": "upkeep.features",
     "write_corpus": "conversion.write",
 }
 __all__ = list(_HOMES)
@@ -39,7 +57,7 @@ __all__ = list(_HOMES)
 def __getattr__(name: str) -> Any:
     if name == "__version__":
         return importlib.import_module("importlib.metadata").version(__name__)
-    if name == "transforms":
+    if name in ("features", "samplers", "transforms", "tts"):
         return importlib.import_module(f"{__name__}.{name}")
     if name not in _HOMES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

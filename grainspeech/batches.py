@@ -1,24 +1,20 @@
 """`batch = read(plan(index, config, seed)[step])`, with no threads, state or Grain."""
 
 import functools
-import warnings
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from grainspeech.audio.resample import resampled_length
-from grainspeech.batching.base import Batching, Examples, Indices, Shape
+from grainspeech.assembly import Assembly
+from grainspeech.batching.base import Batching, Indices, PlannedBatch, Shape
+from grainspeech.batching.calendar import Calendar
 from grainspeech.corpus.views import View
-from grainspeech.corpus.windows import WindowView
-from grainspeech.errors import DamageError, GrainspeechError
-from grainspeech.fields.base import Batch, BoundField, Field, Request, Spec, Timing, spec
-from grainspeech.fields.classes import class_ids
-from grainspeech.store.block_reader import DamagedSpanError
-
-_STAND_INS_TRIED = 64
-RowChooser = Callable[[int], Indices]  # from a global batch's row count to the rows to read
+from grainspeech.errors import GrainspeechError
+from grainspeech.examples import describe_examples
+from grainspeech.fields.base import Batch, Field, Request, Room, Spec
+from grainspeech.fields.packing import Packer
 
 
 class HostRows(NamedTuple):
@@ -32,6 +28,11 @@ class HostRows(NamedTuple):
         return np.arange(self.host * share, (self.host + 1) * share)
 
 
+class Step(NamedTuple):
+    epoch: int  # of the plan
+    batch: PlannedBatch
+
+
 class Batches:
     """Every batch of an endless run, by step number. Thread-safe."""
 
@@ -40,124 +41,89 @@ class Batches:
     ) -> None:
         if not len(view):
             raise GrainspeechError(f"There are no examples to load: {view.history()}.")
-        self.view, self.batching, self._skip_damaged = view, batching, skip_damaged
-        self.damaged: dict[str, str] = {}
-        bound = [field.bind(view, seed) for field in fields]
-        timings = [field.timing for field in bound if field.timing] or [_stored_timing(view)]
-        timing = max(timings, key=lambda timing: round(timing.lengths.max() / timing.sample_rate, 2))
-        planned = np.maximum.accumulate(timing.lengths)  # mixed rates can round against their order
-        lengths, firsts = np.unique(planned, return_index=True)
-        counts = np.add.reduceat(view.lengths["count"], firsts)
-        windows = view.counts if isinstance(view, WindowView) else np.zeros(0, np.int64)
-        self.examples = Examples(
-            lengths, counts, timing.sample_rate, view.by_length, view.id_of, functools.partial(class_ids, view), windows
-        )
+        self.view, self.batching, self.seed, self.shuffle = view, batching, seed, shuffle
+        self.assembly = Assembly(view, fields, seed, skip_damaged)
+        self.fields = {field.key: made for field, made in zip(fields, self.assembly.bound, strict=True)}
+        self.examples, self._planned = describe_examples(view, self.assembly, self.fields)
         self.plan = batching.plan(self.examples, seed, shuffle)
-        self.steps_per_epoch = self.plan.steps
-        self._row_specs = _join_specs(view, bound, planned, list(self.plan.steps_by_shape))
-        self.fields = {field.key: made for field, made in zip(fields, bound, strict=True)}
+        self.calendar = Calendar(self.plan)
+        shape = next(iter(self.plan.steps_by_shape))
+        self._packer = Packer(self.assembly.series, self._planned, shape) if shape.segments else None
+        if self._packer and any(field.follows for field in self.assembly.bound):
+            raise GrainspeechError("Intervals and masks cannot be packed. A packed batch has its segments' own.")
+        self._row_specs(shape)  # refuses two arrays of one name
         checksums = [(key, made.data_checksum) for key, made in self.fields.items()]
         checksums += [(name, view.table.column_checksum(name)) for name in batching.columns()]
         self.fingerprint: dict[str, Any] = {
             "corpus": f"{len(view.stores)} examples <{view.stores.fingerprint}>",
             "selection": f"{len(view)} examples <{view.fingerprint}>" if view.fingerprint else "everything",
-            "batching": batching.describe(),
+            "batching": batching.describe() + (f" <{self.plan.checksum}>" if self.plan.checksum else ""),
             "fields": ", ".join(field.describe() for field in fields),
             "columns": ", ".join(f"{name} <{checksum}>" for name, checksum in checksums if checksum),
             "seed": seed,
             "shuffle": shuffle,
         }
 
+    def _room(self, shape: Shape) -> Room:
+        return Room(int(np.searchsorted(self._planned, shape.length, side="right")), shape.tokens)
+
+    def _row_specs(self, shape: Shape) -> dict[str, Spec]:
+        row = self.assembly.specs(self._room(shape))
+        return self._packer.specs(row) if self._packer else row
+
+    def require_static_shapes(self, user: str) -> None:
+        if not self.plan.is_static:
+            raise GrainspeechError(
+                f"{user} needs static shapes, and each batch of {self.batching.describe()} has its own. "
+                "Give it shapes=, as in shapes=8."
+            )
+
     def specs(self, count_rows: Callable[[int], int]) -> list[dict[str, Spec]]:
         """The distinct batch shapes, shortest first."""
+        self.require_static_shapes("specs()")
         found: list[dict[str, Spec]] = []
-        for shape, row in self._row_specs.items():
+        for shape in self.plan.steps_by_shape:
+            row = self._row_specs(shape)
             batch = {key: Spec((count_rows(shape.rows), *value.shape), value.dtype) for key, value in row.items()}
             if batch not in found:
                 found.append(batch)
         return found
 
-    def shape_at(self, step: int) -> Shape:
-        return self.plan.batch(*divmod(step, self.steps_per_epoch)).shape
+    def step(self, number: int) -> Step:
+        epoch, step = self.calendar.locate(number)
+        return Step(epoch, self.plan.batch(epoch, step))
 
-    def load(
-        self, step: int, choose_rows: RowChooser, checkpoint: Callable[[], None] = lambda: None, is_tight: bool = False
-    ) -> Batch:
-        epoch, step = divmod(step, self.steps_per_epoch)
-        shape, members, draws = self.plan.batch(epoch, step)
-        positions = choose_rows(shape.rows)
-        indices, valid = members[positions % len(members)], positions < len(members)
-        request = Request(
-            indices, indices if draws is None else draws[positions % len(members)], shape, epoch, checkpoint, is_tight
-        )
-        try:
-            return self._assemble(request, valid)
-        except DamagedSpanError as error:
-            if not self._skip_damaged:
-                raise self._name_damage(error, indices[error.position]) from None
-        return self._assemble_around_damage(request, valid)
+    def read(
+        self,
+        step: Step,
+        positions: Indices,
+        checkpoint: Callable[[], None],
+        numbers: Indices | None = None,
+        is_tight: bool = False,
+    ) -> tuple[Batch, Request, NDArray[np.bool_]]:
+        """These rows of a step, the request that made them, and which are neither filler nor stand-ins.
 
-    def _assemble(self, request: Request, valid: NDArray[np.bool_]) -> Batch:
-        batch: Batch = {
-            "index": request.indices.astype(np.int32),
-            "valid": valid,
-            **self.view.extra_arrays(request.indices),
-        }
-        for field in self.fields.values():
-            batch |= field.load(request)
-        return batch
+        Args:
+          numbers: The rows' places in the arrays that the user gets. By default they count from 0.
+          is_tight: The shape need not be static, so leave out filler, unless there is nothing else, and spare padding.
+        """
+        rows = step.batch.rows(positions)
+        room: Room | None = self._room(step.batch.shape)
+        if is_tight or not self.plan.is_static:
+            rows, room, numbers = rows.at([0] if rows.is_filler.all() else ~rows.is_filler), None, None
+        indices, draws, valid, is_filler = rows
+        make_request = functools.partial(Request, room=room, epoch=step.epoch, checkpoint=checkpoint, timelines={})
+        if not self._packer:
+            request = make_request(indices, draws, np.arange(len(indices)) if numbers is None else numbers)
+            batch, is_sound = self.assembly.load(request, valid, is_packed=False)
+            return batch, request, is_sound & ~is_filler
+        is_used = indices >= 0
+        request = make_request(indices[is_used], draws[is_used], np.nonzero(is_used)[0])
+        flat, is_sound = self.assembly.load(request, valid[is_used], is_packed=True)
+        return self._packer.pack(flat, is_used, is_sound), request, ~is_filler
 
-    def _name_damage(self, error: DamageError, index: int) -> DamageError:
-        cure = (
-            "Too much is lost to make a batch" if self._skip_damaged else "Loader(on_error='skip') goes on without it"
-        )
-        return DamageError(f"Example {self.view.id_of(index)!r}: {error}. Run `grainspeech verify`. {cure}.")
-
-    def _damage_of(self, index: int, draw: int, request: Request) -> DamageError | None:
-        try:
-            self._assemble(request._replace(indices=np.array([index]), draws=np.array([draw])), np.ones(1, bool))
-        except DamagedSpanError as error:
-            return DamageError(str(error))
-        return None
-
-    def _assemble_around_damage(self, request: Request, valid: NDArray[np.bool_]) -> Batch:
-        """Damaged rows become filler, so shapes and step counts stay those of the other hosts."""
-        rows = list(zip(request.indices.tolist(), request.draws.tolist(), strict=True))
-        damage = {row: self._damage_of(*row, request) for row in dict.fromkeys(rows)}
-        lost = {row: error for row, error in damage.items() if error}
-        if lost and not self.damaged:
-            first = next(iter(lost.values()))
-            warnings.warn(f"Skipping damaged examples; see Loader.damaged. The first: {first}", stacklevel=1)
-        self.damaged |= {self.view.id_of(index): str(error) for (index, _), error in lost.items()}
-        fitting = self.examples.counts[self.examples.lengths <= request.shape.length].sum()
-        others = self.view.by_length(np.linspace(0, fitting - 1, _STAND_INS_TRIED, dtype=np.int64)).tolist()
-        candidates = [*damage, *((index, index) for index in others)]
-        stand_in = next((row for row in candidates if row not in lost and not self._damage_of(*row, request)), None)
-        if stand_in is None:
-            (index, _), error = next(iter(lost.items()))
-            raise self._name_damage(error, index)
-        indices, draws = np.array([stand_in if row in lost else row for row in rows]).T
-        is_sound = np.array([row not in lost for row in rows])
-        return self._assemble(request._replace(indices=indices, draws=draws), valid & is_sound)
-
-
-def _stored_timing(view: View) -> Timing:
-    rate = int(view.lengths["rate"].max())
-    return Timing(resampled_length(view.lengths["frames"], view.lengths["rate"], rate), rate)
-
-
-def _join_specs(
-    view: View, fields: list[BoundField], planned: Indices, shapes: list[Shape]
-) -> dict[Shape, dict[str, Spec]]:
-    joined = {
-        shape: {"index": spec(np.int32), "valid": spec(np.bool_), **dict.fromkeys(view.extra_keys, spec(np.int32))}
-        for shape in shapes
-    }
-    for field in fields:
-        for shape, row in field.prepare(planned, shapes).items():
-            if taken := row.keys() & joined[shape].keys():
-                raise GrainspeechError(
-                    f"Two arrays of the batch would be called {min(taken)!r}. Give a field another name=."
-                )
-            joined[shape] |= row
-    return joined
+    def load(self, number: int, rows: HostRows, checkpoint: Callable[[], None] = lambda: None) -> Batch:
+        """A host's slice of the global batch."""
+        step = self.step(number)
+        positions = rows.of(step.batch.shape.rows)
+        return self.read(step, positions, checkpoint, positions)[0]

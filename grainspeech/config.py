@@ -1,30 +1,45 @@
 """YAML configs: the arguments of `Loader` and of its parts, key for key."""
 
+import functools
 import inspect
 import re
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, TypeVar
 
-from grainspeech import transforms
+from grainspeech import features, samplers, transforms
 from grainspeech.batching.buckets import Buckets, Fixed
 from grainspeech.batching.by_class import Balanced, Groups
+from grainspeech.batching.packed import Packed
 from grainspeech.corpus.corpus import Corpus
+from grainspeech.corpus.mix import Mix
 from grainspeech.errors import GrainspeechError, brief, suggest
 from grainspeech.fields.audio import Audio
+from grainspeech.fields.features import Features, Seeds
 from grainspeech.fields.label import Label
+from grainspeech.fields.supervisions import Intervals, Mask
+from grainspeech.fields.tokens import Tokens
 from grainspeech.formats.yaml_files import load_yaml
 
 T = TypeVar("T")
-_BATCHINGS = {"buckets": Buckets, "fixed": Fixed, "balanced": Balanced, "groups": Groups}
-_FIELDS = {"audio": Audio, "label": Label}
-_VIEWS = ("filter", "subset", "split", "windows", "pairs")
-# A config runs no code of its own, so `Custom` is for Python only.
-_TRANSFORMS = {
-    re.sub("(?<=.)([A-Z])", r"_\1", name).lower(): getattr(transforms, name)
-    for name in transforms.__all__
-    if name != "Custom"
+
+
+def _by_key(*kinds: type) -> dict[str, Callable[..., Any]]:
+    return {re.sub("(?<=.)([A-Z])", r"_\1", kind.__name__).lower(): kind for kind in kinds}
+
+
+# A config runs no code of its own, so `Custom`, `Extractor` and `Sampler` are for Python only.
+_BATCHINGS = _by_key(Buckets, Fixed, Packed, Balanced, Groups, samplers.Listed)
+_BATCHINGS |= {"funasr": samplers.FunASR, "espnet": samplers.ESPnet, "vits": samplers.VITS}
+_FIELDS = _by_key(Audio, Features, Tokens, Label, Intervals, Mask, Seeds)
+_TRANSFORMS = _by_key(*(getattr(transforms, name) for name in transforms.__all__ if name != "Custom"))
+_FRONT_ENDS = _by_key(
+    features.Fbank, features.Mfcc, features.NemoLogMel, features.WhisperLogMel, features.VitsSpectrogram
+)
+_FEATURE_TRANSFORMS = _by_key(features.Normalize, features.SpecAugment) | {
+    "global_normalize": features.GlobalNormalize.from_file
 }
+_VIEWS = ("filter", "subset", "split", "windows", "pairs")
 
 
 def read_config(config: str | Path | Mapping[str, Any], overrides: dict[str, Any], build: Callable[..., T]) -> T:
@@ -34,7 +49,7 @@ def read_config(config: str | Path | Mapping[str, Any], overrides: dict[str, Any
         keys = dict(_mapping(config if isinstance(config, Mapping) else load_yaml(Path(config)), "the top level"))
         corpus = overrides.get("corpus")
         if isinstance(keys.get("corpus"), Mapping) and isinstance(corpus, str | Path | list | tuple):
-            overrides = {**overrides, "corpus": {**keys["corpus"], "path": corpus}}  # the views still apply
+            overrides = {**overrides, "corpus": _with_path(keys["corpus"], corpus)}
         keys |= overrides
         _check_keys(build, keys, "the top level")
         keys["corpus"] = _corpus(keys["corpus"])
@@ -44,6 +59,25 @@ def read_config(config: str | Path | Mapping[str, Any], overrides: dict[str, Any
         return build(**keys)
     except GrainspeechError as error:
         raise type(error)(f"{title}: {str(error).removeprefix(title + ': ')}") from None
+
+
+def read_front_end(value: Any, place: str) -> Any:
+    """Plain text is the name of a stored array."""
+    return value if isinstance(value, str) else _choose(_FRONT_ENDS, value, place)
+
+
+def _with_path(corpus: Mapping[str, Any], path: Any) -> dict[str, Any]:
+    """The views still apply. A mix takes a path for each of its corpora."""
+    if "mix" not in corpus:
+        return {**corpus, "path": path}
+    mix, paths = _mapping(corpus["mix"], "corpus.mix"), path if isinstance(path, list | tuple) else [path]
+    parts = mix.get("corpora")
+    if not isinstance(parts, list) or len(paths) != len(parts):
+        raise GrainspeechError("corpus.mix takes one path in place of each of its corpora.")
+    parts = [
+        _with_path(part, own) if isinstance(part, Mapping) else own for part, own in zip(parts, paths, strict=True)
+    ]
+    return {**corpus, "mix": {**mix, "corpora": parts}}
 
 
 def _mapping(value: Any, place: str) -> Mapping[str, Any]:
@@ -65,10 +99,16 @@ def _check_keys(target: Callable[..., Any], keys: Mapping[str, Any], place: str)
 def _call(target: Callable[..., T], arguments: Any, place: str) -> T:
     arguments = {} if arguments is None else dict(_mapping(arguments, place))
     _check_keys(target, arguments, place)
-    if "transforms" in arguments:
-        arguments["transforms"] = _choose_each(_TRANSFORMS, arguments["transforms"], f"{place}.transforms")
-    if "corpus" in arguments:
-        arguments["corpus"] = _corpus(arguments["corpus"], f"{place}.corpus")
+    builders: dict[str, Callable[[Any, str], Any]] = {
+        "transforms": functools.partial(_choose_each, _FEATURE_TRANSFORMS if target is Features else _TRANSFORMS),
+        "corpus": _corpus,
+        "corpora": functools.partial(_each, _corpus),
+        "source": read_front_end,
+        "audio": functools.partial(_call, Audio),
+        "tokens": functools.partial(_call, Tokens),
+    }
+    for key in arguments.keys() & builders.keys():
+        arguments[key] = builders[key](arguments[key], f"{place}.{key}")
     return target(**arguments)
 
 
@@ -85,23 +125,27 @@ def _choose(kinds: Mapping[str, Any], value: Any, place: str) -> Any:
     return _call(kinds[kind], arguments, f"{place}.{kind}")
 
 
-def _choose_each(kinds: Mapping[str, Any], values: Any, place: str) -> list[Any]:
+def _each(build: Callable[[Any, str], Any], values: Any, place: str) -> list[Any]:
     if not isinstance(values, list | tuple):
         raise GrainspeechError(f"{place} must be a list, with each item after a dash.")
-    return [_choose(kinds, value, f"{place}[{i}]") for i, value in enumerate(values)]
+    return [build(value, f"{place}[{i}]") for i, value in enumerate(values)]
+
+
+def _choose_each(kinds: Mapping[str, Any], values: Any, place: str) -> list[Any]:
+    return _each(functools.partial(_choose, kinds), values, place)
 
 
 def _corpus(value: Any, place: str = "corpus") -> Corpus:
-    """A path, a list of paths, or `path` followed by views, which apply in the order written."""
+    """A path, a list of paths, or `path` or `mix` followed by views, which apply in the order written."""
     if isinstance(value, Corpus):
         return value
-    keys = dict(value) if isinstance(value, Mapping) else {"path": value}
+    keys, known = dict(value) if isinstance(value, Mapping) else {"path": value}, ("path", "mix", *_VIEWS)
     for key in keys:
-        if key not in ("path", *_VIEWS):
-            raise GrainspeechError(f"unknown key {key!r} in {place}. {suggest(str(key), ('path', *_VIEWS))}")
-    if "path" not in keys:
-        raise GrainspeechError(f"{place} needs the key 'path'.")
-    corpus = Corpus(keys.pop("path"))
+        if key not in known:
+            raise GrainspeechError(f"unknown key {key!r} in {place}. {suggest(str(key), known)}")
+    if ("path" in keys) == ("mix" in keys):
+        raise GrainspeechError(f"{place} needs the key 'path', or else 'mix'.")
+    corpus = Corpus(keys.pop("path")) if "path" in keys else _call(Mix, keys.pop("mix"), f"{place}.mix")
     for view, arguments in keys.items():
         target = _split_part(corpus) if view == "split" else getattr(corpus, view)
         corpus = _call(target, arguments, f"{place}.{view}")

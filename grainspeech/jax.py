@@ -22,6 +22,7 @@ class _Layout(NamedTuple):
 
     rows: int  # with the filler that makes the devices' shares equal
     local: Indices  # the rows of the plan that this process reads
+    numbers: Indices  # their places in the arrays
     shares: list[tuple[jax.Device, slice]]  # each local device's part of those
 
 
@@ -39,7 +40,10 @@ class JaxLoader(grain.IterDataset):
     def __init__(self, loader: Loader, sharding: Sharding | None = None) -> None:
         super().__init__()
         self._schedule = schedule_of(loader)
+        self._schedule.batches.require_static_shapes("JaxLoader")
         self.sharding = _rows_only(sharding or _all_devices())
+        is_named = isinstance(self.sharding, NamedSharding)
+        self.replicated = self.sharding.update(spec=PartitionSpec()) if is_named else self.sharding  # type: ignore[attr-defined]
         self._host = self._schedule.rows or HostRows()
         if not self.sharding.is_fully_addressable:
             if self._host not in (HostRows(), HostRows(jax.process_index(), jax.process_count())):
@@ -69,8 +73,9 @@ class JaxLoader(grain.IterDataset):
 
     def _load(self, step: int, checkpoint: Callable[[], None]) -> dict[str, jax.Array]:
         batches = self._schedule.batches
-        layout = self._layout(batches.shape_at(step).rows)
-        batch = batches.load(step, lambda _: layout.local, checkpoint)
+        planned = batches.step(step)
+        layout = self._layout(planned.batch.shape.rows)
+        batch = batches.read(planned, layout.local, checkpoint, layout.numbers)[0]
         return {
             key: jax.make_array_from_single_device_arrays(
                 (layout.rows, *values.shape[1:]),
@@ -109,10 +114,11 @@ def _lay_out(sharding: Sharding, host: HostRows, planned_rows: int) -> _Layout:
     index_map = sharding.addressable_devices_indices_map((share * parts,))
     starts = {device: (index[0].start or 0) if index else 0 for device, index in index_map.items()}
     distinct = sorted(set(starts.values()))  # devices along a model axis hold the same rows
-    local = np.concatenate([positions[start : start + share] for start in distinct])
+    numbers = np.concatenate([start + np.arange(share) for start in distinct])
     offsets = {start: i * share for i, start in enumerate(distinct)}
     return _Layout(
         share * parts,
-        local,
+        positions[numbers],
+        numbers,
         [(device, slice(offsets[at], offsets[at] + share)) for device, at in starts.items()],
     )

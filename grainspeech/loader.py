@@ -1,10 +1,8 @@
 """`Loader`: a corpus, a batching and fields, as a Grain dataset."""
 
-import os
-import sys
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import Any, Generic, Literal, NamedTuple, TypeVar
+from typing import Any, Generic, Literal, TypeVar
 
 import grain
 import jax
@@ -16,35 +14,14 @@ from grainspeech.corpus.corpus import Corpus, view_of
 from grainspeech.errors import GrainspeechError
 from grainspeech.fields.audio import Audio
 from grainspeech.fields.base import Batch, Field
-from grainspeech.nemo.cache import default_cache
 from grainspeech.nemo.loader import read_section
 from grainspeech.nemo.section import find_section
 from grainspeech.options import Count, Natural, checked
-from grainspeech.prefetch import Maker, Prefetcher
-from grainspeech.state import make_state, restore_step
+from grainspeech.prefetch import Maker, default_threads
+from grainspeech.schedule import ENDLESS, Schedule
+from grainspeech.store.files import default_cache
 
 T = TypeVar("T")
-ENDLESS = sys.maxsize  # Grain's length for a dataset with no end
-_MAX_THREADS = 8
-
-
-class Schedule(NamedTuple):
-    """What a loader and its adapters iterate over."""
-
-    batches: Batches
-    rows: HostRows | None  # None if the user left the shard to be found out
-    start: int
-    stop: int
-    threads: int
-    depth: int
-
-    def prefetch(self, make: Maker[T], start: int, stop: int) -> Prefetcher[T]:
-        return Prefetcher(make, start, stop, self.threads, self.depth)
-
-    def length(self) -> int:
-        if self.stop == ENDLESS:
-            raise TypeError("A loader with epochs=None has no length. Use steps_per_epoch.")
-        return self.stop
 
 
 class Loader(grain.IterDataset):
@@ -60,6 +37,7 @@ class Loader(grain.IterDataset):
       seed: Keys the order and every random draw.
       shuffle: Whether each epoch has a new order.
       epochs: How many; None never ends.
+      steps_per_epoch: Cuts the same endless run of batches into epochs of this many steps.
       shard: (this host, number of hosts). By default (0, 1), or what an adapter finds out.
       start_step: Where iteration begins, to go on after a deliberate change.
       start_epoch: The same in epochs. The two add up.
@@ -79,6 +57,7 @@ class Loader(grain.IterDataset):
         seed: int = 0,
         shuffle: bool = True,
         epochs: Count | None = 1,
+        steps_per_epoch: Count | None = None,
         shard: tuple[Natural, Count] | None = None,
         start_step: Natural = 0,
         start_epoch: Natural = 0,
@@ -92,17 +71,19 @@ class Loader(grain.IterDataset):
         batches = Batches(
             view_of(corpus), batching, [Audio()] if fields is None else fields, seed, shuffle, on_error == "skip"
         )
-        start = start_epoch * batches.steps_per_epoch + start_step
-        stop = ENDLESS if epochs is None else epochs * batches.steps_per_epoch
+        threads = default_threads() if threads is None else threads
+        schedule = Schedule(batches, shard and HostRows(*shard), threads, prefetch or threads + 2, steps_per_epoch)
+        start = schedule.first_step(start_epoch) + start_step
+        stop = ENDLESS if epochs is None else schedule.first_step(epochs)
         if start > stop:
             raise GrainspeechError(f"Loader: it would start at step {start:,}, and epochs={epochs} ends at {stop:,}.")
-        threads = min(_count_cores(), _MAX_THREADS) if threads is None else threads
-        self._schedule = Schedule(batches, shard and HostRows(*shard), start, stop, threads, prefetch or threads + 2)
+        self._schedule = schedule._replace(start=start, stop=stop)
         self._rows = self._schedule.rows or HostRows()
         self.corpus = corpus
-        self.steps_per_epoch = batches.steps_per_epoch
+        self.steps_per_epoch = schedule.first_step(1)
         self.fields: Mapping[str, Any] = batches.fields
-        self.damaged: Mapping[str, str] = batches.damaged
+        self.damaged: Mapping[str, str] = batches.assembly.damaged
+        self.dropped: list[int] = batches.plan.dropped.tolist()
         self.batches: grain.MapDataset = _StepDataset(self._load, stop)
 
     @classmethod
@@ -155,7 +136,7 @@ class Loader(grain.IterDataset):
         return StepIterator(self._schedule, self._load)
 
     def _load(self, step: int, checkpoint: Callable[[], None] = lambda: None) -> Batch:
-        return self._schedule.batches.load(step, self._rows.of, checkpoint)
+        return self._schedule.batches.load(step, self._rows, checkpoint)
 
     def specs(self) -> list[dict[str, jax.ShapeDtypeStruct]]:
         """Every batch shape that this host can meet, ready for `jax.jit(step).lower(...)`."""
@@ -168,10 +149,6 @@ def schedule_of(loader: Loader) -> Schedule:
     if not isinstance(loader, Loader):
         raise GrainspeechError(f"Expected a grainspeech.Loader, and got {type(loader).__name__}.")
     return loader._schedule
-
-
-def _count_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 class _StepDataset(grain.MapDataset):
@@ -196,7 +173,7 @@ class StepIterator(grain.DatasetIterator, Generic[T]):
 
     def __init__(self, schedule: Schedule, make: Maker[T]) -> None:
         super().__init__()
-        self._fingerprint = schedule.batches.fingerprint
+        self._schedule = schedule
         self._steps = schedule.prefetch(make, schedule.start, schedule.stop)
 
     def __next__(self) -> T:
@@ -204,10 +181,10 @@ class StepIterator(grain.DatasetIterator, Generic[T]):
         return next(self._steps)
 
     def get_state(self) -> dict[str, Any]:
-        return make_state(self._steps.step, self._fingerprint)
+        return self._schedule.state(self._steps.step)
 
     def set_state(self, state: dict[str, Any]) -> None:
-        self._steps.seek(restore_step(state, self._fingerprint))
+        self._steps.seek(self._schedule.restore(state))
 
     def start_prefetch(self) -> None:
         self._steps.start()

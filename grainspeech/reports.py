@@ -5,10 +5,13 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from grainspeech.batches import Batches
+from grainspeech.batching.mix_plan import MixPlan
+from grainspeech.corpus.mix import MixView
 from grainspeech.corpus.views import View
-from grainspeech.errors import GrainspeechError
 from grainspeech.fields.audio import BoundAudio
+from grainspeech.fields.base import Batch
+from grainspeech.samplers.plan import ListPlan
+from grainspeech.schedule import ENDLESS, Schedule
 from grainspeech.store.column_types import is_json, to_python
 from grainspeech.store.index import RESERVED_COLUMNS
 
@@ -75,53 +78,85 @@ def _describe_column(view: View, name: str) -> dict[str, Any]:
     }
 
 
-def describe_plan(batches: Batches) -> dict[str, Any]:
-    """For one epoch. Padding is the share of the planned audio arrays beyond each example's planned length."""
-    examples, shapes, view = batches.examples, batches.plan.steps_by_shape, batches.view
-    rows = sum(steps * shape.rows for shape, steps in shapes.items())
-    padded = sum(steps * shape.rows * shape.length for shape, steps in shapes.items())
+def describe_plan(schedule: Schedule) -> dict[str, Any]:
+    """For the first epoch. Padding is the share of the planned audio arrays beyond each example's planned length."""
+    batches = schedule.batches
+    examples, plan, view = batches.examples, batches.plan, batches.view
+    rows = sum(steps * shape.rows for shape, steps in plan.steps_by_shape.items())
+    padded = sum(steps * shape.rows * shape.length for shape, steps in plan.steps_by_shape.items())
+    valid, samples = (len(view), float(examples.lengths @ examples.counts)) if plan.is_a_cover else (rows, None)
+    report: dict[str, Any] = {}
+    if isinstance(plan, ListPlan):
+        valid, samples, rows, padded = plan.totals()
+    elif isinstance(plan, MixPlan) and isinstance(view, MixView):
+        samples = float(plan.totals(plan.steps)[1].sum())
+        report["mix"] = _describe_mix(
+            view, plan, schedule.first_step(1) if schedule.stop == ENDLESS else schedule.stop, examples.sample_rate
+        )
+    shapes = [
+        {"rows": shape.rows, "samples": shape.length, "seconds": shape.length / examples.sample_rate, "steps": steps}
+        | {key: value for key, value in (("tokens", shape.tokens), ("segments", shape.segments)) if value}
+        for shape, steps in plan.steps_by_shape.items()
+    ]
     return {
         "stored_examples": len(view.stores),
         "stages": [stage._asdict() for stage in view.stages],
         "examples": len(view),
         "hours": view.seconds() / 3600,
-        "steps_per_epoch": batches.steps_per_epoch,
+        "steps_per_epoch": schedule.first_step(1),
         "sample_rate": examples.sample_rate,
-        "shapes": [
-            {
-                "rows": shape.rows,
-                "samples": shape.length,
-                "seconds": shape.length / examples.sample_rate,
-                "steps": steps,
-            }
-            for shape, steps in shapes.items()
-        ],
+        "static": plan.is_static,
+        "shapes": shapes,
         "rows": rows,
-        "filler_rows": rows - len(view) if batches.plan.is_a_cover else 0,
-        "padding": 1 - int(examples.lengths @ examples.counts) / padded if batches.plan.is_a_cover else None,
+        "filler_rows": rows - getattr(plan, "packed_rows", valid),
+        "dropped": view.column("id", plan.dropped).to_pylist(),
+        "padding": samples and 1 - samples / padded,
+        **report,
     }
+
+
+def _describe_mix(view: MixView, plan: MixPlan, steps: int, rate: int) -> dict[str, Any]:
+    """What the whole run draws from each corpus, or one epoch if the run has no end."""
+    rows, samples = plan.totals(steps)
+    corpora = [
+        {
+            "path": str(part.stores),
+            "examples": len(part),
+            "hours": part.seconds() / 3600,
+            "rows_drawn": count,
+            "hours_drawn": own / rate / 3600,
+            "passes": count / len(part),
+        }
+        for part, count, own in zip(view.parts, rows.tolist(), samples.tolist(), strict=True)
+    ]
+    return {"steps": steps, "corpora": corpora}
 
 
 def measure_speed(loader: "Loader", limit: float) -> dict[str, Any]:
     """Runs an endless loader for `limit` seconds after its first batch, counting unpadded audio in valid rows."""
+    batches = loader._schedule.batches
     audio = [(name, field.sample_rate) for name, field in loader.fields.items() if isinstance(field, BoundAudio)]
-    if not audio:
-        raise GrainspeechError("bench measures audio, and the loader has no Audio field.")
-    name, rate = audio[0]
+
+    def count_seconds(batch: Batch) -> float:
+        if audio:
+            return int(batch[f"{audio[0][0]}_lengths"][batch["valid"]].sum()) / audio[0][1]
+        durations = batches.view.durations(batch["index"][batch["valid"]].astype(np.int64))
+        return float(np.minimum(durations, batches.examples.lengths[-1] / batches.examples.sample_rate).sum())
+
     started = time.perf_counter()
-    batches = iter(loader)
-    next(batches)
+    iterator = iter(loader)
+    next(iterator)
     first = time.perf_counter()
-    steps = examples = samples = 0
-    for batch in batches:
+    steps, examples, seconds = 0, 0, 0.0
+    for batch in iterator:
         steps += 1
         examples += int(batch["valid"].sum())
-        samples += int(batch[f"{name}_lengths"][batch["valid"]].sum())
+        seconds += count_seconds(batch)
         if (elapsed := time.perf_counter() - first) >= limit:
             break
-    batches.close()
+    iterator.close()
     return {
-        "audio_seconds_per_second": samples / rate / elapsed,
+        "audio_seconds_per_second": seconds / elapsed,
         "examples_per_second": examples / elapsed,
         "batches_per_second": steps / elapsed,
         "first_batch_seconds": first - started,

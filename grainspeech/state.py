@@ -8,16 +8,18 @@ VERSION = 1
 _TITLES = {"selection": "the selection (filter, subset, split, windows, pairs)", "columns": "the data of a column"}
 
 
-def make_state(step: int, fingerprint: dict[str, Any]) -> dict[str, Any]:
-    return {"version": VERSION, "step": step, "fingerprint": dict(fingerprint)}
+def make_state(step: int, fingerprint: dict[str, Any], anchor: list[int] | None) -> dict[str, Any]:
+    """`anchor` is a recent epoch and its first step, for plans whose epochs differ in length."""
+    return {"version": VERSION, "step": step, "fingerprint": dict(fingerprint)} | ({"epoch": anchor} if anchor else {})
 
 
-def restore_step(state: Any, fingerprint: dict[str, Any]) -> int:
-    """The step to go on from, if the state belongs to a loader that gives the same batches."""
+def restore_step(state: Any, fingerprint: dict[str, Any]) -> tuple[int, list[int]]:
+    """The step to go on from and any anchor, if the state belongs to a loader that gives the same batches."""
     try:
         version, step, saved = state["version"], int(state["step"]), dict(state["fingerprint"])
+        anchor = [int(state["epoch"][part]) for part in (0, 1)] if "epoch" in state else []
     except (KeyError, IndexError, TypeError, ValueError):
-        version, step, saved = VERSION, -1, {}
+        version, step, saved, anchor = VERSION, -1, {}, []
     if version != VERSION:
         raise GrainspeechError(f"The state has version {version}, and this grainspeech reads {VERSION}. Upgrade it.")
     if step < 0:
@@ -32,4 +34,4 @@ def restore_step(state: Any, fingerprint: dict[str, Any]) -> int:
             f"The state was saved by a loader that gives other batches: {'; '.join(changes)}. If the change is "
             f"deliberate, leave the state out and pass start_step={step} or a start_epoch to the Loader."
         )
-    return step
+    return step, anchor

@@ -4,12 +4,16 @@ import functools
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any, Literal
 
-from grainspeech.batches import HostRows
-from grainspeech.errors import GrainspeechError, import_extra
+import numpy as np
+
+from grainspeech.batches import Batches, HostRows
+from grainspeech.batching.base import Indices
+from grainspeech.errors import GrainspeechError, import_extra, suggest
+from grainspeech.fields.base import Batch, Request
 from grainspeech.loader import Loader, schedule_of
-from grainspeech.nemo.tuples import NemoTuples
 from grainspeech.prefetch import Prefetcher
-from grainspeech.state import make_state, restore_step
+from grainspeech.styles.k2 import K2Dicts
+from grainspeech.styles.nemo import NemoTuples
 
 if TYPE_CHECKING:
     import torch
@@ -18,7 +22,12 @@ else:
 
 __all__ = ["TorchLoader"]
 
-Tensors = dict[Any, torch.Tensor]
+Style = Literal["dict", "nemo", "k2", "k2_with_cuts"]
+_STYLES: dict[str, Callable[[Batches], Callable[[Batch, Request, Indices], Any]]] = {
+    "nemo": NemoTuples,
+    "k2": functools.partial(K2Dicts, with_cuts=False),
+    "k2_with_cuts": functools.partial(K2Dicts, with_cuts=True),
+}
 
 
 class TorchLoader:
@@ -30,18 +39,19 @@ class TorchLoader:
     Args:
       loader: If its `shard` is left out, rank and world size come from `torch.distributed`.
       device: Where the tensors go. To CUDA they are copied ahead of use, from pinned memory on a side stream.
-      style: `nemo` gives the tuples of NeMo's audio-to-label datasets: its order and dtypes, no filler rows,
-        and padding only to the longest row. A rank whose share is all filler gets one such row if the loader
-        shuffles, and none if it does not.
+      style: Another toolkit's form, with its order and dtypes, no filler rows, and padding only to the longest row.
+        `nemo` is the tuple of NeMo's audio-to-label datasets, and `k2` the dict of Lhotse's
+        `K2SpeechRecognitionDataset`; `k2_with_cuts` is that with `return_cuts`. A rank whose share is all filler
+        gets one such row if the loader shuffles, and none if it does not.
     """
 
-    def __init__(
-        self, loader: Loader, device: str | int | torch.device = "cpu", *, style: Literal["dict", "nemo"] = "dict"
-    ) -> None:
+    def __init__(self, loader: Loader, device: str | int | torch.device = "cpu", *, style: Style = "dict") -> None:
         self._schedule = schedule_of(loader)
-        if style not in ("dict", "nemo"):
-            raise GrainspeechError(f"TorchLoader: style is {style!r}; it should be 'dict' or 'nemo'.")
-        self._to_tuple = NemoTuples(self._schedule.batches) if style == "nemo" else None
+        if style != "dict" and style not in _STYLES:
+            raise GrainspeechError(f"TorchLoader: style is {style!r}. {suggest(str(style), ['dict', *_STYLES])}")
+        self._style = _STYLES[style](self._schedule.batches) if style != "dict" else None
+        if self._style and next(iter(self._schedule.batches.plan.steps_by_shape)).segments:
+            raise GrainspeechError(f"TorchLoader: style={style!r} has no packed form.")
         self.device = _checked_device(device)
         self._stream = torch.cuda.Stream(self.device) if self.device.type == "cuda" else None
         self._step = self._schedule.start
@@ -50,23 +60,26 @@ class TorchLoader:
         self._epoch: int | None = None
 
     def __len__(self) -> int:
-        return self._schedule.batches.steps_per_epoch
+        """Where epochs differ, that of the one under way or about to start."""
+        epoch = self._schedule.epoch_of(self._step)
+        return self._schedule.first_step(epoch + 1) - self._schedule.first_step(epoch)
 
     def __iter__(self) -> Iterator[Any]:
-        rows, expected = self._schedule.rows or _rank_rows(), self._schedule.batches.batching.hosts()
+        schedule = self._schedule
+        rows, expected = schedule.rows or _rank_rows(), schedule.batches.batching.hosts()
         if expected not in (None, rows.hosts):
             raise GrainspeechError(
                 f"The batch size was worked out for {expected} ranks, and there are {rows.hosts}. Call "
                 "Loader.from_nemo after init_process_group, or give it shard=(rank, world_size)."
             )
-        if not self._is_resuming:
-            self._step = -(-self._step // len(self)) * len(self)
-        epoch, self._epoch = self._step // len(self) if self._epoch is None else self._epoch, None
-        steps = self._schedule.prefetch(functools.partial(self._load, rows), self._step, (epoch + 1) * len(self))
+        if not self._is_resuming and self._step:
+            self._step = schedule.first_step(schedule.epoch_of(self._step - 1) + 1)
+        epoch, self._epoch = schedule.epoch_of(self._step) if self._epoch is None else self._epoch, None
+        steps = schedule.prefetch(functools.partial(self._load, rows), self._step, schedule.first_step(epoch + 1))
         # Not a generator, which could not go on after an error.
         return iter(functools.partial(self._next, steps), None)
 
-    def _next(self, steps: Prefetcher[tuple[Tensors, Any]]) -> Any:
+    def _next(self, steps: Prefetcher[tuple[Any, Any]]) -> Any:
         if steps.step != self._step and self._is_resuming:
             return None  # a state was loaded; the next loop starts from it
         self._is_resuming = True  # should this step fail, the next loop tries it again
@@ -77,42 +90,57 @@ class TorchLoader:
         if copied:
             self._hand_over(tensors, copied)
         self._step, self._is_resuming = steps.step, False
-        return tuple(tensors.values()) if self._to_tuple else tensors
+        return tensors
 
     def set_epoch(self, epoch: int) -> None:
         """Chooses the next loop's epoch, from 0. A restored place within that epoch, or at its end, is kept."""
         if epoch < 0:
             raise GrainspeechError(f"TorchLoader: there is no epoch {epoch}; they count from 0.")
-        self._epoch = int(epoch)
-        if not (
-            self._step == self._restored and self._epoch * len(self) <= self._step <= (self._epoch + 1) * len(self)
-        ):
-            self._step, self._restored = self._epoch * len(self), None
+        self._epoch, first = int(epoch), self._schedule.first_step(int(epoch))
+        if not (self._step == self._restored and first <= self._step <= self._schedule.first_step(self._epoch + 1)):
+            self._step, self._restored = first, None
 
     def state_dict(self) -> dict[str, Any]:
         """The place after the last batch handed out. The same as a `Loader` iterator's state."""
-        return make_state(self._step, self._schedule.batches.fingerprint)
+        return self._schedule.state(self._step)
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        self._step, self._is_resuming = restore_step(state, self._schedule.batches.fingerprint), True
+        self._step, self._is_resuming = self._schedule.restore(state), True
         self._restored, self._epoch = self._step, None
 
-    def _load(self, rows: HostRows, step: int, checkpoint: Callable[[], None]) -> tuple[Tensors, Any]:
-        batch = self._schedule.batches.load(step, rows.of, checkpoint, is_tight=self._to_tuple is not None)
-        arrays = enumerate(self._to_tuple(batch)) if self._to_tuple else batch.items()
-        tensors: Tensors = {key: torch.from_numpy(values) for key, values in arrays}
+    def _load(self, rows: HostRows, number: int, checkpoint: Callable[[], None]) -> tuple[Any, Any]:
+        batches = self._schedule.batches
+        step = batches.step(number)
+        arrays, request, is_real = batches.read(
+            step, rows.of(step.batch.shape.rows), checkpoint, is_tight=bool(self._style)
+        )
+        if self._style and batches.shuffle:
+            # An empty batch would give this rank a NaN loss, which every rank would then share.
+            arrays = self._style(arrays, request, np.flatnonzero(is_real) if is_real.any() else np.arange(1))
+        elif self._style:
+            arrays = self._style(arrays, request, np.flatnonzero(arrays["valid"]))
         if self._stream is None:
-            return {key: tensor.to(self.device) for key, tensor in tensors.items()}, None
+            return _map(lambda values: torch.from_numpy(values).to(self.device), np.ndarray, arrays), None
         # torch's pinned allocator holds each buffer back until the copy from it has ended.
         with torch.cuda.device(self.device), torch.cuda.stream(self._stream):
-            tensors = {key: tensor.pin_memory().to(self.device, non_blocking=True) for key, tensor in tensors.items()}
+            pinned = _map(lambda values: torch.from_numpy(values).pin_memory(), np.ndarray, arrays)
+            tensors = _map(lambda tensor: tensor.to(self.device, non_blocking=True), torch.Tensor, pinned)
             return tensors, self._stream.record_event()
 
-    def _hand_over(self, tensors: Tensors, copied: Any) -> None:
+    def _hand_over(self, tensors: Any, copied: Any) -> None:
         consumer = torch.cuda.current_stream(self.device)
         consumer.wait_event(copied)
-        for tensor in tensors.values():
-            tensor.record_stream(consumer)  # or the side stream could reuse the memory while the model reads it
+        # Or the side stream could reuse the memory while the model reads it.
+        _map(lambda tensor: tensor.record_stream(consumer), torch.Tensor, tensors)
+
+
+def _map(function: Callable[[Any], Any], kind: type, tree: Any) -> Any:
+    """Applies it to the leaves of one kind, in dicts and tuples."""
+    if isinstance(tree, dict):
+        return {key: _map(function, kind, value) for key, value in tree.items()}
+    if isinstance(tree, tuple):
+        return tuple(_map(function, kind, value) for value in tree)
+    return function(tree) if isinstance(tree, kind) else tree
 
 
 def _rank_rows() -> HostRows:

@@ -23,6 +23,10 @@ from grainspeech.cli import main
 
 ROOT = Path(__file__).parents[1]
 RATE = 8000
+GOLDEN = Path(os.environ.get("GRAINSPEECH_GOLDEN", ROOT / "tests" / "golden"))
+needs_models = pytest.mark.skipif(
+    not os.environ.get("GRAINSPEECH_MODELS"), reason="GRAINSPEECH_MODELS=1 downloads models"
+)
 
 
 def noise(samples, seed=0, channels=None):
@@ -102,6 +106,32 @@ def corpus_of_signals(signals, rate=RATE, subtype=None, **columns):
         write_wav(folder / f"{i}.wav", signal, rate[i] if isinstance(rate, list) else rate, subtype)
         rows.append({"audio_filepath": f"{i}.wav", **{key: values[i] for key, values in columns.items()}})
     return converted(write_jsonl(folder / "m.jsonl", rows))
+
+
+def written(examples, **options):
+    """Writes dicts to a new folder under the working directory, and opens it."""
+    return gs.Corpus(
+        gs.write_corpus(examples, tempfile.mkdtemp(prefix="corpus-", dir="."), workers=1, **options).output
+    )
+
+
+def one_batch(corpus, *fields, **options):
+    """Every example, in order."""
+    return gs.Loader(corpus, gs.Fixed(len(corpus)), fields, shuffle=False, threads=0, **options).batches[0]
+
+
+def real_durations(shared_data, name):
+    return np.random.default_rng(0).permutation(np.loadtxt(shared_data / "durations" / f"{name}.txt.gz"))
+
+
+def librispeech_clips(real_data):
+    """Paths, with the transcript where the data has one."""
+    wenet, formats, lhotse = real_data("wenet") / "test/resources", real_data("formats"), real_data("lhotse")
+    return {
+        wenet / "librispeech-1995-1837-0001.wav": (wenet / "dataset/text").read_text().splitlines()[1].split(" ", 1)[1],
+        formats / "wav/61-70968-0000.flac": (formats / "lab/61-70968-0000.lab").read_text().strip(),
+        **dict.fromkeys(sorted([*lhotse.rglob("2412-*.flac"), *lhotse.rglob("libri-1088-134315-0000.wav")])),
+    }
 
 
 def pcm(audio):
@@ -192,10 +222,12 @@ def check_guarantees(corpus, batching, fields=None, hosts=3, exactly_once=True, 
 
 
 def golden_cases(peer, name, only=None):
-    folder = Path(os.environ.get("GRAINSPEECH_GOLDEN", Path(__file__).parent / "golden"))
-    cases = json.loads((folder / peer / f"{name}.json").read_text())["cases"]
-    cases = [case for case in cases if only in (None, case["name"])]
+    cases = [case for case in golden_file(peer, name)["cases"] if only in (None, case["name"])]
     return pytest.mark.parametrize("case", cases, ids=[case["name"] for case in cases])
+
+
+def golden_file(peer, name):
+    return json.loads((GOLDEN / peer / f"{name}.json").read_text())
 
 
 def golden_signal(signal):

@@ -50,3 +50,16 @@ def test_the_examples_learn_tones(here, script):
 def test_the_examples_learn_real_digits(real_data, here, script):
     run_python(ROOT / "converters/fsdd.py", real_data("fsdd"), "corpora")
     assert len(gs.Corpus("corpora/test")) == 300 and accuracy(script) >= 90
+
+
+def test_the_ctc_example_learns_and_compiles_once_for_each_shape(here):
+    random = np.random.default_rng(0)
+    texts = ["".join(random.choice(list("abc"), random.integers(2, 6))) for _ in range(48)]
+    sounds = {letter: np.pad(tone(1000, hertz=400 + 900 * i), 200) for i, letter in enumerate("abc")}
+    examples = (
+        {"audio": np.concatenate([sounds[letter] for letter in text]), "sample_rate": RATE, "text": text}
+        for text in texts
+    )
+    output = run_python(ROOT / "examples/ctc_jax.py", gs.write_corpus(examples, "corpus").output, "--seconds", 6)
+    losses = list(map(float, re.findall(r"loss ([\d.]+)", output)))
+    assert losses[-1] < losses[0] / 4 and "3 compilations for 3 shapes" in output

@@ -7,12 +7,12 @@ import grainspeech as gs
 from helpers import ROOT
 
 LAYERS = [
-    {"errors", "options", "keyed", "units"},
-    {"store", "audio"},
-    {"corpus", "batching", "formats"},
+    {"errors", "options", "keyed", "units", "bitmap"},
+    {"store", "audio", "features"},
+    {"corpus", "batching", "formats", "samplers"},
     {"fields", "transforms"},
-    {"batches", "prefetch", "state", "conversion"},
-    {"loader", "config", "nemo", "reports", "upkeep"},
+    {"batches", "prefetch", "state", "conversion", "assembly", "examples", "schedule"},
+    {"loader", "config", "nemo", "reports", "upkeep", "styles"},
     {"cli", "demo", "jax", "torch", "__init__", "__main__"},
 ]
 HEIGHTS = {name: height for height, names in enumerate(LAYERS) for name in names}

@@ -27,6 +27,14 @@ def resample(signal: Signal, source_rate: float, rate: float) -> Signal:
     return fit_length(soxr.resample(to_float(signal), source_rate, rate, quality="HQ"), length)
 
 
+def resample_within(signal: Signal, source_rate: float, rate: float) -> Signal:
+    """Clips what resampling overshoots by, but not a float source that was already loud."""
+    if source_rate == rate:
+        return signal
+    limit = max(1.0, float(np.abs(signal).max()))
+    return np.clip(resample(signal, source_rate, rate), -limit, limit)
+
+
 class Resampler:
     """`resample` for a signal that arrives in pieces. The caller fits the total length."""
 

@@ -3,15 +3,38 @@
 import abc
 import dataclasses
 import functools
+import math
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
+from grainspeech.errors import GrainspeechError
 from grainspeech.options import Options
 
 Indices = NDArray[np.int64]
+
+
+class Facts(Protocol):
+    """A value for every example, for samplers that plan a whole epoch at once."""
+
+    def has(self, name: str) -> bool:
+        """Whether `sizes` knows it."""
+
+    def column(self, name: str) -> list[object] | None:
+        """None if there is no such column."""
+
+    def samples(self, rate: int | None = None) -> Indices:
+        """At this rate, or as stored."""
+
+    def sizes(self, name: str) -> tuple[Indices, int]:
+        """The lengths of `audio`, a `Tokens` field or an array, or a column's numbers; and the values in one step."""
+
+
+class Mixture(NamedTuple):
+    parts: "list[Examples]"
+    chances: dict[int, tuple[float, ...]]  # from a first step, each part's share of the examples
 
 
 @dataclasses.dataclass(frozen=True)
@@ -25,31 +48,96 @@ class Examples:
     id_of: Callable[[int], str]
     classes: Callable[[str], NDArray[np.int32]]  # a column as a class id for each example
     window_counts: Indices  # of each source example, if these are windows
+    tokens: Callable[[Indices], Indices] | None = None  # the token counts of examples, if a field has them
+    facts: Facts | None = None
+    mixture: Mixture | None = None
 
     def __len__(self) -> int:
         return int(self.counts.sum())
+
+    def lengths_at(self, ranks: Indices) -> Indices:
+        return self.lengths[np.searchsorted(np.cumsum(self.counts), ranks, side="right")]
+
+    def each_length(self) -> Indices:
+        found = np.zeros(len(self), np.int64)
+        found[self.at_ranks(np.arange(len(self)))] = np.repeat(self.lengths, self.counts)
+        return found
+
+    def refuse_mix(self, user: str) -> None:
+        if self.mixture:
+            raise GrainspeechError(f"{user} cannot follow the weights of a Mix. Use Buckets or Fixed.")
+
+    def refuse_longer(self, limit: int, user: str, cure: str) -> None:
+        """`cure` is the other way out, besides a filter."""
+        if too_long := int(self.counts[self.lengths > limit].sum()):
+            longest = self.id_of(int(self.at_ranks(np.array([len(self) - 1]))[0]))
+            raise GrainspeechError(
+                f"{too_long:,} examples do not fit {user}; the longest, {longest!r}, lasts "
+                f"{self.lengths[-1] / self.sample_rate:g} s. {cure}, or drop them with "
+                f"filter(max_duration={math.floor(limit / self.sample_rate * 1000) / 1000:g})."
+            )
 
 
 class Shape(NamedTuple):
     rows: int  # of the global batch
     length: int  # no example in such a batch is longer
+    tokens: int | None = None  # nor has more tokens, if the plan sees to that
+    segments: int = 0  # examples that share a row of `length`, if they are packed
+
+
+class Rows(NamedTuple):
+    """Some rows of a batch. Where they are packed, the first three have a column for each segment."""
+
+    indices: Indices  # -1 where a packed row has no segment
+    draws: Indices  # keys for their randomness, which differ where an example comes twice in an epoch
+    valid: NDArray[np.bool_]
+    is_filler: NDArray[np.bool_]  # there only to keep the shape; a sampler's own repeats are not
+
+    def at(self, places: Any) -> "Rows":
+        return Rows(self.indices[places], self.draws[places], self.valid[places], self.is_filler[places])
+
+
+def plain_rows(indices: Indices, draws: Indices | None = None) -> Rows:
+    return Rows(indices, indices if draws is None else draws, indices >= 0, np.zeros(len(indices), bool))
 
 
 class PlannedBatch(NamedTuple):
+    """Rows are worked out only when asked for, so that a host pays for its own alone."""
+
     shape: Shape
-    indices: Indices  # at least one and at most `shape.rows`; filler makes up the rest
-    draws: Indices | None = None  # keys for their randomness, where an example can come twice in an epoch
+    size: int  # at least one and at most `shape.rows`; filler makes up the rest
+    pick: Callable[[Indices], Rows]  # from positions below `size`
+
+    @classmethod
+    def listing(cls, shape: Shape, rows: Rows) -> "PlannedBatch":
+        return cls(shape, len(rows.indices), lambda positions: rows.at(positions))
+
+    def rows(self, positions: Indices) -> Rows:
+        indices, draws, valid, is_filler = self.pick(positions % self.size)
+        is_past = positions >= self.size
+        return Rows(indices, draws, (valid.T & ~is_past).T, is_filler | is_past)
+
+    @property
+    def indices(self) -> Indices:
+        return self.pick(np.arange(self.size)).indices
 
 
 class Plan(abc.ABC):
-    """A pure function from epoch and step to a global batch. Every epoch has the same number of steps."""
+    """A pure function from epoch and step to a global batch."""
 
-    steps_by_shape: dict[Shape, int]
+    steps_by_shape: dict[Shape, int]  # in the first epoch
     is_a_cover = True  # whether an epoch has every example exactly once
+    is_static = True  # whether `steps_by_shape` has every shape; if not, batches are padded only as they need
+    is_regular = True  # whether every epoch has the same number of steps
+    dropped: Indices = np.zeros(0, np.int64)  # examples that a sampler's rules leave out of the first epoch
+    checksum = ""  # of what it depends on besides the lengths and `Batching.columns`
 
     @functools.cached_property
     def steps(self) -> int:
         return sum(self.steps_by_shape.values())
+
+    def steps_in(self, epoch: int) -> int:
+        return self.steps
 
     @abc.abstractmethod
     def batch(self, epoch: int, step: int) -> PlannedBatch: ...

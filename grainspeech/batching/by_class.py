@@ -4,7 +4,7 @@ import dataclasses
 
 import numpy as np
 
-from grainspeech.batching.base import Batching, Examples, Indices, Plan, PlannedBatch, Shape
+from grainspeech.batching.base import Batching, Examples, Indices, Plan, PlannedBatch, Shape, plain_rows
 from grainspeech.errors import GrainspeechError
 from grainspeech.keyed import Permutation, make_key, permute_each, subkey
 from grainspeech.options import Count, Name
@@ -54,6 +54,7 @@ class _ClassPlan(Plan):
     is_a_cover = False
 
     def __init__(self, batching: Balanced | Groups, examples: Examples, rows: int, seed: int, shuffle: bool) -> None:
+        examples.refuse_mix(batching.describe())
         if not shuffle:
             raise GrainspeechError(
                 f"{batching.describe()} draws at random, so it needs shuffle=True. To evaluate, use Fixed."
@@ -69,7 +70,8 @@ class _ClassPlan(Plan):
         """For each row, a place in its class's order for that pass."""
         keys = subkey(subkey(make_key(self._seed, "members"), classes), passes)
         members = self._members[self._firsts[classes] + permute_each(places, self._sizes[classes], keys)]
-        return PlannedBatch(self._shape, members.astype(np.int64), step * len(classes) + np.arange(len(classes)))
+        draws = step * len(classes) + np.arange(len(classes))
+        return PlannedBatch.listing(self._shape, plain_rows(members.astype(np.int64), draws))
 
 
 class _BalancedPlan(_ClassPlan):

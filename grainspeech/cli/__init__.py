@@ -7,6 +7,7 @@ import click
 from grainspeech.cli.bench import bench
 from grainspeech.cli.convert import convert
 from grainspeech.cli.demo import demo
+from grainspeech.cli.features import features, stats
 from grainspeech.cli.inspect import inspect
 from grainspeech.cli.plan import plan
 from grainspeech.cli.upkeep import export, relabel, verify
@@ -23,7 +24,7 @@ class _Commands(click.Group):
 
 @click.group(
     cls=_Commands,
-    commands=[bench, convert, demo, export, inspect, plan, relabel, verify],
+    commands=[bench, convert, demo, export, features, inspect, plan, relabel, stats, verify],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
 )
 @click.version_option(package_name="grainspeech")

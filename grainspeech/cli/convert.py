@@ -6,7 +6,7 @@ from typing import Any
 
 import click
 
-from grainspeech.cli.output import json_option, show
+from grainspeech.cli.output import json_option, show, work_options
 
 
 def _parse_columns(context: click.Context, option: click.Parameter, values: tuple[str, ...]) -> dict[str, str]:
@@ -59,12 +59,11 @@ def _parse_part(context: click.Context, option: click.Parameter, value: str | No
     help="skip lists bad entries in OUTPUT/skipped.jsonl and goes on.",
 )
 @click.option("--overwrite", is_flag=True, help="Replace a corpus in OUTPUT.")
-@click.option("--workers", type=click.IntRange(1), metavar="N", help="Processes. One for each core by default.")
+@work_options
 @click.option("--scheduler", metavar="ADDRESS", help="Run the tasks on this Dask cluster.")
 @click.option(
     "--part", metavar="I/N", callback=_parse_part, help="Do share I of N, from 0. Afterwards, run once without --part."
 )
-@click.option("--progress/--no-progress", default=None, help="Show progress bars. By default, on a terminal.")
 @json_option
 def convert(mono: bool, channel: tuple[int, ...], as_json: bool, **options: Any) -> None:
     """Convert manifests, shards or folders of audio into a corpus folder.

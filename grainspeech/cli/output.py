@@ -10,6 +10,15 @@ Report = dict[str, Any]
 json_option = click.option("--json", "as_json", is_flag=True, help="Print the report as JSON.")
 
 
+def work_options(command: Callable[..., None]) -> Callable[..., None]:
+    command = click.option(
+        "--progress/--no-progress", default=None, help="Show progress bars. By default, on a terminal."
+    )(command)
+    return click.option(
+        "--workers", type=click.IntRange(1), metavar="N", help="Processes. One for each core by default."
+    )(command)
+
+
 def show(report: Report, as_json: bool, to_lines: Callable[[Report], Iterable[str]]) -> None:
     click.echo(json.dumps(report, indent=1, default=str) if as_json else "\n".join(to_lines(report)))
 

@@ -54,7 +54,7 @@ def plan(as_json: bool, **arguments: Any) -> None:
     from grainspeech.loader import schedule_of
     from grainspeech.reports import describe_plan
 
-    show(describe_plan(schedule_of(make_loader(**arguments)).batches), as_json, _lines)
+    show(describe_plan(schedule_of(make_loader(**arguments))), as_json, _lines)
 
 
 def _lines(report: Report) -> Iterator[str]:
@@ -66,9 +66,34 @@ def _lines(report: Report) -> Iterator[str]:
         f"{format_count(report['examples'], 'example')}, {format_duration(report['hours'] * 3600)}, "
         f"{format_count(report['steps_per_epoch'], 'step')} an epoch at {format_count(len(report['shapes']), 'shape')}:"
     )
-    rows = [(shape["rows"], shape["samples"], f"{shape['seconds']:.2f}", shape["steps"]) for shape in report["shapes"]]
-    yield from table([("rows", "samples", "seconds", "steps"), *rows])
+    if report["static"]:
+        keys = [
+            "rows",
+            "samples",
+            "seconds",
+            *(key for key in ("tokens", "segments") if key in report["shapes"][-1]),
+            "steps",
+        ]
+        shapes = [shape | {"seconds": f"{shape['seconds']:.2f}"} for shape in report["shapes"]]
+        yield from table([keys, *([shape.get(key, 0) for key in keys] for shape in shapes)])
+    else:
+        yield "  Each batch is padded to its own longest row. For JAX, give the batching shapes=."
     if report["padding"] is None:
         yield f"An epoch draws {format_count(report['rows'], 'row')}, so it does not hold each example exactly once."
     else:
         yield f"Padding: {report['padding']:.2%}, with {format_count(report['filler_rows'], 'filler row')}"
+    if dropped := report["dropped"]:
+        yield f"Left out: {format_count(len(dropped), 'example')}, such as {dropped[0]!r}; --json lists them."
+    if mix := report.get("mix"):
+        yield f"In {format_count(mix['steps'], 'step')} the mix draws:"
+        rows = [
+            (
+                part["path"],
+                format_duration(part["hours"] * 3600),
+                f"{part['rows_drawn']:,}",
+                format_duration(part["hours_drawn"] * 3600),
+                f"{part['passes']:.2f}",
+            )
+            for part in mix["corpora"]
+        ]
+        yield from table([("corpus", "has", "rows", "drawn", "passes"), *rows])

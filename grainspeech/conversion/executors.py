@@ -6,31 +6,34 @@ import os
 import signal
 import threading
 import time
-from collections.abc import Generator
+from collections.abc import Callable, Generator
+from typing import TypeVar
 
 from grainspeech.conversion.task import Task, run_task
 from grainspeech.errors import GrainspeechError, import_extra
 
+T = TypeVar("T")
+R = TypeVar("R")
 _DASK_SECONDS = 10
 Outcomes = Generator[tuple[Task, list[tuple[int, str]]], None, None]
 
 
-def run_locally(tasks: list[Task], skip_errors: bool, workers: int | None) -> Outcomes:
-    """Yields each task with its failures as it ends. Closing the generator stops the rest."""
+def run_locally(run: Callable[[T], R], tasks: list[T], workers: int | None) -> Generator[tuple[T, R], None, None]:
+    """Yields each task with its result as it ends. Closing the generator stops the rest."""
     # Unlike multiprocessing, loky neither forks a process with JAX in it nor runs the user's script again.
     import loky
 
     workers = min(workers or loky.cpu_count(), len(tasks))
     if workers <= 1:
         for task in tasks:
-            yield task, run_task(task, skip_errors)
+            yield task, run(task)
         return
     pool = loky.ProcessPoolExecutor(
         workers, initializer=_follow_parent, initargs=(os.getpid(),), env={"OPENBLAS_NUM_THREADS": "1"}
     )
     finished = False
     try:
-        futures = {pool.submit(run_task, task, skip_errors): task for task in tasks}
+        futures = {pool.submit(run, task): task for task in tasks}
         for future in concurrent.futures.as_completed(futures):
             yield futures[future], future.result()
         finished = True

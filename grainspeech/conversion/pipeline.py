@@ -3,6 +3,7 @@
 import contextlib
 import errno
 import fcntl
+import functools
 import secrets
 import shutil
 from collections.abc import Iterable, Iterator
@@ -18,10 +19,11 @@ from grainspeech.conversion.recipe import Settings
 from grainspeech.conversion.scan import stop_at
 from grainspeech.conversion.space import check_space, smaller_output
 from grainspeech.conversion.summary import Summary
-from grainspeech.conversion.task import Task
-from grainspeech.conversion.workspace import Workspace, locked
+from grainspeech.conversion.task import Task, run_task
+from grainspeech.conversion.workspace import Workspace
 from grainspeech.errors import GrainspeechError
 from grainspeech.formats.entry import Item
+from grainspeech.store.files import locked
 from grainspeech.units import format_bytes
 
 
@@ -88,7 +90,7 @@ def _run_tasks(job: Job, plan: Plan, tasks: list[Task]) -> None:
     if job.scheduler:
         outcomes = run_on_dask(waiting, job.skip_errors, job.scheduler)
     else:
-        outcomes = run_locally(waiting, job.skip_errors, job.workers)
+        outcomes = run_locally(functools.partial(run_task, skip_errors=job.skip_errors), waiting, job.workers)
     with (
         tqdm(desc=title, total=total, initial=done, unit=" entries", disable=_hidden(job)) as bar,
         contextlib.closing(outcomes),

@@ -8,7 +8,6 @@ from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
-import xxhash
 from numpy.typing import NDArray
 
 from grainspeech.conversion.arrays import merge_frame_shapes
@@ -20,10 +19,17 @@ from grainspeech.conversion.workspace import REPORT_FILE, Workspace, corpus_file
 from grainspeech.errors import BadEntryError, GrainspeechError
 from grainspeech.store import layout
 from grainspeech.store.column_types import arrow_field, to_arrow
-from grainspeech.store.files import file_checksum, map_table, sync
+from grainspeech.store.files import map_table, sync
 from grainspeech.store.index import GROUP_ROWS, MEASURED_FIELDS, measured_columns, write_index
 from grainspeech.store.layout import AUDIO, Table
-from grainspeech.store.metadata import Metadata, ShardInfo, StreamInfo, TableInfo, write_metadata
+from grainspeech.store.metadata import (
+    Metadata,
+    ShardInfo,
+    StreamInfo,
+    describe_table,
+    stream_fingerprint,
+    write_metadata,
+)
 from grainspeech.store.store import corpus_fingerprint
 
 
@@ -40,9 +46,7 @@ def publish(plan: Plan, workspace: Workspace) -> Summary:
     spans, blocks = map_table(stage / layout.spans_file(AUDIO)), map_table(stage / layout.blocks_file(AUDIO))
     for name, table in zip((layout.LENGTHS_FILE, layout.BY_LENGTH_FILE), layout.sort_by_length(spans), strict=True):
         np.save(stage / name, table)
-    tables = {
-        path.name: TableInfo(size=path.stat().st_size, checksum=file_checksum(path)) for path in sorted(stage.iterdir())
-    }
+    tables = {path.name: describe_table(path) for path in sorted(stage.iterdir())}
     fields = [
         pa.field("id", pa.string()),
         *MEASURED_FIELDS,
@@ -123,9 +127,7 @@ def _join_stream(
     spans, blocks = spans if kept.all() else spans[kept], np.concatenate(tables)
     np.save(stage / layout.spans_file(name), spans)
     np.save(stage / layout.blocks_file(name), blocks)
-    digest = xxhash.xxh3_64(spans.view(np.uint8))
-    digest.update(blocks["checksum"].tobytes())
-    return StreamInfo(fingerprint=digest.hexdigest(), frame_shape=frame_shape, shards=shards)
+    return StreamInfo(fingerprint=stream_fingerprint(spans, blocks), frame_shape=frame_shape, shards=shards)
 
 
 def _index_groups(plan: Plan, kept: NDArray[np.bool_], spans: Table, blocks: Table) -> Iterator[list[pa.Array]]:

@@ -23,7 +23,11 @@ def load_with_lhotse(request: str) -> tuple[NDArray[Any], int]:
         with lhotse.audio.audio_backend("LibsndfileBackend"):
             if wanted == "recording":
                 return cut.load_audio(), cut.sampling_rate
-            return cut.load_features() if wanted == "features" else cut.load_custom(wanted), 0
+            if wanted != "features":
+                return cut.load_custom(wanted), 0
+            if len(features := cut.load_features()) < cut.num_frames:  # Lhotse would fail only when it makes a batch
+                raise ValueError(f"the cut has {cut.num_frames} frames, and only {len(features)} of them are stored")
+            return features, 0
     except Exception as error:  # Lhotse reports bad input with assertions and every other type
         cause = str(error).partition("[extra info]")[0].strip()[:400]
         raise BadEntryError(f"Lhotse cannot load its {wanted} ({type(error).__name__}: {cause})") from None

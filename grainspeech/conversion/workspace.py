@@ -3,13 +3,13 @@
 import contextlib
 import fcntl
 import itertools
-import os
 import shutil
 from collections.abc import Iterator
 from pathlib import Path
 
 from grainspeech.errors import GrainspeechError
 from grainspeech.formats.paths import is_audio_name, walk_files
+from grainspeech.store.files import locked
 from grainspeech.store.layout import BY_LENGTH_FILE, INDEX_FILE, LENGTHS_FILE, METADATA_FILE
 
 REPORT_FILE = "skipped.jsonl"
@@ -21,19 +21,6 @@ _LEFT_BY_A_KILL = (f".{METADATA_FILE}.*", f".{INDEX_FILE}.*")
 def corpus_files(output: Path) -> list[Path]:
     """The files that a corpus in this folder would own, apart from its metadata."""
     return [path for pattern in (*_OWN_NAMES, *_OWN_PATTERNS) for path in output.glob(pattern)]
-
-
-@contextlib.contextmanager
-def locked(path: Path, mode: int) -> Iterator[None]:
-    """The system drops the lock when its holder dies, so a kill leaves nothing stale."""
-    while True:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with open(path, "a+") as file:
-            fcntl.flock(file, mode)
-            # The last holder may have removed the file between our open and our lock.
-            if path.exists() and os.path.samestat(os.fstat(file.fileno()), path.stat()):
-                yield
-                return
 
 
 class Workspace:

@@ -2,11 +2,12 @@
 
 import functools
 import operator
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, Protocol, runtime_checkable
 
 import numpy as np
+import pyarrow as pa
 from numpy.typing import NDArray
 
 from grainspeech.corpus import sampling
@@ -15,10 +16,16 @@ from grainspeech.corpus.stores import Indices, Stores
 from grainspeech.corpus.views import Everything, Selection, View
 from grainspeech.corpus.where import evaluate
 from grainspeech.corpus.windows import WindowView
-from grainspeech.errors import DamageError, GrainspeechError, brief
+from grainspeech.errors import DamageError, GrainspeechError, brief, suggest
 from grainspeech.options import Count, NonNegative, Positive, checked
 from grainspeech.store.column_types import to_python
+from grainspeech.store.layout import Encoding
 from grainspeech.store.store import Store
+
+
+@runtime_checkable
+class TokenCounter(Protocol):
+    def counter(self, view: View) -> Callable[[Indices], Indices]: ...
 
 
 class Corpus:
@@ -88,6 +95,8 @@ class Corpus:
         min_duration: NonNegative | None = None,
         max_duration: NonNegative | None = None,
         where: str | Mapping[str, Any] | None = None,
+        tokens: TokenCounter | None = None,
+        arrays: Sequence[str] = (),
     ) -> "Corpus":
         """The examples that meet every given condition.
 
@@ -96,16 +105,35 @@ class Corpus:
           max_duration: Seconds, included.
           where: An expression on columns, such as `"lang == 'en' and snr > 10"`, or a mapping from
             columns to a value or a list of values.
+          tokens: A `Tokens` field. `where` can then use `tokens` and `tokens_per_second`, which are None for a text
+            that is missing or cannot be tokenised.
+          arrays: Named arrays that an example must have.
         """
         view = self._view
+        count = tokens and tokens.counter(view)
+        if unknown := [name for name in arrays if name not in view.stores.arrays]:
+            raise GrainspeechError(
+                f"{view.stores} has no array {unknown[0]!r}. {suggest(unknown[0], view.stores.arrays)}"
+            )
+
+        def column(name: str, indices: Indices) -> pa.Array:
+            if not count or name not in ("tokens", "tokens_per_second"):
+                return view.column(name, indices)
+            counts = count(indices)
+            return pa.array(counts if name == "tokens" else counts / view.durations(indices), mask=counts < 0)
+
         kept = [np.zeros(0, np.int32)]
         for indices in view.chunks():
             seconds = view.durations(indices)
             mask = (seconds >= (min_duration or 0)) & (seconds <= (np.inf if max_duration is None else max_duration))
             if where:
-                mask &= evaluate(where, functools.partial(view.column, indices=indices))
+                mask &= evaluate(where, functools.partial(column, indices=indices))
+            for name in arrays:
+                mask &= view.stores.spans(view.rows(indices), name)["encoding"] != Encoding.ABSENT
             kept.append(indices[mask].astype(np.int32))
-        description = _call("filter", min_duration=min_duration, max_duration=max_duration, where=where)
+        description = _call(
+            "filter", min_duration=min_duration, max_duration=max_duration, where=where, arrays=arrays or None
+        )
         return corpus_of(Selection(view, np.concatenate(kept), description))
 
     @checked

@@ -10,6 +10,7 @@ import pyarrow as pa
 import xxhash
 from numpy.typing import NDArray
 
+from grainspeech.audio.samples import INT16_STEP
 from grainspeech.errors import GrainspeechError, suggest
 from grainspeech.store.block_reader import BlockReader
 from grainspeech.store.column_types import arrow_field, is_json, to_arrow, to_python
@@ -62,6 +63,10 @@ class Stores:
         if name not in self.columns:
             raise GrainspeechError(f"{self} has no column {name!r}. {suggest(name, self.columns)}")
         return self.columns[name]
+
+    def by_length(self, part: int, ranks: Indices) -> Indices:
+        """The rows at these places in one folder's order by length."""
+        return self._starts[part] + self.parts[part].by_length[ranks]
 
     def column_checksum(self, name: str) -> str:
         return hash_texts(*(part.index.checksums.get(name, "") for part in self.parts))
@@ -130,10 +135,34 @@ class Stores:
         *outer, last = next(self._by_part(row))[0].metadata.streams[name].frame_shape or [0]
         return frames.reshape(len(frames), *outer, frames.shape[1] // math.prod(outer)) if last else frames[:, 0]
 
-    def read_int16_rows(
-        self, rows: Indices, spans: Table, leads: Indices, audio: NDArray[Any], checkpoint: Callable[[], None]
+    def read_rows(
+        self,
+        rows: Indices,
+        spans: Table,
+        stream: str,
+        leads: Indices,
+        target: NDArray[Any],
+        checkpoint: Callable[[], None],
     ) -> None:
-        self._reader.read_int16_rows(self._pieces(rows, spans, AUDIO), leads, audio, checkpoint)
+        """As `BlockReader.read_rows`, for spans of one raw encoding. Audio is scaled where `target` is float."""
+        stored = RAW_TYPES[int(spans["encoding"][spans["frames"].argmax()])]
+        scale = INT16_STEP if stream == AUDIO and stored == np.int16 != target.dtype else 1
+        self._reader.read_rows(self._pieces(rows, spans, stream), leads, stored, scale, target, checkpoint)
+
+    def frame_shape(self, name: str) -> list[int]:
+        """Of a named array, which must have one shape."""
+        shapes = [part.metadata.streams[name].frame_shape or [] for part in self.parts if name in part.streams]
+        if not shapes:
+            known = suggest(name, self.arrays) if self.arrays else "It has none; `grainspeech features` adds some."
+            raise GrainspeechError(f"{self} has no array {name!r}. {known}")
+        if -1 in shapes[0] or any(shape != shapes[0] for shape in shapes):
+            raise GrainspeechError(
+                f"The frames of the array {name!r} of {self} differ in shape, so they cannot be batched."
+            )
+        return shapes[0]
+
+    def array_checksum(self, name: str) -> str:
+        return hash_texts(*(part.streams[name].info.fingerprint for part in self.parts if name in part.streams))
 
 
 def _take_as(store: Store, field: pa.Field, rows: Indices) -> pa.Array:

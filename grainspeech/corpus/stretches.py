@@ -1,4 +1,4 @@
-"""Stretches of stored audio: whole examples, windows or crops, which may stick out past either end."""
+"""Stretches of stored audio or arrays: whole examples, windows or crops, which may stick out past either end."""
 
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from grainspeech.audio.samples import Signal, to_float
 from grainspeech.corpus.stores import Indices, Stores
-from grainspeech.store.layout import Table, narrow_spans
+from grainspeech.store.layout import AUDIO, Table, narrow_spans
 
 
 class Stretches(NamedTuple):
@@ -18,6 +18,7 @@ class Stretches(NamedTuple):
     starts: Indices  # within those; what lies outside them is zeros
     lengths: Indices
     scaling: NDArray[np.float32] | None = None  # (rows, 2): subtract the first, then multiply by the second
+    stream: str = AUDIO
 
     def part(self, starts: Any, lengths: Any) -> "Stretches":
         return self._replace(starts=self.starts + starts, lengths=np.minimum(lengths, self.lengths - starts))
@@ -32,7 +33,7 @@ class Stretches(NamedTuple):
         """Yields (row, a new float32 (samples, channels) array)."""
         spans, leads = self._stored(wanted)
         chosen = np.broadcast_to(wanted, len(spans)).tolist()
-        for row, signal in enumerate(self.stores.read_each(self.rows, spans)):
+        for row, signal in enumerate(self.stores.read_each(self.rows, spans, self.stream)):
             if chosen[row]:
                 signal = to_float(signal)
                 if self.scaling is not None:
@@ -46,10 +47,16 @@ class Stretches(NamedTuple):
         """The first row's."""
         return next(self.signals())[1]
 
-    def read_int16_rows(self, wanted: NDArray[np.bool_], audio: NDArray[Any], checkpoint: Callable[[], None]) -> None:
-        """Fills all of `audio`, with zeros in the unwanted rows. With `scaling`, it must be float32."""
+    def read_rows(self, wanted: NDArray[np.bool_], audio: NDArray[Any], checkpoint: Callable[[], None]) -> None:
+        """Fills all of `audio`, with zeros in the unwanted rows. The wanted ones have one raw encoding.
+
+        With `scaling`, it must be float32.
+        """
         spans, leads = self._stored(wanted)
-        self.stores.read_int16_rows(self.rows, spans, leads, audio, checkpoint)
+        if not spans["frames"].any():
+            audio[...] = 0
+            return
+        self.stores.read_rows(self.rows, spans, self.stream, leads, audio, checkpoint)
         if self.scaling is not None:
             audio -= self.scaling[:, :1, None]
             audio *= self.scaling[:, 1:, None]

@@ -2,7 +2,7 @@
 
 import abc
 import functools
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import NamedTuple, Protocol
 
 import numpy as np
@@ -10,6 +10,7 @@ import pyarrow as pa
 import xxhash
 from numpy.typing import NDArray
 
+from grainspeech.corpus.merged import MergedOrder
 from grainspeech.corpus.stores import Indices, Stores, hash_texts
 from grainspeech.corpus.stretches import Stretches
 from grainspeech.errors import GrainspeechError, suggest
@@ -110,7 +111,7 @@ class View(abc.ABC):
         return self.column("id", np.array([index]))[0].as_py()
 
     @functools.cached_property
-    def _sorted(self) -> tuple[Table, NDArray[np.integer]]:
+    def _sorted(self) -> tuple[Table, NDArray[np.integer] | MergedOrder]:
         return sort_by_length(np.concatenate([self.spans(indices) for indices in self.chunks()]))
 
     @property
@@ -121,6 +122,15 @@ class View(abc.ABC):
     def by_length(self, ranks: Indices) -> Indices:
         """The examples at these places in the order of `lengths`."""
         return self._sorted[1][ranks].astype(np.int64)
+
+    def greatest(self, sizes_of: Callable[[Indices], NDArray[np.integer]]) -> Indices:
+        """For each row of `lengths`, the greatest size of an example in that row or an earlier one."""
+        ends, found = np.cumsum(self.lengths["count"]), np.zeros(len(self.lengths), np.int64)
+        for ranks in self.chunks():
+            first, last = np.searchsorted(ends, ranks[[0, -1]], side="right")
+            most = np.maximum.reduceat(sizes_of(self.by_length(ranks)), np.append(0, ends[first:last] - ranks[0]))
+            found[first : last + 1] = np.maximum(found[first : last + 1], most)
+        return np.maximum.accumulate(found)
 
     def seconds(self) -> float:
         return (
@@ -138,6 +148,9 @@ class Everything(View):
         self.stores = stores
         if len(stores.parts) == 1:
             self._sorted = stores.parts[0].lengths, stores.parts[0].by_length
+        else:
+            order = MergedOrder([part.lengths for part in stores.parts], stores.by_length)
+            self._sorted = order.lengths, order
 
     def __len__(self) -> int:
         return len(self.stores)

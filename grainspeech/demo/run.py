@@ -61,7 +61,7 @@ def run_demo(folder: Path, say: Callable[[str], None]) -> dict[str, Any]:
         "resumed_batches_match": seen == [_digest(batch) for batch in make_loader()],
         "accuracy": sum(int(count_correct(weights, batch)) for batch in held_out) / len(test),
         "audio_seconds_per_second": measure_speed(make_loader(epochs=None), 1.0)["audio_seconds_per_second"],
-        "padding": describe_plan(schedule_of(loader).batches)["padding"],
+        "padding": describe_plan(schedule_of(loader))["padding"],
         "compilations": compilations,
         "shapes": len(loader.specs()),
         "steps": len(seen),

@@ -6,19 +6,20 @@ from typing import Literal
 
 import numpy as np
 
-from grainspeech.audio.resample import resample, resampled_length
+from grainspeech.audio.resample import resample_within, resampled_length
 from grainspeech.audio.samples import Signal, adapt_channels, repeat_into, to_int16, to_samples
-from grainspeech.batching.base import Indices, Shape
+from grainspeech.batching.base import Indices
 from grainspeech.corpus.stretches import Stretches
 from grainspeech.corpus.views import View
 from grainspeech.errors import GrainspeechError
 from grainspeech.fields.audio_format import output_format
-from grainspeech.fields.base import Batch, BoundField, Field, Request, Spec, Timing, spec
+from grainspeech.fields.base import Batch, BoundField, Field, Request, Room, Series, Spec, Timing, keyed_starts, spec
 from grainspeech.fields.buffers import BufferPool
-from grainspeech.keyed import Draws, fraction, make_key, subkey
+from grainspeech.fields.timeline import Path, Timeline
+from grainspeech.keyed import Draws, make_key, subkey
 from grainspeech.options import Channels, Count, Name, Positive
 from grainspeech.store.layout import Encoding
-from grainspeech.transforms.base import Transform
+from grainspeech.transforms.base import Moved, Transform
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -32,6 +33,7 @@ class Audio(Field):
       sample_rate: Resample to this rate, in Hz. Needed if the corpus has several.
       channels: A count (1 averages; more repeats mono), or a list of the ones to keep. Needed if the
         corpus has several channel counts.
+      upmix: What mono audio has in the further channels: itself, or zeros as in Lhotse.
       pad: What follows a signal in its row. `repeat` is whole copies, then the signal's end, as in NeMo.
       seconds: Make every row this long, not as long as its bucket. Longer audio loses its end.
       crop: As `seconds`, but the part is chosen at random, anew each epoch. Only that part is read.
@@ -44,6 +46,7 @@ class Audio(Field):
     name: Name = "audio"
     sample_rate: Count | None = None
     channels: Channels | None = None
+    upmix: Literal["repeat", "zeros"] = "repeat"
     pad: Literal["zeros", "repeat"] = "zeros"
     seconds: Positive | None = None
     crop: Positive | None = None
@@ -81,8 +84,10 @@ class BoundAudio(BoundField):
         longest = resampled_length(view.lengths["frames"], view.lengths["rate"], rate)
         if view.sides > 1 and len(np.unique(view.recordings.lengths["rate"])) > 1:
             longest += 1  # the shorter recording of a pair may round up past the longer
-        self._lengths = self._longest_outcome(longest)
-        self.timing = Timing(self._lengths, rate)
+        self._sizes = np.maximum.accumulate(self._longest_outcome(longest))
+        self.timing = Timing(self._sizes, rate)
+        shown = (field.crop or math.inf) * math.prod(transform.shrinkage() for transform in field.transforms)
+        self.series = {field.name: Series("sample", self._sizes, seconds=shown, can_pack=field.pad == "zeros")}
         self._pool = BufferPool()
 
     def _longest_outcome(self, lengths: Indices) -> Indices:
@@ -91,14 +96,10 @@ class BoundAudio(BoundField):
             lengths = made if transform.p == 1 else np.maximum(made, lengths)
         return np.full_like(lengths, self._fixed) if self._fixed else lengths
 
-    def prepare(self, planned: Indices, shapes: list[Shape]) -> dict[Shape, dict[str, Spec]]:
-        widths = {length: int(self._lengths[planned <= length].max()) for length in {shape.length for shape in shapes}}
-        self._widths, name, dtype = widths, self.field.name, np.dtype(self.field.dtype).type
-        channels = (self.channels,) * (self.channels > 1)
-        return {
-            shape: {name: spec(dtype, widths[shape.length], *channels), f"{name}_lengths": spec(np.int32)}
-            for shape in shapes
-        }
+    def specs(self, room: Room) -> dict[str, Spec]:
+        name, channels = self.field.name, (self.channels,) * (self.channels > 1)
+        audio = spec(np.dtype(self.field.dtype).type, room.most(self._sizes), *channels)
+        return {name: audio, f"{name}_lengths": spec(np.int32)}
 
     def _needed(self, request: Request) -> Stretches:
         """The part of each example to read."""
@@ -108,19 +109,19 @@ class BoundAudio(BoundField):
         size = np.ceil(self._fixed * (stretches.spans["rate"] / self.sample_rate)).astype(np.int64)
         if not field.crop:
             return stretches.part(0, size)
-        keys = subkey(make_key(self._seed, request.epoch, "crop", field.crop_key or field.name), request.draws)
-        starts = (fraction(keys) * np.maximum(stretches.lengths - size + 1, 1)).astype(np.int64)
+        starts = keyed_starts(self._seed, request, field.crop_key or field.name, stretches.lengths - size + 1)
         shrinkage = math.prod(transform.shrinkage() for transform in field.transforms)
         return stretches.part(starts, np.ceil(size * shrinkage).astype(np.int64))
 
     def load(self, request: Request) -> Batch:
         field, stretches = self.field, self._needed(request)
         spans, lengths = stretches.spans, stretches.lengths.astype(np.int32)
-        width = self._widths[request.shape.length]
-        if request.is_tight:
-            width = int(
-                self._longest_outcome(resampled_length(stretches.lengths, spans["rate"], self.sample_rate)).max()
-            )
+        if request.room:
+            width = request.room.most(self._sizes)
+        else:
+            longest = resampled_length(stretches.lengths, spans["rate"], self.sample_rate)
+            width = int(self._longest_outcome(longest).max())
+        paths: dict[int, Path] = {}
         audio = self._pool.empty((len(spans), width, self.channels), field.dtype)
         is_direct = (spans["rate"] == self.sample_rate) & (spans["width"] == self.channels)
         is_direct &= spans["encoding"] == Encoding.INT16
@@ -131,27 +132,35 @@ class BoundAudio(BoundField):
         ):
             is_direct[:] = False
         if is_direct.any():
-            stretches.read_int16_rows(is_direct, audio, request.checkpoint)
+            stretches.read_rows(is_direct, audio, request.checkpoint)
         if not is_direct.all():
             key = make_key(self._seed, request.epoch, "transforms", field.name)
             for row, signal in stretches.signals(~is_direct):
                 request.checkpoint()
-                signal = self._process(signal, spans["rate"][row], subkey(key, int(request.draws[row])))[: self._fixed]
+                signal, paths[row] = self._process(signal, spans["rate"][row], subkey(key, int(request.draws[row])))
+                signal = signal[: self._fixed]
                 lengths[row] = len(signal)
                 audio[row, : len(signal)] = to_int16(signal) if audio.dtype == np.int16 else signal
                 audio[row, len(signal) :] = 0
+        request.timelines[field.name] = lambda: Timeline.of_audio(
+            stretches.starts / spans["rate"], paths, lengths, self.sample_rate, width
+        )
         if field.pad == "repeat":
             for row in np.flatnonzero(lengths < audio.shape[1]).tolist():
                 repeat_into(audio[row], lengths[row])
         return {field.name: audio[..., 0] if self.channels == 1 else audio, f"{field.name}_lengths": lengths}
 
-    def _process(self, signal: Signal, rate: float, key: int) -> Signal:
+    def _process(self, signal: Signal, rate: float, key: int) -> tuple[Signal, Path]:
+        is_upmixed = signal.shape[1] == 1 and isinstance(self.field.channels, int)
         signal = adapt_channels(signal, self.field.channels)
-        if rate != self.sample_rate:
-            limit = max(1.0, float(np.abs(signal).max()))  # resampling overshoots; float sources may be loud
-            signal = np.clip(resample(signal, rate, self.sample_rate), -limit, limit)
+        if is_upmixed and self.field.upmix == "zeros":
+            signal[:, 1:] = 0
+        signal = resample_within(signal, rate, self.sample_rate)
+        path = Path(1.0, 0.0, 0.0, len(signal))
         for number, (chance, step) in enumerate(self._steps):
             draws = Draws(subkey(key, number))
             if draws.uniform() < chance:
-                signal = step(signal, draws)
-        return signal
+                made = step(signal, draws)
+                signal, scale, shift = made if isinstance(made, Moved) else Moved(made)
+                path = path.then(scale, shift, len(signal))
+        return signal, path

@@ -2,14 +2,18 @@
 
 import abc
 import dataclasses
-from collections.abc import Callable
-from typing import Any, NamedTuple
+import math
+import types
+from collections.abc import Callable, Mapping
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from grainspeech.batching.base import Indices, Shape
+from grainspeech.batching.base import Indices
 from grainspeech.corpus.views import View
+from grainspeech.fields.timeline import Timeline
+from grainspeech.keyed import fraction, make_key, subkey
 from grainspeech.options import Options
 
 Batch = dict[str, NDArray[Any]]
@@ -31,28 +35,70 @@ class Timing(NamedTuple):
     sample_rate: int
 
 
+class Series(NamedTuple):
+    """An array (rows, steps, ...) that runs along time, and has a `<name>_lengths`."""
+
+    unit: Literal["sample", "frame"]
+    sizes: Indices  # the most steps for each row of `View.lengths` or an earlier one
+    padding: float = 0.0
+    seconds: float = math.inf  # the most of an example that one row shows
+    can_pack: bool = True
+
+
+class Room(NamedTuple):
+    """What a static shape must have room for."""
+
+    kinds: int  # examples from this many rows of `View.lengths`, from the first
+    tokens: int | None = None  # with at most this many tokens, if the plan sees to that
+
+    def most(self, sizes: Indices) -> int:
+        """The width for an array, from its greatest size in each row of `View.lengths` or an earlier one."""
+        return max(int(sizes[self.kinds - 1]), 1)
+
+
 class Request(NamedTuple):
     """The rows of one batch that this host needs, filler included."""
 
     indices: Indices
     draws: Indices  # what keys the randomness of each row within an epoch
-    shape: Shape
+    positions: Indices  # of the rows, in the arrays that the user gets
+    room: Room | None  # None where the shape need not be static, so that padding can end at the longest row
     epoch: int
     checkpoint: Callable[[], None]  # raises if the batch is no longer wanted; call it between rows
-    is_tight: bool = False  # the shape need not be static, so pad no further than these rows need
+    timelines: dict[str, Callable[[], Timeline]]  # left by fields that run along time, for those that mark it
+
+    def width(self, sizes: Indices, lengths: NDArray[Any]) -> int:
+        return self.room.most(sizes) if self.room else max(int(lengths.max()), 1)
+
+    def only(self, rows: Any) -> "Request":
+        return self._replace(
+            indices=self.indices[rows], draws=self.draws[rows], positions=self.positions[rows], timelines={}
+        )
 
 
 class BoundField(abc.ABC):
     timing: Timing | None = None  # the field with the longest one decides the lengths that are planned
     data_checksum = ""  # of what it reads besides the audio
+    token_counts: Callable[[Indices], Indices] | None = None  # of examples, for plans to bucket by
+    series: Mapping[str, Series] = types.MappingProxyType({})  # its arrays that run along time
+    follows: str | None = None  # the series that it marks, whose field is loaded first
+
+    def link(self, series: Mapping[str, Series]) -> None:  # noqa: B027 - most fields stand alone
+        """Shows it the series of all the fields."""
 
     @abc.abstractmethod
-    def prepare(self, planned: Indices, shapes: list[Shape]) -> dict[Shape, dict[str, Spec]]:
-        """Fixes the shape of one row of each array. `planned` is the plan's length for each row of `View.lengths`."""
+    def specs(self, room: Room) -> dict[str, Spec]:
+        """One row of each array."""
 
     @abc.abstractmethod
     def load(self, request: Request) -> Batch:
         """Makes new arrays. Called from many threads at once."""
+
+
+def keyed_starts(seed: int, request: Request, name: str, choices: Indices) -> Indices:
+    """Where each row's crop starts, from 0 up to its number of `choices`."""
+    keys = subkey(make_key(seed, request.epoch, "crop", name), request.draws)
+    return (fraction(keys) * np.maximum(choices, 1)).astype(np.int64)
 
 
 @dataclasses.dataclass(frozen=True)

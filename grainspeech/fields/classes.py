@@ -10,6 +10,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from grainspeech.batching.base import Indices
+from grainspeech.corpus.encoded import Encoded
 from grainspeech.corpus.views import View
 from grainspeech.errors import GrainspeechError, brief
 from grainspeech.store.column_types import is_json, to_arrow, to_python
@@ -25,14 +26,6 @@ class Items(NamedTuple):
 
     def row_of(self, position: int) -> int:
         return int(self.rows[np.searchsorted(np.cumsum(self.lengths), position, side="right")])
-
-
-class Encoded(NamedTuple):
-    """Row `r` holds `values[starts[r] : starts[r] + lengths[r]]`."""
-
-    values: NDArray[Any]
-    starts: NDArray[np.integer]
-    lengths: NDArray[np.integer]
 
 
 def class_key(value: Any) -> str:
@@ -105,8 +98,8 @@ class ColumnReader:
             done += len(parts[-1])
         return Encoded(np.concatenate(parts), starts, lengths)
 
-    def numbers(self) -> Encoded:
-        def convert(items: Items) -> NDArray[np.float32]:
+    def numbers(self, dtype: type[np.floating] = np.float32) -> Encoded:
+        def convert(items: Items) -> NDArray[np.floating]:
             is_text = items.values.type == pa.string()
             found = (
                 list(map(_to_number, items.values.to_pylist()))
@@ -114,13 +107,13 @@ class ColumnReader:
                 else items.values.to_numpy(zero_copy_only=False)
             )
             with np.errstate(over="ignore"):
-                numbers = np.array(found, np.float32)
+                numbers = np.array(found, dtype)
             if not np.isfinite(numbers).all():
                 bad = int(np.isfinite(numbers).argmin())
                 raise self._error(items.row_of(bad), f"holds {brief(items.values[bad].as_py())}, not a finite number.")
             return numbers
 
-        return self._encode(convert, np.float32)
+        return self._encode(convert, dtype)
 
     def classes(self, vocabulary: Sequence[Any] | None = None) -> tuple[Encoded, list[Any], Indices]:
         """Class ids, the vocabulary, and each class's occurrences among the view's examples."""

@@ -6,10 +6,10 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import NDArray
 
-from grainspeech.batching.base import Indices, Shape
+from grainspeech.batching.base import Indices
 from grainspeech.corpus.views import View
 from grainspeech.errors import GrainspeechError
-from grainspeech.fields.base import Batch, BoundField, Field, Request, Spec, spec
+from grainspeech.fields.base import Batch, BoundField, Field, Request, Room, Spec, spec
 from grainspeech.fields.classes import ColumnReader
 from grainspeech.options import Name
 
@@ -86,6 +86,8 @@ class BoundLabel(BoundField):
         self.ids = {label: number for number, label in enumerate(self.vocabulary)}
         self.num_classes = 1 if field.kind in _NUMERIC else len(self.vocabulary)
         self.data_checksum = reader.checksum
+        if field.kind in _SEQUENCES:
+            self._sizes = view.greatest(lambda indices: self._encoded.lengths[view.table_rows(indices)])
 
     @property
     def weights(self) -> NDArray[np.float32]:
@@ -93,33 +95,19 @@ class BoundLabel(BoundField):
         weights = self.counts.sum() / (self.num_classes * np.maximum(self.counts, 1))
         return np.where(self.counts > 0, weights, 0).astype(np.float32)
 
-    def prepare(self, planned: Indices, shapes: list[Shape]) -> dict[Shape, dict[str, Spec]]:
+    def specs(self, room: Room) -> dict[str, Spec]:
         key, kind, dtype = self._field.key, self._field.kind, self._encoded.values.dtype.type
-        if kind not in _SEQUENCES:
-            row = {key: spec(np.float32, self.num_classes) if kind == "multi_hot" else spec(dtype)}
-            return dict.fromkeys(shapes, row)
-        view = self._view
-        by_rank = [self._encoded.lengths[view.table_rows(view.by_length(ranks))] for ranks in view.chunks()]
-        longest = np.maximum.accumulate(np.concatenate(by_rank))
-        fitting = {shape: view.lengths["count"][planned <= shape.length].sum() for shape in shapes}
-        self._widths = {shape: max(1, int(longest[count - 1])) for shape, count in fitting.items()}
-        return {
-            shape: {key: spec(dtype, width), f"{key}_lengths": spec(np.int32)} for shape, width in self._widths.items()
-        }
+        if kind in _SEQUENCES:
+            return {key: spec(dtype, room.most(self._sizes)), f"{key}_lengths": spec(np.int32)}
+        return {key: spec(np.float32, self.num_classes) if kind == "multi_hot" else spec(dtype)}
 
     def load(self, request: Request) -> Batch:
         key, kind, rows = self._field.key, self._field.kind, self._view.table_rows(request.indices)
-        values, starts = self._encoded.values, self._encoded.starts[rows]
         if kind in ("class", "regression"):
-            return {key: values[starts]}
-        lengths = self._encoded.lengths[rows]
-        row = np.repeat(np.arange(len(rows)), lengths)
-        place = np.arange(len(row)) - (np.cumsum(lengths) - lengths)[row]
-        items = values[starts[row] + place]
+            return {key: self._encoded.values[self._encoded.starts[rows]]}
         if kind == "multi_hot":
-            hot = np.zeros((len(rows), self.num_classes), np.float32)
+            hot, (row, _, items) = np.zeros((len(rows), self.num_classes), np.float32), self._encoded.items(rows)
             hot[row, items] = 1
             return {key: hot}
-        padded = np.zeros((len(rows), self._widths[request.shape]), values.dtype)
-        padded[row, place] = items
-        return {key: padded, f"{key}_lengths": lengths}
+        lengths = self._encoded.lengths[rows]
+        return {key: self._encoded.padded(rows, request.width(self._sizes, lengths)), f"{key}_lengths": lengths}

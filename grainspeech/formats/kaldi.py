@@ -37,7 +37,7 @@ def is_kaldi_folder(path: Path) -> bool:
     return (path / "wav.scp").is_file() or (path / "feats.scp").is_file()
 
 
-class _Table:
+class KeyedTable:
     def __init__(self, path: Path, encoding: str | None) -> None:
         self.path = path
         self.rows: dict[str, tuple[int, str]] = {}
@@ -99,7 +99,7 @@ def _find_tables(main: Path, extras: list[Path]) -> dict[str, Path]:
 class _Directory:
     def __init__(self, paths: dict[str, Path], options: ReadOptions) -> None:
         self._options = options
-        self._tables = {name: _Table(path, options.encoding) for name, path in paths.items()}
+        self._tables = {name: KeyedTable(path, options.encoding) for name, path in paths.items()}
         self._audio = self._tables.pop("wav.scp", None)
         self._segments = self._tables.pop("segments", None)
         self._leader = self._segments or self._audio or self._tables["feats.scp"]

@@ -154,7 +154,9 @@ class CutReader:
         return self._finder.source(source["source"])
 
     def _features(self, cut: Object, features: Object, duration: float) -> Array:
-        rate = 1 / features["frame_shift"]
+        sample_rate, shift = features.get("sampling_rate"), features["frame_shift"]
+        # Frames are a whole number of samples apart, so at 22,050 Hz a shift of 0.01 s is not quite that.
+        rate = sample_rate / max(round(shift * sample_rate), 1) if sample_rate else 1 / shift
         if features.get("storage_type") == "kaldiio" and "tracks" not in cut:
             window = seconds(cut, "start") - seconds(features, "start"), duration
             return array_at(features["storage_path"], self._finder, rate)._replace(window=window)

@@ -9,15 +9,11 @@ from typing import Any
 import xxhash
 
 from grainspeech.conversion.convert import convert
-from grainspeech.conversion.workspace import locked
 from grainspeech.corpus.corpus import Corpus
 from grainspeech.errors import GrainspeechError
 from grainspeech.formats.patterns import expand_input
+from grainspeech.store.files import locked
 from grainspeech.store.layout import METADATA_FILE
-
-
-def default_cache() -> Path:
-    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "grainspeech"
 
 
 def expand(inputs: Any) -> Iterator[Path]:

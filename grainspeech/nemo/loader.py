@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from grainspeech.batching.base import Batching, Examples, Plan, PlannedBatch, Shape
+from grainspeech.batching.base import Batching, Examples, Plan, PlannedBatch, Shape, plain_rows
 from grainspeech.batching.buckets import Fixed
 from grainspeech.corpus.corpus import Corpus, view_of
 from grainspeech.errors import GrainspeechError
@@ -63,7 +63,7 @@ class _SignalPlan(Plan):
         if self._shuffle:
             step = Permutation(len(self._counts), make_key(self._seed, epoch, "batches")).at(step)
         count = int(self._counts[step])
-        return PlannedBatch(Shape(count, self._length), self._firsts[step] + np.arange(count))
+        return PlannedBatch.listing(Shape(count, self._length), plain_rows(self._firsts[step] + np.arange(count)))
 
 
 def _count_hosts(shard: Any) -> int:

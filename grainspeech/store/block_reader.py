@@ -64,13 +64,21 @@ class BlockReader:
             else:
                 part[...] = payload.view(RAW_TYPES[encoding]).reshape(-1, target.shape[1])[start : start + count]
 
-    def read_int16_rows(self, pieces: Table, leads: Table, audio: NDArray[Any], checkpoint: Callable[[], None]) -> None:
-        """Fills `audio`, (rows, samples, channels): in each row, `lead` zeros, that span's pieces, and zeros.
+    def read_rows(
+        self,
+        pieces: Table,
+        leads: Table,
+        stored: np.dtype[Any],
+        scale: Any,
+        target: NDArray[Any],
+        checkpoint: Callable[[], None],
+    ) -> None:
+        """Fills `target`, (rows, frames, width): in each row, `lead` zeros, its pieces times `scale`, and zeros.
 
         This is the hot path. Every call that lets go of the GIL is a chance to wait for it, so blocks go
         straight into a tile of rows that fits the CPU's cache, and the whole tile is converted at once.
         """
-        tiles = Tiles(pieces, leads, *audio.shape)
+        tiles = Tiles(pieces, leads, target.shape, stored)
         bulk, memory, shards = (
             BulkRead(tiles.blocks, tiles.landings, tiles.memory),
             tiles.memory.data,
@@ -90,12 +98,12 @@ class BlockReader:
                 filled = place + size
                 if source != place:
                     memory[place:filled] = memory[source : source + size]
-            result = audio[first : first + tiles.rows]
+            result = target[first : first + tiles.rows]
             _clear(memory[filled : len(result) * tiles.row_bytes])
-            if audio.dtype == np.int16:
-                result[...] = tiles.audio[: len(result)]
+            if scale == 1:
+                result[...] = tiles.frames[: len(result)]
             else:
-                np.multiply(tiles.audio[: len(result)], INT16_STEP, out=result)
+                np.multiply(tiles.frames[: len(result)], scale, out=result)
 
     def _try_bulk(self, bulk: BulkRead, shards: list[int], begin: int, end: int) -> None:
         with contextlib.suppress(OSError):  # `read_block` will say which shard, and for which example

@@ -1,6 +1,7 @@
 """Access to the files of a local corpus."""
 
 import contextlib
+import fcntl
 import os
 import secrets
 from collections.abc import Callable, Iterator
@@ -72,3 +73,21 @@ def replacing(path: Path) -> Iterator[Path]:
         temporary.replace(path)
     finally:
         temporary.unlink(missing_ok=True)
+
+
+@contextlib.contextmanager
+def locked(path: Path, mode: int) -> Iterator[None]:
+    """The system drops the lock when its holder dies, so a kill leaves nothing stale."""
+    while True:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with open(path, "a+") as file:
+            fcntl.flock(file, mode)
+            # The last holder may have removed the file between our open and our lock.
+            if path.exists() and os.path.samestat(os.fstat(file.fileno()), path.stat()):
+                yield
+                return
+
+
+def default_cache() -> Path:
+    """For what can be made again: conversions for NeMo configs, and encoded columns."""
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "grainspeech"

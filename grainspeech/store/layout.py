@@ -54,16 +54,20 @@ BLOCK = np.dtype([("shard", "<u4"), ("record", "<u4"), ("offset", "<u8"), ("size
 LENGTH = np.dtype([("frames", "<i8"), ("rate", "<i4"), ("channels", "<i4"), ("count", "<i8")])
 
 
-def shard_file(stream: str, number: int) -> str:
-    return f"{stream}-{number:05d}.array_record"
+def _stem(stream: str, revision: int) -> str:
+    return f"{stream}.{revision}" if revision else stream
 
 
-def spans_file(stream: str) -> str:
-    return f"{stream}.spans.npy"
+def shard_file(stream: str, number: int, revision: int = 0) -> str:
+    return f"{_stem(stream, revision)}-{number:05d}.array_record"
 
 
-def blocks_file(stream: str) -> str:
-    return f"{stream}.blocks.npy"
+def spans_file(stream: str, revision: int = 0) -> str:
+    return f"{_stem(stream, revision)}.spans.npy"
+
+
+def blocks_file(stream: str, revision: int = 0) -> str:
+    return f"{_stem(stream, revision)}.blocks.npy"
 
 
 def narrow_spans(spans: Table, starts: Table, frames: Table) -> Table:

@@ -4,13 +4,16 @@ import json
 from pathlib import Path
 from typing import Annotated
 
+import numpy as np
 import pydantic
+import xxhash
 
 from grainspeech.errors import GrainspeechError
-from grainspeech.store.files import replacing, sync
-from grainspeech.store.layout import METADATA_FILE, VERSION
+from grainspeech.store.files import file_checksum, replacing, sync
+from grainspeech.store.layout import METADATA_FILE, VERSION, Table
 
 STREAM_NAME = r"^[A-Za-z][A-Za-z0-9_]{0,63}$"
+StreamName = Annotated[str, pydantic.Field(pattern=STREAM_NAME)]
 # A plain name, so that a corpus can never point outside its folder.
 FileName = Annotated[str, pydantic.Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9_.-]*$")]
 
@@ -31,6 +34,7 @@ class StreamInfo(pydantic.BaseModel):
     fingerprint: str
     frame_shape: list[int] | None  # None for audio, whose channel count may vary
     shards: list[ShardInfo]
+    revision: pydantic.NonNegativeInt = 0  # names its tables, so that new ones can be put beside the old
 
 
 class Metadata(pydantic.BaseModel):
@@ -39,8 +43,18 @@ class Metadata(pydantic.BaseModel):
     examples: int
     seconds: float
     fingerprint: str
-    streams: dict[Annotated[str, pydantic.Field(pattern=STREAM_NAME)], StreamInfo]
+    streams: dict[StreamName, StreamInfo]
     tables: dict[FileName, TableInfo]
+
+
+def describe_table(path: Path) -> TableInfo:
+    return TableInfo(size=path.stat().st_size, checksum=file_checksum(path))
+
+
+def stream_fingerprint(spans: Table, blocks: Table) -> str:
+    digest = xxhash.xxh3_64(spans.view(np.uint8))
+    digest.update(blocks["checksum"].tobytes())
+    return digest.hexdigest()
 
 
 def read_metadata(folder: Path) -> Metadata:

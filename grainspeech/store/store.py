@@ -45,6 +45,9 @@ class Store:
     def __reduce__(self) -> tuple[Any, ...]:
         return Store, (self.folder,)
 
+    def local_folder(self, purpose: str) -> Path:
+        return self.folder
+
     def check_tables(self, max_size: float) -> None:
         """Checks the size of each table, and the checksum of those up to `max_size` bytes."""
         for name, info in self.metadata.tables.items():

@@ -15,8 +15,8 @@ PIECE = np.dtype([*BLOCK.descr, ("span", "<i8"), ("start", "<i8"), ("count", "<i
 class Stream:
     def __init__(self, folder: Path, name: str, info: StreamInfo) -> None:
         self.info = info
-        self.spans = map_table(folder / spans_file(name))
-        self.blocks = map_table(folder / blocks_file(name))
+        self.spans = map_table(folder / spans_file(name, info.revision))
+        self.blocks = map_table(folder / blocks_file(name, info.revision))
         self.paths = [folder / shard.file for shard in info.shards]
 
     def pieces(self, spans: Table) -> Table:

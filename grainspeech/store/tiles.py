@@ -1,7 +1,8 @@
-"""Lays out the reads of one batch of int16 audio, a tile of rows at a time."""
+"""Lays out the reads of one batch of raw frames, a tile of rows at a time."""
 
 import itertools
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 
@@ -17,8 +18,9 @@ class Tiles:
     however many rows want it, to be checked whole and then copied from.
     """
 
-    def __init__(self, pieces: Table, leads: Table, rows: int, samples: int, channels: int) -> None:
-        frame_bytes, self.row_bytes = 2 * channels, 2 * channels * samples
+    def __init__(self, pieces: Table, leads: Table, shape: tuple[int, ...], dtype: np.dtype[Any]) -> None:
+        rows, frames, width = shape
+        frame_bytes, self.row_bytes = dtype.itemsize * width, dtype.itemsize * width * frames
         self.rows = min(rows, max(1, _TILE_BYTES // self.row_bytes))
         tile, row = np.divmod(pieces["span"], self.rows)
         sizes, lengths = pieces["size"].astype(np.int64), pieces["count"] * frame_bytes
@@ -36,7 +38,7 @@ class Tiles:
         landings = np.where(is_partial, after_rows[reader], places)
 
         self.memory = np.empty(self.rows * self.row_bytes + np.diff(aside[self._edges]).max(), np.uint8)
-        self.audio = self.memory[: self.rows * self.row_bytes].view(np.int16).reshape(self.rows, samples, channels)
+        self.frames = self.memory[: self.rows * self.row_bytes].view(dtype).reshape(self.rows, frames, width)
         self.blocks, self.landings = pieces[is_read], landings[is_read]
         self._read_edges = np.concatenate([[0], np.cumsum(is_read)])[self._edges]
         self._checks = _listed(

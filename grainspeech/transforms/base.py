@@ -4,14 +4,14 @@ import abc
 import dataclasses
 import functools
 from collections.abc import Callable
-from typing import Annotated
+from typing import Annotated, NamedTuple
 
 import pydantic
 
 from grainspeech.audio.samples import Signal
 from grainspeech.batching.base import Indices
 from grainspeech.keyed import Draws
-from grainspeech.options import Options
+from grainspeech.options import Options, Share
 
 
 def bounds(value: float | tuple[float, float]) -> tuple[float, float]:
@@ -23,12 +23,22 @@ def bounds(value: float | tuple[float, float]) -> tuple[float, float]:
 
 Finite = Annotated[float, pydantic.Field(allow_inf_nan=False)]
 Range = Annotated[Finite | tuple[Finite, Finite], pydantic.AfterValidator(bounds)]
-Step = Callable[[Signal, Draws], Signal]  # on float32 (samples, channels), which it may overwrite
+
+
+class Moved(NamedTuple):
+    """A step's result if it moved time: sample `i` went to `i * scale + shift`. NaN means that nobody knows where."""
+
+    signal: Signal
+    scale: float = 1.0
+    shift: float = 0.0
+
+
+Step = Callable[[Signal, Draws], Signal | Moved]  # on float32 (samples, channels), which it may overwrite
 
 
 @dataclasses.dataclass(frozen=True)
 class Transform(Options, abc.ABC):
-    p: Annotated[float, pydantic.Field(ge=0, le=1)] = dataclasses.field(default=1.0, kw_only=True)
+    p: Share = dataclasses.field(default=1.0, kw_only=True)
 
     @abc.abstractmethod
     def bind(self, rate: int, channels: int) -> Step:
@@ -51,4 +61,4 @@ class SimpleTransform(Transform):
         return functools.partial(self.apply, rate=rate)
 
     @abc.abstractmethod
-    def apply(self, signal: Signal, draws: Draws, rate: int) -> Signal: ...
+    def apply(self, signal: Signal, draws: Draws, rate: int) -> Signal | Moved: ...

@@ -15,7 +15,7 @@ from grainspeech.batching.base import Indices
 from grainspeech.errors import GrainspeechError
 from grainspeech.keyed import Draws
 from grainspeech.options import Count, Natural, NonNegative, Positive
-from grainspeech.transforms.base import Finite, Range, SimpleTransform, Step, bounds
+from grainspeech.transforms.base import Finite, Moved, Range, SimpleTransform, Step, bounds
 
 Factor = Annotated[float, pydantic.Field(ge=0.1, le=10)]
 
@@ -28,8 +28,9 @@ class Trim(SimpleTransform):
     frame: Count = 2048
     hop: Count = 512
 
-    def apply(self, signal: Signal, draws: Draws, rate: int) -> Signal:
-        return signal[loud_part(signal, self.db, self.frame, self.hop)]
+    def apply(self, signal: Signal, draws: Draws, rate: int) -> Moved:
+        kept = loud_part(signal, self.db, self.frame, self.hop)
+        return Moved(signal[kept], shift=-(kept.start or 0))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -63,10 +64,10 @@ class Shift(SimpleTransform):
 
     ms: Range = (-5, 5)
 
-    def apply(self, signal: Signal, draws: Draws, rate: int) -> Signal:
+    def apply(self, signal: Signal, draws: Draws, rate: int) -> Moved:
         shift = to_samples(draws.uniform(*bounds(self.ms)) / 1000, rate)
         lead = min(max(-shift, 0), len(signal))
-        return fit_length(np.pad(signal[max(shift, 0) :], ((lead, 0), (0, 0))), len(signal))
+        return Moved(fit_length(np.pad(signal[max(shift, 0) :], ((lead, 0), (0, 0))), len(signal)), shift=-shift)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -82,9 +83,9 @@ class Silence(SimpleTransform):
         if min(*bounds(self.start), *bounds(self.end)) < 0:
             raise GrainspeechError(f"{self.describe()}: seconds cannot be negative.")
 
-    def apply(self, signal: Signal, draws: Draws, rate: int) -> Signal:
+    def apply(self, signal: Signal, draws: Draws, rate: int) -> Moved:
         added = tuple(to_samples(draws.uniform(*bounds(seconds)), rate) for seconds in (self.start, self.end))
-        return np.pad(signal, (added, (0, 0)), constant_values=self.value)
+        return Moved(np.pad(signal, (added, (0, 0)), constant_values=self.value), shift=added[0])
 
     def longest(self, lengths: Indices, rate: int) -> Indices:
         return lengths + sum(to_samples(bounds(seconds)[1], rate) for seconds in (self.start, self.end))
@@ -111,12 +112,13 @@ class Speed(SimpleTransform):
     factors: Annotated[tuple[Factor, ...], pydantic.Field(min_length=1)] = (0.9, 1.0, 1.1)
     continuous: bool = False
 
-    def apply(self, signal: Signal, draws: Draws, rate: int) -> Signal:
+    def apply(self, signal: Signal, draws: Draws, rate: int) -> Moved:
         if self.continuous:
             factor = draws.uniform(min(self.factors), max(self.factors))
         else:
             factor = self.factors[draws.below(len(self.factors))]
-        return resample(signal, rate, max(to_samples(1 / factor, rate), 1))
+        played_at = max(to_samples(1 / factor, rate), 1)
+        return Moved(resample(signal, rate, played_at), scale=played_at / rate)
 
     def longest(self, lengths: Indices, rate: int) -> Indices:
         return resampled_length(lengths, rate, max(to_samples(1 / min(self.factors), rate), 1))
@@ -140,15 +142,16 @@ class Segment(SimpleTransform):
     def _samples(self, rate: int) -> int:
         return max(round(self.seconds * rate), 1)
 
-    def apply(self, signal: Signal, draws: Draws, rate: int) -> Signal:
+    def apply(self, signal: Signal, draws: Draws, rate: int) -> Signal | Moved:
         size = self._samples(rate)
         if len(signal) <= size:
             return fit_length(signal, size) if self.pad else signal
         for _ in range(self.trials):
-            part = signal[draws.below(len(signal) - size + 1) :][:size]
+            start = draws.below(len(signal) - size + 1)
+            part = signal[start : start + size]
             if self.min_db is None or level(part) >= self.min_db:
                 break
-        return part
+        return Moved(part, shift=-start)
 
     def longest(self, lengths: Indices, rate: int) -> Indices:
         return np.clip(lengths, self._samples(rate) * self.pad, self._samples(rate))
@@ -165,7 +168,7 @@ class Custom(SimpleTransform):
     function: Callable[[Any, int, np.random.Generator], Any]
     extra_seconds: NonNegative = 0
 
-    def apply(self, signal: Signal, draws: Draws, rate: int) -> Signal:
+    def apply(self, signal: Signal, draws: Draws, rate: int) -> Moved:
         given = signal[:, 0] if signal.shape[1] == 1 else signal
         made = np.array(self.function(given, rate, draws.generator()), np.float32)
         most = len(signal) + math.ceil(self.extra_seconds * rate)
@@ -174,7 +177,7 @@ class Custom(SimpleTransform):
                 f"{self.describe()} turned shape {given.shape} into {made.shape}. It must keep the channels and "
                 f"return 1 to {most} samples; extra_seconds allows more."
             )
-        return made.reshape(len(made), -1)
+        return Moved(made.reshape(len(made), -1), scale=1.0 if len(made) == len(signal) else math.nan)
 
     def longest(self, lengths: Indices, rate: int) -> Indices:
         return lengths + math.ceil(self.extra_seconds * rate)

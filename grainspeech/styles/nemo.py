@@ -7,9 +7,10 @@ from numpy.typing import NDArray
 
 from grainspeech.audio.samples import repeat_into
 from grainspeech.batches import Batches
+from grainspeech.batching.base import Indices
 from grainspeech.errors import GrainspeechError
 from grainspeech.fields.audio import BoundAudio
-from grainspeech.fields.base import Batch
+from grainspeech.fields.base import Batch, Request
 from grainspeech.fields.label import BoundLabel
 
 
@@ -22,13 +23,9 @@ class NemoTuples:
         if len(self._audio) not in (1, 2) or len(labels) != 1:
             raise GrainspeechError("style='nemo' needs one Audio field, or two for pairs, and one Label.")
         self._label = labels[0]
-        self._is_training = batches.fingerprint["shuffle"]
 
-    def __call__(self, batch: Batch) -> list[NDArray[Any]]:
-        kept: Any = slice(None) if batch["valid"].all() else batch["valid"]
-        # An empty batch would give this rank a NaN loss, which every rank would then share.
-        kept = slice(1) if self._is_training and not batch["valid"].any() else kept
-        rows = {key: values[kept] for key, values in batch.items()}
+    def __call__(self, batch: Batch, request: Request, kept: Indices) -> tuple[NDArray[Any], ...]:
+        rows = batch if len(kept) == len(batch["valid"]) else {key: values[kept] for key, values in batch.items()}
         arrays = []
         for field in self._audio:
             lengths = rows[f"{field.name}_lengths"].astype(np.int64)
@@ -38,14 +35,15 @@ class NemoTuples:
                     repeat_into(row, length)
                 lengths[:] = audio.shape[1]
             arrays += [audio, lengths]
-        labels, lengths = rows[self._label], rows.get(f"{self._label}_lengths")
-        if lengths is not None:
+        labels = rows[self._label]
+        if f"{self._label}_lengths" in rows:
+            lengths = rows[f"{self._label}_lengths"]
             labels = _cut(labels, lengths)
         elif "window_example" in rows:  # NeMo's VAD collate gives the frames of each signal here
             lengths = np.diff(np.flatnonzero(np.diff(rows["window_example"], prepend=-1, append=-1)))
         else:
-            lengths = np.ones(len(labels))
-        return [*arrays, labels.astype(np.int64) if labels.dtype == np.int32 else labels, lengths.astype(np.int64)]
+            lengths = np.ones(len(labels), np.int64)
+        return *arrays, labels.astype(np.int64) if labels.dtype == np.int32 else labels, lengths.astype(np.int64)
 
 
 def _cut(values: NDArray[Any], lengths: NDArray[Any]) -> NDArray[Any]:

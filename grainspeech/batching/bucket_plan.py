@@ -1,0 +1,72 @@
+"""An epoch over buckets, each a range of the order by length."""
+
+import bisect
+import itertools
+from collections import Counter
+from typing import NamedTuple
+
+from grainspeech.batching.base import Examples, Indices, Plan, PlannedBatch, Rows, Shape, plain_rows
+from grainspeech.bitmap import Bitmap
+from grainspeech.keyed import Permutation, make_key
+
+
+def ceil_div(value: int, divisor: int) -> int:
+    return -(-value // divisor)
+
+
+class Bucket(NamedTuple):
+    first: int  # rank
+    size: int
+    shape: Shape
+    members: Bitmap | None = None  # of the ranks from `first`, if it shares them with other buckets
+
+    @property
+    def steps(self) -> int:
+        return ceil_div(self.size, self.shape.rows)
+
+
+class BucketPlan(Plan):
+    """Each epoch shuffles the examples within each bucket, and the order of all batches."""
+
+    def __init__(
+        self,
+        examples: Examples,
+        buckets: list[Bucket],
+        seed: int,
+        shuffle: bool,
+        sorted_epochs: float,
+        descending: bool,
+    ) -> None:
+        self._examples, self._buckets, self._seed, self._shuffle = examples, buckets, seed, shuffle
+        self._sorted_epochs, self._descending = sorted_epochs, descending
+        self._first_steps = [0, *itertools.accumulate(bucket.steps for bucket in buckets)]
+        self.steps_by_shape = Counter()
+        for bucket in buckets:
+            self.steps_by_shape[bucket.shape] += bucket.steps
+
+    def drop_short_batch(self) -> None:
+        (bucket,) = self._buckets
+        self.steps_by_shape[bucket.shape] = bucket.size // bucket.shape.rows
+        self.is_a_cover = bucket.size % bucket.shape.rows == 0
+
+    def batch(self, epoch: int, step: int) -> PlannedBatch:
+        is_sorted = epoch < self._sorted_epochs
+        shuffle, backwards = self._shuffle and not is_sorted, is_sorted and self._descending
+        if backwards:
+            step = self.steps - 1 - step
+        elif shuffle and len(self._buckets) > 1:  # with one, a short batch can stay last
+            step = Permutation(self._first_steps[-1], make_key(self._seed, epoch, "batches")).at(step)
+        number = bisect.bisect_right(self._first_steps, step) - 1
+        first, size, shape, subset = self._buckets[number]
+        start = (step - self._first_steps[number]) * shape.rows
+        count = min(shape.rows, size - start)
+
+        def pick(positions: Indices) -> Rows:
+            members = start + (count - 1 - positions if backwards else positions)
+            if shuffle:
+                members = Permutation(size, make_key(self._seed, epoch, "bucket", number)).take(members)
+            if len(self._buckets) == 1 and not is_sorted:  # it holds everything, so the order by length is not needed
+                return plain_rows(members)
+            return plain_rows(self._examples.at_ranks(first + (members if subset is None else subset.select(members))))
+
+        return PlannedBatch(shape, count, pick)

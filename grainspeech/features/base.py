@@ -1,0 +1,161 @@
+"""What front ends and feature transforms have in common."""
+
+import abc
+import dataclasses
+import math
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from grainspeech.errors import GrainspeechError
+from grainspeech.features import noise
+from grainspeech.features.ops import NUMPY, Array, Ops, ops_for
+from grainspeech.options import Options
+
+LOG_FLOOR = math.log(1e-10)  # what Lhotse pads features with
+_CACHED_VALUES = 1 << 17  # of frames at once on the host, which then stay in the CPU's cache
+
+
+class Framing(NamedTuple):
+    rate: int  # Hz
+    size: int  # samples in a frame
+    hop: int
+    bins: int
+
+
+@dataclasses.dataclass(frozen=True)
+class FrontEnd(Options, abc.ABC):
+    """Extends the signal, turns each frame into bins, and finishes the utterance."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.framing.size < 2 or self.framing.hop < 1:
+            raise GrainspeechError(f"{self.describe()}: a frame needs two samples or more, and a hop one or more.")
+
+    @property
+    @abc.abstractmethod
+    def framing(self) -> Framing: ...
+
+    @property
+    def padding(self) -> float:
+        return LOG_FLOOR
+
+    @abc.abstractmethod
+    def count(self, samples: Any) -> Any:
+        """The valid frames of signals of these lengths."""
+
+    def width(self, samples: Any) -> Any:
+        """The frames returned for audio that is padded to this length."""
+        return self.count(samples)
+
+    def _reach(self, samples: int) -> int:
+        """The frames that `_finish` must see."""
+        return int(self.count(samples))
+
+    def _noise_level(self, has_seeds: bool) -> float:
+        return 0.0
+
+    @abc.abstractmethod
+    def _extend(self, ops: Ops, audio: Array, lengths: Array) -> Array:
+        """The signal with what lies before and after it, so that frame t starts at t * hop."""
+
+    @abc.abstractmethod
+    def _bins(self, ops: Ops, signal: Array) -> Array:
+        """(rows, frames, bins) for every whole frame of an extended signal."""
+
+    def _finish(self, ops: Ops, values: Array, lengths: Array, width: int) -> Array:
+        """Normalises, if it does, and pads to `width` frames."""
+        return pad_frames(ops, values, self.count(lengths), width, self.padding)
+
+    def __call__(self, audio: Array, lengths: Array, seeds: Any = None) -> tuple[Array, Array]:
+        """float32 (rows, frames, bins) and int32 (rows,), from float audio in [-1, 1] or int16 audio."""
+        ops = ops_for(audio, lengths)
+        if np.ndim(audio) != 2 or np.shape(lengths) != np.shape(audio)[:1]:
+            raise GrainspeechError(
+                f"{self.describe()} takes mono audio (rows, samples) and lengths (rows,), "
+                f"and got {tuple(np.shape(audio))} and {tuple(np.shape(lengths))}."
+            )
+        audio, lengths = ops.array(audio), ops.cast(lengths, "int32")
+        audio = ops.cast(audio, "float32") * 2.0**-15 if audio.dtype == ops.xp.int16 else ops.cast(audio, "float32")
+        width = self.width(audio.shape[1])
+        if ops is NUMPY:
+            return self.on_host(audio, lengths, seeds, width, lambda: None)
+        signal = self._extend(ops, self._dither(ops, audio, seeds), lengths)
+        values = self._some(ops, signal, 0, max(self._reach(audio.shape[1]), 1))
+        return self._finish(ops, values, lengths, width), self.count(lengths)
+
+    def for_storage(self, signal: NDArray[np.float32]) -> tuple[NDArray[np.float32], NDArray[np.int32]]:
+        """Of one signal, with any dither that it cannot do without seeded by the length."""
+        lengths = np.array([len(signal)], np.int32)
+        return self(signal[None], lengths, lengths if self._noise_level(has_seeds=False) else None)
+
+    def _dither(self, ops: Ops, audio: Array, seeds: Any) -> Array:
+        if level := self._noise_level(seeds is not None):
+            seeds = noise.row_seeds(ops, seeds, len(audio), self.describe())
+            return audio + level * noise.normal(ops, seeds, audio.shape[1])
+        return audio
+
+    def _some(self, ops: Ops, signal: Array, first: int, count: int) -> Array:
+        _, size, hop, _ = self.framing
+        signal = signal[:, first * hop : (first + count - 1) * hop + size]
+        missing = (count - 1) * hop + size - signal.shape[1]
+        return self._bins(ops, ops.widen(signal, 0, missing) if missing else signal)
+
+    def on_host(
+        self, audio: Array, lengths: NDArray[np.int32], seeds: Any, width: int, checkpoint: Callable[[], None]
+    ) -> tuple[NDArray[np.float32], NDArray[np.int32]]:
+        """A row and a few frames at a time, with no work on padding."""
+        features, audio = (
+            np.empty((len(audio), width, self.framing.bins), np.float32),
+            self._dither(NUMPY, audio, seeds),
+        )
+        step = max(1, _CACHED_VALUES // self.framing.size)
+        for row, length in enumerate(lengths.tolist()):
+            checkpoint()
+            own, reach = lengths[row : row + 1], max(self._reach(length), 1)
+            signal = self._extend(NUMPY, audio[row : row + 1, : max(length, 1)], own)
+            parts = [self._some(NUMPY, signal, first, min(step, reach - first)) for first in range(0, reach, step)]
+            features[row] = self._finish(NUMPY, np.concatenate(parts, axis=1), own, width)[0]
+        return features, self.count(lengths)
+
+
+@dataclasses.dataclass(frozen=True)
+class FeatureTransform(Options, abc.ABC):
+    @abc.abstractmethod
+    def _apply(self, ops: Ops, features: Array, lengths: Array, seeds: Any) -> Array: ...
+
+    def __call__(self, features: Array, lengths: Array, seeds: Any = None) -> tuple[Array, Array]:
+        ops = ops_for(features, lengths)
+        if np.ndim(features) != 3 or np.shape(lengths) != np.shape(features)[:1]:
+            raise GrainspeechError(
+                f"{self.describe()} takes features (rows, frames, bins) and lengths (rows,), "
+                f"and got {tuple(np.shape(features))} and {tuple(np.shape(lengths))}."
+            )
+        lengths = ops.cast(lengths, "int32")
+        return self._apply(ops, ops.cast(features, "float32"), lengths, seeds), lengths
+
+
+def is_within(ops: Ops, values: Array, counts: Array) -> Array:
+    """Whether each place of the second axis is before the padding, in a shape that broadcasts to `values`."""
+    return (ops.arange(values.shape[1]) < counts[:, None]).reshape(*values.shape[:2], *[1] * (values.ndim - 2))
+
+
+def pad_frames(ops: Ops, values: Array, counts: Array, width: int, padding: Any) -> Array:
+    """`width` frames, with `padding` after the first `counts`."""
+    values = ops.widen(values, 0, width - values.shape[1]) if width > values.shape[1] else values[:, :width]
+    return ops.xp.where(is_within(ops, values, counts), values, padding)
+
+
+def mirror(ops: Ops, audio: Array, lengths: Array, before: int, after: int, repeat_edge: bool) -> Array:
+    """Mirrors each row at its own two ends, as often as it takes."""
+    period = ops.xp.clip(2 * lengths[:, None] - 2 * (not repeat_edge), 1, None)
+
+    def at(places: Array) -> Array:
+        places = places % period
+        return ops.take(audio, ops.xp.minimum(places, period - int(repeat_edge) - places))
+
+    tail = lengths[:, None] + ops.arange(after)
+    signal = ops.xp.concatenate([at(ops.arange(before) - before), audio, at(tail)], axis=1)
+    return ops.put(signal, tail + before, at(tail))

@@ -1,0 +1,159 @@
+"""The log-mel front ends of NeMo and of Whisper."""
+
+import dataclasses
+import functools
+import math
+from typing import Any, Literal
+
+import numpy as np
+
+from grainspeech.errors import GrainspeechError
+from grainspeech.features.base import Framing, FrontEnd, is_within, mirror, pad_frames
+from grainspeech.features.filters import Matrix, check_band, periodic_hann, slaney_filters
+from grainspeech.features.normalize import moments
+from grainspeech.features.ops import Array, Ops
+from grainspeech.options import Count, Natural, NonNegative, Positive
+
+_WINDOWS = {"hann": np.hanning, "hamming": np.hamming, "blackman": np.blackman, "bartlett": np.bartlett}
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class NemoLogMel(FrontEnd):
+    """NeMo's `AudioToMelSpectrogramPreprocessor`, with its options, but as (rows, frames, bins).
+
+    It dithers only when it is given seeds, as NeMo does only in training. `exact_pad` keeps every sample.
+    """
+
+    sample_rate: Count = 16000
+    window_size: Positive | None = 0.02
+    window_stride: Positive | None = 0.01
+    n_window_size: Count | None = None
+    n_window_stride: Count | None = None
+    n_fft: Count | None = None
+    window: Literal["hann", "hamming", "blackman", "bartlett"] = "hann"
+    dither: NonNegative = 1e-5
+    preemph: NonNegative | None = 0.97
+    exact_pad: bool = False
+    mag_power: Positive = 2.0
+    features: Count = 64
+    lowfreq: NonNegative = 0
+    highfreq: Positive | None = None
+    mel_norm: Literal["slaney"] | None = "slaney"
+    log: bool = True
+    log_zero_guard_type: Literal["add", "clamp"] = "add"
+    log_zero_guard_value: Positive = 2.0**-24
+    normalize: Literal["per_feature", "all_features"] | None = "per_feature"
+    pad_value: float = 0.0
+    pad_to: Natural = 16
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check_band(self.lowfreq, self.highfreq or self.sample_rate / 2, self.sample_rate, self.describe())
+        if not max(self._span, self.framing.hop * self.exact_pad) <= self.framing.size:
+            raise GrainspeechError(f"{self.describe()}: n_fft cannot be shorter than the window.")
+
+    @property
+    def _span(self) -> int:
+        return self.n_window_size or math.floor((self.window_size or 0) * self.sample_rate)
+
+    @functools.cached_property
+    def framing(self) -> Framing:
+        hop = self.n_window_stride or math.floor((self.window_stride or 0) * self.sample_rate)
+        return Framing(self.sample_rate, self.n_fft or 1 << max(self._span - 1, 0).bit_length(), hop, self.features)
+
+    @functools.cached_property
+    def _window(self) -> Matrix:
+        spare = self.framing.size - self._span
+        return np.pad(_WINDOWS[self.window](self._span), (spare // 2, spare - spare // 2)).astype(np.float32)
+
+    @property
+    def padding(self) -> float:
+        return self.pad_value
+
+    def count(self, samples: Any) -> Any:
+        return samples // self.framing.hop
+
+    def width(self, samples: Any) -> Any:
+        frames, multiple = self.count(samples) + (not self.exact_pad), self.pad_to or 1
+        return -(-frames // multiple) * multiple
+
+    def _noise_level(self, has_seeds: bool) -> float:
+        return self.dither * has_seeds
+
+    def _extend(self, ops: Ops, audio: Array, lengths: Array) -> Array:
+        _, size, hop, _ = self.framing
+        before = (size - hop * self.exact_pad) // 2
+        if self.preemph:
+            audio = ops.xp.concatenate([audio[:, :1], audio[:, 1:] - self.preemph * audio[:, :-1]], axis=1)
+        return ops.widen(ops.xp.where(is_within(ops, audio, lengths), audio, 0.0), before, 0)
+
+    def _bins(self, ops: Ops, signal: Array) -> Array:
+        rate, size, hop, bins = self.framing
+        power = ops.power(ops.frames(signal, size, hop), self._window, size)
+        filters = slaney_filters(rate, size, bins, self.lowfreq, self.highfreq or rate / 2, bool(self.mel_norm))
+        mel = ops.project(power if self.mag_power == 2 else power ** (self.mag_power / 2), filters)
+        if not self.log:
+            return mel
+        guard = self.log_zero_guard_value
+        return ops.xp.log(mel + guard if self.log_zero_guard_type == "add" else ops.xp.clip(mel, guard, None))
+
+    def _finish(self, ops: Ops, values: Array, lengths: Array, width: int) -> Array:
+        counts = self.count(lengths)
+        if self.normalize:
+            mean, variance = moments(ops, values, counts, self.normalize == "per_feature", correction=1)
+            values = (values - mean) / (ops.xp.sqrt(variance) + 1e-5)
+        return pad_frames(ops, values, counts, width, self.pad_value)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class WhisperLogMel(FrontEnd):
+    """Whisper's input from 16 kHz audio, as (rows, frames, bins). Padding is what Whisper makes of silence.
+
+    Args:
+      features: 80, or 128 for large-v3.
+      seconds: Every row is padded to this, as the models need, and longer audio is an error. With None the
+        output is only as long as the audio.
+    """
+
+    features: Count = 80
+    seconds: Count | None = 30
+
+    @property
+    def framing(self) -> Framing:
+        return Framing(16000, 400, 160, self.features)
+
+    @property
+    def padding(self) -> float:
+        """Digital silence, where a row's own floor cannot be used."""
+        return -1.5
+
+    def count(self, samples: Any) -> Any:
+        return -(-samples // self.framing.hop)
+
+    def width(self, samples: Any) -> Any:
+        if self.seconds and (longest := np.max(samples)) > self.seconds * self.framing.rate:
+            raise GrainspeechError(
+                f"{self.describe()} takes up to {self.seconds} s, and the audio has {longest / self.framing.rate:g} s. "
+                "Filter or window the corpus, or pass seconds=None."
+            )
+        return self.count(0 * samples + self.seconds * self.framing.rate if self.seconds else samples)
+
+    def _reach(self, samples: int) -> int:
+        """Two frames past the last valid one still overlap the signal."""
+        return min(self.count(samples) + 2, self.width(samples)) if self.seconds else self.count(samples) + 2
+
+    def _extend(self, ops: Ops, audio: Array, lengths: Array) -> Array:
+        rate, size, _, _ = self.framing
+        audio = ops.widen(ops.xp.where(is_within(ops, audio, lengths), audio, 0.0), 0, 2 * size)
+        ends = ops.xp.clip(lengths + 2 * size, None, self.seconds * rate if self.seconds else audio.shape[1])
+        return mirror(ops, audio, ends, size // 2, size // 2, repeat_edge=False)
+
+    def _bins(self, ops: Ops, signal: Array) -> Array:
+        rate, size, hop, bins = self.framing
+        power = ops.power(ops.frames(signal, size, hop), periodic_hann(size), size)
+        return ops.xp.log10(ops.xp.clip(ops.project(power, slaney_filters(rate, size, bins, 0, rate / 2)), 1e-10, None))
+
+    def _finish(self, ops: Ops, values: Array, lengths: Array, width: int) -> Array:
+        floor = ops.xp.clip(ops.xp.amax(values, axis=(1, 2), keepdims=True) - 8, -10, None)
+        reached = ops.xp.clip(self.count(lengths) + 2, None, values.shape[1])
+        return pad_frames(ops, (ops.xp.maximum(values, floor) + 4) / 4, reached, width, (floor + 4) / 4)

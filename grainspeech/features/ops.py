@@ -1,0 +1,140 @@
+"""The few operations in which numpy, JAX and torch differ. A library is imported only if its array was passed."""
+
+import contextlib
+import importlib
+import sys
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+Array = Any
+# OpenBLAS starts threads for a product beyond this many multiplications, and they would fight the loader's.
+_SERIAL_PRODUCT = 1 << 18
+
+
+class Ops:
+    """For numpy. `xp` has the functions that all three libraries spell alike."""
+
+    xp: Any = np
+
+    def array(self, values: Any) -> Array:
+        return self.xp.asarray(values)
+
+    def cast(self, values: Any, dtype: str) -> Array:
+        return self.xp.asarray(values, dtype=dtype)
+
+    def arange(self, count: int) -> Array:
+        return self.xp.arange(count, dtype="int32")
+
+    def widen(self, values: Array, before: int, after: int) -> Array:
+        """Adds zeros along the second axis."""
+        return self.xp.pad(values, [(0, 0), (before, after), *[(0, 0)] * (values.ndim - 2)])
+
+    def take(self, values: Array, places: Array) -> Array:
+        """Along the second axis, as are `put` and `frames`."""
+        return self.xp.take_along_axis(values, places, axis=1)
+
+    def put(self, values: Array, places: Array, updates: Array) -> Array:
+        np.put_along_axis(values, places, updates, axis=1)
+        return values
+
+    def frames(self, signal: Array, size: int, hop: int) -> Array:
+        return np.lib.stride_tricks.sliding_window_view(signal, size, axis=1)[:, ::hop]
+
+    def power(self, frames: Array, window: NDArray[np.float32], size: int) -> Array:
+        """The squared magnitudes of the FFT of windowed frames, zero-padded to `size`."""
+        padded = np.zeros((*frames.shape[:2], size), np.float32)
+        np.multiply(frames, window, out=padded[..., : len(window)])
+        parts = importlib.import_module("scipy.fft").rfft(padded).view(np.float32)
+        parts *= parts
+        return parts[..., ::2] + parts[..., 1::2]
+
+    def project(self, values: Array, matrix: NDArray[np.float32]) -> Array:
+        flat, group = values.reshape(-1, len(matrix)), max(1, _SERIAL_PRODUCT // matrix.size)
+        result, whole = np.empty((len(flat), matrix.shape[1]), np.float32), len(flat) - len(flat) % group
+        np.matmul(
+            flat[:whole].reshape(-1, group, len(matrix)), matrix, result[:whole].reshape(-1, group, len(matrix.T))
+        )
+        np.matmul(flat[whole:], matrix, result[whole:])
+        return result.reshape(*values.shape[:-1], -1)
+
+    def seeds(self, seeds: Any) -> Array:
+        return np.asarray(seeds).astype(np.int32)
+
+
+class _JaxOps(Ops):
+    def __init__(self) -> None:
+        self._jax = sys.modules["jax"]
+        self.xp = self._jax.numpy
+
+    def put(self, values: Array, places: Array, updates: Array) -> Array:
+        return self._jax.vmap(lambda row, at, new: row.at[at].set(new))(values, places, updates)
+
+    def frames(self, signal: Array, size: int, hop: int) -> Array:
+        """By slices, since a gather is slow on a TPU."""
+        count, hops = (signal.shape[1] - size) // hop + 1, -(-size // hop)
+        blocks = self.widen(signal, 0, hop)[:, : (count + hops - 1) * hop].reshape(len(signal), -1, hop)
+        return self.xp.concatenate([blocks[:, first : first + count] for first in range(hops)], axis=2)[..., :size]
+
+    def power(self, frames: Array, window: NDArray[np.float32], size: int) -> Array:
+        spectrum = self.xp.fft.rfft(frames * window, size)
+        return spectrum.real**2 + spectrum.imag**2
+
+    def project(self, values: Array, matrix: NDArray[np.float32]) -> Array:
+        return self.xp.matmul(values, matrix, precision="highest")  # accelerators default to fewer bits
+
+    def seeds(self, seeds: Any) -> Array:
+        if self.xp.issubdtype(self.array(seeds).dtype, self._jax.dtypes.prng_key):
+            seeds = self._jax.vmap(self._jax.random.bits)(seeds) if seeds.ndim else seeds
+        return self.array(seeds).astype("int32") if np.ndim(seeds) else seeds
+
+
+class _TorchOps(Ops):
+    def __init__(self, device: Any) -> None:
+        self.xp, self._device = sys.modules["torch"], device
+
+    def array(self, values: Any) -> Array:
+        return self.xp.as_tensor(values, device=self._device)
+
+    def cast(self, values: Any, dtype: str) -> Array:
+        return self.array(values).to(getattr(self.xp, dtype))
+
+    def arange(self, count: int) -> Array:
+        return self.xp.arange(count, dtype=self.xp.int32, device=self._device)
+
+    def widen(self, values: Array, before: int, after: int) -> Array:
+        return self.xp.nn.functional.pad(values, (*(0, 0) * (values.ndim - 2), before, after))
+
+    def take(self, values: Array, places: Array) -> Array:
+        return self.xp.take_along_dim(values, places.long(), 1)
+
+    def put(self, values: Array, places: Array, updates: Array) -> Array:
+        return values.scatter(1, places.long(), updates)
+
+    def frames(self, signal: Array, size: int, hop: int) -> Array:
+        return signal.unfold(1, size, hop)
+
+    def power(self, frames: Array, window: NDArray[np.float32], size: int) -> Array:
+        spectrum = self.xp.fft.rfft(frames * self.array(window), size)
+        return spectrum.real**2 + spectrum.imag**2
+
+    def project(self, values: Array, matrix: NDArray[np.float32]) -> Array:
+        kind = self._device.type  # under autocast, quiet bins would underflow
+        with self.xp.autocast(kind, enabled=False) if kind in ("cpu", "cuda") else contextlib.nullcontext():
+            return values @ self.array(matrix)
+
+    def seeds(self, seeds: Any) -> Array:
+        return self.cast(seeds, "int32")
+
+
+NUMPY = Ops()
+
+
+def ops_for(*arrays: Any) -> Ops:
+    for values in arrays:
+        if "torch" in sys.modules and isinstance(values, sys.modules["torch"].Tensor):
+            return _TorchOps(values.device)
+        if "jax" in sys.modules and isinstance(values, sys.modules["jax"].Array):
+            return _JaxOps()
+    return NUMPY

@@ -1,0 +1,65 @@
+"""Turns a batch with a row for each example into one in which examples share rows."""
+
+import math
+from collections.abc import Mapping
+
+import numpy as np
+from numpy.typing import NDArray
+
+from grainspeech.batching.base import Indices, Shape
+from grainspeech.errors import GrainspeechError
+from grainspeech.fields.base import Batch, Series, Spec, spec
+from grainspeech.fields.buffers import BufferPool
+
+
+class Packer:
+    def __init__(self, series: Mapping[str, Series], planned: Indices, shape: Shape) -> None:
+        self._series, self._segments, self._widths, self._pool = series, shape.segments, {}, BufferPool()
+        for name, own in series.items():
+            if not own.can_pack:
+                raise GrainspeechError(
+                    f"{name!r} cannot be packed: it must stand alone, and be padded only on the right."
+                )
+            # Each segment may round up by a frame or so.
+            ratio = own.sizes[-1] / planned[-1]
+            excess = max(float((own.sizes - planned * ratio).max()), 0)
+            self._widths[name] = math.floor(shape.length * ratio + shape.segments * excess + 1e-6)
+
+    def specs(self, row: dict[str, Spec]) -> dict[str, Spec]:
+        packed = {key: Spec((self._segments, *shape), dtype) for key, (shape, dtype) in row.items()}
+        for name, width in self._widths.items():
+            packed[name] = Spec((width, *row[name].shape[1:]), row[name].dtype)
+            packed[f"{name}_starts"] = spec(np.int32, self._segments)
+            packed[f"{name}_segment_ids"] = packed[f"{name}_positions"] = spec(np.int32, width)
+        return packed
+
+    def pack(self, flat: Batch, is_used: NDArray[np.bool_], is_sound: NDArray[np.bool_]) -> Batch:
+        """`flat` has a row for each used segment. One that is not sound gets no room."""
+        batch: Batch = {}
+        for key, values in flat.items():
+            if key not in self._series:
+                batch[key] = np.zeros((*is_used.shape, *values.shape[1:]), values.dtype)
+                batch[key][is_used] = values
+        batch["index"] = np.where(is_used, batch["index"], batch["index"][:, :1])
+        for name, width in self._widths.items():
+            lengths, values = batch[f"{name}_lengths"], flat[name]
+            lengths[is_used] *= is_sound
+            starts = np.cumsum(lengths, axis=1, dtype=np.int32) - lengths
+            joined = self._pool.empty((len(lengths), width, *values.shape[2:]), values.dtype)
+            ids, positions = (self._pool.empty((len(lengths), width), np.int32) for _ in range(2))
+            counting = np.arange(values.shape[1], dtype=np.int32)
+            segments = zip(
+                values, *np.nonzero(is_used), starts[is_used].tolist(), lengths[is_used].tolist(), strict=True
+            )
+            for own, row, segment, start, length in segments:
+                part = row, slice(start, start + length)
+                joined[part], ids[part], positions[part] = own[:length], segment + 1, counting[:length]
+            for row, end in enumerate(lengths.sum(axis=1).tolist()):
+                joined[row, end:], ids[row, end:], positions[row, end:] = self._series[name].padding, 0, 0
+            batch |= {
+                name: joined,
+                f"{name}_starts": starts,
+                f"{name}_segment_ids": ids,
+                f"{name}_positions": positions,
+            }
+        return batch

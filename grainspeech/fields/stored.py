@@ -1,0 +1,91 @@
+"""Reads one named array of a corpus into padded rows."""
+
+import math
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from grainspeech.batching.base import Indices
+from grainspeech.corpus.stretches import Stretches
+from grainspeech.corpus.views import View
+from grainspeech.errors import GrainspeechError
+from grainspeech.fields.base import Request
+from grainspeech.fields.buffers import BufferPool
+from grainspeech.fields.timeline import Floats, count_frames, whole_if_near
+from grainspeech.store.layout import RAW_TYPES, Encoding, Table
+
+
+class StoredArray:
+    """Checks, when it is made, that every example has the array."""
+
+    def __init__(self, view: View, name: str) -> None:
+        if view.sides > 1:
+            raise GrainspeechError(f"The array {name!r} belongs to one recording, and these examples are pairs.")
+        self._view, self.name, self._pool = view, name, BufferPool()
+        self.frame_shape, self.checksum = view.stores.frame_shape(name), view.stores.array_checksum(name)
+        self.rates: set[float] = set()
+        self._types: set[np.dtype[Any]] = set()
+        if view.has_whole_examples:
+            self.sizes = view.greatest(lambda indices: self._checked(view.rows(indices))["frames"])
+        else:
+            for rows, _ in view.table_uses():
+                self._checked(rows)
+            self.require_rate("windows")
+            self.sizes = np.ceil(view.lengths["frames"] / view.lengths["rate"] * max(self.rates) - 1e-6).astype(
+                np.int64
+            )
+            self.sizes = np.maximum.accumulate(self.sizes)
+        self.dtype = np.result_type(*self._types)
+
+    def _checked(self, rows: Indices) -> Table:
+        spans = self._view.stores.spans(rows, self.name)
+        if (is_absent := spans["encoding"] == Encoding.ABSENT).any():
+            example = self._view.stores.column("id", rows[is_absent][:1])[0].as_py()
+            raise GrainspeechError(
+                f"Example {example!r} of {self._view.stores} has no array {self.name!r}. "
+                f"Compute it, or use filter(arrays=[{self.name!r}])."
+            )
+        self.rates.update(np.unique(spans["rate"]).tolist())
+        self._types.update(RAW_TYPES[encoding] for encoding in np.unique(spans["encoding"]).tolist())
+        return spans
+
+    def require_rate(self, purpose: str) -> None:
+        if 0 in self.rates:
+            raise GrainspeechError(
+                f"The array {self.name!r} of {self._view.stores} has no frame rate, which {purpose} need. "
+                "Give it one with frame_rates= when writing the corpus."
+            )
+
+    def whole(self, rows: Indices) -> Stretches:
+        spans = self._view.stores.spans(rows, self.name)
+        return Stretches(
+            self._view.stores, rows, spans, np.zeros(len(rows), np.int64), spans["frames"], None, self.name
+        )
+
+    def under(self, audio: Stretches) -> Stretches:
+        """The frames that go with these examples or windows."""
+        whole = self.whole(audio.rows)
+        if self._view.has_whole_examples:
+            return whole
+        rate = audio.spans["rate"]
+        starts, lengths = (count_frames(samples / rate, rate, hops(audio, whole)) for samples in audio[3:5])
+        is_inside = audio.starts + audio.lengths <= audio.spans["frames"]
+        stops = np.where(is_inside, np.minimum(starts + lengths, whole.lengths), starts + lengths)
+        return whole._replace(starts=starts, lengths=np.maximum(stops - starts, 0))
+
+    def read(self, frames: Stretches, width: int, dtype: Any, request: Request) -> NDArray[Any]:
+        """(rows, width, ...), with zeros after each row's frames."""
+        values = self._pool.empty((len(frames.rows), width, math.prod(self.frame_shape)), dtype)
+        encodings = frames.spans["encoding"]
+        frames.read_rows(encodings == encodings[0], values, request.checkpoint)
+        for encoding in set(encodings.tolist()) - {encodings[0]}:  # corpora that store it as different types
+            others = np.empty_like(values)
+            frames.read_rows(encodings == encoding, others, request.checkpoint)
+            values[encodings == encoding] = others[encodings == encoding]
+        return values.reshape(len(values), width, *self.frame_shape)
+
+
+def hops(audio: Stretches, frames: Stretches) -> Floats:
+    """Samples from one frame to the next."""
+    return whole_if_near(audio.spans["rate"] / frames.spans["rate"])

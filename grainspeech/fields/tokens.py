@@ -1,0 +1,210 @@
+"""The `Tokens` field."""
+
+import dataclasses
+import functools
+import itertools
+import weakref
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import xxhash
+
+from grainspeech.batching.base import Indices
+from grainspeech.corpus.encoded import Encoded, encode, row_chunks
+from grainspeech.corpus.stores import hash_texts
+from grainspeech.corpus.views import ColumnTable, View
+from grainspeech.errors import GrainspeechError
+from grainspeech.fields import tokenizers
+from grainspeech.fields.base import Batch, BoundField, Field, Request, Room, Spec, spec
+from grainspeech.fields.classes import class_key
+from grainspeech.fields.tokenizers import CHARACTERS, Tokenizer
+from grainspeech.options import Name, Natural
+
+BLANK = "<blank>"
+
+
+class _Tokenized(NamedTuple):
+    tokenizer: Tokenizer
+    vocabulary: list[str]
+    encoded: Encoded
+
+
+# So that a filter and a loader share the work, even for a tokenizer that cannot be cached on disk.
+_DONE: weakref.WeakKeyDictionary[Any, list[tuple["Tokens", _Tokenized]]] = weakref.WeakKeyDictionary()
+
+
+@dataclasses.dataclass(frozen=True)
+class Tokens(Field):
+    """A text column as int32 (rows, tokens), with `<name>_lengths`. Nothing is ever truncated.
+
+    Every stored text is tokenised once, and the ids are cached on disk. `Buckets` and `Fixed` then bucket by audio
+    and token length together, and `Corpus.filter(tokens=...)` can use the counts.
+
+    Args:
+      column: The column to read.
+      tokenizer: `characters`; a SentencePiece or Hugging Face tokenizer; the path of a `.model` or a
+        `tokenizer.json`; a Hugging Face folder or model name; or a function from text to ids.
+      name: The batch key; by default the column's name.
+      vocabulary: The characters, in the order of their ids. By default `<blank>` as id 0, for padding and CTC,
+        and then the stored corpus's own, sorted.
+      start_id: Put before each text.
+      end_id: Put after each text.
+      pad_id: Fills the rest of the row.
+      cache_key: A function's ids are cached on disk only under this name. Change it when the function changes.
+    """
+
+    column: Name = "text"
+    tokenizer: Any = CHARACTERS
+    _: dataclasses.KW_ONLY
+    name: Name | None = None
+    vocabulary: tuple[str, ...] | None = None
+    start_id: Natural | None = None
+    end_id: Natural | None = None
+    pad_id: int = 0
+    cache_key: Name | None = None
+
+    def __post_init__(self) -> None:
+        if isinstance(self.vocabulary, str):
+            object.__setattr__(self, "vocabulary", tuple(self.vocabulary))
+        super().__post_init__()
+        if self.vocabulary and self.tokenizer != CHARACTERS:
+            raise GrainspeechError("Tokens: only the tokenizer 'characters' takes a vocabulary.")
+
+    @property
+    def key(self) -> str:
+        return self.name or self.column
+
+    def describe(self) -> str:
+        """The tokenizer is known by the ids that it gives, not by a path or an address."""
+        return Field.describe(dataclasses.replace(self, tokenizer=CHARACTERS, cache_key=None))
+
+    def counter(self, view: View) -> Callable[[Indices], Indices]:
+        """The token counts of examples, start and end ids included. -1 marks one that has no text."""
+        if not view.has_whole_examples:
+            raise GrainspeechError(f"{self.describe()} spans a whole example, so it would not line up with a window.")
+        return functools.partial(_count, self, view, _tokenize(self, view.table))
+
+    def bind(self, view: View, seed: int) -> "BoundTokens":
+        return BoundTokens(self, view)
+
+
+def _texts(table: ColumnTable, column: str, rows: Indices) -> list[str | None]:
+    if table.field(column).type.num_fields:
+        raise GrainspeechError(f"Tokens: the column {column!r} holds lists or objects, not text.")
+    values = table.column(column, rows).to_pylist()
+    return [value if value is None or isinstance(value, str) else class_key(value) for value in values]
+
+
+def _ids(tokenizer: Tokenizer, texts: list[str]) -> tuple[Indices, Indices]:
+    made = tokenizer.encode(texts)
+    ids = np.array(list(itertools.chain.from_iterable(made)))
+    if len(ids) and (ids.ndim != 1 or ids.dtype.kind not in "iu" or np.abs(ids).max() >= 2**31):
+        raise ValueError(f"it must give a list of int32 ids, and gave {ids.dtype} of shape {ids.shape}")
+    return ids.astype(np.int64), np.array(list(map(len, made)), np.int64)
+
+
+def _chunks(tokenizer: Tokenizer, table: ColumnTable, column: str) -> Iterator[tuple[Indices, Indices]]:
+    """A text that fails is only marked, since a filter may leave it out."""
+
+    def attempt(texts: Sequence[str | None]) -> tuple[Indices, Indices]:
+        try:
+            if None not in texts:
+                return _ids(tokenizer, list(map(str, texts)))
+        except Exception:  # raised again, with its example, if that is used
+            pass
+        if len(texts) == 1:
+            return np.zeros(0, np.int64), np.array([-1])
+        halves = attempt(texts[: len(texts) // 2]), attempt(texts[len(texts) // 2 :])
+        return np.concatenate([half[0] for half in halves]), np.concatenate([half[1] for half in halves])
+
+    for rows in row_chunks(len(table)):
+        yield attempt(_texts(table, column, rows))
+
+
+def _own_characters(table: ColumnTable, column: str) -> list[str]:
+    def chunks() -> Iterator[tuple[Indices, Indices]]:
+        found: set[str] = set()
+        for rows in row_chunks(len(table)):
+            found.update(*map(tokenizers.characters_of, filter(None, _texts(table, column, rows))))
+        yield np.array(sorted(map(ord, found)), np.int64), np.array([len(found)])
+
+    return [BLANK, *map(chr, encode(chunks, np.int32, f"characters-{table.column_checksum(column)}").values.tolist())]
+
+
+def _tokenize(field: Tokens, table: ColumnTable) -> _Tokenized:
+    table.field(field.column)
+    for other, done in _DONE.setdefault(table, []):
+        if (other.column, other.vocabulary, other.tokenizer) == (field.column, field.vocabulary, field.tokenizer):
+            return done
+    vocabulary = list(field.vocabulary or _own_characters(table, field.column)) if field.tokenizer == CHARACTERS else []
+    tokenizer = tokenizers.for_characters(vocabulary) if vocabulary else tokenizers.adapt(field.tokenizer)
+    identity = tokenizer.identity or field.cache_key
+    name = identity and f"tokens-{hash_texts(table.column_checksum(field.column), str(len(table)), identity)}"
+    done = _Tokenized(tokenizer, vocabulary, encode(lambda: _chunks(tokenizer, table, field.column), np.int32, name))
+    _DONE[table].append((field, done))
+    return done
+
+
+def _count(field: Tokens, view: View, done: _Tokenized, indices: Indices) -> Indices:
+    lengths = done.encoded.lengths[view.table_rows(indices)].astype(np.int64)
+    return np.where(lengths < 0, -1, lengths + (field.start_id is not None) + (field.end_id is not None))
+
+
+class BoundTokens(BoundField):
+    """What `loader.fields[name]` gives for `Tokens`.
+
+    Attributes:
+      vocabulary: For characters, from id to character. Pass it to a validation set's `Tokens`.
+      vocabulary_size: One more than the greatest id that can occur.
+    """
+
+    def __init__(self, field: Tokens, view: View) -> None:
+        self.field, self._view, self._counts = field, view, field.counter(view)
+        self._tokenizer, self.vocabulary, self._encoded = _tokenize(field, view.table)
+        self.token_counts, self._sizes = self._counts, view.greatest(self._checked_counts)
+        digest = xxhash.xxh3_64(self._encoded.lengths)
+        digest.update(self._encoded.values)
+        self.data_checksum = digest.hexdigest()
+        greatest = self._tokenizer.size - 1 if self._tokenizer.size else int(self._encoded.values.max(initial=0))
+        self.vocabulary_size = 1 + max(greatest, field.start_id or 0, field.end_id or 0, field.pad_id)
+
+    def _checked_counts(self, indices: Indices) -> Indices:
+        counts, column = self._counts(indices), self.field.column
+        if (counts >= 0).all():
+            return counts
+        bad = indices[counts < 0][:1]
+        (text,) = _texts(self._view.table, column, self._view.table_rows(bad))
+        place = f"Column {column!r} of example {self._view.id_of(int(bad[0]))!r}"
+        if text is None:
+            raise GrainspeechError(f'{place} has no value. Fill it in, or use filter(where="{column} is not None").')
+        try:
+            _ids(self._tokenizer, [text])
+        except Exception as error:
+            raise GrainspeechError(f"{place} cannot be tokenised: {error}.") from error
+        raise GrainspeechError(f"{place} failed to tokenise before, and no longer does. Pass another cache_key.")
+
+    def decode(self, ids: Any) -> str:
+        """The text of one row's ids, without its padding."""
+        if self._tokenizer.decode is None:
+            raise GrainspeechError("A tokenizer that is a function cannot decode.")
+        added = self.field.start_id, self.field.end_id
+        return self._tokenizer.decode([number for number in map(int, ids) if number not in added])
+
+    def _width(self, room: Room) -> int:
+        return room.most(self._sizes) if room.tokens is None else min(room.most(self._sizes), max(room.tokens, 1))
+
+    def specs(self, room: Room) -> dict[str, Spec]:
+        return {self.field.key: spec(np.int32, self._width(room)), f"{self.field.key}_lengths": spec(np.int32)}
+
+    def load(self, request: Request) -> Batch:
+        field, lengths = self.field, self._counts(request.indices)
+        width = self._width(request.room) if request.room else max(int(lengths.max()), 1)
+        tokens = np.full((len(lengths), width), field.pad_id, np.int32)
+        row, place, ids = self._encoded.items(self._view.table_rows(request.indices))
+        tokens[row, place + (field.start_id is not None)] = ids
+        if field.start_id is not None:
+            tokens[:, 0] = field.start_id
+        if field.end_id is not None:
+            tokens[np.arange(len(lengths)), lengths - 1] = field.end_id
+        return {field.key: tokens, f"{field.key}_lengths": lengths.astype(np.int32)}

@@ -1,0 +1,90 @@
+"""The `supervisions` column as numbers, for fields that mark time."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from grainspeech.batching.base import Indices
+from grainspeech.corpus.encoded import Encoded, encode, row_chunks
+from grainspeech.corpus.stores import Stores, hash_texts
+from grainspeech.corpus.views import View
+from grainspeech.errors import GrainspeechError
+from grainspeech.formats.supervisions import Supervision, supervision
+from grainspeech.store.column_types import to_python
+
+# `number` is the supervision's place in its example, and `speaker` the place of its name among that example's.
+TURN = np.dtype([("start", "<f8"), ("duration", "<f8"), ("number", "<i4"), ("speaker", "<i4")])
+_CACHED_FROM = 10_000  # examples; fewer are read in a blink
+_SUMMARY = ("id", "text", "speaker", "language", "gender")
+
+
+def read_supervisions(stores: Stores, rows: Indices) -> list[list[Supervision]]:
+    """An example that has no such column is one supervision, from end to end."""
+
+    def column(name: str, wanted: Indices) -> list[Any]:
+        return (
+            to_python(stores.column(name, wanted), stores.field(name))
+            if name in stores.columns
+            else [None] * len(wanted)
+        )
+
+    found = column("supervisions", rows)
+    if plain := [position for position, turns in enumerate(found) if turns is None]:
+        columns = {name: column(name, rows[plain]) for name in (*_SUMMARY, "duration")}
+        for number, position in enumerate(plain):
+            found[position] = [supervision(start=0.0, **{name: values[number] for name, values in columns.items()})]
+    return found
+
+
+def speakers_of(turns: list[Supervision]) -> list[str]:
+    return sorted({str(turn["speaker"]) for turn in turns if turn.get("speaker") is not None})
+
+
+def _stretches(turns: list[Supervision], alignment: str | None) -> Iterator[tuple[float, float, int, int]]:
+    speakers = speakers_of(turns)
+    for number, turn in enumerate(turns):
+        speaker = -1 if turn.get("speaker") is None else speakers.index(str(turn["speaker"]))
+        items = (turn.get("alignment") or {}).get(alignment)
+        for item in [turn] if items is None else items:
+            yield float(item["start"]), float(item["duration"]), number, speaker
+
+
+def encode_turns(view: View, alignment: str | None) -> tuple[Encoded, str]:
+    """With the checksum of what it read. A supervision that has this kind of alignment gives its items instead."""
+    stores = view.stores
+    if view.sides > 1:
+        raise GrainspeechError("Supervisions belong to one recording, and these examples are pairs.")
+    checksum = hash_texts(*(stores.column_checksum(name) for name in ("supervisions", "speaker")))
+
+    def chunks() -> Iterator[tuple[Any, Any]]:
+        for rows in row_chunks(len(stores)):
+            listed = []
+            for row, turns in zip(rows.tolist(), read_supervisions(stores, rows), strict=True):
+                try:
+                    listed.append(list(_stretches(turns, alignment)))
+                except (KeyError, TypeError, ValueError, AttributeError) as error:
+                    example = stores.column("id", np.array([row]))[0].as_py()
+                    raise GrainspeechError(
+                        f"The supervisions of example {example!r} must be a list of objects with start and duration "
+                        f"in seconds ({error!r})."
+                    ) from None
+            yield np.array([item for items in listed for item in items], TURN), np.array(list(map(len, listed)))
+
+    name = f"turns-{hash_texts(stores.fingerprint, checksum, repr(alignment))}"
+    return encode(chunks, TURN, name if len(stores) >= _CACHED_FROM else None), checksum
+
+
+def most_within(turns: Encoded, rows: Indices, seconds: float) -> int:
+    """The most stretches of one of these rows that any span of this length touches."""
+    most, lengths = 0, turns.lengths[rows]
+    for row in rows[np.argsort(-lengths)].tolist():
+        if turns.lengths[row] <= most:
+            break
+        own = turns.values[turns.starts[row] :][: turns.lengths[row]]
+        starts, ends = np.sort(own["start"]), np.sort(own["start"] + np.maximum(own["duration"], 0))
+        touched = np.searchsorted(starts, ends + seconds + 0.05) - np.searchsorted(
+            ends, ends
+        )  # a span from each end on
+        most = max(most, int(touched.max()))
+    return most

@@ -1,0 +1,69 @@
+"""What a sampler is once it has its lengths."""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import xxhash
+
+from grainspeech.batching.base import Indices
+from grainspeech.errors import GrainspeechError, brief
+
+Lists = list[Indices]  # step after step, a batch for each rank; an empty one means that the rank has none
+
+
+class Lister(NamedTuple):
+    examples: int
+    ranks: int
+    epoch: Callable[[int], Lists]
+    # From each example's length: pairs of a batch's longest length and its most rows, which cover every epoch.
+    bounds: Callable[[Indices], tuple[Indices, Indices]]
+    is_regular: bool  # whether every epoch has as many steps
+    fills_by_repeating: bool = False  # so an example's later turns in an epoch are not valid
+    checksum: str = ""
+    dropped: Callable[[int], Indices] | None = None  # in an epoch; by default, whatever it does not list
+    keys: Sequence[str] | None = None  # what a torch dataset knows the examples by, if not their positions
+
+    def dropped_in(self, epoch: int) -> Indices:
+        return self.dropped(epoch) if self.dropped else unlisted(self.epoch(epoch), self.examples)
+
+
+def joined(lists: Lists) -> Indices:
+    return np.concatenate([np.zeros(0, np.int64), *lists])
+
+
+def unlisted(lists: Lists, examples: int) -> Indices:
+    return np.flatnonzero(np.bincount(joined(lists), minlength=examples) == 0)
+
+
+def checksum_of(*arrays: Any) -> str:
+    digest = xxhash.xxh3_64()
+    for values in arrays:
+        digest.update(np.append(np.asarray(values, np.int64), -1).tobytes())
+    return digest.hexdigest()
+
+
+def whole_numbers(values: Any, what: str) -> Indices:
+    try:
+        found = np.asarray(values if hasattr(values, "__len__") else list(values))
+    except (TypeError, ValueError):
+        found = np.array(None)
+    is_numeric = found.ndim == 1 and found.dtype.kind in "iuf"
+    if not is_numeric or not (np.isfinite(found) & (found >= 0)).all() or (found % 1).any():
+        raise GrainspeechError(f"{what} must be a list of whole numbers, none negative, and is {brief(values)}.")
+    return found.astype(np.int64)
+
+
+class TorchShuffler:
+    """`torch.randperm` on a CPU generator, without torch."""
+
+    def __init__(self, seed: int) -> None:
+        # The legacy generator is frozen, and seeds its Mersenne Twister as torch does.
+        self._draw = functools.partial(np.random.RandomState(seed % 2**32).randint, 0, 2**32, dtype=np.uint32)
+
+    def permutation(self, size: int) -> Indices:
+        order, places = list(range(size)), np.arange(max(size - 1, 0))
+        for place, other in enumerate((places + self._draw(size=len(places)) % (size - places)).tolist()):
+            order[place], order[other] = order[other], order[place]
+        return np.array(order, np.int64)

@@ -1,0 +1,44 @@
+"""What a loader and its adapters iterate over: a range of steps, cut into epochs."""
+
+import sys
+from typing import Any, NamedTuple, TypeVar
+
+from grainspeech.batches import Batches, HostRows
+from grainspeech.prefetch import Maker, Prefetcher
+from grainspeech.state import make_state, restore_step
+
+T = TypeVar("T")
+ENDLESS = sys.maxsize  # Grain's length for a dataset with no end
+
+
+class Schedule(NamedTuple):
+    batches: Batches
+    rows: HostRows | None  # None if the user left the shard to be found out
+    threads: int
+    depth: int
+    epoch_steps: int | None  # if the user chose the length of an epoch
+    start: int = 0
+    stop: int = ENDLESS
+
+    def first_step(self, epoch: int) -> int:
+        return epoch * self.epoch_steps if self.epoch_steps else self.batches.calendar.first_step(epoch)
+
+    def epoch_of(self, step: int) -> int:
+        return step // self.epoch_steps if self.epoch_steps else self.batches.calendar.locate(step)[0]
+
+    def prefetch(self, make: Maker[T], start: int, stop: int) -> Prefetcher[T]:
+        return Prefetcher(make, start, stop, self.threads, self.depth)
+
+    def length(self) -> int:
+        if self.stop == ENDLESS:
+            raise TypeError("A loader with epochs=None has no length. Use steps_per_epoch.")
+        return self.stop
+
+    def state(self, step: int) -> dict[str, Any]:
+        return make_state(step, self.batches.fingerprint, self.batches.calendar.anchor(step))
+
+    def restore(self, state: Any) -> int:
+        step, anchor = restore_step(state, self.batches.fingerprint)
+        if anchor:
+            self.batches.calendar.learn(*anchor)
+        return step
