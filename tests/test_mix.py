@@ -1,0 +1,107 @@
+import itertools
+
+import numpy as np
+import pytest
+
+import grainspeech as gs
+from helpers import check_guarantees, command, noise, refused, write
+
+RATE = 100
+KINDS = {"clips": (3000, 0.5, 1.5), "books": (400, 10, 20), "tiny": (11, 3, 6)}
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    root, random = tmp_path_factory.mktemp("mix"), np.random.default_rng(0)
+    for name, (count, shortest, longest) in KINDS.items():
+        lengths = random.integers(shortest * RATE, longest * RATE, count)
+        examples = (
+            {"id": f"{name}{i}", "audio": noise(n, i), "sample_rate": RATE, "label": name}
+            for i, n in enumerate(lengths)
+        )
+        gs.write_corpus(examples, root / name, workers=1)
+    return root
+
+
+@pytest.fixture
+def parts(folder):
+    return [gs.Corpus(folder / name) for name in KINDS]
+
+
+def shares(mix, by="examples", start=0, batching=None):
+    batches = gs.Loader(mix, batching or gs.Buckets(200), [], epochs=None, start_step=start, threads=0)
+    rows = [(batch["index"], batch["corpus"]) for batch in itertools.islice(batches, 1000)]
+    indices, corpora = map(np.concatenate, zip(*rows, strict=True))
+    totals = np.bincount(
+        corpora, np.array(mix.column("duration"))[indices] if by == "hours" else None, len(mix.corpora)
+    )
+    return totals / totals.sum()
+
+
+@pytest.mark.parametrize("start", [0, 10**8])
+@pytest.mark.parametrize("by", ["examples", "hours"])
+def test_shares_hold_over_a_thousand_steps(parts, by, start):
+    found = shares(gs.Mix(parts, weights=[5, 3, 2], by=by), by, start)
+    print(by, start, found / [0.5, 0.3, 0.2] - 1)
+    np.testing.assert_allclose(found, [0.5, 0.3, 0.2], rtol=0.01)
+
+
+def test_temperature_nesting_and_schedules(parts):
+    roots, fixed = np.sqrt([3000, 400, 11]), gs.Fixed(16)
+    np.testing.assert_allclose(shares(gs.Mix(parts, temperature=2), batching=fixed), roots / roots.sum(), atol=1e-3)
+    nested = gs.Mix([gs.Mix(parts[:2], [1, 3], schedule={1000: [1, 0]}), parts[2]], [4, 1], schedule={2000: [0, 1]})
+    for start, expected in [(0, [0.2, 0.6, 0.2]), (1000, [0.8, 0, 0.2]), (2000, [0, 0, 1])]:
+        np.testing.assert_allclose(shares(nested, start=start, batching=fixed), expected, atol=1e-3)
+    by_hours = gs.Mix([gs.Mix(parts[:2], [1, 1]), parts[2]], [1, 1], by="hours")
+    assert shares(by_hours, "hours")[2] == pytest.approx(0.5, abs=0.005)
+
+
+def test_a_small_corpus_makes_whole_passes_in_fresh_orders_across_a_change_of_weights(parts):
+    mix = gs.Mix([parts[2], parts[0]], [1, 1], schedule={7: [1, 3]})
+    batches = itertools.islice(gs.Loader(mix, gs.Fixed(1), [], epochs=None), 400)
+    passes = np.concatenate([batch["index"][batch["corpus"] == 0] for batch in batches])[:88].reshape(8, 11)
+    assert (np.sort(passes) == np.arange(11)).all() and len(np.unique(passes, axis=0)) == 8
+
+
+def test_rows_are_their_examples_on_any_host_count(parts):
+    mix = gs.Mix(
+        [parts[0].subset(examples=50), parts[1].windows(5), parts[2], parts[0].filter(min_duration=1.4)], [1, 1, 2, 1]
+    )
+    mix = mix.filter(min_duration=0.6)
+    batches = check_guarantees(mix, gs.Buckets(300, shapes=3), [gs.Audio(), gs.Label()], exactly_once=False)
+    for batch in batches[:4]:
+        assert batch["valid"].all() and batch["label"].tolist() == [[1, 0, 2, 1][number] for number in batch["corpus"]]
+        for index, audio, length in list(zip(batch["index"], batch["audio"], batch["audio_lengths"], strict=True))[:20]:
+            np.testing.assert_array_equal(audio[:length], mix[index]["audio"])
+
+
+def test_a_repeated_example_is_augmented_anew(parts):
+    loader = gs.Loader(gs.Mix(parts[2:]), gs.Fixed(33), [gs.Audio(transforms=[gs.transforms.Gain()])])
+    assert len(np.unique(loader.batches[0]["audio"], axis=0)) == 33
+
+
+def test_plan_reports_hours_and_passes(folder, parts, monkeypatch):
+    monkeypatch.chdir(folder)
+    config = "corpus:\n  mix: {corpora: [clips, {path: books}, tiny], weights: [1, 1, 1], by: hours}\n"
+    write("c.yaml", config + "  filter: {max_duration: 30}\nbatching: {buckets: {seconds: 200}}\nepochs: 4")
+    report, batches = command("plan", "c.yaml", "--json")["mix"], list(gs.Loader.from_config("c.yaml"))
+    corpora, lengths = (np.concatenate([batch[key] for batch in batches]) for key in ("corpus", "audio_lengths"))
+    assert report["steps"] == len(batches) and "passes" in command("plan", "c.yaml")
+    assert [part["passes"] for part in report["corpora"]] == (np.bincount(corpora) / list(map(len, parts))).tolist()
+    np.testing.assert_allclose(
+        [part["hours_drawn"] for part in report["corpora"]], np.bincount(corpora, lengths) / RATE / 3600, rtol=0.01
+    )
+
+
+def test_mistakes_are_named(parts):
+    state = iter(gs.Loader(gs.Mix(parts), gs.Fixed(4))).get_state()
+    for call, message in [
+        (lambda: gs.Mix(parts, [1, 2]), "3 finite weights"),
+        (lambda: gs.Mix(parts).filter(max_duration=9), "corpus 1 has no examples"),
+        (lambda: gs.Mix(parts).split([0.5, 0.5]), "mix those"),
+        (lambda: gs.Loader(gs.Mix(parts), gs.Balanced(4)), "cannot follow the weights"),
+        (lambda: gs.Loader(gs.Mix(parts), gs.Fixed(4), shuffle=False), "shuffle=True"),
+        (lambda: iter(gs.Loader(gs.Mix(parts, [1, 1, 1]), gs.Fixed(4))).set_state(state), "selection"),
+    ]:
+        with refused(message):
+            call()
