@@ -7,7 +7,7 @@ from pathlib import Path
 
 from benchmarks.harness import describe_machine
 
-NAMES = ["loading", "conversion", "tasks"]
+NAMES = ["loading", "conversion", "tasks", "asr", "samplers", "tts"]
 
 
 def main() -> None:
@@ -16,6 +16,7 @@ def main() -> None:
     parser.add_argument("--hours", type=float, default=4, help="audio in each synthetic corpus")
     parser.add_argument("--seconds", type=float, default=2, help="length of one measurement")
     parser.add_argument("--rounds", type=int, default=5, help="measurements of each contender")
+    parser.add_argument("--durations", type=Path, help="a folder of duration lists, for the samplers")
     options = parser.parse_args()
     if unknown := set(options.names) - set(NAMES):
         parser.error(f"there is no benchmark {min(unknown)!r}; choose from {', '.join(NAMES)}")

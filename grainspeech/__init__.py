@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from grainspeech.corpus.corpus import Corpus as Corpus
     from grainspeech.corpus.mix import Mix as Mix
     from grainspeech.errors import GrainspeechError as GrainspeechError
+    from grainspeech.fields.aligned import Aligned as Aligned
     from grainspeech.fields.audio import Audio as Audio
     from grainspeech.fields.features import Features as Features
     from grainspeech.fields.features import Seeds as Seeds
@@ -30,6 +31,7 @@ if TYPE_CHECKING:
     from grainspeech.upkeep.features import feature_stats as feature_stats
 
 _HOMES = {
+    "Aligned": "fields.aligned",
     "Audio": "fields.audio",
     "Balanced": "batching.by_class",
     "Buckets": "batching.buckets",

@@ -24,7 +24,7 @@ class Assembly:
         self.bound = [field.bind(view, seed) for field in fields]
         self.series = {name: series for field in self.bound for name, series in field.series.items()}
         for field in self.bound:
-            field.link(self.series)
+            field.link(self.series, self.bound)
         self._order = sorted(self.bound, key=lambda field: field.follows is not None)
         self._counters = [field.token_counts for field in self.bound if field.token_counts]
         self.has_tokens = bool(self._counters)

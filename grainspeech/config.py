@@ -7,13 +7,14 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, TypeVar
 
-from grainspeech import features, samplers, transforms
+from grainspeech import features, samplers, transforms, tts
 from grainspeech.batching.buckets import Buckets, Fixed
 from grainspeech.batching.by_class import Balanced, Groups
 from grainspeech.batching.packed import Packed
 from grainspeech.corpus.corpus import Corpus
 from grainspeech.corpus.mix import Mix
 from grainspeech.errors import GrainspeechError, brief, suggest
+from grainspeech.fields.aligned import Aligned
 from grainspeech.fields.audio import Audio
 from grainspeech.fields.features import Features, Seeds
 from grainspeech.fields.label import Label
@@ -31,7 +32,9 @@ def _by_key(*kinds: type) -> dict[str, Callable[..., Any]]:
 # A config runs no code of its own, so `Custom`, `Extractor` and `Sampler` are for Python only.
 _BATCHINGS = _by_key(Buckets, Fixed, Packed, Balanced, Groups, samplers.Listed)
 _BATCHINGS |= {"funasr": samplers.FunASR, "espnet": samplers.ESPnet, "vits": samplers.VITS}
-_FIELDS = _by_key(Audio, Features, Tokens, Label, Intervals, Mask, Seeds)
+_FIELDS = _by_key(
+    Audio, Features, Tokens, Label, Intervals, Mask, Seeds, Aligned, tts.Phonemes, tts.Durations, tts.Reference
+)
 _TRANSFORMS = _by_key(*(getattr(transforms, name) for name in transforms.__all__ if name != "Custom"))
 _FRONT_ENDS = _by_key(
     features.Fbank, features.Mfcc, features.NemoLogMel, features.WhisperLogMel, features.VitsSpectrogram
@@ -39,7 +42,7 @@ _FRONT_ENDS = _by_key(
 _FEATURE_TRANSFORMS = _by_key(features.Normalize, features.SpecAugment) | {
     "global_normalize": features.GlobalNormalize.from_file
 }
-_VIEWS = ("filter", "subset", "split", "windows", "pairs")
+_VIEWS = ("filter", "subset", "split", "windows", "pairs", "tts_select")
 
 
 def read_config(config: str | Path | Mapping[str, Any], overrides: dict[str, Any], build: Callable[..., T]) -> T:
@@ -147,7 +150,11 @@ def _corpus(value: Any, place: str = "corpus") -> Corpus:
         raise GrainspeechError(f"{place} needs the key 'path', or else 'mix'.")
     corpus = Corpus(keys.pop("path")) if "path" in keys else _call(Mix, keys.pop("mix"), f"{place}.mix")
     for view, arguments in keys.items():
-        target = _split_part(corpus) if view == "split" else getattr(corpus, view)
+        others: dict[str, Callable[..., Corpus]] = {
+            "split": _split_part(corpus),
+            "tts_select": functools.partial(tts.select, corpus),
+        }
+        target = others.get(view) or getattr(corpus, view)
         corpus = _call(target, arguments, f"{place}.{view}")
     return corpus
 

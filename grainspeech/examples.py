@@ -2,7 +2,6 @@
 
 import dataclasses
 import functools
-import math
 from collections.abc import Callable, Mapping
 
 import numpy as np
@@ -82,7 +81,7 @@ class _Facts:
 
         return self._each(count)
 
-    def sizes(self, name: str) -> tuple[Indices, int]:
+    def sizes(self, name: str) -> tuple[Indices, Indices | int]:
         view, field = self._view, self._fields.get(name)
         if name == AUDIO:
             return self.samples(), 1
@@ -92,7 +91,7 @@ class _Facts:
             spans = np.concatenate([view.stores.spans(view.rows(indices), name) for indices in view.chunks()])
             if (is_absent := spans["encoding"] == Encoding.ABSENT).any():
                 raise GrainspeechError(f"Example {view.id_of(int(is_absent.argmax()))!r} has no array {name!r}.")
-            return spans["frames"], math.prod(view.stores.frame_shape(name))
+            return spans["frames"], spans["width"].astype(np.int64)
         if name not in view.columns:
             known = suggest(name, self._names())
             raise GrainspeechError(f"There is no Tokens field, array or column {name!r} to take lengths from. {known}")

@@ -14,6 +14,7 @@ from grainspeech.loader import Loader, schedule_of
 from grainspeech.prefetch import Prefetcher
 from grainspeech.styles.k2 import K2Dicts
 from grainspeech.styles.nemo import NemoTuples
+from grainspeech.styles.tts import TtsTuples
 
 if TYPE_CHECKING:
     import torch
@@ -22,11 +23,13 @@ else:
 
 __all__ = ["TorchLoader"]
 
-Style = Literal["dict", "nemo", "k2", "k2_with_cuts"]
+Style = Literal["dict", "nemo", "k2", "k2_with_cuts", "tts", "tts_with_ids"]
 _STYLES: dict[str, Callable[[Batches], Callable[[Batch, Request, Indices], Any]]] = {
     "nemo": NemoTuples,
     "k2": functools.partial(K2Dicts, with_cuts=False),
     "k2_with_cuts": functools.partial(K2Dicts, with_cuts=True),
+    "tts": functools.partial(TtsTuples, with_ids=False),
+    "tts_with_ids": functools.partial(TtsTuples, with_ids=True),
 }
 
 
@@ -41,7 +44,8 @@ class TorchLoader:
       device: Where the tensors go. To CUDA they are copied ahead of use, from pinned memory on a side stream.
       style: Another toolkit's form, with its order and dtypes, no filler rows, and padding only to the longest row.
         `nemo` is the tuple of NeMo's audio-to-label datasets, and `k2` the dict of Lhotse's
-        `K2SpeechRecognitionDataset`; `k2_with_cuts` is that with `return_cuts`. A rank whose share is all filler
+        `K2SpeechRecognitionDataset`; `k2_with_cuts` is that with `return_cuts`. `tts` is the tuple of Mega-TTS 2
+        and HierSpeech++, and `tts_with_ids` that with `return_ids`. A rank whose share is all filler
         gets one such row if the loader shuffles, and none if it does not.
     """
 
@@ -120,11 +124,11 @@ class TorchLoader:
         elif self._style:
             arrays = self._style(arrays, request, np.flatnonzero(arrays["valid"]))
         if self._stream is None:
-            return _map(lambda values: torch.from_numpy(values).to(self.device), np.ndarray, arrays), None
+            return _map(lambda values: torch.from_numpy(values).to(self.device).contiguous(), np.ndarray, arrays), None
         # torch's pinned allocator holds each buffer back until the copy from it has ended.
         with torch.cuda.device(self.device), torch.cuda.stream(self._stream):
             pinned = _map(lambda values: torch.from_numpy(values).pin_memory(), np.ndarray, arrays)
-            tensors = _map(lambda tensor: tensor.to(self.device, non_blocking=True), torch.Tensor, pinned)
+            tensors = _map(lambda tensor: tensor.to(self.device, non_blocking=True).contiguous(), torch.Tensor, pinned)
             return tensors, self._stream.record_event()
 
     def _hand_over(self, tensors: Any, copied: Any) -> None:

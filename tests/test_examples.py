@@ -8,6 +8,16 @@ import pytest
 import grainspeech as gs
 from helpers import RATE, ROOT, command, noise, run_python, tone, write, write_wav
 
+RATES = {"w2v": 50, "mel": 50, "pitch": 200, "spec": 50, "features": 100}
+
+
+def speech_arrays(samples):
+    frames = samples * 50 // RATE
+    arrays = {
+        name: np.ones((frames * rate // 50, 3)[: 1 if name == "pitch" else 2], "f") for name, rate in RATES.items()
+    }
+    return arrays | {"text": "sil m a1 .", "dur": np.full(4, frames / 200)}
+
 
 @pytest.fixture(scope="module")
 def everything(tmp_path_factory):
@@ -16,20 +26,23 @@ def everything(tmp_path_factory):
     examples = (
         {"id": f"u{i}", "audio": noise(5000 + 700 * i, i), "sample_rate": RATE, "label": i % 3, "speaker": f"s{i % 5}"}
         | {"lang": "en", "score": i / 9, "tags": "speech,music"[: 6 + i % 2 * 6], "frames": [0, 1] * i}
+        | speech_arrays(5000 + 700 * i)
         for i in range(20)
     )
     write(folder / "trials.txt", "1 u0 u5\n0 u1 u2\n")
-    return gs.write_corpus(examples, folder / "corpus").output
+    return gs.write_corpus(examples, folder / "corpus", frame_rates=RATES).output
 
 
 @pytest.mark.parametrize("config", sorted((ROOT / "configs").glob("*.yaml")), ids=lambda path: path.stem)
 def test_each_config_loads_what_it_plans(everything, config, monkeypatch):
     monkeypatch.chdir(everything.parent)
-    loader = gs.Loader.from_config(config, corpus=everything, epochs=1)
+    write("stats.json", '{"mean": [0, 0, 0], "std": [1, 1, 1]}')
+    paths = [everything] * (3 if config.stem == "mix" else 1)
+    loader, options = gs.Loader.from_config(config, corpus=paths, epochs=1), [f"--corpus={path}" for path in paths]
     specs = [{key: spec.shape for key, spec in batch.items()} for batch in loader.specs()]
     shapes = [{key: values.shape for key, values in batch.items()} for batch in loader]
-    assert len(shapes) == command("plan", config, "--corpus", everything, "--json")["steps_per_epoch"] > 0
-    assert all(shape in specs for shape in shapes) and "an epoch" in command("plan", config, "--corpus", everything)
+    assert len(shapes) == command("plan", config, *options, "--json")["steps_per_epoch"] > 0
+    assert all(shape in specs for shape in shapes) and "an epoch" in command("plan", config, *options)
 
 
 def accuracy(script, *arguments):

@@ -127,7 +127,7 @@ def test_mistakes_are_named(here):
     )
     for field, message in [
         (gs.Features("mell"), "Did you mean 'mel'"),
-        (gs.Features("mel"), r"'b'.*filter\(arrays=\['mel'\]\)"),
+        (gs.Features("mel"), r"'b' is missing.*filter\(arrays=\['mel'\]\)"),
         (gs.Features(Fbank(), audio=gs.Audio(sample_rate=8000)), "16000 Hz"),
         (gs.Features(Extractor(lambda audio, rate: audio[:, None], 0.01, 1)), "at most 13 frames"),
     ]:

@@ -12,7 +12,7 @@ LAYERS = [
     {"corpus", "batching", "formats", "samplers"},
     {"fields", "transforms"},
     {"batches", "prefetch", "state", "conversion", "assembly", "examples", "schedule"},
-    {"loader", "config", "nemo", "reports", "upkeep", "styles"},
+    {"loader", "config", "nemo", "reports", "upkeep", "styles", "tts"},
     {"cli", "demo", "jax", "torch", "__init__", "__main__"},
 ]
 HEIGHTS = {name: height for height, names in enumerate(LAYERS) for name in names}

@@ -28,7 +28,7 @@ class Facts(Protocol):
     def samples(self, rate: int | None = None) -> Indices:
         """At this rate, or as stored."""
 
-    def sizes(self, name: str) -> tuple[Indices, int]:
+    def sizes(self, name: str) -> tuple[Indices, Indices | int]:
         """The lengths of `audio`, a `Tokens` field or an array, or a column's numbers; and the values in one step."""
 
 

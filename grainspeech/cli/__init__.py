@@ -10,6 +10,7 @@ from grainspeech.cli.demo import demo
 from grainspeech.cli.features import features, stats
 from grainspeech.cli.inspect import inspect
 from grainspeech.cli.plan import plan
+from grainspeech.cli.prepare import prepare
 from grainspeech.cli.upkeep import export, relabel, verify
 from grainspeech.errors import GrainspeechError
 
@@ -24,7 +25,7 @@ class _Commands(click.Group):
 
 @click.group(
     cls=_Commands,
-    commands=[bench, convert, demo, export, features, inspect, plan, relabel, stats, verify],
+    commands=[bench, convert, demo, export, features, inspect, plan, prepare, relabel, stats, verify],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
 )
 @click.version_option(package_name="grainspeech")

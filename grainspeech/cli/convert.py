@@ -28,7 +28,7 @@ def _parse_part(context: click.Context, option: click.Parameter, value: str | No
     "--format",
     metavar="NAME",
     help="Detected by default. One of nemo, lhotse, shar, webdataset, kaldi, funasr, json, csv, filelist, "
-    "parquet, rttm, pairs, folder.",
+    "tts, parquet, rttm, pairs, folder.",
 )
 @click.option(
     "--codec",
@@ -51,6 +51,8 @@ def _parse_part(context: click.Context, option: click.Parameter, value: str | No
     help="Which column of a table is the audio, id, text, start, end and so on. Repeatable.",
 )
 @click.option("--per-supervision", is_flag=True, help="Make an example of each Lhotse supervision or RTTM turn.")
+@click.option("--symbols", metavar="FILE", help="Check the phonemes of TTS filelists against this table.")
+@click.option("--textgrids", metavar="FOLDER", help="Take the durations of TTS filelists from these TextGrids.")
 @click.option("--allow-commands", is_flag=True, help="Run the shell commands in a wav.scp or a Lhotse source.")
 @click.option(
     "--on-error",

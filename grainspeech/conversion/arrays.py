@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from grainspeech.audio.samples import to_float
 from grainspeech.conversion.run_writer import Span
+from grainspeech.conversion.sidecars import SIDECARS
 from grainspeech.conversion.sources import Opener
 from grainspeech.conversion.through_lhotse import load_with_lhotse
 from grainspeech.errors import BadEntryError, GrainspeechError, import_extra
@@ -38,6 +39,8 @@ def load_array(array: Array, opener: Opener) -> NDArray[Any]:
 def _read(array: Array, opener: Opener) -> NDArray[Any]:
     if array.format == "lhotse":
         return load_with_lhotse(array.source.detail)[0]
+    if array.format in SIDECARS:
+        return SIDECARS[array.format](array.source)
     if array.format == "ark":
         return ark.read_array(opener.seek(array.source), array.source.detail)
     if array.format == "audio":

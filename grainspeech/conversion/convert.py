@@ -33,6 +33,8 @@ def convert(
     audio_root: Path | None = None,
     columns: Mapping[str, str | int] | None = None,
     per_supervision: bool = False,
+    symbols: Path | None = None,
+    textgrids: Path | None = None,
     allow_commands: bool = False,
     on_error: Literal["fail", "skip"] = "fail",
     overwrite: bool = False,
@@ -55,6 +57,8 @@ def convert(
       audio_root: Where to look first for the files that a manifest names.
       columns: From our names (`audio`, `id`, `text`, `start`, `end`, or any other) to a table's own.
       per_supervision: Make an example of each supervision, not of each cut or recording.
+      symbols: For TTS filelists: a symbol table, so that an unknown symbol is a bad entry.
+      textgrids: For TTS filelists: the folder of Montreal Forced Aligner's output, to take durations from.
       allow_commands: Run the shell commands that a `wav.scp` or a Lhotse source holds.
       on_error: `skip` leaves bad entries out and lists them in `skipped.jsonl`.
       overwrite: Replace a corpus in `output`. It stays whole until the new one is ready.
@@ -73,7 +77,7 @@ def convert(
     if audio_root and not audio_root.is_dir():
         raise GrainspeechError(f"--audio-root {audio_root} is not a folder.")
     names = {ours: str(theirs) for ours, theirs in (columns or {}).items()}
-    options = ReadOptions(encoding, audio_root, names, allow_commands, per_supervision)
+    options = ReadOptions(encoding, audio_root, names, allow_commands, per_supervision, symbols, textgrids)
     items = read_inputs(paths, format, options)
     settings = Settings(codec, sample_rate, channels, float32)
     title = ", ".join(written[:3]) + ", ..." * (len(written) > 3)

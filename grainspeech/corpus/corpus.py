@@ -12,8 +12,9 @@ from numpy.typing import NDArray
 
 from grainspeech.corpus import sampling
 from grainspeech.corpus.pairs import PairView
+from grainspeech.corpus.selection import Selection
 from grainspeech.corpus.stores import Indices, Stores
-from grainspeech.corpus.views import Everything, Selection, View
+from grainspeech.corpus.views import Everything, View
 from grainspeech.corpus.where import evaluate
 from grainspeech.corpus.windows import WindowView
 from grainspeech.errors import DamageError, GrainspeechError, brief, suggest
@@ -122,19 +123,22 @@ class Corpus:
             counts = count(indices)
             return pa.array(counts if name == "tokens" else counts / view.durations(indices), mask=counts < 0)
 
-        kept = [np.zeros(0, np.int32)]
-        for indices in view.chunks():
-            seconds = view.durations(indices)
-            mask = (seconds >= (min_duration or 0)) & (seconds <= (np.inf if max_duration is None else max_duration))
-            if where:
-                mask &= evaluate(where, functools.partial(column, indices=indices))
+        low, high = min_duration or 0, np.inf if max_duration is None else max_duration
+
+        def is_kept(indices: Indices) -> NDArray[np.bool_]:
+            mask = evaluate(where, functools.partial(column, indices=indices)) if where else np.ones(len(indices), bool)
+            if min_duration or max_duration is not None:
+                mask &= (low <= (seconds := view.durations(indices))) & (seconds <= high)
             for name in arrays:
                 mask &= view.stores.spans(view.rows(indices), name)["encoding"] != Encoding.ABSENT
-            kept.append(indices[mask].astype(np.int32))
+            return mask
+
         description = _call(
             "filter", min_duration=min_duration, max_duration=max_duration, where=where, arrays=arrays or None
         )
-        return corpus_of(Selection(view, np.concatenate(kept), description))
+        if where or arrays:
+            return corpus_of(Selection.where(view, is_kept, description))
+        return corpus_of(Selection.between(view, low, high, description))
 
     @checked
     def subset(self, *, examples: Count | None = None, hours: Positive | None = None, seed: int = 0) -> "Corpus":
@@ -148,7 +152,7 @@ class Corpus:
             kept = sampling.pick_hours(self._view, hours, seed)
         else:
             raise GrainspeechError("subset takes either examples= or hours=.")
-        return corpus_of(Selection(self._view, kept, _call("subset", examples=examples, hours=hours, seed=seed)))
+        return corpus_of(Selection.of(self._view, kept, _call("subset", examples=examples, hours=hours, seed=seed)))
 
     @checked
     def split(self, fractions: tuple[Positive, ...], *, by: str | None = None, seed: int = 0) -> "list[Corpus]":
@@ -158,7 +162,7 @@ class Corpus:
         """
         description = _call("split", fractions=list(fractions), by=by, seed=seed)
         parts = sampling.split(self._view, fractions, seed, by)
-        return [corpus_of(Selection(self._view, kept, f"{description}[{i}]")) for i, kept in enumerate(parts)]
+        return [corpus_of(Selection.of(self._view, kept, f"{description}[{i}]")) for i, kept in enumerate(parts)]
 
     @checked
     def windows(

@@ -8,9 +8,10 @@ import numpy as np
 import pyarrow as pa
 
 from grainspeech.corpus.lookup import ExampleFinder
+from grainspeech.corpus.selection import Selection
 from grainspeech.corpus.stores import Indices, hash_texts
 from grainspeech.corpus.stretches import Stretches
-from grainspeech.corpus.views import Selection, Stage, View
+from grainspeech.corpus.views import Stage, View
 from grainspeech.errors import BadEntryError, GrainspeechError, suggest
 from grainspeech.formats.entry import Rejected
 from grainspeech.formats.trials import read_trials
@@ -97,7 +98,7 @@ class PairView(View):
 
     @functools.cached_property
     def recordings(self) -> View:
-        return Selection(self._parent, np.unique(self._pairs), "pairs")
+        return Selection.of(self._parent, self._pairs.ravel(), "pairs")
 
     @property
     def table(self) -> TrialTable:

@@ -93,7 +93,7 @@ class Stores:
         return pa.concat_arrays(pieces).take(np.argsort(np.concatenate(places)))
 
     def spans(self, rows: Indices, stream: str = AUDIO) -> Table:
-        if len(self.parts) == 1:
+        if len(self.parts) == 1 and stream in self.parts[0].streams:
             return self.parts[0].streams[stream].spans.take(rows)
         spans = np.zeros(len(rows), SPAN)
         for store, positions, own in self._by_part(rows):
@@ -150,16 +150,14 @@ class Stores:
         self._reader.read_rows(self._pieces(rows, spans, stream), leads, stored, scale, target, checkpoint)
 
     def frame_shape(self, name: str) -> list[int]:
-        """Of a named array, which must have one shape."""
+        """Of a named array, with -1 if its last axis varies."""
         shapes = [part.metadata.streams[name].frame_shape or [] for part in self.parts if name in part.streams]
         if not shapes:
             known = suggest(name, self.arrays) if self.arrays else "It has none; `grainspeech features` adds some."
             raise GrainspeechError(f"{self} has no array {name!r}. {known}")
-        if -1 in shapes[0] or any(shape != shapes[0] for shape in shapes):
-            raise GrainspeechError(
-                f"The frames of the array {name!r} of {self} differ in shape, so they cannot be batched."
-            )
-        return shapes[0]
+        if any(len(shape) != len(shapes[0]) or shape[:-1] != shapes[0][:-1] for shape in shapes):
+            raise GrainspeechError(f"The frames of the array {name!r} of {self} differ in shape: {shapes}.")
+        return list(shapes[0]) if all(shape == shapes[0] for shape in shapes) else [*shapes[0][:-1], -1]
 
     def array_checksum(self, name: str) -> str:
         return hash_texts(*(part.streams[name].info.fingerprint for part in self.parts if name in part.streams))

@@ -7,11 +7,10 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 import pyarrow as pa
-import xxhash
 from numpy.typing import NDArray
 
 from grainspeech.corpus.merged import MergedOrder
-from grainspeech.corpus.stores import Indices, Stores, hash_texts
+from grainspeech.corpus.stores import Indices, Stores
 from grainspeech.corpus.stretches import Stretches
 from grainspeech.errors import GrainspeechError, suggest
 from grainspeech.store.layout import Table, sort_by_length
@@ -161,55 +160,3 @@ class Everything(View):
     @property
     def fingerprint(self) -> str:
         return ""
-
-
-class Selection(View):
-    """Some of another view's examples, in its order."""
-
-    def __init__(self, parent: View, kept: NDArray[np.integer], description: str) -> None:
-        self._parent, self._kept = parent, kept.astype(np.int32)
-        self.stores, self.sides, self.extra_keys = parent.stores, parent.sides, parent.extra_keys
-        self.has_whole_examples = parent.has_whole_examples
-        self.stages = (*parent.stages, Stage(description, len(parent), len(kept)))
-
-    def __len__(self) -> int:
-        return len(self._kept)
-
-    def _in_parent(self, indices: Indices) -> Indices:
-        return self._kept[indices].astype(np.int64)
-
-    def rows(self, indices: Indices) -> Indices:
-        return self._parent.rows(self._in_parent(indices))
-
-    def spans(self, indices: Indices) -> Table:
-        return self._parent.spans(self._in_parent(indices))
-
-    def stretches(self, indices: Indices, side: int = 0) -> Stretches:
-        return self._parent.stretches(self._in_parent(indices), side)
-
-    def extra_arrays(self, indices: Indices) -> dict[str, NDArray[np.int32]]:
-        return self._parent.extra_arrays(self._in_parent(indices))
-
-    @property
-    def recordings(self) -> View:
-        return self._parent.recordings if self.sides > 1 else self
-
-    @property
-    def table(self) -> ColumnTable:
-        return self._parent.table
-
-    def table_rows(self, indices: Indices) -> Indices:
-        return self._parent.table_rows(self._in_parent(indices))
-
-    @property
-    def columns(self) -> dict[str, pa.Field]:
-        return self._parent.columns
-
-    def column(self, name: str, indices: Indices) -> pa.Array:
-        return self._parent.column(name, self._in_parent(indices))
-
-    @functools.cached_property
-    def fingerprint(self) -> str:
-        if len(self) == len(self._parent):
-            return self._parent.fingerprint
-        return hash_texts(self._parent.fingerprint, xxhash.xxh3_64_hexdigest(self._kept))

@@ -4,7 +4,7 @@ import abc
 import dataclasses
 import math
 import types
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -83,8 +83,8 @@ class BoundField(abc.ABC):
     series: Mapping[str, Series] = types.MappingProxyType({})  # its arrays that run along time
     follows: str | None = None  # the series that it marks, whose field is loaded first
 
-    def link(self, series: Mapping[str, Series]) -> None:  # noqa: B027 - most fields stand alone
-        """Shows it the series of all the fields."""
+    def link(self, series: Mapping[str, Series], fields: Sequence["BoundField"]) -> None:  # noqa: B027 - most stand alone
+        """Shows it all the fields of the loader, and their series."""
 
     @abc.abstractmethod
     def specs(self, room: Room) -> dict[str, Spec]:

@@ -13,7 +13,7 @@ from grainspeech.errors import GrainspeechError
 from grainspeech.fields.base import Request
 from grainspeech.fields.buffers import BufferPool
 from grainspeech.fields.timeline import Floats, count_frames, whole_if_near
-from grainspeech.store.layout import RAW_TYPES, Encoding, Table
+from grainspeech.store.layout import Encoding, Table
 
 
 class StoredArray:
@@ -25,29 +25,42 @@ class StoredArray:
         self._view, self.name, self._pool = view, name, BufferPool()
         self.frame_shape, self.checksum = view.stores.frame_shape(name), view.stores.array_checksum(name)
         self.rates: set[float] = set()
-        self._types: set[np.dtype[Any]] = set()
         if view.has_whole_examples:
-            self.sizes = view.greatest(lambda indices: self._checked(view.rows(indices))["frames"])
+            self.sizes = view.greatest(lambda indices: self.check(view.rows(indices))["frames"])
         else:
             for rows, _ in view.table_uses():
-                self._checked(rows)
+                self.check(rows)
             self.require_rate("windows")
             self.sizes = np.ceil(view.lengths["frames"] / view.lengths["rate"] * max(self.rates) - 1e-6).astype(
                 np.int64
             )
             self.sizes = np.maximum.accumulate(self.sizes)
-        self.dtype = np.result_type(*self._types)
 
-    def _checked(self, rows: Indices) -> Table:
+    def describe(self, row: int) -> str:
+        """With the file that it came from, where the corpus has that as `<name>_file`."""
+        stores, rows, column = self._view.stores, np.array([row]), f"{self.name}_file"
+        file = stores.column(column, rows)[0].as_py() if column in stores.columns else None
+        return (
+            f"The array {self.name!r} of example {stores.column('id', rows)[0].as_py()!r}"
+            + f" (from {file})" * bool(file)
+        )
+
+    def check(self, rows: Indices) -> Table:
         spans = self._view.stores.spans(rows, self.name)
         if (is_absent := spans["encoding"] == Encoding.ABSENT).any():
-            example = self._view.stores.column("id", rows[is_absent][:1])[0].as_py()
             raise GrainspeechError(
-                f"Example {example!r} of {self._view.stores} has no array {self.name!r}. "
+                f"{self.describe(rows[is_absent][0])} is missing from {self._view.stores}. "
                 f"Compute it, or use filter(arrays=[{self.name!r}])."
             )
+        if -1 in self.frame_shape and len(rows):  # the usual size is taken for the right one
+            widths, counts = np.unique(spans["width"], return_counts=True)
+            self.frame_shape[-1] = int(widths[counts.argmax()]) // math.prod(self.frame_shape[:-1])
+        if (is_odd := spans["width"] != (width := math.prod(self.frame_shape))).any():
+            raise GrainspeechError(
+                f"{self.describe(rows[is_odd][0])} has {spans['width'][is_odd][0]} values in a frame, "
+                f"and others have {width}."
+            )
         self.rates.update(np.unique(spans["rate"]).tolist())
-        self._types.update(RAW_TYPES[encoding] for encoding in np.unique(spans["encoding"]).tolist())
         return spans
 
     def require_rate(self, purpose: str) -> None:

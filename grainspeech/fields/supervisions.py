@@ -1,7 +1,7 @@
 """The `Intervals` and `Mask` fields: where the supervisions lie in another field's rows."""
 
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -99,7 +99,7 @@ class _Marking(BoundField):
         self._field, self._view = field, view
         self._turns, self.data_checksum = encode_turns(view, alignment)
 
-    def link(self, series: Mapping[str, Series]) -> None:
+    def link(self, series: Mapping[str, Series], fields: Sequence[BoundField]) -> None:
         self.follows = self._of = find_series(series, self._field.of, self._field.describe())
         self._series = series[self._of]
 
@@ -115,8 +115,8 @@ class _Marking(BoundField):
 class _BoundIntervals(_Marking):
     _field: Intervals
 
-    def link(self, series: Mapping[str, Series]) -> None:
-        super().link(series)
+    def link(self, series: Mapping[str, Series], fields: Sequence[BoundField]) -> None:
+        super().link(series, fields)
         view, unit, seconds = self._view, self._series.unit, self._series.seconds
         names = ("sequence_idx", f"start_{unit}", f"num_{unit}s", "supervision_idx", "supervision_valid")
         self._keys = [self._field.prefix + name for name in names]

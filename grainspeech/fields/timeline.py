@@ -55,7 +55,7 @@ class Timeline(NamedTuple):
 
     @classmethod
     def of_audio(
-        cls, starts: Floats, paths: Mapping[int, Path], lengths: NDArray[np.integer], rate: Any, width: int
+        cls, starts: Floats, paths: Mapping[int, Path], lengths: NDArray[Any], rate: Any, width: int
     ) -> "Timeline":
         """Rows were read from `starts`, and those in `paths` then went through transforms."""
         moves = np.array([paths.get(row, (1, 0, 0, length)) for row, length in enumerate(lengths.tolist())], float)

@@ -50,6 +50,7 @@ class Tokens(Field):
         and then the stored corpus's own, sorted.
       start_id: Put before each text.
       end_id: Put after each text.
+      blank_id: Put before, between and after the tokens, as VITS does.
       pad_id: Fills the rest of the row.
       cache_key: A function's ids are cached on disk only under this name. Change it when the function changes.
     """
@@ -61,6 +62,7 @@ class Tokens(Field):
     vocabulary: tuple[str, ...] | None = None
     start_id: Natural | None = None
     end_id: Natural | None = None
+    blank_id: Natural | None = None
     pad_id: int = 0
     cache_key: Name | None = None
 
@@ -79,8 +81,12 @@ class Tokens(Field):
         """The tokenizer is known by the ids that it gives, not by a path or an address."""
         return Field.describe(dataclasses.replace(self, tokenizer=CHARACTERS, cache_key=None))
 
+    def spread(self, places: Any) -> Any:
+        """Where a text's own tokens go in the row."""
+        return (places if self.blank_id is None else 2 * places + 1) + (self.start_id is not None)
+
     def counter(self, view: View) -> Callable[[Indices], Indices]:
-        """The token counts of examples, start and end ids included. -1 marks one that has no text."""
+        """The token counts of examples, added ids included. -1 marks one that has no text."""
         if not view.has_whole_examples:
             raise GrainspeechError(f"{self.describe()} spans a whole example, so it would not line up with a window.")
         return functools.partial(_count, self, view, _tokenize(self, view.table))
@@ -89,7 +95,7 @@ class Tokens(Field):
         return BoundTokens(self, view)
 
 
-def _texts(table: ColumnTable, column: str, rows: Indices) -> list[str | None]:
+def read_texts(table: ColumnTable, column: str, rows: Indices) -> list[str | None]:
     if table.field(column).type.num_fields:
         raise GrainspeechError(f"Tokens: the column {column!r} holds lists or objects, not text.")
     values = table.column(column, rows).to_pylist()
@@ -119,14 +125,14 @@ def _chunks(tokenizer: Tokenizer, table: ColumnTable, column: str) -> Iterator[t
         return np.concatenate([half[0] for half in halves]), np.concatenate([half[1] for half in halves])
 
     for rows in row_chunks(len(table)):
-        yield attempt(_texts(table, column, rows))
+        yield attempt(read_texts(table, column, rows))
 
 
 def _own_characters(table: ColumnTable, column: str) -> list[str]:
     def chunks() -> Iterator[tuple[Indices, Indices]]:
         found: set[str] = set()
         for rows in row_chunks(len(table)):
-            found.update(*map(tokenizers.characters_of, filter(None, _texts(table, column, rows))))
+            found.update(*map(tokenizers.characters_of, filter(None, read_texts(table, column, rows))))
         yield np.array(sorted(map(ord, found)), np.int64), np.array([len(found)])
 
     return [BLANK, *map(chr, encode(chunks, np.int32, f"characters-{table.column_checksum(column)}").values.tolist())]
@@ -148,7 +154,7 @@ def _tokenize(field: Tokens, table: ColumnTable) -> _Tokenized:
 
 def _count(field: Tokens, view: View, done: _Tokenized, indices: Indices) -> Indices:
     lengths = done.encoded.lengths[view.table_rows(indices)].astype(np.int64)
-    return np.where(lengths < 0, -1, lengths + (field.start_id is not None) + (field.end_id is not None))
+    return np.where(lengths < 0, -1, field.spread(lengths) + (field.end_id is not None))
 
 
 class BoundTokens(BoundField):
@@ -167,14 +173,16 @@ class BoundTokens(BoundField):
         digest.update(self._encoded.values)
         self.data_checksum = digest.hexdigest()
         greatest = self._tokenizer.size - 1 if self._tokenizer.size else int(self._encoded.values.max(initial=0))
-        self.vocabulary_size = 1 + max(greatest, field.start_id or 0, field.end_id or 0, field.pad_id)
+        self.vocabulary_size = 1 + max(
+            greatest, field.start_id or 0, field.end_id or 0, field.blank_id or 0, field.pad_id
+        )
 
     def _checked_counts(self, indices: Indices) -> Indices:
         counts, column = self._counts(indices), self.field.column
         if (counts >= 0).all():
             return counts
         bad = indices[counts < 0][:1]
-        (text,) = _texts(self._view.table, column, self._view.table_rows(bad))
+        (text,) = read_texts(self._view.table, column, self._view.table_rows(bad))
         place = f"Column {column!r} of example {self._view.id_of(int(bad[0]))!r}"
         if text is None:
             raise GrainspeechError(f'{place} has no value. Fill it in, or use filter(where="{column} is not None").')
@@ -188,21 +196,29 @@ class BoundTokens(BoundField):
         """The text of one row's ids, without its padding."""
         if self._tokenizer.decode is None:
             raise GrainspeechError("A tokenizer that is a function cannot decode.")
-        added = self.field.start_id, self.field.end_id
+        added = self.field.start_id, self.field.end_id, self.field.blank_id
         return self._tokenizer.decode([number for number in map(int, ids) if number not in added])
 
-    def _width(self, room: Room) -> int:
+    def own_counts(self, indices: Indices) -> Indices:
+        """Without added ids."""
+        return self._encoded.lengths[self._view.table_rows(indices)].astype(np.int64)
+
+    def width_for(self, request: Request) -> int:
+        return self.width(request.room) if request.room else max(int(self._counts(request.indices).max()), 1)
+
+    def width(self, room: Room) -> int:
         return room.most(self._sizes) if room.tokens is None else min(room.most(self._sizes), max(room.tokens, 1))
 
     def specs(self, room: Room) -> dict[str, Spec]:
-        return {self.field.key: spec(np.int32, self._width(room)), f"{self.field.key}_lengths": spec(np.int32)}
+        return {self.field.key: spec(np.int32, self.width(room)), f"{self.field.key}_lengths": spec(np.int32)}
 
     def load(self, request: Request) -> Batch:
         field, lengths = self.field, self._counts(request.indices)
-        width = self._width(request.room) if request.room else max(int(lengths.max()), 1)
-        tokens = np.full((len(lengths), width), field.pad_id, np.int32)
+        tokens = np.full((len(lengths), self.width_for(request)), field.pad_id, np.int32)
+        if field.blank_id is not None:
+            tokens[np.arange(tokens.shape[1]) < lengths[:, None]] = field.blank_id
         row, place, ids = self._encoded.items(self._view.table_rows(request.indices))
-        tokens[row, place + (field.start_id is not None)] = ids
+        tokens[row, field.spread(place)] = ids
         if field.start_id is not None:
             tokens[:, 0] = field.start_id
         if field.end_id is not None:

@@ -22,6 +22,7 @@ from grainspeech.formats.tables import audio_column_names
 from grainspeech.formats.tars import is_tar_name
 from grainspeech.formats.text import read_lines
 from grainspeech.formats.trials import is_trial_line
+from grainspeech.formats.tts import has_sidecars
 from grainspeech.store.layout import METADATA_FILE
 
 Found = list[tuple[str, Path]]
@@ -45,6 +46,8 @@ def detect_formats(paths: list[Path], format: str | None, options: ReadOptions) 
             )
         is_table = follows_scp and name in ("csv", "filelist") and file.suffix not in (".csv", ".tsv")
         found.append(("kaldi" if is_table or name is None else name, file))
+    if any(name == "filelist" and not options.columns and has_sidecars(file, options) for name, file in found):
+        found = [("tts" if name == "filelist" else name, file) for name, file in found]
     names = {name for name, _ in found}
     # Beside a manifest that needs them, tars and audio are its parts and not inputs of their own.
     parts = {"webdataset": "nemo"} if "nemo" in names else {}

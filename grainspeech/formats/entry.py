@@ -85,6 +85,8 @@ class ReadOptions:
     columns: Mapping[str, str] = dataclasses.field(default_factory=dict)
     allow_commands: bool = False
     per_supervision: bool = False
+    symbols: Path | None = None
+    textgrids: Path | None = None
 
 
 def command_source(command: str, options: ReadOptions) -> Source:

@@ -19,6 +19,7 @@ from grainspeech.formats.rttm import read_rttm
 from grainspeech.formats.supervisions import is_timed, one_per_supervision
 from grainspeech.formats.tables import read_csv
 from grainspeech.formats.trials import read_pairs
+from grainspeech.formats.tts import read_tts
 from grainspeech.formats.webdataset import read_webdataset
 
 Reader = Callable[[list[Path], ReadOptions], Iterator[Item]]
@@ -35,6 +36,7 @@ READERS: dict[str, Reader] = {
     "parquet": read_parquet,
     "rttm": read_rttm,
     "shar": read_shar,
+    "tts": read_tts,
     "webdataset": read_webdataset,
 }
 _TAKE_COLUMNS = ("csv", "filelist", "funasr", "json", "parquet")
@@ -44,6 +46,10 @@ def read_inputs(paths: list[Path], format: str | None, options: ReadOptions) -> 
     """Inputs are read in order. Neighbours of one format go to its reader together, so that it can join them."""
     if format is not None and format not in READERS:
         raise GrainspeechError(f"There is no format {format!r}. {suggest(format, READERS)}")
+    if options.symbols or options.textgrids:
+        if format not in (None, "tts"):
+            raise GrainspeechError(f"--symbols and --textgrids are for the format tts, not {format}.")
+        format = "tts"
     try:
         found = detect_formats(paths, format, options)
     except OSError as error:

@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 from tqdm import tqdm
 
 from grainspeech.audio.samples import Signal
-from grainspeech.conversion.arrays import merge_frame_shapes, store_array
+from grainspeech.conversion.arrays import store_array
 from grainspeech.conversion.executors import run_locally
 from grainspeech.conversion.workspace import Workspace
 from grainspeech.corpus.stores import Indices, Stores
@@ -52,6 +52,7 @@ class _Task(NamedTuple):
     corpus: Path
     rows: Indices
     folder: Path
+    frame_shape: list[int] | None  # of what is already there
 
 
 def add_array(
@@ -75,9 +76,15 @@ def add_array(
             return 0
         seconds = np.cumsum(audio["frames"][rows] / audio["rate"][rows])
         share = min(computation.task_seconds, max(seconds[-1] / _FEWEST_TASKS, _LEAST_TASK_SECONDS))
+        shape = store.streams[name].info.frame_shape if name in store.streams and not replace else None
         signature = f"{store.metadata.fingerprint} {name} {computation.identity}".encode()
         tasks = [
-            _Task(store.folder, own, workspace.tasks / f"array-{xxhash.xxh3_128_hexdigest(signature + own.tobytes())}")
+            _Task(
+                store.folder,
+                own,
+                workspace.tasks / f"array-{xxhash.xxh3_128_hexdigest(signature + own.tobytes())}",
+                shape,
+            )
             for own in np.split(rows, np.flatnonzero(np.diff(seconds // share)) + 1)
         ]
         waiting = [task for task in tasks if not (task.folder / _SHARD).exists()]
@@ -109,12 +116,16 @@ def _check_name(store: Store, name: str) -> None:
 def _run(computation: Computation, task: _Task) -> None:
     view, spans = Everything(Stores([Store(task.corpus)])), np.zeros(len(task.rows), layout.SPAN)
     partial = Path(tempfile.mkdtemp(prefix="partial-", dir=task.folder.parent))
-    shard, shape = ShardWriter(partial / _SHARD), None
+    shard, shape = ShardWriter(partial / _SHARD), task.frame_shape
     for position in range(len(task.rows)):
         audio = view.stretches(task.rows[position : position + 1])
         try:
             values, rate = computation.compute(audio.signal(), int(audio.spans["rate"][0]))
-            shape = merge_frame_shapes(computation.name, shape or list(values.shape[1:]), list(values.shape[1:]))
+            shape = list(values.shape[1:]) if shape is None else shape
+            if shape != list(values.shape[1:]) and -1 not in shape:
+                raise BadEntryError(
+                    f"its frames have shape {values.shape[1:]}, and those of other examples {tuple(shape)}"
+                )
             if not np.isfinite(values).all():
                 raise BadEntryError(f"some values are not finite as {values.dtype}")
         except (BadEntryError, DamageError) as error:
@@ -137,14 +148,7 @@ def _publish(store: Store, name: str, tasks: list[_Task], replace: bool) -> None
     kept = None if replace else old
     spans = kept.spans[:].copy() if kept else np.zeros(len(store), layout.SPAN)
     tables, shards = [kept.blocks[:] if kept else np.zeros(0, layout.BLOCK)], list(kept.info.shards if kept else ())
-    shape, revision = kept.info.frame_shape if kept else None, old.info.revision + 1 if old else 0
-    for task in tasks:
-        found = json.loads((task.folder / _SHAPE).read_text())
-        if shape is not None and found != shape:
-            raise GrainspeechError(
-                f"The frames of {name!r} have shape {tuple(shape)} in {folder}, and new ones have {tuple(found)}."
-            )
-        shape = found
+    shape, revision = json.loads((tasks[0].folder / _SHAPE).read_text()), old.info.revision + 1 if old else 0
     for task in tasks:
         own, blocks = np.load(task.folder / _SPANS), np.load(task.folder / _BLOCKS)
         own["block"] += sum(map(len, tables))

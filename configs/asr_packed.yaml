@@ -1,0 +1,5 @@
+# One shape for the whole corpus: utterances share rows of a minute.
+corpus: corpora/train
+batching:
+  packed: {seconds: 60, rows: 8}
+fields: [audio, tokens]

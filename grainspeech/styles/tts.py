@@ -1,0 +1,44 @@
+"""A batch as the tuple of the collate function of Mega-TTS 2 and HierSpeech++."""
+
+from typing import Any
+
+import numpy as np
+
+from grainspeech.batches import Batches
+from grainspeech.batching.base import Indices
+from grainspeech.errors import GrainspeechError
+from grainspeech.fields.base import Batch, Request, Room
+
+_FIRST = ("text", "text_lengths", "mel", "mel_lengths", "w2v", "w2v_lengths")
+_REST = ("pitch", "pitch_lengths", "tone", "language", "dur", "paths", "ref_mel", "ref_mel_lengths")
+
+
+class TtsTuples:
+    """Longest row first, channels before frames, and int64 for whole numbers. Pitch stays float32."""
+
+    def __init__(self, batches: Batches, with_ids: bool) -> None:
+        self._view, self._keys = batches.view, (*_FIRST, "ids") if with_ids else _FIRST + _REST
+        made = {*batches.assembly.specs(Room(1)), "ids", "paths"}
+        if missing := [key for key in self._keys if key not in made]:
+            raise GrainspeechError(
+                f"The TTS tuple needs {missing[0]!r}. Its fields are tts.Phonemes(), "
+                "Aligned(['w2v', 'mel', 'pitch'], stride=8), tts.Durations() and tts.Reference()."
+            )
+
+    def __call__(self, batch: Batch, request: Request, kept: Indices) -> tuple[Any, ...]:
+        ids = np.argsort(-batch["w2v_lengths"][kept], kind="stable")
+
+        def output(key: str) -> Any:
+            if key == "paths":
+                column = "path" if "path" in self._view.columns else "id"
+                return self._view.column(column, batch["index"][kept[ids]].astype(np.int64)).to_pylist()
+            values = ids if key == "ids" else batch[key][kept[ids]]
+            return (
+                values.swapaxes(1, 2)
+                if values.ndim == 3
+                else values.astype(np.int64)
+                if values.dtype.kind == "i"
+                else values
+            )
+
+        return tuple(map(output, self._keys))

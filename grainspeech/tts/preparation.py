@@ -1,0 +1,42 @@
+"""Computes the arrays that a TTS corpus lacks."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Literal
+
+from grainspeech.options import Count, Natural, checked
+from grainspeech.tts import recipes
+from grainspeech.upkeep.extend import Computation, add_array
+
+_TASK_SECONDS = 1800  # of audio: a few minutes of pitch tracking, or of a large model on a CPU
+
+
+@checked
+def prepare(
+    corpus: str | Path,
+    *,
+    arrays: Sequence[Literal["mel", "pitch", "w2v"]] = ("mel", "pitch", "w2v"),
+    wav2vec2: str | Path = "facebook/mms-300m",
+    layer: Natural = 7,
+    device: str | None = None,
+    workers: Count | None = None,
+    progress: bool | None = None,
+) -> dict[str, int]:
+    """Stores each array for the examples that lack it, and returns how many they were.
+
+    What is already there is kept. If it is interrupted, the same call continues.
+
+    Args:
+      wav2vec2: A Hugging Face model name or a folder. It is loaded only if some example needs it.
+      layer: Which of its hidden states; 0 is the input of the first transformer layer.
+      device: For the model. By default a GPU, if there is one.
+      workers: Processes for mel and pitch; one for each core by default.
+    """
+    computations = {
+        "mel": Computation("mel", "", recipes.mel, _TASK_SECONDS),
+        "pitch": Computation("pitch", "", recipes.pitch, _TASK_SECONDS),
+        "w2v": Computation("w2v", f"{wav2vec2} {layer}", recipes.Wav2Vec2(str(wav2vec2), layer, device), _TASK_SECONDS),
+    }
+    return {
+        name: add_array(corpus, computations[name], False, 1 if name == "w2v" else workers, progress) for name in arrays
+    }
