@@ -72,9 +72,8 @@ def run(folder: Path, options: argparse.Namespace) -> None:
             columns[name] = {
                 title: measure_ours(corpus, own) for title, own in batchings(samples).items()
             } | measure_lhotse(samples)
-    print(
-        f"\nPadding / distinct shapes / seconds to plan an epoch\n\n| sampler | {' | '.join(columns)} |\n|---|{'--:|' * len(columns)}"
-    )
+    print("\nPadding / distinct shapes / seconds to plan an epoch\n")
+    print(f"| sampler | {' | '.join(columns)} |\n|---|{'--:|' * len(columns)}")
     for title in next(iter(columns.values())):
         cells = (
             f"{padding:.1%} / {shapes} / {seconds:.2f}"

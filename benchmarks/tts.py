@@ -87,6 +87,7 @@ def run(folder: Path, options: argparse.Namespace) -> None:
     contenders = [
         Contender(OURS, functools.partial(ours, style="dict"), [{}]),
         Contender("torch DataLoader", dataloader, grid(workers=WORKER_COUNTS)),
-        Contender(f"{OURS}, as the original tuple", functools.partial(ours, style="tts"), [{}]),
     ]
     race("TTS batches of 6 s utterances", contenders, files, options.seconds, options.rounds)
+    contenders[0] = Contender(OURS, functools.partial(ours, style="tts"), [{}])
+    race("The same as the original tuple", contenders, files, options.seconds, options.rounds)

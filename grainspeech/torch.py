@@ -124,11 +124,11 @@ class TorchLoader:
         elif self._style:
             arrays = self._style(arrays, request, np.flatnonzero(arrays["valid"]))
         if self._stream is None:
-            return _map(lambda values: torch.from_numpy(values).to(self.device).contiguous(), np.ndarray, arrays), None
+            return _map(lambda values: torch.from_numpy(values).to(self.device), np.ndarray, arrays), None
         # torch's pinned allocator holds each buffer back until the copy from it has ended.
         with torch.cuda.device(self.device), torch.cuda.stream(self._stream):
             pinned = _map(lambda values: torch.from_numpy(values).pin_memory(), np.ndarray, arrays)
-            tensors = _map(lambda tensor: tensor.to(self.device, non_blocking=True).contiguous(), torch.Tensor, pinned)
+            tensors = _map(lambda tensor: tensor.to(self.device, non_blocking=True), torch.Tensor, pinned)
             return tensors, self._stream.record_event()
 
     def _hand_over(self, tensors: Any, copied: Any) -> None:

@@ -7,6 +7,7 @@ import sys
 from pathlib import Path
 
 import pytest
+from tts_inputs import tiny_wav2vec2, write_utterance
 
 from helpers import ROOT, make_clips, tone, write, write_jsonl, write_wav
 
@@ -20,9 +21,16 @@ pytest() {{ (cd "{ROOT}" && python -m pytest --collect-only --quiet tests/test_k
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_every_block_runs(page, here):
-    write_jsonl("train.jsonl", [{**row, "lang": "en"} for row in make_clips(here, 40, longest=2).rows])
+    write_jsonl(
+        "train.jsonl", [{**row, "lang": "en", "text": row["label"] * 2} for row in make_clips(here, 40, longest=2).rows]
+    )
     for take in range(8):
         write_wav(f"fsdd/recordings/{take % 2}_synth_{take}.wav", tone(3000, hertz=300 + take % 2 * 900))
+    if page.name == "tts.md":
+        tiny_wav2vec2("wav2vec2-folder")
+        for number in range(3):
+            write_utterance(f"speech/{number}.wav", number, 60, dur_seconds=[0.3] * 4, missing=["mel"])
+        write("filelist.txt", "".join(f"speech/{number}.wav|0|sil m a1 .\n" for number in range(3)))
     for folder in ("converters", "examples"):
         (here / folder).symlink_to(ROOT / folder)
     environment = {**os.environ, "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}

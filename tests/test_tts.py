@@ -139,7 +139,7 @@ def test_symbol_tables_in_each_form():
 def test_preparation_computes_only_what_is_missing():
     tiny_wav2vec2("model", do_stable_layer_norm=True)
     for i in range(3):
-        write_wav(f"{i}.wav", tone(9000 + 999 * i, hertz=200))
+        write_wav(f"{i}.wav", sum(tone(9000 + 999 * i, hertz=200 * n) / 3 for n in (1, 2, 3)))
     np.save("1.hmel.npy", np.ones((80, 64), np.float32))
     command("convert", write("list.txt", "".join(f"{i}.wav|0|{TEXT}\n" for i in range(3))), "corpus")
     with refused("leaves nothing", "no w2v: 3", "prepare"):

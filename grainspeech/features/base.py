@@ -2,6 +2,7 @@
 
 import abc
 import dataclasses
+import functools
 import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -15,7 +16,7 @@ from grainspeech.features.ops import NUMPY, Array, Ops, ops_for
 from grainspeech.options import Options
 
 LOG_FLOOR = math.log(1e-10)  # what Lhotse pads features with
-_CACHED_VALUES = 1 << 17  # of frames at once on the host, which then stay in the CPU's cache
+_CACHED_VALUES = 1 << 19  # of frames at once on the host, which then stay in the CPU's cache
 
 
 class Framing(NamedTuple):
@@ -23,6 +24,13 @@ class Framing(NamedTuple):
     size: int  # samples in a frame
     hop: int
     bins: int
+
+
+@functools.cache
+def keep_freed_memory() -> None:
+    """glibc hands large blocks back to the system until it has seen a larger one freed. Page faults would then
+    take a third of the time."""
+    np.empty(30 << 20, np.uint8)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -111,6 +119,7 @@ class FrontEnd(Options, abc.ABC):
             np.empty((len(audio), width, self.framing.bins), np.float32),
             self._dither(NUMPY, audio, seeds),
         )
+        keep_freed_memory()
         step = max(1, _CACHED_VALUES // self.framing.size)
         for row, length in enumerate(lengths.tolist()):
             checkpoint()

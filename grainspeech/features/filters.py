@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from grainspeech.errors import GrainspeechError
+from grainspeech.features.ops import Projection
 
 Matrix = NDArray[np.float32]
 
@@ -31,28 +32,28 @@ def check_band(low: float, high: float, rate: int, user: str) -> None:
 
 
 @functools.cache
-def kaldi_filters(rate: int, size: int, count: int, low: float, high: float) -> Matrix:
+def kaldi_filters(rate: int, size: int, count: int, low: float, high: float) -> Projection:
     """Linear in mel, and without the last bin."""
     corners = np.linspace(_htk_mel(low), _htk_mel(high), count + 2)
     weights = _triangles(_htk_mel(np.fft.rfftfreq(size, 1 / rate)), corners)
     weights[size // 2 :] = 0
-    return weights.astype(np.float32)
+    return Projection(weights)
 
 
 @functools.cache
-def htk_filters(rate: int, size: int, count: int, low: float, high: float) -> Matrix:
+def htk_filters(rate: int, size: int, count: int, low: float, high: float) -> Projection:
     """Linear in Hz, as in torchaudio."""
     corners = 700 * np.expm1(np.linspace(_htk_mel(low), _htk_mel(high), count + 2) / 1127)
-    return _triangles(np.fft.rfftfreq(size, 1 / rate), corners).astype(np.float32)
+    return Projection(_triangles(np.fft.rfftfreq(size, 1 / rate), corners))
 
 
 @functools.cache
-def slaney_filters(rate: int, size: int, count: int, low: float, high: float, equal_area: bool = True) -> Matrix:
+def slaney_filters(rate: int, size: int, count: int, low: float, high: float, equal_area: bool = True) -> Projection:
     """As in librosa."""
     mels = np.linspace(_slaney_mel(low), _slaney_mel(high), count + 2)
     corners = np.where(mels < 15, 200 * mels / 3, 1000 * 6.4 ** ((mels - 15) / 27))
     weights = _triangles(np.fft.rfftfreq(size, 1 / rate), corners)
-    return (weights * (2 / (corners[2:] - corners[:-2]) if equal_area else 1)).astype(np.float32)
+    return Projection(weights * (2 / (corners[2:] - corners[:-2]) if equal_area else 1))
 
 
 @functools.cache

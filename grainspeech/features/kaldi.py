@@ -10,7 +10,7 @@ import numpy as np
 from grainspeech.errors import GrainspeechError
 from grainspeech.features.base import Framing, FrontEnd, mirror
 from grainspeech.features.filters import Matrix, check_band, kaldi_filters
-from grainspeech.features.ops import Array, Ops
+from grainspeech.features.ops import Array, Ops, Projection
 from grainspeech.options import Count, NonNegative, Positive
 
 
@@ -75,18 +75,18 @@ class _Kaldi(FrontEnd):
         """With the log energy, if that is wanted."""
         xp, (rate, size, hop, _), emphasis = ops.xp, self.framing, self.preemph_coeff
         raw = ops.frames(signal, size, hop)
-        mean = xp.mean(raw, axis=2, keepdims=True) if self.remove_dc_offset else 0.0
+        mean = ops.means(raw) if self.remove_dc_offset else 0.0
         # Frames overlap, so pre-emphasis is done once on the signal, and then put right at each frame's start.
         emphasised = xp.concatenate([signal[:, :1], signal[:, 1:] - emphasis * signal[:, :-1]], axis=1)
-        frames = ops.frames(emphasised, size, hop) - (1 - emphasis) * mean
+        frames, offset = ops.frames(emphasised, size, hop), (1 - emphasis) * mean
         if self._window[0]:
-            frames = xp.concatenate([(1 - emphasis) * (raw[..., :1] - mean), frames[..., 1:]], axis=2)
+            frames = xp.concatenate([(1 - emphasis) * raw[..., :1], frames[..., 1:]], axis=2)
         energy = None
         if self.use_energy:
-            measured = raw - mean if self.raw_energy else frames * ops.array(self._window)
+            measured = raw - mean if self.raw_energy else (frames - offset) * ops.array(self._window)
             energy = xp.log(xp.clip(xp.sum(measured**2, axis=2, keepdims=True) + 1e-15, self.energy_floor, None))
         points = 1 << (size - 1).bit_length() if self.round_to_power_of_two else size
-        power = ops.power(frames, self._window, points)
+        power = ops.power(frames, self._window, points, offset)
         filters = kaldi_filters(rate, points, self.num_filters, self.low_freq, self._top)
         mel = ops.project(xp.sqrt(power) if self.use_fft_mag else power, filters)
         return xp.log(xp.clip(mel, 2.0**-23, None)), energy
@@ -129,10 +129,10 @@ class Mfcc(_Kaldi):
         return self._framing(self.num_ceps)
 
     @functools.cached_property
-    def _cosines(self) -> Matrix:
+    def _cosines(self) -> Projection:
         count, terms, lifter = self.num_filters, np.arange(self.num_ceps), self.cepstral_lifter
         cosines = np.cos(np.pi / count * (np.arange(count)[:, None] + 0.5) * terms) * np.sqrt((1 + (terms > 0)) / count)
-        return (cosines * (1 + lifter / 2 * np.sin(np.pi * terms / lifter) if lifter else 1)).astype(np.float32)
+        return Projection(cosines * (1 + lifter / 2 * np.sin(np.pi * terms / lifter) if lifter else 1))
 
     def _bins(self, ops: Ops, signal: Array) -> Array:
         mel, energy = self._log_mel(ops, signal)

@@ -11,6 +11,19 @@ from numpy.typing import NDArray
 Array = Any
 # OpenBLAS starts threads for a product beyond this many multiplications, and they would fight the loader's.
 _SERIAL_PRODUCT = 1 << 18
+_BAND = 16  # columns
+
+
+class Projection:
+    """A matrix to multiply by. Filter banks are mostly zeros, so the host multiplies by their bands alone."""
+
+    def __init__(self, matrix: NDArray[Any]) -> None:
+        self.matrix, self.bands = matrix.astype(np.float32), []
+        for outputs in (slice(first, first + _BAND) for first in range(0, matrix.shape[1], _BAND)):
+            used = np.flatnonzero(matrix[:, outputs].any(axis=1)).tolist() or [0]
+            inputs = slice(used[0], used[-1] + 1)
+            self.bands.append((inputs, outputs, self.matrix[inputs, outputs].copy()))
+        self.group = max(1, _SERIAL_PRODUCT // max(band.size for _, _, band in self.bands))  # rows in one product
 
 
 class Ops:
@@ -42,28 +55,44 @@ class Ops:
     def frames(self, signal: Array, size: int, hop: int) -> Array:
         return np.lib.stride_tricks.sliding_window_view(signal, size, axis=1)[:, ::hop]
 
-    def power(self, frames: Array, window: NDArray[np.float32], size: int) -> Array:
-        """The squared magnitudes of the FFT of windowed frames, zero-padded to `size`."""
-        padded = np.zeros((*frames.shape[:2], size), np.float32)
-        np.multiply(frames, window, out=padded[..., : len(window)])
+    def means(self, frames: Array) -> Array:
+        return np.einsum("rft->rf", frames)[..., None] * np.float32(1 / frames.shape[2])  # twice as fast as `mean`
+
+    def power(self, frames: Array, window: NDArray[np.float32], size: int, offset: Array = 0.0) -> Array:
+        """The squared magnitudes of the FFT of windowed frames less an offset, zero-padded to `size`."""
+        padded = np.empty((*frames.shape[:2], size), np.float32)
+        padded[..., len(window) :] = 0
+        padded[..., : len(window)] = frames
+        padded -= offset
+        padded *= np.concatenate([window, np.zeros(size - len(window), np.float32)])
         parts = importlib.import_module("scipy.fft").rfft(padded).view(np.float32)
         parts *= parts
         return parts[..., ::2] + parts[..., 1::2]
 
-    def project(self, values: Array, matrix: NDArray[np.float32]) -> Array:
-        flat, group = values.reshape(-1, len(matrix)), max(1, _SERIAL_PRODUCT // matrix.size)
-        result, whole = np.empty((len(flat), matrix.shape[1]), np.float32), len(flat) - len(flat) % group
-        np.matmul(
-            flat[:whole].reshape(-1, group, len(matrix)), matrix, result[:whole].reshape(-1, group, len(matrix.T))
-        )
-        np.matmul(flat[whole:], matrix, result[whole:])
+    def project(self, values: Array, projection: Projection) -> Array:
+        flat, group = values.reshape(-1, values.shape[-1]), projection.group
+        result, whole = np.empty((len(flat), projection.matrix.shape[1]), np.float32), len(flat) - len(flat) % group
+        for part, rows in ((slice(whole), group), (slice(whole, None), len(flat) - whole)):
+            if len(flat[part]):
+                source, target = (array[part].reshape(-1, rows, array.shape[1]) for array in (flat, result))
+                for inputs, outputs, band in projection.bands:
+                    np.matmul(source[..., inputs], band, target[..., outputs])
         return result.reshape(*values.shape[:-1], -1)
 
     def seeds(self, seeds: Any) -> Array:
         return np.asarray(seeds).astype(np.int32)
 
 
-class _JaxOps(Ops):
+class _DeviceOps(Ops):
+    def means(self, frames: Array) -> Array:
+        return self.xp.mean(frames, axis=2, keepdims=True)
+
+    def power(self, frames: Array, window: NDArray[np.float32], size: int, offset: Array = 0.0) -> Array:
+        spectrum = self.xp.fft.rfft((frames - offset) * self.array(window), size)
+        return spectrum.real**2 + spectrum.imag**2
+
+
+class _JaxOps(_DeviceOps):
     def __init__(self) -> None:
         self._jax = sys.modules["jax"]
         self.xp = self._jax.numpy
@@ -77,12 +106,8 @@ class _JaxOps(Ops):
         blocks = self.widen(signal, 0, hop)[:, : (count + hops - 1) * hop].reshape(len(signal), -1, hop)
         return self.xp.concatenate([blocks[:, first : first + count] for first in range(hops)], axis=2)[..., :size]
 
-    def power(self, frames: Array, window: NDArray[np.float32], size: int) -> Array:
-        spectrum = self.xp.fft.rfft(frames * window, size)
-        return spectrum.real**2 + spectrum.imag**2
-
-    def project(self, values: Array, matrix: NDArray[np.float32]) -> Array:
-        return self.xp.matmul(values, matrix, precision="highest")  # accelerators default to fewer bits
+    def project(self, values: Array, projection: Projection) -> Array:
+        return self.xp.matmul(values, projection.matrix, precision="highest")  # accelerators default to fewer bits
 
     def seeds(self, seeds: Any) -> Array:
         if self.xp.issubdtype(self.array(seeds).dtype, self._jax.dtypes.prng_key):
@@ -90,7 +115,7 @@ class _JaxOps(Ops):
         return self.array(seeds).astype("int32") if np.ndim(seeds) else seeds
 
 
-class _TorchOps(Ops):
+class _TorchOps(_DeviceOps):
     def __init__(self, device: Any) -> None:
         self.xp, self._device = sys.modules["torch"], device
 
@@ -115,14 +140,10 @@ class _TorchOps(Ops):
     def frames(self, signal: Array, size: int, hop: int) -> Array:
         return signal.unfold(1, size, hop)
 
-    def power(self, frames: Array, window: NDArray[np.float32], size: int) -> Array:
-        spectrum = self.xp.fft.rfft(frames * self.array(window), size)
-        return spectrum.real**2 + spectrum.imag**2
-
-    def project(self, values: Array, matrix: NDArray[np.float32]) -> Array:
+    def project(self, values: Array, projection: Projection) -> Array:
         kind = self._device.type  # under autocast, quiet bins would underflow
         with self.xp.autocast(kind, enabled=False) if kind in ("cpu", "cuda") else contextlib.nullcontext():
-            return values @ self.array(matrix)
+            return values @ self.array(projection.matrix)
 
     def seeds(self, seeds: Any) -> Array:
         return self.cast(seeds, "int32")

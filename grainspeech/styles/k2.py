@@ -53,7 +53,7 @@ class K2Dicts:
             supervisions |= _words(timeline, row, words)
         inputs = batch[self._name][order]
         is_multichannel = self._unit == "sample" and inputs.ndim == 3
-        return {"inputs": inputs.swapaxes(1, 2) if is_multichannel else inputs, "supervisions": supervisions}
+        return {"inputs": inputs.swapaxes(1, 2).copy() if is_multichannel else inputs, "supervisions": supervisions}
 
 
 def _times(items: list[Any]) -> tuple[Any, Any]:

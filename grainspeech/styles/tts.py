@@ -3,14 +3,17 @@
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from grainspeech.batches import Batches
 from grainspeech.batching.base import Indices
 from grainspeech.errors import GrainspeechError
 from grainspeech.fields.base import Batch, Request, Room
+from grainspeech.fields.buffers import BufferPool
 
 _FIRST = ("text", "text_lengths", "mel", "mel_lengths", "w2v", "w2v_lengths")
 _REST = ("pitch", "pitch_lengths", "tone", "language", "dur", "paths", "ref_mel", "ref_mel_lengths")
+_CACHED_VALUES = 1 << 14  # transposed at a time, which is twice as fast as all at once
 
 
 class TtsTuples:
@@ -18,6 +21,7 @@ class TtsTuples:
 
     def __init__(self, batches: Batches, with_ids: bool) -> None:
         self._view, self._keys = batches.view, (*_FIRST, "ids") if with_ids else _FIRST + _REST
+        self._pools = {key: BufferPool() for key in self._keys}
         made = {*batches.assembly.specs(Room(1)), "ids", "paths"}
         if missing := [key for key in self._keys if key not in made]:
             raise GrainspeechError(
@@ -32,13 +36,17 @@ class TtsTuples:
             if key == "paths":
                 column = "path" if "path" in self._view.columns else "id"
                 return self._view.column(column, batch["index"][kept[ids]].astype(np.int64)).to_pylist()
+            if key != "ids" and batch[key].ndim == 3:
+                return self._transposed(key, batch[key], kept[ids])
             values = ids if key == "ids" else batch[key][kept[ids]]
-            return (
-                values.swapaxes(1, 2)
-                if values.ndim == 3
-                else values.astype(np.int64)
-                if values.dtype.kind == "i"
-                else values
-            )
+            return values.astype(np.int64) if values.dtype.kind == "i" else values
 
         return tuple(map(output, self._keys))
+
+    def _transposed(self, key: str, values: NDArray[Any], rows: Indices) -> NDArray[Any]:
+        result = self._pools[key].empty((len(rows), values.shape[2], values.shape[1]), values.dtype)
+        step = max(_CACHED_VALUES // values.shape[2], 1)
+        for target, row in zip(result, rows, strict=True):
+            for first in range(0, values.shape[1], step):
+                target[:, first : first + step] = values[row, first : first + step].T
+        return result
