@@ -1,4 +1,5 @@
-# Mega-TTS 2 and HierSpeech++. First: grainspeech convert train.txt corpora/tts; grainspeech prepare corpora/tts
+# Mega-TTS 2 and HierSpeech++.
+# First: grainspeech convert train.txt corpora/tts --format tts; grainspeech prepare corpora/tts
 corpus:
   path: corpora/tts
   tts_select: {min_wav_len: 1, max_wav_len: 18}

@@ -1,5 +1,6 @@
 """Runs a loader's fields on some rows, and deals with rows that are damaged."""
 
+import time
 import warnings
 from collections.abc import Sequence
 
@@ -11,6 +12,7 @@ from grainspeech.corpus.views import View
 from grainspeech.errors import DamageError, GrainspeechError
 from grainspeech.fields.base import Batch, Field, Request, Room, Spec, spec
 from grainspeech.store.block_reader import DamagedSpanError
+from grainspeech.timings import Timings
 
 _STAND_INS_TRIED = 64
 
@@ -18,14 +20,15 @@ _STAND_INS_TRIED = 64
 class Assembly:
     """Thread-safe."""
 
-    def __init__(self, view: View, fields: Sequence[Field], seed: int, skip_damaged: bool) -> None:
-        self._view, self._skip_damaged = view, skip_damaged
+    def __init__(self, view: View, fields: Sequence[Field], seed: int, skip_damaged: bool, timings: Timings) -> None:
+        self._view, self._skip_damaged, self._timings = view, skip_damaged, timings
         self.damaged: dict[str, str] = {}
         self.bound = [field.bind(view, seed) for field in fields]
         self.series = {name: series for field in self.bound for name, series in field.series.items()}
         for field in self.bound:
             field.link(self.series, self.bound)
-        self._order = sorted(self.bound, key=lambda field: field.follows is not None)
+        named = zip((field.key for field in fields), self.bound, strict=True)
+        self._order = sorted(named, key=lambda pair: pair[1].follows is not None)
         self._counters = [field.token_counts for field in self.bound if field.token_counts]
         self.has_tokens = bool(self._counters)
 
@@ -35,7 +38,7 @@ class Assembly:
     def specs(self, room: Room) -> dict[str, Spec]:
         """Of one row."""
         row = {"index": spec(np.int32), "valid": spec(np.bool_), **dict.fromkeys(self._view.extra_keys, spec(np.int32))}
-        for field in self._order:
+        for _, field in self._order:
             own = field.specs(room)
             if taken := own.keys() & row.keys():
                 raise GrainspeechError(
@@ -47,8 +50,10 @@ class Assembly:
     def _run(self, request: Request, valid: NDArray[np.bool_], is_packed: bool) -> Batch:
         batch: Batch = {"index": request.indices.astype(np.int32), "valid": valid}
         batch |= self._view.extra_arrays(request.indices)
-        for field in self._order:
+        for key, field in self._order:
+            started = time.perf_counter()
             batch |= field.load(request._replace(room=None) if is_packed and field.series else request)
+            self._timings.add_work(key, time.perf_counter() - started)
         return batch
 
     def load(self, request: Request, valid: NDArray[np.bool_], is_packed: bool) -> tuple[Batch, NDArray[np.bool_]]:

@@ -1,6 +1,7 @@
 """`batch = read(plan(index, config, seed)[step])`, with no threads, state or Grain."""
 
 import functools
+import time
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -15,6 +16,7 @@ from grainspeech.errors import GrainspeechError
 from grainspeech.examples import describe_examples
 from grainspeech.fields.base import Batch, Field, Request, Room, Spec
 from grainspeech.fields.packing import Packer
+from grainspeech.timings import Timings
 
 
 class HostRows(NamedTuple):
@@ -42,13 +44,15 @@ class Batches:
         if not len(view):
             raise GrainspeechError(f"There are no examples to load: {view.history()}.")
         self.view, self.batching, self.seed, self.shuffle = view, batching, seed, shuffle
-        self.assembly = Assembly(view, fields, seed, skip_damaged)
+        self.timings = Timings()
+        self.assembly = Assembly(view, fields, seed, skip_damaged, self.timings)
         self.fields = {field.key: made for field, made in zip(fields, self.assembly.bound, strict=True)}
         self.examples, self._planned = describe_examples(view, self.assembly, self.fields)
         self.plan = batching.plan(self.examples, seed, shuffle)
         self.calendar = Calendar(self.plan)
+        fills = {key: fill for field in self.assembly.bound for key, fill in field.fills.items()}
         shape = next(iter(self.plan.steps_by_shape))
-        self._packer = Packer(self.assembly.series, self._planned, shape) if shape.segments else None
+        self._packer = Packer(self.assembly.series, fills, self._planned, shape) if shape.segments else None
         if self._packer and any(field.follows for field in self.assembly.bound):
             raise GrainspeechError("Intervals and masks cannot be packed. A packed batch has its segments' own.")
         self._row_specs(shape)  # refuses two arrays of one name
@@ -107,7 +111,8 @@ class Batches:
           numbers: The rows' places in the arrays that the user gets. By default they count from 0.
           is_tight: The shape need not be static, so leave out filler, unless there is nothing else, and spare padding.
         """
-        rows = step.batch.rows(positions)
+        started, rows = time.perf_counter(), step.batch.rows(positions)
+        self.timings.add_work("plan", time.perf_counter() - started)
         room: Room | None = self._room(step.batch.shape)
         if is_tight or not self.plan.is_static:
             rows, room, numbers = rows.at([0] if rows.is_filler.all() else ~rows.is_filler), None, None

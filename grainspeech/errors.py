@@ -18,6 +18,10 @@ class DamageError(GrainspeechError):
     """Stored bytes are missing or are not the ones that were written."""
 
 
+class StorageError(GrainspeechError):
+    """A bucket refuses a request, or cannot be reached."""
+
+
 def suggest(name: str, known: Iterable[str]) -> str:
     """A sentence that offers the nearest known name and lists the choices."""
     choices = list(known)

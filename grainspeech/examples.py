@@ -2,25 +2,25 @@
 
 import dataclasses
 import functools
+import warnings
 from collections.abc import Callable, Mapping
 
 import numpy as np
 
 from grainspeech.assembly import Assembly
-from grainspeech.audio.resample import resampled_length
 from grainspeech.batching.base import Examples, Indices, Mixture
 from grainspeech.corpus.mix import MixView
 from grainspeech.corpus.views import View
 from grainspeech.corpus.windows import WindowView
 from grainspeech.errors import GrainspeechError, suggest
-from grainspeech.fields.base import BoundField, Timing
+from grainspeech.fields.base import BoundField, stored_timing
 from grainspeech.fields.classes import ColumnReader, class_ids
 from grainspeech.store.layout import AUDIO, Encoding
 
 
 def describe_examples(view: View, assembly: Assembly, fields: Mapping[str, BoundField]) -> tuple[Examples, Indices]:
     """With the length that is planned for each row of `view.lengths`."""
-    timings = [field.timing for field in assembly.bound if field.timing] or [_stored_timing(view)]
+    timings = [field.timing for field in assembly.bound if field.timing] or [stored_timing(view)]
     timing = max(timings, key=lambda timing: round(timing.lengths.max() / timing.sample_rate, 2))
     planned = np.maximum.accumulate(timing.lengths)  # mixed rates can round against their order
     examples = Examples(
@@ -39,6 +39,11 @@ def describe_examples(view: View, assembly: Assembly, fields: Mapping[str, Bound
             lengths, counts = _tally(planned[view.owners == number], view.lengths["count"][view.owners == number])
             at_ranks = functools.partial(view.part_by_length, number)
             parts.append(dataclasses.replace(examples, lengths=lengths, counts=counts, at_ranks=at_ranks))
+        shares = [int(part.lengths @ part.counts) / own.seconds() for part, own in zip(parts, view.parts, strict=True)]
+        if view.is_by_hours and max(shares) > 1.05 * min(shares):
+            warnings.warn(
+                "A Mix by hours counts stored audio, and these fields crop it. Weigh by examples.", stacklevel=1
+            )
         examples = dataclasses.replace(examples, mixture=Mixture(parts, view.chances))
     return examples, planned
 
@@ -46,11 +51,6 @@ def describe_examples(view: View, assembly: Assembly, fields: Mapping[str, Bound
 def _tally(planned: Indices, counts: Indices) -> tuple[Indices, Indices]:
     lengths, firsts = np.unique(planned, return_index=True)
     return lengths, np.add.reduceat(counts, firsts)
-
-
-def _stored_timing(view: View) -> Timing:
-    rate = int(view.lengths["rate"].max())
-    return Timing(resampled_length(view.lengths["frames"], view.lengths["rate"], rate), rate)
 
 
 class _Facts:
@@ -96,4 +96,4 @@ class _Facts:
             known = suggest(name, self._names())
             raise GrainspeechError(f"There is no Tokens field, array or column {name!r} to take lengths from. {known}")
         encoded = ColumnReader(view, name, is_sequence=False).numbers(np.float64)
-        return self._each(lambda indices: encoded.values[encoded.starts[view.table_rows(indices)]]), 1
+        return self._each(lambda indices: encoded.values[view.table_rows(indices)]), 1

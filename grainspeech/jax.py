@@ -1,8 +1,9 @@
 """Batches as global `jax.Array`s."""
 
 import functools
+import time
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import grain
 import jax
@@ -12,9 +13,13 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec, Sharding, SingleDev
 from grainspeech.batches import HostRows
 from grainspeech.batching.base import Indices
 from grainspeech.errors import GrainspeechError
+from grainspeech.fields.features import row_seeds
 from grainspeech.loader import Loader, StepIterator, schedule_of
 
 __all__ = ["JaxLoader"]
+
+
+Arrays = dict[str, jax.Array]
 
 
 class _Layout(NamedTuple):
@@ -35,9 +40,20 @@ class JaxLoader(grain.IterDataset):
       loader: With several JAX processes, leave its `shard` out: each process reads the rows that
         `sharding` gives to its devices.
       sharding: Splits the rows, and no other axis. By default they are split over all devices.
+      transform: A function `(batch, keys)` to a new batch, jitted and run on the devices. `keys` has a JAX key for
+        each row, which depends on the loader's seed, the epoch and the example, and not on the mesh.
+
+    Attributes:
+      replicated: The sharding that has a whole array on each of the same devices, as for a model's weights.
     """
 
-    def __init__(self, loader: Loader, sharding: Sharding | None = None) -> None:
+    def __init__(
+        self,
+        loader: Loader,
+        sharding: Sharding | None = None,
+        *,
+        transform: Callable[[Arrays, jax.Array], Any] | None = None,
+    ) -> None:
         super().__init__()
         self._schedule = schedule_of(loader)
         self._schedule.batches.require_static_shapes("JaxLoader")
@@ -52,6 +68,9 @@ class JaxLoader(grain.IterDataset):
                     f"{jax.process_index()} of {jax.process_count()}. Leave shard out."
                 )
             self._host = HostRows()
+        if not self.sharding.addressable_devices:
+            raise GrainspeechError(f"JaxLoader: process {jax.process_index()} has no device in {self.sharding}.")
+        self._transform = transform and jax.jit(functools.partial(_with_keys, transform), out_shardings=self.sharding)
         self._layout = functools.cache(functools.partial(_lay_out, self.sharding, self._host))
         self.steps_per_epoch = loader.steps_per_epoch
 
@@ -61,29 +80,65 @@ class JaxLoader(grain.IterDataset):
     def __bool__(self) -> bool:
         return True
 
-    def __iter__(self) -> StepIterator[dict[str, jax.Array]]:
-        return StepIterator(self._schedule, self._load)
+    def __iter__(self) -> StepIterator[Any]:
+        # Every process must launch its computations in the same order, so the transform is not left to the threads.
+        return StepIterator(
+            self._schedule, self._load, lambda made: self._transform(*made) if self._transform else made[0]
+        )
 
-    def specs(self) -> list[dict[str, jax.ShapeDtypeStruct]]:
-        """Every global batch shape that can occur, with its sharding."""
-        return [
-            {key: jax.ShapeDtypeStruct(*spec, sharding=self.sharding) for key, spec in batch.items()}
-            for batch in self._schedule.batches.specs(lambda rows: self._layout(rows).rows)
-        ]
+    def specs(self) -> list[Any]:
+        """Every global batch shape that can occur, after any transform, with its sharding."""
+        found: list[Any] = []
+        for row in self._schedule.batches.specs(lambda rows: self._layout(rows).rows):
+            batch = {key: jax.ShapeDtypeStruct(*spec, sharding=self.sharding) for key, spec in row.items()}
+            if self._transform:
+                seeds = jax.ShapeDtypeStruct(row["valid"].shape[:1], np.int32, sharding=self.sharding)
+                batch = jax.tree.map(
+                    lambda made: jax.ShapeDtypeStruct(made.shape, made.dtype, sharding=self.sharding),
+                    jax.eval_shape(self._transform, batch, seeds),
+                )
+            found += [batch] * (batch not in found)
+        return found
 
-    def _load(self, step: int, checkpoint: Callable[[], None]) -> dict[str, jax.Array]:
+    def compile(self, step: Callable[..., Any], *arguments: Any) -> Callable[..., Any]:
+        """Compiles `step(*arguments, batch)` for every shape now, and returns a function to call in its place.
+
+        `step` may already be jitted, to donate or shard its arguments. Give them the shardings that they will have.
+        """
+        jitted: Any = step if hasattr(step, "lower") else jax.jit(step)
+        compiled = {_shapes_of(batch): jitted.lower(*arguments, batch).compile() for batch in self.specs()}
+
+        def call(*given: Any) -> Any:
+            if (shapes := _shapes_of(given[-1])) not in compiled:
+                raise GrainspeechError(f"The last argument must be a batch of the JaxLoader, and has shapes {shapes}.")
+            return compiled[shapes](*given)
+
+        return call
+
+    def _load(self, step: int, checkpoint: Callable[[], None]) -> tuple[Arrays, jax.Array | None]:
         batches = self._schedule.batches
         planned = batches.step(step)
         layout = self._layout(planned.batch.shape.rows)
-        batch = batches.read(planned, layout.local, checkpoint, layout.numbers)[0]
-        return {
-            key: jax.make_array_from_single_device_arrays(
-                (layout.rows, *values.shape[1:]),
-                self.sharding,
-                [jax.device_put(values[share], device) for device, share in layout.shares],
-            )
-            for key, values in batch.items()
-        }
+        batch, request, _ = batches.read(planned, layout.local, checkpoint, layout.numbers)
+
+        def put(values: Any) -> jax.Array:
+            parts = [jax.device_put(values[share], device) for device, share in layout.shares]
+            return jax.make_array_from_single_device_arrays((layout.rows, *values.shape[1:]), self.sharding, parts)
+
+        started, seeds = time.perf_counter(), None
+        if self._transform:  # a packed row is keyed by its first segment
+            seeds = put(row_seeds(batches.seed, request, "transform")[np.diff(request.positions, prepend=-1) != 0])
+        arrays = {key: put(values) for key, values in batch.items()}
+        batches.timings.add_work("transfer", time.perf_counter() - started)
+        return arrays, seeds
+
+
+def _with_keys(transform: Callable[[Arrays, jax.Array], Any], batch: Arrays, seeds: jax.Array) -> Any:
+    return transform(batch, jax.vmap(jax.random.key)(seeds))
+
+
+def _shapes_of(batch: Any) -> tuple[tuple[int, ...], ...]:
+    return tuple(map(np.shape, jax.tree.leaves(batch)))
 
 
 def _all_devices() -> Sharding:

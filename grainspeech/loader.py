@@ -1,6 +1,8 @@
 """`Loader`: a corpus, a batching and fields, as a Grain dataset."""
 
-from collections.abc import Callable, Mapping, Sequence
+import asyncio
+import json
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Generic, Literal, TypeVar
 
@@ -18,10 +20,11 @@ from grainspeech.nemo.loader import read_section
 from grainspeech.nemo.section import find_section
 from grainspeech.options import Count, Natural, checked
 from grainspeech.prefetch import Maker, default_threads
+from grainspeech.remote.cache import default_cache
 from grainspeech.schedule import ENDLESS, Schedule
-from grainspeech.store.files import default_cache
 
 T = TypeVar("T")
+_STATE_FILE = "state.json"
 
 
 class Loader(grain.IterDataset):
@@ -138,6 +141,15 @@ class Loader(grain.IterDataset):
     def _load(self, step: int, checkpoint: Callable[[], None] = lambda: None) -> Batch:
         return self._schedule.batches.load(step, self._rows, checkpoint)
 
+    def timings(self, reset: bool = False) -> dict[str, Any]:
+        """Totals of every loop over this loader or its adapters. `reset` starts them again.
+
+        `waited_seconds` is the time that loops spent asking for a batch, and `waited_share` that as a share of their
+        time, both apart from each loop's `first_batch_seconds`. `work_seconds`, summed over the threads, has `plan`,
+        each field, and an adapter's `transfer`.
+        """
+        return self._schedule.batches.timings.report(reset)
+
     def specs(self) -> list[dict[str, jax.ShapeDtypeStruct]]:
         """Every batch shape that this host can meet, ready for `jax.jit(step).lower(...)`."""
         specs = self._schedule.batches.specs(lambda rows: len(self._rows.of(rows)))
@@ -168,23 +180,45 @@ class _StepDataset(grain.MapDataset):
         return iter(self.to_iter_dataset(grain.ReadOptions(num_threads=0, prefetch_buffer_size=0)))
 
 
+async def _write_state(directory: Any, text: str | None) -> None:
+    created = await directory.await_creation()
+    if text:
+        await asyncio.to_thread((created / _STATE_FILE).write_text, text)
+
+
 class StepIterator(grain.DatasetIterator, Generic[T]):
     """Unlike Grain's own prefetching iterator, it skips nothing after an error, and its threads end with it."""
 
-    def __init__(self, schedule: Schedule, make: Maker[T]) -> None:
+    def __init__(self, schedule: Schedule, make: Maker[Any], finish: Callable[[Any], T] = lambda made: made) -> None:
+        """`make` runs ahead on threads, and `finish` in the caller."""
         super().__init__()
-        self._schedule = schedule
+        self._schedule, self._finish = schedule, finish
         self._steps = schedule.prefetch(make, schedule.start, schedule.stop)
 
     def __next__(self) -> T:
         self._assert_not_closed()
-        return next(self._steps)
+        made = next(self._steps)
+        try:
+            return self._finish(made)
+        except BaseException:
+            self._steps.seek(self._steps.step - 1)
+            raise
 
     def get_state(self) -> dict[str, Any]:
         return self._schedule.state(self._steps.step)
 
     def set_state(self, state: dict[str, Any]) -> None:
         self._steps.seek(self._schedule.restore(state))
+
+    async def save(self, directory: Any) -> Awaitable[None]:
+        """For Orbax. Grain's own hook writes a file for each process, which restores only on as many."""
+        return _write_state(directory, json.dumps(self.get_state()) if jax.process_index() == 0 else None)
+
+    async def load(self, directory: Any) -> Awaitable[None]:
+        return self._read_state(directory / _STATE_FILE)
+
+    async def _read_state(self, path: Any) -> None:
+        self.set_state(json.loads(await asyncio.to_thread(path.read_text)))
 
     def start_prefetch(self) -> None:
         self._steps.start()

@@ -48,7 +48,7 @@ def _adapters(owner: Any) -> dict[str, pydantic.TypeAdapter[Any]]:
     return {
         name: pydantic.TypeAdapter(wrap[_by_instance(hint)], config=config)
         for name, hint in hints.items()
-        if name != "return" and hint is not dataclasses.KW_ONLY
+        if name != "return" and hint is not dataclasses.KW_ONLY and typing.get_origin(hint) is not typing.ClassVar
     }
 
 
@@ -56,6 +56,8 @@ def _validate(owner: Any, name: str, value: Any) -> Any:
     try:
         return _adapters(owner)[name].validate_python((value,))[0]
     except pydantic.ValidationError as error:
+        if hasattr(value, "tolist"):  # an array stands for its list
+            return _validate(owner, name, value.tolist())
         reasons = dict.fromkeys(
             found["msg"].removeprefix("Input should ").removeprefix("Value error, ") for found in error.errors()
         )

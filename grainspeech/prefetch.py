@@ -12,6 +12,8 @@ import weakref
 from collections.abc import Callable
 from typing import Any, Generic, TypeVar
 
+from grainspeech.timings import Timings
+
 T = TypeVar("T")
 Maker = Callable[[int, Callable[[], None]], T]  # (step, checkpoint) -> element
 
@@ -131,17 +133,21 @@ class Prefetcher(Generic[T]):
 
     _run: _Run[T] | None = None
 
-    def __init__(self, make: Maker[T], start: int, stop: int, threads: int, depth: int) -> None:
+    def __init__(
+        self, make: Maker[T], start: int, stop: int, threads: int, depth: int, timings: Timings | None = None
+    ) -> None:
         self._make, self._stop, self._threads, self._depth = make, stop, threads, depth
-        self.step = start
+        self.step, self._timings = start, timings or Timings()
+        self._left: float | None = None  # when the last element was handed out
 
     def __iter__(self) -> "Prefetcher[T]":
         return self
 
     def __next__(self) -> T:
-        if self.step >= self._stop:
+        if self.has_ended():
             self.pause()
             raise StopIteration
+        asked = time.perf_counter()
         try:
             run = self._running()
             element = run.take() if run else self._make(self.step, lambda: None)
@@ -150,8 +156,13 @@ class Prefetcher(Generic[T]):
             if isinstance(error, StopIteration):  # from a user's function; it would end the loop early, unseen
                 raise RuntimeError(f"StopIteration was raised while making step {self.step}.") from error
             raise
+        left, self._left = self._left, time.perf_counter()
+        self._timings.add_batch(self._left - asked, left and asked - left)
         self.step += 1
         return element
+
+    def has_ended(self) -> bool:
+        return self.step >= self._stop
 
     def _running(self) -> _Run[T] | None:
         if self._threads and (self._run is None or self._run.process != os.getpid()):  # a fork has no threads
@@ -168,7 +179,7 @@ class Prefetcher(Generic[T]):
 
     def pause(self) -> None:
         """Ends the threads and drops what they made. The next call starts them again."""
-        run, self._run = self._run, None
+        run, self._run, self._left = self._run, None, None
         if run:
             run.cancel()
 

@@ -27,7 +27,7 @@ class Schedule(NamedTuple):
         return step // self.epoch_steps if self.epoch_steps else self.batches.calendar.locate(step)[0]
 
     def prefetch(self, make: Maker[T], start: int, stop: int) -> Prefetcher[T]:
-        return Prefetcher(make, start, stop, self.threads, self.depth)
+        return Prefetcher(make, start, stop, self.threads, self.depth, self.batches.timings)
 
     def length(self) -> int:
         if self.stop == ENDLESS:

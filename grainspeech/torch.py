@@ -1,6 +1,7 @@
 """Batches as torch tensors, with a DataLoader's habits."""
 
 import functools
+import time
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -11,6 +12,7 @@ from grainspeech.batching.base import Indices
 from grainspeech.errors import GrainspeechError, import_extra, suggest
 from grainspeech.fields.base import Batch, Request
 from grainspeech.loader import Loader, schedule_of
+from grainspeech.place import Place, WorkerLoops
 from grainspeech.prefetch import Prefetcher
 from grainspeech.styles.k2 import K2Dicts
 from grainspeech.styles.nemo import NemoTuples
@@ -33,11 +35,15 @@ _STYLES: dict[str, Callable[[Batches], Callable[[Batch, Request, Indices], Any]]
 }
 
 
-class TorchLoader:
+_MOST_WORKERS = 1024
+
+
+class TorchLoader(torch.utils.data.IterableDataset[Any]):
     """A loader's batches as tensors, one epoch for each `for` loop, whatever the loader's `epochs`.
 
     A loop that follows `load_state_dict` finishes the saved epoch. Any other loop starts an epoch from its
-    beginning: the next one, or the one given to `set_epoch`.
+    beginning: the next one, or the one given to `set_epoch`. It needs no DataLoader; in one with
+    `batch_size=None`, the workers share out its batches.
 
     Args:
       loader: If its `shard` is left out, rank and world size come from `torch.distributed`.
@@ -58,59 +64,70 @@ class TorchLoader:
             raise GrainspeechError(f"TorchLoader: style={style!r} has no packed form.")
         self.device = _checked_device(device)
         self._stream = torch.cuda.Stream(self.device) if self.device.type == "cuda" else None
-        self._step = self._schedule.start
-        self._is_resuming = True
-        self._restored: int | None = self._step or None
-        self._epoch: int | None = None
+        self._place, self._rows = Place(self._schedule), self._schedule.rows
+        self._workers = WorkerLoops(torch.zeros(2 + _MOST_WORKERS, dtype=torch.int64).share_memory_())
+        self._workers.start_from(self._place)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**self.__dict__, "_rows": self._rows or _rank_rows()}  # a spawned worker has no process group
+
+    @property
+    def sampler(self) -> "TorchLoader":
+        """Where Lightning and many training loops look for `set_epoch`."""
+        return self
 
     def __len__(self) -> int:
         """Where epochs differ, that of the one under way or about to start."""
-        epoch = self._schedule.epoch_of(self._step)
-        return self._schedule.first_step(epoch + 1) - self._schedule.first_step(epoch)
+        return self._place.steps_in_epoch()
 
     def __iter__(self) -> Iterator[Any]:
-        schedule = self._schedule
-        rows, expected = schedule.rows or _rank_rows(), schedule.batches.batching.hosts()
+        rows, expected = self._rows or _rank_rows(), self._schedule.batches.batching.hosts()
         if expected not in (None, rows.hosts):
             raise GrainspeechError(
                 f"The batch size was worked out for {expected} ranks, and there are {rows.hosts}. Call "
                 "Loader.from_nemo after init_process_group, or give it shard=(rank, world_size)."
             )
-        if not self._is_resuming and self._step:
-            self._step = schedule.first_step(schedule.epoch_of(self._step - 1) + 1)
-        epoch, self._epoch = schedule.epoch_of(self._step) if self._epoch is None else self._epoch, None
-        steps = schedule.prefetch(functools.partial(self._load, rows), self._step, schedule.first_step(epoch + 1))
-        # Not a generator, which could not go on after an error.
-        return iter(functools.partial(self._next, steps), None)
+        if (worker := torch.utils.data.get_worker_info()) is None:
+            # Not a generator, which could not go on after an error.
+            return iter(functools.partial(self._next, rows, []), None)
+        if self._stream:
+            raise GrainspeechError("A TorchLoader for CUDA cannot run in a DataLoader's workers. Iterate it directly.")
+        steps = self._workers.begin(self._schedule, worker.id)[worker.id :: worker.num_workers]
+        return (self._load(rows, step, lambda: None)[0] for step in steps)
 
-    def _next(self, steps: Prefetcher[tuple[Any, Any]]) -> Any:
-        if steps.step != self._step and self._is_resuming:
-            return None  # a state was loaded; the next loop starts from it
-        self._is_resuming = True  # should this step fail, the next loop tries it again
-        if (made := next(steps, None)) is None:
-            self._restored = None
+    def _next(self, rows: HostRows, begun: list[Prefetcher[tuple[Any, Any]]]) -> Any:
+        """A loop's steps are chosen at its first batch, as trainers may call `set_epoch` after `iter`."""
+        if not begun:
+            loop = self._place.next_loop()
+            begun.append(self._schedule.prefetch(functools.partial(self._load, rows), loop.start, loop.stop))
+            self._place.handed_out(loop.start)
+        if (steps := begun[0]).step != self._place.step or steps.has_ended():
+            steps.pause()  # if the place was moved, the next loop starts from there
             return None
-        tensors, copied = made
+        self._place.about_to_make(steps.step)
+        tensors, copied = next(steps)
         if copied:
             self._hand_over(tensors, copied)
-        self._step, self._is_resuming = steps.step, False
+        self._place.handed_out(steps.step)
         return tensors
 
     def set_epoch(self, epoch: int) -> None:
         """Chooses the next loop's epoch, from 0. A restored place within that epoch, or at its end, is kept."""
-        if epoch < 0:
-            raise GrainspeechError(f"TorchLoader: there is no epoch {epoch}; they count from 0.")
-        self._epoch, first = int(epoch), self._schedule.first_step(int(epoch))
-        if not (self._step == self._restored and first <= self._step <= self._schedule.first_step(self._epoch + 1)):
-            self._step, self._restored = first, None
+        self._place.set_epoch(int(epoch))
+        self._workers.start_from(self._place)
 
     def state_dict(self) -> dict[str, Any]:
         """The place after the last batch handed out. The same as a `Loader` iterator's state."""
-        return self._schedule.state(self._step)
+        if self._workers.have_run():
+            raise GrainspeechError(
+                "A DataLoader's workers read ahead, so the place of the training loop is not known. Iterate the "
+                "TorchLoader directly; it needs no workers."
+            )
+        return self._schedule.state(self._place.step)
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        self._step, self._is_resuming = self._schedule.restore(state), True
-        self._restored, self._epoch = self._step, None
+        self._place.restore(self._schedule.restore(state))
+        self._workers.start_from(self._place)
 
     def _load(self, rows: HostRows, number: int, checkpoint: Callable[[], None]) -> tuple[Any, Any]:
         batches = self._schedule.batches
@@ -123,6 +140,12 @@ class TorchLoader:
             arrays = self._style(arrays, request, np.flatnonzero(is_real) if is_real.any() else np.arange(1))
         elif self._style:
             arrays = self._style(arrays, request, np.flatnonzero(arrays["valid"]))
+        started = time.perf_counter()
+        moved = self._to_device(arrays)
+        batches.timings.add_work("transfer", time.perf_counter() - started)
+        return moved
+
+    def _to_device(self, arrays: Any) -> tuple[Any, Any]:
         if self._stream is None:
             return _map(lambda values: torch.from_numpy(values).to(self.device), np.ndarray, arrays), None
         # torch's pinned allocator holds each buffer back until the copy from it has ended.

@@ -10,6 +10,13 @@ from helpers import make_clips
 
 os.environ.setdefault("JAX_PLATFORMS", "cpu")  # and with it, no search for accelerators
 os.environ["XLA_FLAGS"] = "--xla_force_host_platform_device_count=4"
+# No cloud client may leave this machine, for data or for credentials. Tests of buckets set their own endpoints.
+NOWHERE = "127.0.0.1:9"
+os.environ.update(dict.fromkeys(("GCE_METADATA_HOST", "GCE_METADATA_IP", "GCE_METADATA_ROOT"), NOWHERE))
+os.environ.update(
+    dict.fromkeys(("GRAINSPEECH_GS_ENDPOINT", "AWS_ENDPOINT_URL_S3", "AWS_METADATA_ENDPOINT"), f"http://{NOWHERE}")
+)
+os.environ.update(GRAINSPEECH_ANONYMOUS="1", AWS_ACCESS_KEY_ID="test", AWS_SECRET_ACCESS_KEY="test")
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
 hypothesis.settings.load_profile("seeded")
 

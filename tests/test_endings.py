@@ -81,5 +81,8 @@ def test_ctrl_c_ends_the_process_and_its_threads(clips):
     with subprocess.Popen([sys.executable, "-c", script, clips.corpus], stdout=subprocess.PIPE, text=True) as process:
         assert process.stdout.readline() == "running\n"
         process.send_signal(signal.SIGINT)
-        assert process.communicate(timeout=60)[0] == "1\n"
+        try:
+            assert process.communicate(timeout=60)[0] == "1\n"
+        finally:
+            process.kill()
     assert process.returncode == 0

@@ -1,4 +1,5 @@
 import itertools
+import time
 
 import jax
 import numpy as np
@@ -64,3 +65,35 @@ def test_in_one_process_a_given_shard_is_kept(corpus):
 def test_only_rows_may_be_split(corpus):
     with refused("only the rows"):
         JaxLoader(gs.Loader(corpus, gs.Fixed(4)), on_mesh("data", "model"))
+
+
+def test_a_transform_s_keys_do_not_depend_on_the_mesh_and_steps_compile_ahead(corpus):
+    def transform(batch, keys):
+        return {"valid": batch["valid"], "drawn": jax.vmap(jax.random.uniform)(keys) + batch["audio"][:, 0]}
+
+    def step(total, batch):
+        traces.append(batch["valid"].shape)
+        return total + (batch["drawn"] * batch["valid"]).sum()
+
+    loader, found = gs.Loader(corpus, gs.Buckets(30, shapes=3), epochs=2), []
+    for sharding in (None, jax.sharding.SingleDeviceSharding(jax.devices()[1])):
+        batches, traces = JaxLoader(loader, sharding, transform=transform), []
+        total = jax.device_put(np.float32(0), batches.replicated)
+        compiled = batches.compile(step, total)
+        assert len(traces) == len(batches.specs())
+        for batch in batches:
+            total = compiled(total, batch)
+        found.append(np.concatenate([np.asarray(batch["drawn"])[np.asarray(batch["valid"])] for batch in batches]))
+        assert len(traces) == len(batches.specs()) and total == pytest.approx(found[-1].sum(), rel=1e-4)
+    assert np.array_equal(*found) and len(set(found[0])) == 120
+
+
+def test_timings_tell_a_slow_loader_from_a_slow_loop(corpus):
+    slow = gs.transforms.Custom(lambda audio, rate, generator: time.sleep(0.002) or audio)
+    loader = gs.Loader(corpus, gs.Fixed(10), [gs.Audio(transforms=[slow]), gs.Label()], threads=0)
+    for _ in JaxLoader(loader):
+        time.sleep(0.01)
+    found = loader.timings(reset=True)
+    assert found["batches"] == 6 and found["waited_seconds"] >= 0.1 and found["work_seconds"]["audio"] >= 0.12
+    assert 0 < found["waited_share"] <= found["waited_seconds"] / (found["waited_seconds"] + 0.05)
+    assert found["work_seconds"].keys() == {"plan", "audio", "label", "transfer"} and not loader.timings()["batches"]

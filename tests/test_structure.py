@@ -7,11 +7,12 @@ import grainspeech as gs
 from helpers import ROOT
 
 LAYERS = [
-    {"errors", "options", "keyed", "units", "bitmap"},
+    {"errors", "options", "keyed", "units", "bitmap", "timings"},
+    {"remote"},
     {"store", "audio", "features"},
     {"corpus", "batching", "formats", "samplers"},
     {"fields", "transforms"},
-    {"batches", "prefetch", "state", "conversion", "assembly", "examples", "schedule"},
+    {"batches", "prefetch", "state", "conversion", "assembly", "examples", "schedule", "place"},
     {"loader", "config", "nemo", "reports", "upkeep", "styles", "tts"},
     {"cli", "demo", "jax", "torch", "__init__", "__main__"},
 ]

@@ -94,3 +94,49 @@ def test_a_failed_step_is_raised_and_tried_again(corpus, error):
     with pytest.raises((OSError, RuntimeError)):
         next(batches)
     assert_same_batches([first, *batches], loader)
+
+
+@pytest.mark.filterwarnings("ignore:.*(fork|worker processes)")
+@pytest.mark.parametrize(
+    "options", [{}, {"persistent_workers": True, "multiprocessing_context": "spawn"}], ids=["fork", "spawn"]
+)
+def test_a_dataloader_s_workers_share_out_each_epoch(make, epochs, options):
+    loader = make()
+    wrapped = torch.utils.data.DataLoader(loader, batch_size=None, num_workers=3 - bool(options), **options)
+    assert len(wrapped) == 4
+    for epoch in range(2):
+        assert_same_batches(wrapped, epochs[epoch])
+    with refused("directly"):
+        loader.state_dict()
+    loader.set_epoch(3)
+    assert_same_batches(wrapped, epochs[3])
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize(("saved_at", "limit"), [(6, 1.0), (4, 1.0), (3, 3)])
+def test_lightning_resumes_in_mid_epoch(make, epochs, tmp_path, saved_at, limit):
+    import lightning
+
+    class Model(lightning.LightningModule):
+        def __init__(self):
+            super().__init__()
+            self.weight, self.seen = torch.nn.Parameter(torch.ones(1)), []
+
+        def training_step(self, batch):
+            self.seen.append(batch)
+            return self.weight * batch["audio"].mean()
+
+        def configure_optimizers(self):
+            return torch.optim.SGD(self.parameters(), 0.1)
+
+    def fit(**resume):
+        saver = lightning.pytorch.callbacks.ModelCheckpoint(tmp_path, "{step}", save_top_k=-1, every_n_train_steps=1)
+        quiet = {"logger": False, "enable_progress_bar": False, "enable_model_summary": False, "accelerator": "cpu"}
+        lightning.Trainer(max_epochs=3, limit_train_batches=limit, callbacks=[saver], **quiet).fit(
+            model := Model(), make(), **resume
+        )
+        return model.seen
+
+    expected = [batch for epoch in epochs[:3] for batch in epoch[: 3 if limit == 3 else 4]]
+    assert_same_batches(fit(), expected)
+    assert_same_batches(fit(ckpt_path=tmp_path / f"step={saved_at}.ckpt"), expected[saved_at:])

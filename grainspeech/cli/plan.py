@@ -30,7 +30,7 @@ def make_loader(
 ) -> "Loader":
     from grainspeech.loader import Loader
 
-    is_corpus = os.path.isdir(config)
+    is_corpus = os.path.isdir(config) or "://" in config
     if is_corpus or seconds is not None or shapes is not None:
         overrides["batching"] = {
             "buckets": {

@@ -29,5 +29,8 @@ def prepare(corpus: str, only: tuple[str, ...], as_json: bool, **options: Any) -
     show(
         counts,
         as_json,
-        lambda _: (f"{name}: computed for {format_count(count, 'example')}" for name, count in counts.items()),
+        lambda _: (
+            f"{name}: computed for {format_count(count, 'example')}; what was stored stays"
+            for name, count in counts.items()
+        ),
     )

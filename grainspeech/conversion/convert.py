@@ -1,7 +1,9 @@
 """`convert`: the entry point for files on disk."""
 
+import contextlib
 import os
-from collections.abc import Mapping, Sequence
+import shutil
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Literal
 
@@ -10,13 +12,15 @@ import xxhash
 from grainspeech.conversion import pipeline
 from grainspeech.conversion.recipe import Codec, Settings
 from grainspeech.conversion.summary import Summary
-from grainspeech.conversion.workspace import Workspace
+from grainspeech.conversion.to_bucket import scratch_for
 from grainspeech.errors import GrainspeechError
 from grainspeech.formats.entry import ReadOptions
 from grainspeech.formats.patterns import expand_input
 from grainspeech.formats.registry import read_inputs
 from grainspeech.options import Channels, Count, Natural, checked
-from grainspeech.store.store import local_path
+from grainspeech.remote.mirror import Mirror, remote_of
+from grainspeech.remote.paths import is_url
+from grainspeech.store.folders import locate
 
 
 @checked
@@ -30,11 +34,11 @@ def convert(
     channels: Channels | None = None,
     float32: bool = False,
     encoding: str | None = None,
-    audio_root: Path | None = None,
+    audio_root: str | Path | None = None,
     columns: Mapping[str, str | int] | None = None,
     per_supervision: bool = False,
-    symbols: Path | None = None,
-    textgrids: Path | None = None,
+    symbols: str | Path | None = None,
+    textgrids: str | Path | None = None,
     allow_commands: bool = False,
     on_error: Literal["fail", "skip"] = "fail",
     overwrite: bool = False,
@@ -46,7 +50,7 @@ def convert(
     """Converts manifests or shards into a corpus. The same input gives the same bytes at any worker count.
 
     Args:
-      inputs: Paths, each of which may be comma-separated, a brace pattern or a `*` pattern.
+      inputs: Paths or `gs://` or `s3://` URLs, each of which may be comma-separated, a brace pattern or a `*` pattern.
       output: The folder to write. If a conversion into it was interrupted, this one continues it.
       format: The input format, when detection is not wanted.
       codec: How audio is stored. `pcm` is the fastest to read.
@@ -69,25 +73,60 @@ def convert(
       progress: Show progress bars; by default, on a terminal only.
     """
     written = [os.fspath(item) for item in ([inputs] if isinstance(inputs, str | Path) else inputs)]
-    paths = [path for text in written for path in expand_input(text)]
-    if not paths:
+    if not written:
         raise GrainspeechError("convert: there are no inputs.")
     if part and part[0] >= part[1]:
         raise GrainspeechError(f"There is no part {part[0]} of {part[1]}: parts count from 0.")
-    if audio_root and not audio_root.is_dir():
-        raise GrainspeechError(f"--audio-root {audio_root} is not a folder.")
-    names = {ours: str(theirs) for ours, theirs in (columns or {}).items()}
-    options = ReadOptions(encoding, audio_root, names, allow_commands, per_supervision, symbols, textgrids)
-    items = read_inputs(paths, format, options)
-    settings = Settings(codec, sample_rate, channels, float32)
-    title = ", ".join(written[:3]) + ", ..." * (len(written) > 3)
-    workspace = Workspace(local_path(output))
-    job = pipeline.Job(title, workspace, settings, on_error == "skip", overwrite, workers, progress, scheduler)
-    if part is None:
-        return pipeline.run(job, items)
-    # A Kaldi directory's tables can be mended without changing the folder's own time.
-    signed = [*paths, *(file for path in paths if path.is_dir() for file in sorted(path.iterdir()) if file.is_file())]
-    stamps = [(os.path.abspath(path), path.stat().st_mtime_ns) for path in signed]
-    signature = xxhash.xxh3_64_hexdigest(ascii((stamps, os.getcwd(), format, options, settings, on_error)).encode())
-    pipeline.run_part(job, items, signature, *part)
+    target, names = locate(output), {ours: str(theirs) for ours, theirs in (columns or {}).items()}
+    with _mirror(scratch_for(target, "incoming"), is_shared=bool(part)) as mirror:
+        paths = [path for text in written for path in expand_input(text, mirror)]
+        root, table, grids = (given and _reach(given, mirror) for given in (audio_root, symbols, textgrids))
+        if root and not (root.is_dir() or remote_of(root)):
+            raise GrainspeechError(f"--audio-root {root} is not a folder.")
+        if grids:
+            mirror.look_into(grids)
+        options = ReadOptions(
+            encoding, root or None, names, allow_commands, per_supervision, table or None, grids or None, mirror
+        )
+        items, settings = read_inputs(paths, format, options), Settings(codec, sample_rate, channels, float32)
+        title = ", ".join(written[:3]) + ", ..." * (len(written) > 3)
+        job = pipeline.Job(
+            title, target, settings, on_error == "skip", overwrite, workers, progress, scheduler, mirror.with_urls
+        )
+        if part is None:
+            return pipeline.run(job, items)
+        # A Kaldi directory's tables can be mended without changing the folder's own time.
+        signed = [
+            *paths,
+            *(file for path in paths if path.is_dir() for file in sorted(path.iterdir()) if file.is_file()),
+        ]
+        stamps = [
+            (os.path.abspath(path), path.stat().st_mtime_ns)
+            for path in signed
+            if not (remote_of(path) and path.is_dir())
+        ]
+        signature = xxhash.xxh3_64_hexdigest(ascii((stamps, os.getcwd(), format, options, settings, on_error)).encode())
+        pipeline.run_part(job, items, signature, *part)
     return None
+
+
+def _reach(given: str | Path, mirror: Mirror) -> Path:
+    path = mirror.path_of(given) if isinstance(given, str) and is_url(given) else Path(given)
+    mirror.look_at(path)
+    return path
+
+
+@contextlib.contextmanager
+def _mirror(folder: Path, is_shared: bool) -> Iterator[Mirror]:
+    """Its folder exists only if something in a bucket is named. `--part` jobs leave it for the last run to remove."""
+    mirror = Mirror(folder)
+    if not is_shared:
+        shutil.rmtree(folder, ignore_errors=True)
+    try:
+        yield mirror
+    except GrainspeechError as error:
+        error.args = (mirror.with_urls(str(error)),)
+        raise
+    finally:
+        if not is_shared:
+            shutil.rmtree(folder, ignore_errors=True)

@@ -1,12 +1,13 @@
 """The steps of a conversion: plan, check the disk, run the tasks, publish."""
 
 import contextlib
+import dataclasses
 import errno
 import fcntl
 import functools
 import secrets
 import shutil
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
@@ -20,36 +21,53 @@ from grainspeech.conversion.scan import stop_at
 from grainspeech.conversion.space import check_space, smaller_output
 from grainspeech.conversion.summary import Summary
 from grainspeech.conversion.task import Task, run_task
-from grainspeech.conversion.workspace import Workspace
+from grainspeech.conversion.to_bucket import move_to_bucket, refuse_existing, workspace_for
+from grainspeech.conversion.workspace import REPORT_FILE, Workspace
 from grainspeech.errors import GrainspeechError
 from grainspeech.formats.entry import Item
+from grainspeech.remote.paths import RemotePath
 from grainspeech.store.files import locked
+from grainspeech.store.folders import Location
 from grainspeech.units import format_bytes
 
 
 class Job(NamedTuple):
     inputs: str  # for messages
-    workspace: Workspace
+    output: Location
     settings: Settings
     skip_errors: bool
     overwrite: bool
     workers: int | None
     progress: bool | None
     scheduler: str | None = None
+    reword: Callable[[str], str] = str  # for the places in reports
+
+    @property
+    def workspace(self) -> Workspace:
+        return workspace_for(self.output)
+
+    def claim(self, shared: bool) -> contextlib.AbstractContextManager[None]:
+        if isinstance(self.output, RemotePath) and not self.overwrite:
+            refuse_existing(self.output)
+        return self.workspace.claim(self.overwrite or isinstance(self.output, RemotePath), shared)
 
 
 def run(job: Job, items: Iterable[Item]) -> Summary:
-    with _explaining_disk_errors(job), job.workspace.claim(job.overwrite, shared=False):
+    with _explaining_disk_errors(job), job.claim(shared=False):
         folder = job.workspace.root / f"plan-{secrets.token_hex(8)}"
         plan = _make_plan(job, items, folder)
         _run_tasks(job, plan, plan.tasks)
-        return publish(plan, job.workspace)
+        summary = publish(plan, job.workspace, job.reword)
+    if isinstance(job.output, Path):
+        return summary
+    move_to_bucket(job.workspace.output, job.output, _hidden(job))
+    return dataclasses.replace(summary, output=str(job.output), report=summary.report and str(job.output / REPORT_FILE))
 
 
 def run_part(job: Job, items: Iterable[Item], signature: str, part: int, parts: int) -> None:
     """Runs every `parts`th task. The first job to come makes the plan, and the others with its `signature` share it."""
     workspace = job.workspace
-    with _explaining_disk_errors(job), workspace.claim(job.overwrite, shared=True):
+    with _explaining_disk_errors(job), job.claim(shared=True):
         folder = workspace.root / f"plan-{signature}"
         with locked(workspace.root / "planning", fcntl.LOCK_EX):
             if not Plan.exists(folder):

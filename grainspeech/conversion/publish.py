@@ -3,7 +3,7 @@
 import itertools
 import json
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import numpy as np
@@ -33,7 +33,7 @@ from grainspeech.store.metadata import (
 from grainspeech.store.store import corpus_fingerprint
 
 
-def publish(plan: Plan, workspace: Workspace) -> Summary:
+def publish(plan: Plan, workspace: Workspace, reword: Callable[[str], str]) -> Summary:
     stage = plan.folder / "corpus"
     stage.mkdir()
     results = [task.result() for task in plan.tasks]
@@ -54,7 +54,10 @@ def publish(plan: Plan, workspace: Workspace) -> Summary:
     ]
     checksums = write_index(stage / layout.INDEX_FILE, pa.schema(fields), _index_groups(plan, kept, spans, blocks))
     if skipped:
-        lines = (json.dumps({"place": place, "cause": cause}, ensure_ascii=False) + "\n" for place, cause in skipped)
+        lines = (
+            json.dumps({"place": reword(place), "cause": reword(cause)}, ensure_ascii=False) + "\n"
+            for place, cause in skipped
+        )
         (stage / REPORT_FILE).write_text("".join(lines), encoding="utf-8", errors="backslashreplace")
     metadata = Metadata(
         examples=len(spans),

@@ -3,6 +3,7 @@
 import json
 import pickle
 import re
+import tempfile
 from collections.abc import Callable
 from typing import Any
 
@@ -12,6 +13,7 @@ from numpy.typing import NDArray
 from grainspeech.errors import BadEntryError, import_extra
 from grainspeech.formats.entry import Source
 from grainspeech.formats.phonemes import TONELESS, symbol_of
+from grainspeech.remote.mirror import open_file
 
 _SILENCES = {"", "sil", "sp", "<eps>"}
 
@@ -27,14 +29,15 @@ def _numbers(values: Any, is_right: bool, expected: str) -> NDArray[np.float32]:
 
 
 def _npy(source: Source) -> NDArray[Any]:
-    with open(source.path, "rb") as file:
+    with open_file(source.path) as file:
         return np.lib.format.read_array(file, allow_pickle=False)
 
 
 def _w2v(source: Source) -> NDArray[Any]:
     torch = import_extra("torch", "tts", "Reading .hw2v.pt files")
     try:
-        tensor = torch.load(source.path, map_location="cpu", weights_only=True)
+        with open_file(source.path) as file:
+            tensor = torch.load(file, map_location="cpu", weights_only=True)
     except pickle.UnpicklingError:
         tensor = None
     if not isinstance(tensor, torch.Tensor):
@@ -68,7 +71,10 @@ def _durations(source: Source) -> NDArray[np.float64]:
 def _phones(path: str) -> list[tuple[float, str]]:
     """Each interval's end and label."""
     praatio = import_extra("praatio.textgrid", "tts", "Reading TextGrids")
-    grid = praatio.openTextgrid(path, includeEmptyIntervals=True, reportingMode="silence")
+    with open_file(path) as source, tempfile.NamedTemporaryFile() as copy:  # praatio takes only a local path
+        copy.write(source.read())
+        copy.flush()
+        grid = praatio.openTextgrid(copy.name, includeEmptyIntervals=True, reportingMode="silence")
     names = [name for name in grid.tierNames if re.search(r"\bphones?$", name.strip().lower())]
     if len(names) != 1:
         raise BadEntryError(f"it needs one tier called phones, and has {', '.join(grid.tierNames) or 'none'}")
@@ -84,13 +90,13 @@ def _textgrid(source: Source) -> NDArray[Any]:
     ends, place = np.zeros(len(tokens)), 0
 
     def is_pause(at: int) -> bool:
-        return at < len(tokens) and (tokens[at] in TONELESS or tokens[at] in _SILENCES)
+        return at < len(tokens) and (tokens[at] in TONELESS | _SILENCES or not any(map(str.isalpha, tokens[at])))
 
     for end, label in _phones(source.path):
         if label in _SILENCES or label in TONELESS:
             place += is_pause(place)
         else:
-            while is_pause(place):
+            while is_pause(place) and tokens[place] != label:
                 place += 1
             if place == len(tokens) or symbol_of(label) != symbol_of(tokens[place]):
                 expected = repr(tokens[place]) if place < len(tokens) else "ended"

@@ -5,7 +5,7 @@ import io
 import os
 import subprocess
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, BinaryIO, cast
 
 import numpy as np
@@ -13,10 +13,12 @@ import numpy as np
 from grainspeech.audio.decode import open_decoder
 from grainspeech.audio.decoder import ArrayDecoder, Decoder, JoinedChannels
 from grainspeech.audio.samples import narrowest
+from grainspeech.conversion.downloads import Downloads
 from grainspeech.conversion.through_lhotse import load_with_lhotse
 from grainspeech.errors import BadEntryError, brief
 from grainspeech.formats.entry import Source
 from grainspeech.formats.text import UNPACK_ERRORS, open_unpacked
+from grainspeech.remote.mirror import open_file, remote_of
 
 _IN_MEMORY = 64 << 20  # larger members go through a temporary file
 
@@ -35,7 +37,8 @@ def describe(sources: tuple[Source, ...]) -> str:
 class Opener(contextlib.AbstractContextManager["Opener"]):
     """Keeps the last container open, since a task reads one member after another."""
 
-    def __init__(self) -> None:
+    def __init__(self, upcoming: Iterable[Source] = ()) -> None:
+        self._downloads = Downloads(upcoming)
         self._open: tuple[object, Any] | None = None
 
     def __exit__(self, *_: object) -> None:
@@ -52,7 +55,7 @@ class Opener(contextlib.AbstractContextManager["Opener"]):
     def seek(self, source: Source) -> BinaryIO:
         """The file that holds a range, at its start. It stays ours to close."""
         file = self._container(
-            source.path, lambda: (open_unpacked if source.kind == "packed" else _open_plain)(source.path)
+            source.path, lambda: (open_unpacked if source.kind == "packed" else open_file)(source.path)
         )
         file.seek(source.start)
         return file
@@ -60,7 +63,7 @@ class Opener(contextlib.AbstractContextManager["Opener"]):
     def open_bytes(self, source: Source) -> BinaryIO:
         try:
             if source.kind == "file":
-                return cast(BinaryIO, io.FileIO(source.path))
+                return self._downloads.open(source.path)
             if source.kind == "command":
                 return _run(source.detail, source.path)
             if source.kind == "parquet":
@@ -88,9 +91,9 @@ class Opener(contextlib.AbstractContextManager["Opener"]):
         data = cell.get("bytes") if isinstance(cell, dict) else cell
         if data is None and cell and isinstance(cell.get("path"), str):
             path = os.path.join(os.path.dirname(source.path), cell["path"])
-            if not os.path.isfile(path):
+            if not os.path.isfile(path) and not remote_of(path):
                 raise BadEntryError(f"it holds no bytes, and {brief(path, 300)} was not found")
-            return cast(BinaryIO, io.FileIO(path))
+            return self._downloads.open(path)
         if not isinstance(data, bytes):
             raise BadEntryError("it holds neither bytes nor a path")
         return io.BytesIO(data)
@@ -113,10 +116,6 @@ class Opener(contextlib.AbstractContextManager["Opener"]):
         with contextlib.ExitStack() as stack:
             decoders = [stack.enter_context(self._open_one(source)) for source in sources]
             yield decoders[0] if len(decoders) == 1 else JoinedChannels(decoders)
-
-
-def _open_plain(path: str) -> BinaryIO:
-    return open(path, "rb")
 
 
 def _scratch_file() -> BinaryIO:

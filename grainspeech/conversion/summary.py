@@ -21,13 +21,13 @@ _NOTES = {
 class Summary:
     """`notes` counts what converted but deserves a look; `report` lists each skipped entry."""
 
-    output: Path
+    output: Path | str  # text for a bucket, as is `report`
     examples: int
     seconds: float
     bytes: int
     shards: int
     skipped: int
-    report: Path | None
+    report: Path | str | None
     notes: dict[str, int]
 
     def __str__(self) -> str:

@@ -3,6 +3,7 @@
 A task needs only the shared file system, so any process on any machine can run it, even twice.
 """
 
+import contextlib
 import json
 import secrets
 import shutil
@@ -55,7 +56,10 @@ def run_task(task: Task, skip_errors: bool) -> list[tuple[int, str]]:
     scratch = task.folder.with_name(f"partial-{secrets.token_hex(8)}")
     scratch.mkdir()
     try:
-        with Opener() as opener:
+        with (
+            contextlib.closing(task.recipes()) as ahead,
+            Opener(source for recipe in ahead for source in recipe.sources) as opener,
+        ):
             result = ShardBuilder(scratch, task.stop - task.first, task.settings, opener, skip_errors).build(
                 task.recipes
             )

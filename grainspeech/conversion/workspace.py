@@ -2,6 +2,7 @@
 
 import contextlib
 import fcntl
+import fnmatch
 import itertools
 import shutil
 from collections.abc import Iterator
@@ -16,6 +17,10 @@ REPORT_FILE = "skipped.jsonl"
 _OWN_NAMES = (INDEX_FILE, LENGTHS_FILE, BY_LENGTH_FILE, REPORT_FILE)
 _OWN_PATTERNS = ("*-[0-9][0-9][0-9][0-9][0-9]*.array_record", "*.spans.npy", "*.blocks.npy")
 _LEFT_BY_A_KILL = (f".{METADATA_FILE}.*", f".{INDEX_FILE}.*")
+
+
+def is_corpus_file(name: str) -> bool:
+    return any(fnmatch.fnmatchcase(name, pattern) for pattern in (*_OWN_NAMES, *_OWN_PATTERNS))
 
 
 def corpus_files(output: Path) -> list[Path]:

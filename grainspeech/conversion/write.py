@@ -14,7 +14,6 @@ from grainspeech.audio.samples import narrowest
 from grainspeech.conversion import pipeline
 from grainspeech.conversion.recipe import Codec, Settings
 from grainspeech.conversion.summary import Summary
-from grainspeech.conversion.workspace import Workspace
 from grainspeech.errors import BadEntryError, brief
 from grainspeech.formats.entry import (
     Array,
@@ -29,7 +28,7 @@ from grainspeech.formats.entry import (
 )
 from grainspeech.options import Channels, Count, Positive, checked
 from grainspeech.store.column_types import MAX_NESTING
-from grainspeech.store.store import local_path
+from grainspeech.store.folders import locate
 
 _MAX_CHANNELS = 256
 
@@ -58,10 +57,9 @@ def write_corpus(
         first, and everything else becomes a column.
       frame_rates: Frames a second of the named arrays that are series in time.
     """
-    workspace = Workspace(local_path(output))
     settings = Settings(codec, sample_rate, channels, float32)
-    job = pipeline.Job("write_corpus", workspace, settings, on_error == "skip", overwrite, workers, progress)
-    return pipeline.run(job, _items(examples, workspace.root / "inline.bin", frame_rates or {}))
+    job = pipeline.Job("write_corpus", locate(output), settings, on_error == "skip", overwrite, workers, progress)
+    return pipeline.run(job, _items(examples, job.workspace.root / "inline.bin", frame_rates or {}))
 
 
 def _items(examples: Iterable[Any], path: Path, frame_rates: Mapping[str, float]) -> Iterator[Item]:

@@ -1,28 +1,24 @@
 """A column as numbers, worked out once for a whole table and kept where later runs find it."""
 
-import contextlib
-import fcntl
-import io
-import shutil
-import tempfile
-import warnings
 from collections.abc import Callable, Iterable, Iterator
-from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from grainspeech.corpus.stores import Indices
-from grainspeech.store.files import default_cache, locked, sync
+from grainspeech.store.derived import cached_arrays
 
 Chunks = Iterable[tuple[NDArray[Any], NDArray[np.integer]]]  # for consecutive rows: their items, and how many each has
-_PARTS = ("values", "starts", "lengths")
+CACHED_FROM = 10_000  # examples; the columns of fewer are read in a blink
 _CHUNK = 1 << 14
 
 
 class Encoded(NamedTuple):
-    """Row `r` holds `values[starts[r] : starts[r] + lengths[r]]`. A length of -1 marks a row that has no encoding."""
+    """Row `r` holds `values[starts[r] : starts[r] + lengths[r]]`. A length of -1 marks a row that has no encoding.
+
+    Where every row is a single value, it is `values[r]`, and the other two are empty.
+    """
 
     values: NDArray[Any]
     starts: NDArray[np.integer]
@@ -47,55 +43,13 @@ def row_chunks(count: int) -> Iterator[Indices]:
 
 
 def encode(chunks: Callable[[], Chunks], dtype: Any, cache_name: str | None) -> Encoded:
-    """With a name that covers everything the result depends on, it is cached on disk and memory-mapped."""
-    dtypes = (np.dtype(dtype), np.dtype("<i8"), np.dtype("<i4"))
-    if cache_name is not None:
-        folder = default_cache() / "columns" / cache_name
-        try:
-            return _mapped(folder, dtypes) or _make_cached(folder, chunks, dtypes)
-        except OSError as error:
-            warnings.warn(f"Nothing is cached, since {folder} cannot be written ({error.strerror}).", stacklevel=1)
-    files = [io.BytesIO() for _ in _PARTS]
-    _write(chunks(), dtypes, files)
-    return Encoded(*(np.frombuffer(file.getvalue(), kind) for file, kind in zip(files, dtypes, strict=True)))
+    def write(values: BinaryIO, starts: BinaryIO, lengths: BinaryIO) -> None:
+        done = 0
+        for items, counts in chunks():
+            sizes = np.maximum(counts, 0)
+            values.write(np.asarray(items, dtype).tobytes())
+            starts.write((done + np.cumsum(sizes) - sizes).astype(np.int64).tobytes())
+            lengths.write(counts.astype(np.int32).tobytes())
+            done += len(items)
 
-
-def _write(chunks: Chunks, dtypes: tuple[np.dtype[Any], ...], files: Iterable[BinaryIO]) -> None:
-    done = 0
-    for values, lengths in chunks:
-        counts = np.maximum(lengths, 0)
-        for file, part, dtype in zip(files, (values, done + np.cumsum(counts) - counts, lengths), dtypes, strict=True):
-            file.write(np.asarray(part, dtype).tobytes())
-        done += len(values)
-
-
-def _make_cached(folder: Path, chunks: Callable[[], Chunks], dtypes: tuple[np.dtype[Any], ...]) -> Encoded:
-    with locked(folder.with_suffix(".lock"), fcntl.LOCK_EX):  # the other ranks of this machine wait for the first
-        if found := _mapped(folder, dtypes):
-            return found
-        partial = Path(tempfile.mkdtemp(prefix=f".{folder.name}-", dir=folder.parent))
-        try:
-            with contextlib.ExitStack() as stack:
-                _write(chunks(), dtypes, [stack.enter_context(open(partial / name, "wb")) for name in _PARTS])
-            for name in _PARTS:
-                sync(partial / name)
-            shutil.rmtree(folder, ignore_errors=True)
-            partial.rename(folder)
-        finally:
-            shutil.rmtree(partial, ignore_errors=True)
-    return Encoded(*map(_map, (folder / name for name in _PARTS), dtypes))
-
-
-def _map(path: Path, dtype: np.dtype[Any]) -> NDArray[Any]:
-    return np.memmap(path, dtype, "r").view(np.ndarray) if path.stat().st_size else np.zeros(0, dtype)
-
-
-def _mapped(folder: Path, dtypes: tuple[np.dtype[Any], ...]) -> Encoded | None:
-    """None unless it is there and whole."""
-    with contextlib.suppress(OSError, ValueError, IndexError):
-        found = Encoded(*map(_map, (folder / name for name in _PARTS), dtypes))
-        if len(found.starts) == len(found.lengths) and found.starts[-1] + max(found.lengths[-1], 0) == len(
-            found.values
-        ):
-            return found
-    return None
+    return Encoded(*cached_arrays(write, (dtype, np.int64, np.int32), cache_name))

@@ -23,8 +23,8 @@ Chances = dict[int, tuple[float, ...]]  # from a first step, each part's share o
 class MixView(View):
     """Its parts' examples in a row. The weights matter only to a plan."""
 
-    def __init__(self, parts: list[View], chances: Chances) -> None:
-        self.parts, self.chances = parts, chances
+    def __init__(self, parts: list[View], chances: Chances, is_by_hours: bool) -> None:
+        self.parts, self.chances, self.is_by_hours = parts, chances, is_by_hours
         distinct = list(dict.fromkeys(part.stores for part in parts))
         self.stores = Stores([store for stores in distinct for store in stores.parts])
         self._first_rows = np.cumsum([0, *map(len, distinct)])[[distinct.index(part.stores) for part in parts]]
@@ -104,7 +104,7 @@ class Mix(Corpus):
     Args:
       corpora: Corpora, views or other mixes. A mix within a mix counts as its own corpora, in `corpus` too.
       weights: Their shares, in any scale. By default, their sizes.
-      by: Whether weights and sizes are in examples or in hours of audio.
+      by: Whether weights and sizes are in examples or in hours of stored audio.
       temperature: Each weight is raised to 1 / temperature, so above 1 evens them out.
       schedule: From a step to the weights that hold from there on.
     """
@@ -146,7 +146,7 @@ class Mix(Corpus):
                 mean_seconds = sum(within * [part.seconds() / len(part) for part in parts])
                 drawn += (share * within / (mean_seconds if by == "hours" else 1)).tolist()
             chances[step] = tuple(chance / sum(drawn) for chance in drawn)
-        self._view = MixView([part for parts, _ in groups for part in parts], chances)
+        self._view = MixView([part for parts, _ in groups for part in parts], chances, by == "hours")
 
     def _with(self, change: Callable[[Corpus], Corpus]) -> "Mix":
         weights, by, temperature, schedule = self._options

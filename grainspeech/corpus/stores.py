@@ -1,8 +1,8 @@
 """Several corpus folders, read as one. A row is a position in their concatenation."""
 
+import itertools
 import math
-from collections.abc import Callable, Iterator
-from pathlib import Path
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -10,10 +10,11 @@ import pyarrow as pa
 import xxhash
 from numpy.typing import NDArray
 
-from grainspeech.audio.samples import INT16_STEP
+from grainspeech.audio.samples import to_float
 from grainspeech.errors import GrainspeechError, suggest
-from grainspeech.store.block_reader import BlockReader
+from grainspeech.store.block_reader import BlockReader, Checkpoint
 from grainspeech.store.column_types import arrow_field, is_json, to_arrow, to_python
+from grainspeech.store.folders import Location
 from grainspeech.store.layout import AUDIO, RAW_TYPES, SPAN, Encoding, Table
 from grainspeech.store.store import Store
 from grainspeech.store.stream import PIECE
@@ -34,7 +35,7 @@ class Stores:
         self.arrays = list(dict.fromkeys(name for part in parts for name in part.streams if name != AUDIO))
         self.fingerprint = hash_texts(*(part.metadata.fingerprint for part in parts))
         # One reader for all, so that open files are bounded however many folders there are.
-        paths: list[Path] = []
+        paths: list[Location] = []
         self._first_shards = {}
         for part in parts:
             for name, stream in part.streams.items():
@@ -116,14 +117,17 @@ class Stores:
         pieces = np.concatenate(found)
         return pieces[np.argsort(pieces["span"], kind="stable")]
 
-    def read_each(self, rows: Indices, spans: Table, stream: str = AUDIO) -> Iterator[NDArray[Any]]:
+    def read_each(
+        self, rows: Indices, spans: Table, stream: str = AUDIO, checkpoint: Checkpoint = lambda: None
+    ) -> Iterator[NDArray[Any]]:
         """Yields each span's (frames, width) in its stored type. Audio files decode to float32."""
         pieces = self._pieces(rows, spans, stream)
-        ends = np.searchsorted(pieces["span"], np.arange(len(spans) + 1)).tolist()
-        listed = pieces.tolist()
-        for position, (_, _, count, _, _, width, encoding) in enumerate(spans.tolist()):
-            frames = np.empty((count, width), RAW_TYPES.get(encoding, np.float32))
-            self._reader.read_frames(listed[ends[position] : ends[position + 1]], encoding, frames)
+        parts = self._reader.parts(pieces, spans["encoding"], spans["width"], checkpoint)
+        counts = np.bincount(pieces["span"], minlength=len(spans)).tolist()
+        for count, (_, _, length, _, _, width, encoding) in zip(counts, spans.tolist(), strict=True):
+            frames = np.empty((length, width), RAW_TYPES.get(encoding, np.float32))
+            for _, done, part in itertools.islice(parts, count):
+                frames[done : done + len(part)] = to_float(part) if encoding == Encoding.FILE else part
             yield frames
 
     def read_array(self, name: str, row: Indices) -> NDArray[Any] | None:
@@ -142,12 +146,11 @@ class Stores:
         stream: str,
         leads: Indices,
         target: NDArray[Any],
-        checkpoint: Callable[[], None],
+        fill: float,
+        checkpoint: Checkpoint,
     ) -> None:
-        """As `BlockReader.read_rows`, for spans of one raw encoding. Audio is scaled where `target` is float."""
-        stored = RAW_TYPES[int(spans["encoding"][spans["frames"].argmax()])]
-        scale = INT16_STEP if stream == AUDIO and stored == np.int16 != target.dtype else 1
-        self._reader.read_rows(self._pieces(rows, spans, stream), leads, stored, scale, target, checkpoint)
+        pieces = self._pieces(rows, spans, stream)
+        self._reader.read_rows(pieces, spans["encoding"], leads, target, stream == AUDIO, fill, checkpoint)
 
     def frame_shape(self, name: str) -> list[int]:
         """Of a named array, with -1 if its last axis varies."""

@@ -29,11 +29,13 @@ class Stretches(NamedTuple):
         frames = np.maximum(np.minimum(self.starts + self.lengths, self.spans["frames"]) - first, 0)
         return narrow_spans(self.spans, first, frames * wanted), first - self.starts
 
-    def signals(self, wanted: NDArray[np.bool_] | bool = True) -> Iterator[tuple[int, Signal]]:
+    def signals(
+        self, wanted: NDArray[np.bool_] | bool = True, checkpoint: Callable[[], None] = lambda: None
+    ) -> Iterator[tuple[int, Signal]]:
         """Yields (row, a new float32 (samples, channels) array)."""
         spans, leads = self._stored(wanted)
         chosen = np.broadcast_to(wanted, len(spans)).tolist()
-        for row, signal in enumerate(self.stores.read_each(self.rows, spans, self.stream)):
+        for row, signal in enumerate(self.stores.read_each(self.rows, spans, self.stream, checkpoint)):
             if chosen[row]:
                 signal = to_float(signal)
                 if self.scaling is not None:
@@ -47,16 +49,12 @@ class Stretches(NamedTuple):
         """The first row's."""
         return next(self.signals())[1]
 
-    def read_rows(self, wanted: NDArray[np.bool_], audio: NDArray[Any], checkpoint: Callable[[], None]) -> None:
-        """Fills all of `audio`, with zeros in the unwanted rows. The wanted ones have one raw encoding.
-
-        With `scaling`, it must be float32.
-        """
+    def read_rows(
+        self, wanted: NDArray[np.bool_] | bool, audio: NDArray[Any], checkpoint: Callable[[], None], fill: float = 0.0
+    ) -> None:
+        """Fills all of `audio`, with `fill` in the unwanted rows. With `scaling`, it must be float32."""
         spans, leads = self._stored(wanted)
-        if not spans["frames"].any():
-            audio[...] = 0
-            return
-        self.stores.read_rows(self.rows, spans, self.stream, leads, audio, checkpoint)
+        self.stores.read_rows(self.rows, spans, self.stream, leads, audio, fill, checkpoint)
         if self.scaling is not None:
             audio -= self.scaling[:, :1, None]
             audio *= self.scaling[:, 1:, None]

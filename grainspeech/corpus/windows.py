@@ -14,7 +14,6 @@ from grainspeech.corpus.stores import Indices, hash_texts
 from grainspeech.corpus.stretches import Stretches
 from grainspeech.corpus.views import Stage, View
 from grainspeech.errors import GrainspeechError
-from grainspeech.store.block_reader import DamagedSpanError
 from grainspeech.store.layout import MAX_EXAMPLES, SPAN, Table, sort_by_length
 
 _STATISTICS_PIECE = 1 << 20
@@ -99,11 +98,7 @@ class WindowView(View):
         for example in np.unique(examples[np.isnan(known[examples]).any(axis=1)]).tolist():
             starts = np.arange(0, self._totals[example], _STATISTICS_PIECE)
             pieces = self._parent.stretches(np.full(len(starts), example)).part(starts, _STATISTICS_PIECE)
-            try:
-                found = np.array([(x.min(), x.sum(dtype=np.float64), x.size, x.max()) for _, x in pieces.signals()])
-            except DamagedSpanError as error:
-                error.position = int((examples == example).argmax())
-                raise
+            found = np.array([(x.min(), x.sum(dtype=np.float64), x.size, x.max()) for _, x in pieces.signals()])
             known[example] = centre_and_scale(
                 found[:, 0].min(), found[:, 1].sum() / found[:, 2].sum(), found[:, 3].max()
             )

@@ -46,9 +46,6 @@ class GlobalNormalize(FeatureTransform):
     std: tuple[NonNegative, ...]
 
     def __post_init__(self) -> None:
-        for name in ("mean", "std"):
-            if hasattr(getattr(self, name), "tolist"):
-                object.__setattr__(self, name, getattr(self, name).tolist())
         super().__post_init__()
         if len(self.mean) != len(self.std) or not np.isfinite([self.mean, self.std]).all():
             raise GrainspeechError("GlobalNormalize needs a finite mean and std for each bin.")

@@ -16,12 +16,24 @@ from grainspeech.corpus.stretches import Stretches
 from grainspeech.corpus.views import View
 from grainspeech.errors import GrainspeechError
 from grainspeech.fields.audio_format import output_format
-from grainspeech.fields.base import Batch, BoundField, Field, Request, Room, Series, Spec, Timing, keyed_starts, spec
+from grainspeech.fields.base import (
+    Batch,
+    BoundField,
+    Field,
+    Request,
+    Room,
+    Series,
+    Spec,
+    Timing,
+    keyed_starts,
+    spec,
+    stored_timing,
+)
 from grainspeech.fields.buffers import BufferPool
 from grainspeech.fields.stored import StoredArray
 from grainspeech.fields.timeline import Timeline, whole_if_near
 from grainspeech.options import Count, Name, NonNegative
-from grainspeech.store.layout import AUDIO, Encoding
+from grainspeech.store.layout import AUDIO
 
 
 @dataclasses.dataclass(frozen=True)
@@ -79,13 +91,13 @@ class BoundAligned(BoundField):
                     f"{self.frame_rate:g} of {field.key!r}. Put the slowest first, and convert audio to the "
                     "rate that the arrays were made from."
                 )
-        sizes = view.greatest(self._checked_frames)
+        sizes, self.timing = view.greatest(self._checked_frames), stored_timing(view)
         if field.crop:
             sizes, rate = np.full_like(sizes, field.crop), int(view.lengths["rate"].max())
             self.timing = Timing(np.full_like(sizes, round(field.crop / self.frame_rate * rate)), rate)
         seconds = field.crop / self.frame_rate if field.crop else math.inf
         self.series = {
-            name: Series("sample" if name == AUDIO else "frame", sizes * ratio, 0.0, seconds, can_pack=False)
+            name: Series("sample" if name == AUDIO else "frame", sizes * ratio, 0.0, seconds, False, bool(field.crop))
             for name, ratio in self.ratios.items()
         }
 
@@ -150,7 +162,7 @@ class BoundAligned(BoundField):
             if name == AUDIO:
                 batch[name] = self._read_audio(part, width * ratio, request)
             else:
-                batch[name] = self._arrays[name].read(part, width * ratio, np.float32, request)
+                batch[name] = self._arrays[name].read(part, width * ratio, request)
                 for row in np.flatnonzero(part.lengths < lengths).tolist():
                     _extend(batch[name][row, : lengths[row]], int(part.lengths[row]))
             batch[f"{name}_lengths"] = lengths
@@ -159,7 +171,7 @@ class BoundAligned(BoundField):
 
     def _read_audio(self, part: Stretches, width: int, request: Request) -> NDArray[np.float32]:
         audio = self._pool.empty((len(part.rows), width, 1), np.float32)
-        is_direct = (part.spans["encoding"] == Encoding.INT16) & (part.spans["width"] == 1)
+        is_direct = part.spans["width"] == 1
         part.read_rows(is_direct, audio, request.checkpoint)
         for row, signal in part.signals(~is_direct) if not is_direct.all() else ():
             audio[row, : len(signal)] = adapt_channels(signal, 1)

@@ -18,7 +18,6 @@ from grainspeech.fields.buffers import BufferPool
 from grainspeech.fields.timeline import Path, Timeline
 from grainspeech.keyed import Draws, make_key, subkey
 from grainspeech.options import Channels, Count, Name, Positive
-from grainspeech.store.layout import Encoding
 from grainspeech.transforms.base import Moved, Transform
 
 
@@ -87,7 +86,15 @@ class BoundAudio(BoundField):
         self._sizes = np.maximum.accumulate(self._longest_outcome(longest))
         self.timing = Timing(self._sizes, rate)
         shown = (field.crop or math.inf) * math.prod(transform.shrinkage() for transform in field.transforms)
-        self.series = {field.name: Series("sample", self._sizes, seconds=shown, can_pack=field.pad == "zeros")}
+        self.series = {
+            field.name: Series(
+                "sample",
+                self._sizes,
+                seconds=shown,
+                can_pack=field.pad == "zeros",
+                is_cut=bool(self._fixed and self._fixed < longest.max()),
+            )
+        }
         self._pool = BufferPool()
 
     def _longest_outcome(self, lengths: Indices) -> Indices:
@@ -124,7 +131,6 @@ class BoundAudio(BoundField):
         paths: dict[int, Path] = {}
         audio = self._pool.empty((len(spans), width, self.channels), field.dtype)
         is_direct = (spans["rate"] == self.sample_rate) & (spans["width"] == self.channels)
-        is_direct &= spans["encoding"] == Encoding.INT16
         if (
             self._steps
             or isinstance(field.channels, tuple)
@@ -135,13 +141,15 @@ class BoundAudio(BoundField):
             stretches.read_rows(is_direct, audio, request.checkpoint)
         if not is_direct.all():
             key = make_key(self._seed, request.epoch, "transforms", field.name)
-            for row, signal in stretches.signals(~is_direct):
-                request.checkpoint()
+            for row, signal in stretches.signals(~is_direct, request.checkpoint):
                 signal, paths[row] = self._process(signal, spans["rate"][row], subkey(key, int(request.draws[row])))
                 signal = signal[: self._fixed]
                 lengths[row] = len(signal)
                 audio[row, : len(signal)] = to_int16(signal) if audio.dtype == np.int16 else signal
                 audio[row, len(signal) :] = 0
+        if not request.room and not self._fixed and lengths.max() < width:  # transforms made less than they might
+            width = int(lengths.max())
+            audio = np.ascontiguousarray(audio[:, :width])
         request.timelines[field.name] = lambda: Timeline.of_audio(
             stretches.starts / spans["rate"], paths, lengths, self.sample_rate, width
         )

@@ -10,6 +10,7 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from grainspeech.audio.resample import resampled_length
 from grainspeech.batching.base import Indices
 from grainspeech.corpus.views import View
 from grainspeech.fields.timeline import Timeline
@@ -35,6 +36,11 @@ class Timing(NamedTuple):
     sample_rate: int
 
 
+def stored_timing(view: View) -> Timing:
+    rate = int(view.lengths["rate"].max())
+    return Timing(resampled_length(view.lengths["frames"], view.lengths["rate"], rate), rate)
+
+
 class Series(NamedTuple):
     """An array (rows, steps, ...) that runs along time, and has a `<name>_lengths`."""
 
@@ -43,6 +49,7 @@ class Series(NamedTuple):
     padding: float = 0.0
     seconds: float = math.inf  # the most of an example that one row shows
     can_pack: bool = True
+    is_cut: bool = False  # whether some example loses a part
 
 
 class Room(NamedTuple):
@@ -81,6 +88,7 @@ class BoundField(abc.ABC):
     data_checksum = ""  # of what it reads besides the audio
     token_counts: Callable[[Indices], Indices] | None = None  # of examples, for plans to bucket by
     series: Mapping[str, Series] = types.MappingProxyType({})  # its arrays that run along time
+    fills: Mapping[str, float] = types.MappingProxyType({})  # for unused segments of packed rows, if not 0
     follows: str | None = None  # the series that it marks, whose field is loaded first
 
     def link(self, series: Mapping[str, Series], fields: Sequence["BoundField"]) -> None:  # noqa: B027 - most stand alone

@@ -17,11 +17,23 @@ _ALIGNMENT = 64  # lets JAX on a CPU use the array where it is
 _SPARES = 4
 
 
+class _Return(weakref.ref[Any]):
+    """Its callback is a C function, since a Ctrl-C that came during a Python one would be lost."""
+
+    buffer: NDArray[np.uint8]
+
+
+class _Lender(np.ndarray[Any, Any]):
+    """What a lent array is based on. It keeps the weak reference alive for as long as that lives."""
+
+    on_return: _Return
+
+
 class BufferPool:
     """Thread-safe without a lock, which a finaliser could not take."""
 
     def __init__(self) -> None:
-        self._spares: collections.deque[NDArray[np.uint8]] = collections.deque(maxlen=_SPARES)
+        self._spares: collections.deque[_Return] = collections.deque(maxlen=_SPARES)
         self._size = 0
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -31,7 +43,7 @@ class BufferPool:
         needed = math.prod(shape) * np.dtype(dtype).itemsize
         self._size = max(self._size, needed)  # buffers of one size suit every shape
         try:
-            buffer = self._spares.pop()
+            buffer = self._spares.pop().buffer
         except IndexError:
             buffer = None
         if buffer is None or len(buffer) < needed:
@@ -39,6 +51,8 @@ class BufferPool:
             start = -raw.ctypes.data % _ALIGNMENT
             buffer = raw[start : start - _ALIGNMENT]
         # Through a memoryview, so that numpy makes `lease`, not `buffer`, the base of every view.
-        lease = np.frombuffer(buffer.data, dtype, math.prod(shape))
-        weakref.finalize(lease, self._spares.append, buffer).atexit = False
+        lender = buffer.view(_Lender)
+        lease = np.frombuffer(lender.data, dtype, math.prod(shape))
+        lender.on_return = _Return(lease, self._spares.append)
+        lender.on_return.buffer = buffer
         return lease.reshape(shape)

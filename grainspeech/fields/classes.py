@@ -1,8 +1,9 @@
 """Turns a column into numbers once, for every row of the table that a view uses."""
 
+import json
 import unicodedata
-from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -10,10 +11,12 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from grainspeech.batching.base import Indices
-from grainspeech.corpus.encoded import Encoded
+from grainspeech.corpus.encoded import CACHED_FROM, Encoded, row_chunks
+from grainspeech.corpus.stores import hash_texts
 from grainspeech.corpus.views import View
 from grainspeech.errors import GrainspeechError, brief
 from grainspeech.store.column_types import is_json, to_arrow, to_python
+from grainspeech.store.derived import cached_arrays
 
 
 class Items(NamedTuple):
@@ -83,20 +86,37 @@ class ColumnReader:
         parts = value if isinstance(value, list) else class_key(value).split(self._delimiter)
         return [token for part in parts if (token := class_key(part).strip())]
 
-    def _encode(self, convert: Any, dtype: type[np.generic]) -> Encoded:
-        starts, lengths = (
-            np.zeros(len(self._view.table), np.int64),
-            np.zeros(len(self._view.table), np.int32),
-        )
-        parts, done = [np.zeros(0, dtype)], 0
+    def _encode(self, convert: Any, dtype: type[np.generic]) -> list[NDArray[Any]]:
+        """The values, and for sequences the starts and lengths."""
+        size = len(self._view.table)
+        if not self._is_sequence:
+            values = np.zeros(size, dtype)
+            for items in self._chunks():
+                values[items.rows] = convert(items)
+            return [values]
+        starts, lengths, parts, done = np.zeros(size, np.int64), np.zeros(size, np.int32), [np.zeros(0, dtype)], 0
         for items in self._chunks():
-            starts[items.rows], lengths[items.rows] = (
-                done + np.cumsum(items.lengths) - items.lengths,
-                items.lengths,
-            )
+            starts[items.rows], lengths[items.rows] = done + np.cumsum(items.lengths) - items.lengths, items.lengths
             parts.append(convert(items).astype(dtype))
             done += len(parts[-1])
-        return Encoded(np.concatenate(parts), starts, lengths)
+        return [np.concatenate(parts), starts, lengths]
+
+    def _cached(
+        self, make: Callable[[], tuple[list[NDArray[Any]], Any]], dtype: Any, *settings: Any
+    ) -> tuple[Encoded, Any]:
+        """`make` gives what `_encode` does, and anything more as JSON."""
+
+        def write(*files: BinaryIO) -> None:
+            arrays, more = make()
+            for file, data in zip(files, [json.dumps(more).encode(), *(array.data for array in arrays)], strict=False):
+                file.write(data)
+
+        view, own = self._view, ascii((self._columns, self._is_sequence, self._delimiter, dtype, settings))
+        name = f"label-{hash_texts(view.stores.fingerprint, view.fingerprint, self.checksum, own)}"
+        more, *arrays = cached_arrays(
+            write, (np.uint8, dtype, np.int64, np.int32), name if len(view.table) >= CACHED_FROM else None
+        )
+        return Encoded(*arrays), json.loads(more.tobytes())
 
     def numbers(self, dtype: type[np.floating] = np.float32) -> Encoded:
         def convert(items: Items) -> NDArray[np.floating]:
@@ -113,23 +133,27 @@ class ColumnReader:
                 raise self._error(items.row_of(bad), f"holds {brief(items.values[bad].as_py())}, not a finite number.")
             return numbers
 
-        return self._encode(convert, dtype)
+        return self._cached(lambda: (self._encode(convert, dtype), None), dtype)[0]
 
     def classes(self, vocabulary: Sequence[Any] | None = None) -> tuple[Encoded, list[Any], Indices]:
         """Class ids, the vocabulary, and each class's occurrences among the view's examples."""
+        encoded, (labels, counts) = self._cached(lambda: self._number_classes(vocabulary), np.int32, vocabulary)
+        return encoded, labels, np.array(counts, np.int64)
+
+    def _number_classes(self, vocabulary: Sequence[Any] | None) -> tuple[list[NDArray[Any]], Any]:
         labels = list(vocabulary or ())
         ids = {class_key(label): number for number, label in enumerate(labels)}
         if len(ids) < len(labels):
             twice = next(label for i, label in enumerate(labels) if ids[class_key(label)] != i)
             raise GrainspeechError(f"The vocabulary of {self._column!r} has {twice!r} twice.")
-        counts = np.zeros(0, np.int64)
+        counts, seen = np.zeros(0, np.int64), dict[Any, int]()
 
         def convert(items: Items) -> Indices:
             nonlocal counts
             coded = items.values.cast(pa.string()) if items.values.type == pa.null() else items.values
             coded = coded.dictionary_encode()
             distinct = coded.dictionary.to_pylist()
-            for label in distinct:
+            for label in (label for label in distinct if label not in seen):
                 if class_key(label) not in ids:
                     if vocabulary:
                         row = items.row_of(pc.index(items.values, label).as_py())
@@ -137,17 +161,18 @@ class ColumnReader:
                         raise self._error(row, f"is {label!r}, which is not in the vocabulary {brief(labels)}. {cure}")
                     ids[class_key(label)] = len(labels)
                     labels.append(label)
-            found = np.array([ids[class_key(label)] for label in distinct], np.int64)[coded.indices.to_numpy()]
+                seen[label] = ids[class_key(label)]
+            found = np.array([seen[label] for label in distinct], np.int64)[coded.indices.to_numpy()]
             added = np.bincount(found, np.repeat(items.uses, items.lengths), len(labels)).astype(np.int64)
             counts = added + np.pad(counts, (0, len(labels) - len(counts)))
             return found
 
-        encoded = self._encode(convert, np.int32)
-        if vocabulary:
-            return encoded, labels, counts
-        order = sorted(range(len(labels)), key=labels.__getitem__)
-        sorted_ids = np.argsort(order).astype(np.int32)[encoded.values]
-        return encoded._replace(values=sorted_ids), [labels[i] for i in order], counts[order]
+        arrays = self._encode(convert, np.int32)
+        order = list(range(len(labels))) if vocabulary else sorted(range(len(labels)), key=labels.__getitem__)
+        sorted_ids = np.argsort(order)
+        for places in () if vocabulary else row_chunks(len(arrays[0])):
+            arrays[0][places] = sorted_ids[arrays[0][places]]
+        return arrays, ([labels[i] for i in order], counts[order].tolist())
 
 
 def _to_number(text: str) -> float:
@@ -160,4 +185,4 @@ def _to_number(text: str) -> float:
 def class_ids(view: View, column: str) -> NDArray[np.int32]:
     """Each example's class."""
     encoded = ColumnReader(view, column, is_sequence=False).classes()[0]
-    return np.concatenate([encoded.values[encoded.starts[view.table_rows(indices)]] for indices in view.chunks()])
+    return np.concatenate([encoded.values[view.table_rows(indices)] for indices in view.chunks()])

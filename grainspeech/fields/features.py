@@ -15,7 +15,19 @@ from grainspeech.errors import GrainspeechError
 from grainspeech.features.base import LOG_FLOOR, FeatureTransform, FrontEnd
 from grainspeech.features.own import Extractor
 from grainspeech.fields.audio import Audio
-from grainspeech.fields.base import Batch, BoundField, Field, Request, Room, Series, Spec, Timing, keyed_starts, spec
+from grainspeech.fields.base import (
+    Batch,
+    BoundField,
+    Field,
+    Request,
+    Room,
+    Series,
+    Spec,
+    Timing,
+    keyed_starts,
+    spec,
+    stored_timing,
+)
 from grainspeech.fields.stored import StoredArray, hops
 from grainspeech.fields.timeline import Timeline
 from grainspeech.keyed import make_key, subkey
@@ -55,6 +67,8 @@ class Features(Field):
         super().__post_init__()
         if isinstance(self.source, str) and (self.audio or self.return_audio):
             raise GrainspeechError("Features: a stored array reads no audio. For both, add an Audio field.")
+        if self.return_audio and self.key == (self.audio or Audio()).name:
+            raise GrainspeechError(f"Features: its audio is also called {self.key!r}. Give one of them another name=.")
         if self.crop and not isinstance(self.source, str):
             raise GrainspeechError("Features: to crop what a front end is given, pass audio=Audio(crop=...).")
 
@@ -81,6 +95,7 @@ class BoundFeatures(BoundField):
         for transform in field.transforms:  # shows a mistake now, and what padding becomes
             rows, _ = transform(rows, np.ones(1), np.ones(1))
         padding = float(rows[0, 1].flat[0]) if field.pad_value is None else field.pad_value
+        self._pads_anew = not math.isclose(padding, series.padding, rel_tol=1e-6)
         self._series = series._replace(padding=padding, can_pack=series.can_pack and field.pad_side == "right")
         self.series = {field.key: self._series}
 
@@ -99,7 +114,7 @@ class BoundFeatures(BoundField):
             for row, length in enumerate(lengths.tolist()):  # alone, so that not even rounding depends on the shape
                 own = slice(row, row + 1)
                 values[own, :length] = transform(values[own, : max(length, 1)], lengths[own], seeds[own])[0][:, :length]
-        if field.transforms or field.pad_value is not None or not isinstance(field.source, FrontEnd):
+        if isinstance(field.source, FrontEnd) and (self._pads_anew or field.pad_value is not None):
             for row, length in enumerate(lengths.tolist()):
                 values[row, length:] = self._series.padding
         leads = (width - lengths) * (field.pad_side == "left")
@@ -112,14 +127,19 @@ class BoundFeatures(BoundField):
 class _Stored(BoundFeatures):
     def __init__(self, field: Features, name: str, view: View, seed: int) -> None:
         self._view, self._array = view, StoredArray(view, name)
-        self.data_checksum, sizes = self._array.checksum, self._array.sizes
+        self.data_checksum, sizes, self.timing = self._array.checksum, self._array.sizes, stored_timing(view)
+        if len(rates := self._array.rates - {0}) > 1 and max(rates) > 1.01 * min(rates):
+            raise GrainspeechError(f"The array {name!r} of {view.stores} has several frame rates: {sorted(rates)}.")
         if field.crop:
             self._array.require_rate("crops")
             rate = int(view.lengths["rate"].max())
             sizes = np.full_like(sizes, max(round(field.crop * max(self._array.rates)), 1))
             self.timing = Timing(np.full_like(sizes, max(to_samples(field.crop, rate), 1)), rate)
         super().__init__(
-            field, seed, self._array.frame_shape, Series("frame", sizes, LOG_FLOOR, field.crop or math.inf)
+            field,
+            seed,
+            self._array.frame_shape,
+            Series("frame", sizes, LOG_FLOOR, field.crop or math.inf, is_cut=bool(field.crop)),
         )
 
     def _make(self, request: Request) -> Made:
@@ -128,7 +148,9 @@ class _Stored(BoundFeatures):
         if crop:
             size = np.maximum(np.rint(crop * frames.spans["rate"]), 1).astype(np.int64)
             frames = frames.part(keyed_starts(self._seed, request, self.field.key, frames.lengths - size + 1), size)
-        values = self._array.read(frames, request.width(self._series.sizes, frames.lengths), np.float32, request)
+        values = self._array.read(
+            frames, request.width(self._series.sizes, frames.lengths), request, self._series.padding
+        )
 
         def timeline() -> Timeline:
             self._array.require_rate("intervals and masks")
@@ -161,7 +183,7 @@ class _Computed(BoundFeatures):
         else:
             most = [source.most_frames(made.series[audio.name].sizes, rate) for rate, made in self._audio.items()]
             sizes, bins, padding = np.max(most, axis=0), source.bins, LOG_FLOOR
-        super().__init__(field, seed, [bins], Series("frame", sizes, padding, heard.seconds))
+        super().__init__(field, seed, [bins], Series("frame", sizes, padding, heard.seconds, is_cut=heard.is_cut))
         self.series = {**self.series, **(fastest.series if field.return_audio else {})}
 
     def specs(self, room: Room) -> dict[str, Spec]:
@@ -198,7 +220,8 @@ class _Computed(BoundFeatures):
                 request.checkpoint()
                 made[row] = source.extract(signal[:length], rate)
         lengths = np.array([len(made[row]) for row in range(len(rates))], np.int32)
-        values = np.empty((len(rates), request.width(self._series.sizes, lengths), source.bins), np.float32)
+        shape = len(rates), request.width(self._series.sizes, lengths), source.bins
+        values = np.full(shape, self._series.padding, np.float32)
         for row, frames in made.items():
             values[row, : len(frames)] = frames
 

@@ -39,8 +39,6 @@ class Label(Field):
     delimiter: Name | None = None
 
     def __post_init__(self) -> None:
-        if isinstance(self.vocabulary, np.ndarray):
-            object.__setattr__(self, "vocabulary", self.vocabulary.tolist())
         if isinstance(self.vocabulary, set | frozenset):
             raise GrainspeechError("Label: a set has no fixed order. Pass the vocabulary as a list.")
         super().__post_init__()
@@ -104,7 +102,7 @@ class BoundLabel(BoundField):
     def load(self, request: Request) -> Batch:
         key, kind, rows = self._field.key, self._field.kind, self._view.table_rows(request.indices)
         if kind in ("class", "regression"):
-            return {key: self._encoded.values[self._encoded.starts[rows]]}
+            return {key: self._encoded.values[rows]}
         if kind == "multi_hot":
             hot, (row, _, items) = np.zeros((len(rows), self.num_classes), np.float32), self._encoded.items(rows)
             hot[row, items] = 1

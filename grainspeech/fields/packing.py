@@ -13,7 +13,10 @@ from grainspeech.fields.buffers import BufferPool
 
 
 class Packer:
-    def __init__(self, series: Mapping[str, Series], planned: Indices, shape: Shape) -> None:
+    def __init__(
+        self, series: Mapping[str, Series], fills: Mapping[str, float], planned: Indices, shape: Shape
+    ) -> None:
+        self._fills = fills
         self._series, self._segments, self._widths, self._pool = series, shape.segments, {}, BufferPool()
         for name, own in series.items():
             if not own.can_pack:
@@ -38,12 +41,11 @@ class Packer:
         batch: Batch = {}
         for key, values in flat.items():
             if key not in self._series:
-                batch[key] = np.zeros((*is_used.shape, *values.shape[1:]), values.dtype)
-                batch[key][is_used] = values
+                batch[key] = np.full((*is_used.shape, *values.shape[1:]), self._fills.get(key, 0), values.dtype)
+                batch[key][is_used] = values * is_sound if key.endswith("_lengths") else values
         batch["index"] = np.where(is_used, batch["index"], batch["index"][:, :1])
         for name, width in self._widths.items():
             lengths, values = batch[f"{name}_lengths"], flat[name]
-            lengths[is_used] *= is_sound
             starts = np.cumsum(lengths, axis=1, dtype=np.int32) - lengths
             joined = self._pool.empty((len(lengths), width, *values.shape[2:]), values.dtype)
             ids, positions = (self._pool.empty((len(lengths), width), np.int32) for _ in range(2))

@@ -1,7 +1,6 @@
 """Reads one named array of a corpus into padded rows."""
 
 import math
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -87,15 +86,10 @@ class StoredArray:
         stops = np.where(is_inside, np.minimum(starts + lengths, whole.lengths), starts + lengths)
         return whole._replace(starts=starts, lengths=np.maximum(stops - starts, 0))
 
-    def read(self, frames: Stretches, width: int, dtype: Any, request: Request) -> NDArray[Any]:
-        """(rows, width, ...), with zeros after each row's frames."""
-        values = self._pool.empty((len(frames.rows), width, math.prod(self.frame_shape)), dtype)
-        encodings = frames.spans["encoding"]
-        frames.read_rows(encodings == encodings[0], values, request.checkpoint)
-        for encoding in set(encodings.tolist()) - {encodings[0]}:  # corpora that store it as different types
-            others = np.empty_like(values)
-            frames.read_rows(encodings == encoding, others, request.checkpoint)
-            values[encodings == encoding] = others[encodings == encoding]
+    def read(self, frames: Stretches, width: int, request: Request, fill: float = 0.0) -> NDArray[np.float32]:
+        """(rows, width, ...), with `fill` after each row's frames."""
+        values = self._pool.empty((len(frames.rows), width, math.prod(self.frame_shape)), np.float32)
+        frames.read_rows(True, values, request.checkpoint, fill)
         return values.reshape(len(values), width, *self.frame_shape)
 
 

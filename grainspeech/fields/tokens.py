@@ -3,9 +3,10 @@
 import dataclasses
 import functools
 import itertools
+import warnings
 import weakref
-from collections.abc import Callable, Iterator, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 import xxhash
@@ -14,9 +15,9 @@ from grainspeech.batching.base import Indices
 from grainspeech.corpus.encoded import Encoded, encode, row_chunks
 from grainspeech.corpus.stores import hash_texts
 from grainspeech.corpus.views import ColumnTable, View
-from grainspeech.errors import GrainspeechError
+from grainspeech.errors import BadEntryError, GrainspeechError
 from grainspeech.fields import tokenizers
-from grainspeech.fields.base import Batch, BoundField, Field, Request, Room, Spec, spec
+from grainspeech.fields.base import Batch, BoundField, Field, Request, Room, Series, Spec, spec
 from grainspeech.fields.classes import class_key
 from grainspeech.fields.tokenizers import CHARACTERS, Tokenizer
 from grainspeech.options import Name, Natural
@@ -47,7 +48,7 @@ class Tokens(Field):
         `tokenizer.json`; a Hugging Face folder or model name; or a function from text to ids.
       name: The batch key; by default the column's name.
       vocabulary: The characters, in the order of their ids. By default `<blank>` as id 0, for padding and CTC,
-        and then the stored corpus's own, sorted.
+        and then the stored corpus's own, sorted, passing over the ids that are added.
       start_id: Put before each text.
       end_id: Put after each text.
       blank_id: Put before, between and after the tokens, as VITS does.
@@ -89,7 +90,10 @@ class Tokens(Field):
         """The token counts of examples, added ids included. -1 marks one that has no text."""
         if not view.has_whole_examples:
             raise GrainspeechError(f"{self.describe()} spans a whole example, so it would not line up with a window.")
-        return functools.partial(_count, self, view, _tokenize(self, view.table))
+        done = _tokenize(self, view.table)
+        if len(view) and done.encoded.lengths.max() < 0:  # a filter would hide the cause
+            _explain(self, done.tokenizer, view, 0)
+        return functools.partial(_count, self, view, done)
 
     def bind(self, view: View, seed: int) -> "BoundTokens":
         return BoundTokens(self, view)
@@ -117,7 +121,7 @@ def _chunks(tokenizer: Tokenizer, table: ColumnTable, column: str) -> Iterator[t
         try:
             if None not in texts:
                 return _ids(tokenizer, list(map(str, texts)))
-        except Exception:  # raised again, with its example, if that is used
+        except (ValueError, LookupError, BadEntryError):  # raised again, with its example, if that is used
             pass
         if len(texts) == 1:
             return np.zeros(0, np.int64), np.array([-1])
@@ -141,9 +145,12 @@ def _own_characters(table: ColumnTable, column: str) -> list[str]:
 def _tokenize(field: Tokens, table: ColumnTable) -> _Tokenized:
     table.field(field.column)
     for other, done in _DONE.setdefault(table, []):
-        if (other.column, other.vocabulary, other.tokenizer) == (field.column, field.vocabulary, field.tokenizer):
+        if dataclasses.replace(other, name=field.name) == field:
             return done
     vocabulary = list(field.vocabulary or _own_characters(table, field.column)) if field.tokenizer == CHARACTERS else []
+    added = {field.start_id, field.end_id, field.blank_id, field.pad_id} if vocabulary and not field.vocabulary else ()
+    for number in sorted(number for number in added if number and number > 0):
+        vocabulary[number:number] = [f"<{number}>"] * (number < len(vocabulary))
     tokenizer = tokenizers.for_characters(vocabulary) if vocabulary else tokenizers.adapt(field.tokenizer)
     identity = tokenizer.identity or field.cache_key
     name = identity and f"tokens-{hash_texts(table.column_checksum(field.column), str(len(table)), identity)}"
@@ -155,6 +162,18 @@ def _tokenize(field: Tokens, table: ColumnTable) -> _Tokenized:
 def _count(field: Tokens, view: View, done: _Tokenized, indices: Indices) -> Indices:
     lengths = done.encoded.lengths[view.table_rows(indices)].astype(np.int64)
     return np.where(lengths < 0, -1, field.spread(lengths) + (field.end_id is not None))
+
+
+def _explain(field: Tokens, tokenizer: Tokenizer, view: View, index: int) -> NoReturn:
+    (text,) = read_texts(view.table, field.column, view.table_rows(np.array([index])))
+    place = f"Column {field.column!r} of example {view.id_of(index)!r}"
+    if text is None:
+        raise GrainspeechError(f'{place} has no value. Fill it in, or use filter(where="{field.column} is not None").')
+    try:
+        _ids(tokenizer, [text])
+    except (ValueError, LookupError, BadEntryError) as error:
+        raise GrainspeechError(f"{place} cannot be tokenised: {error}.") from error
+    raise GrainspeechError(f"{place} failed to tokenise before, and no longer does. Pass another cache_key.")
 
 
 class BoundTokens(BoundField):
@@ -169,6 +188,7 @@ class BoundTokens(BoundField):
         self.field, self._view, self._counts = field, view, field.counter(view)
         self._tokenizer, self.vocabulary, self._encoded = _tokenize(field, view.table)
         self.token_counts, self._sizes = self._counts, view.greatest(self._checked_counts)
+        self.fills = {field.key: field.pad_id}
         digest = xxhash.xxh3_64(self._encoded.lengths)
         digest.update(self._encoded.values)
         self.data_checksum = digest.hexdigest()
@@ -178,26 +198,23 @@ class BoundTokens(BoundField):
         )
 
     def _checked_counts(self, indices: Indices) -> Indices:
-        counts, column = self._counts(indices), self.field.column
-        if (counts >= 0).all():
-            return counts
-        bad = indices[counts < 0][:1]
-        (text,) = read_texts(self._view.table, column, self._view.table_rows(bad))
-        place = f"Column {column!r} of example {self._view.id_of(int(bad[0]))!r}"
-        if text is None:
-            raise GrainspeechError(f'{place} has no value. Fill it in, or use filter(where="{column} is not None").')
-        try:
-            _ids(self._tokenizer, [text])
-        except Exception as error:
-            raise GrainspeechError(f"{place} cannot be tokenised: {error}.") from error
-        raise GrainspeechError(f"{place} failed to tokenise before, and no longer does. Pass another cache_key.")
+        if ((counts := self._counts(indices)) < 0).any():
+            _explain(self.field, self._tokenizer, self._view, int(indices[counts < 0][0]))
+        return counts
+
+    def link(self, series: Mapping[str, Series], fields: Sequence[BoundField]) -> None:
+        if series and all(own.is_cut for own in series.values()):
+            warnings.warn(
+                f"{self.field.key!r} is the whole transcript, and {min(series)!r} is cut short.", stacklevel=1
+            )
 
     def decode(self, ids: Any) -> str:
         """The text of one row's ids, without its padding."""
         if self._tokenizer.decode is None:
             raise GrainspeechError("A tokenizer that is a function cannot decode.")
-        added = self.field.start_id, self.field.end_id, self.field.blank_id
-        return self._tokenizer.decode([number for number in map(int, ids) if number not in added])
+        own = [number for number in map(int, ids) if number != self.field.blank_id]
+        own = own[own[:1] == [self.field.start_id] :]
+        return self._tokenizer.decode(own[:-1] if own[-1:] == [self.field.end_id] else own)
 
     def own_counts(self, indices: Indices) -> Indices:
         """Without added ids."""

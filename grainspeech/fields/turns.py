@@ -1,12 +1,13 @@
 """The `supervisions` column as numbers, for fields that mark time."""
 
+import warnings
 from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
 from grainspeech.batching.base import Indices
-from grainspeech.corpus.encoded import Encoded, encode, row_chunks
+from grainspeech.corpus.encoded import CACHED_FROM, Encoded, encode, row_chunks
 from grainspeech.corpus.stores import Stores, hash_texts
 from grainspeech.corpus.views import View
 from grainspeech.errors import GrainspeechError
@@ -15,7 +16,6 @@ from grainspeech.store.column_types import to_python
 
 # `number` is the supervision's place in its example, and `speaker` the place of its name among that example's.
 TURN = np.dtype([("start", "<f8"), ("duration", "<f8"), ("number", "<i4"), ("speaker", "<i4")])
-_CACHED_FROM = 10_000  # examples; fewer are read in a blink
 _SUMMARY = ("id", "text", "speaker", "language", "gender")
 
 
@@ -30,6 +30,15 @@ def read_supervisions(stores: Stores, rows: Indices) -> list[list[Supervision]]:
         )
 
     found = column("supervisions", rows)
+    for position, turns in enumerate(found):
+        try:
+            for _ in _stretches(turns or [], None):
+                pass
+        except (KeyError, TypeError, ValueError, AttributeError) as error:
+            raise GrainspeechError(
+                f"The supervisions of example {column('id', rows[position : position + 1])[0]!r} must be a list of "
+                f"objects with start and duration in seconds ({error!r})."
+            ) from None
     if plain := [position for position, turns in enumerate(found) if turns is None]:
         columns = {name: column(name, rows[plain]) for name in (*_SUMMARY, "duration")}
         for number, position in enumerate(plain):
@@ -58,21 +67,20 @@ def encode_turns(view: View, alignment: str | None) -> tuple[Encoded, str]:
     checksum = hash_texts(*(stores.column_checksum(name) for name in ("supervisions", "speaker")))
 
     def chunks() -> Iterator[tuple[Any, Any]]:
+        kinds: set[str] = set()
         for rows in row_chunks(len(stores)):
             listed = []
-            for row, turns in zip(rows.tolist(), read_supervisions(stores, rows), strict=True):
-                try:
-                    listed.append(list(_stretches(turns, alignment)))
-                except (KeyError, TypeError, ValueError, AttributeError) as error:
-                    example = stores.column("id", np.array([row]))[0].as_py()
-                    raise GrainspeechError(
-                        f"The supervisions of example {example!r} must be a list of objects with start and duration "
-                        f"in seconds ({error!r})."
-                    ) from None
+            for turns in read_supervisions(stores, rows):
+                kinds.update(*(turn.get("alignment") or () for turn in turns))
+                listed.append(list(_stretches(turns, alignment)))
             yield np.array([item for items in listed for item in items], TURN), np.array(list(map(len, listed)))
+        if alignment and alignment not in kinds:
+            warnings.warn(
+                f"No supervision of {stores} has a {alignment!r} alignment, only {sorted(kinds)}.", stacklevel=1
+            )
 
     name = f"turns-{hash_texts(stores.fingerprint, checksum, repr(alignment))}"
-    return encode(chunks, TURN, name if len(stores) >= _CACHED_FROM else None), checksum
+    return encode(chunks, TURN, name if len(stores) >= CACHED_FROM else None), checksum
 
 
 def most_within(turns: Encoded, rows: Indices, seconds: float) -> int:

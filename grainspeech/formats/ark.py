@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from grainspeech.errors import BadEntryError, brief, import_extra
 from grainspeech.formats.entry import Array, Source
 from grainspeech.formats.paths import Finder
+from grainspeech.remote.mirror import open_file
 
 _RANGE = r"(?:\d{1,12}:\d{1,12}|:)?"
 _SPECIFIER = re.compile(rf"(.+?)(?::(\d{{1,18}}))?(?:\[({_RANGE}(?:,{_RANGE})?)\])?")
@@ -17,7 +18,7 @@ _TYPICAL_SIZE = 1 << 17
 
 def audio_at(path: str, start: int, limit: int) -> Source:
     """The audio file that starts at `start` and ends no later than `limit`."""
-    with open(path, "rb") as file:
+    with open_file(path) as file:
         file.seek(min(start, limit))
         head = file.read(16)
     size = limit - start

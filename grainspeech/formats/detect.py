@@ -23,6 +23,7 @@ from grainspeech.formats.tars import is_tar_name
 from grainspeech.formats.text import read_lines
 from grainspeech.formats.trials import is_trial_line
 from grainspeech.formats.tts import has_sidecars
+from grainspeech.remote.mirror import open_file
 from grainspeech.store.layout import METADATA_FILE
 
 Found = list[tuple[str, Path]]
@@ -124,7 +125,7 @@ def _detect_binary(path: Path) -> str | None:
         return "folder"
     if not path.is_file():
         raise GrainspeechError(f"{path} is a pipe or a device, and inputs are read more than once. Save it to a file.")
-    with open(path, "rb") as file:
+    with open_file(path) as file:
         return "parquet" if file.read(4) == b"PAR1" or path.suffix == ".parquet" else None
 
 

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any, NamedTuple, ParamSpec
 
 from grainspeech.errors import BadEntryError, brief
+from grainspeech.remote.mirror import Mirror
 
 P = ParamSpec("P")
 LHOTSE_SHORTFALL = 0.1  # seconds of missing audio that are mirrored; Lhotse's own 0.5 would hide truncated files
@@ -87,6 +88,7 @@ class ReadOptions:
     per_supervision: bool = False
     symbols: Path | None = None
     textgrids: Path | None = None
+    mirror: Mirror | None = None
 
 
 def command_source(command: str, options: ReadOptions) -> Source:

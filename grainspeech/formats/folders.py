@@ -9,6 +9,7 @@ from grainspeech.formats.paths import is_audio_name, walk_files
 from grainspeech.formats.rttm import turns_of
 from grainspeech.formats.side_files import attach
 from grainspeech.formats.text import MAX_LINE
+from grainspeech.remote.mirror import open_file
 
 
 def read_folder(paths: list[Path], options: ReadOptions) -> Iterator[Item]:
@@ -32,7 +33,8 @@ def _entry(file: Path, written: str, label: str | None, options: ReadOptions) ->
     stem = os.path.splitext(file)[0]
     for suffix in ("txt", "lab", "json"):
         if side := next(filter(os.path.isfile, (f"{stem}.{suffix}", f"{stem}.{suffix.upper()}")), None):
-            content = Path(side).read_bytes() if os.path.getsize(side) <= MAX_LINE else None
+            with open_file(side) as opened:
+                content = opened.read() if os.path.getsize(side) <= MAX_LINE else None
             attach(entry, suffix, source, content, options.encoding)
     if os.path.isfile(f"{stem}.rttm"):
         entry.columns["supervisions"] = turns_of(Path(f"{stem}.rttm"), options.encoding, file.stem)

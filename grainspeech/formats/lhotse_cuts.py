@@ -21,6 +21,7 @@ from grainspeech.formats.entry import (
 from grainspeech.formats.json_objects import Object
 from grainspeech.formats.paths import Finder
 from grainspeech.formats.supervisions import Supervision, shifted, summary_columns, supervision
+from grainspeech.remote.mirror import remote_of
 from grainspeech.store.column_types import kind_of
 
 CUT_TYPES = ("MonoCut", "Cut", "MultiCut", "PaddingCut", "MixedCut")
@@ -180,6 +181,10 @@ class CutReader:
     def _for_lhotse(self, cut: Object, wanted: str, duration: float) -> Source:
         files: list[str] = []
         detail = json.dumps([wanted, self._vetted(_only(cut, wanted), files)])
+        if remote := next(filter(remote_of, files), None):
+            raise BadEntryError(
+                f"Lhotse itself must load this cut, and cannot read {remote}; give a local copy as --audio-root"
+            )
         return Source(
             "lhotse", files[0] if files else os.devnull, 0, round(abs(duration) * _BYTES_PER_SECOND) + 1, detail
         )

@@ -14,6 +14,7 @@ from grainspeech.errors import BadEntryError, GrainspeechError
 from grainspeech.formats.entry import Array, Entry, Item, ReadOptions, Source, attempt
 from grainspeech.formats.paths import Finder
 from grainspeech.formats.records import ColumnMap
+from grainspeech.remote.mirror import open_file, remote_of
 
 
 def _holds_audio(field: pa.Field) -> bool:
@@ -24,7 +25,7 @@ def _holds_audio(field: pa.Field) -> bool:
 def read_parquet(paths: list[Path], options: ReadOptions) -> Iterator[Item]:
     for path in paths:
         try:
-            with pq.ParquetFile(path) as file:
+            with pq.ParquetFile(open_file(path) if remote_of(path) else path) as file:
                 yield from _File(path, file, options).items()
         except (pa.ArrowException, OSError, ValueError) as error:
             raise GrainspeechError(f"{path} cannot be read as Parquet: {error}") from None
@@ -113,7 +114,10 @@ class CellReader:
     """Reads one column's cells in ascending rows, holding a few at a time."""
 
     def __init__(self, path: str, column: str) -> None:
-        self._file, self._column = pq.ParquetFile(path, buffer_size=1 << 20, pre_buffer=False), column
+        self._file, self._column = (
+            pq.ParquetFile(open_file(path) if remote_of(path) else path, buffer_size=1 << 20, pre_buffer=False),
+            column,
+        )
         self._first = self._group_end = 0
         self._cells: pa.Array = pa.nulls(0)
 

@@ -1,5 +1,6 @@
 """Finds the files that a manifest names."""
 
+import functools
 import itertools
 import os
 import unicodedata
@@ -7,8 +8,10 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from grainspeech.errors import BadEntryError, brief
+from grainspeech.errors import BadEntryError, GrainspeechError, StorageError, brief
 from grainspeech.formats.entry import ReadOptions, Source
+from grainspeech.remote.mirror import remote_of
+from grainspeech.remote.paths import is_bucket_url
 
 AUDIO_SUFFIXES = {
     *(".wav", ".wave", ".flac", ".mp3", ".mp2", ".ogg", ".oga", ".opus", ".sph", ".nist", ".aif", ".aiff", ".aifc"),
@@ -52,8 +55,14 @@ class Finder:
         near = [os.getcwd(), str(folder)] if cwd_first else [str(folder), os.getcwd()]
         self._root = os.path.abspath(options.audio_root) if options.audio_root else None
         self._near = list(dict.fromkeys([self._root, *near] if self._root else near))
-        self._parents = list(map(str, folder.parents))
+        self._parents = [str(parent) for parent in folder.parents if remote_of(parent) or not remote_of(folder)]
+        self._mirror = options.mirror
         self._dropped: set[tuple[str, ...]] = set()  # leading folders that earlier audio was found without
+
+    def _exists(self, check: Any, path: str) -> bool:
+        if self._mirror:
+            self._mirror.look_at(path)
+        return check(path)
 
     def find(self, written: str, exists: Any = os.path.isfile) -> str | None:
         """The absolute path, or None.
@@ -61,6 +70,13 @@ class Finder:
         Once a manifest's audio has been found in one place, a file that is missing there is not replaced by
         a namesake further off.
         """
+        exists = functools.partial(self._exists, exists)
+        if self._mirror and is_bucket_url(written):  # a local copy comes first
+            try:
+                path = self._find_moved(written, exists) or str(self._mirror.path_of(written))
+            except GrainspeechError as error:
+                raise error if isinstance(error, StorageError) else BadEntryError(str(error).rstrip(".")) from None
+            return path if exists(path) else None
         spellings: tuple[str, ...] = (os.path.expanduser(written), written.replace("\\", "/"))
         if not written.isascii():  # macOS and Linux compose accents differently
             spellings += (unicodedata.normalize("NFC", written), unicodedata.normalize("NFD", written))
@@ -97,6 +113,8 @@ class Finder:
         if not isinstance(written, str) or not written:
             raise BadEntryError(f"the path of the {what} is {brief(written)}; it must be text")
         path = self.find(written, exists)
+        if path is None and is_bucket_url(written):
+            raise BadEntryError(f"{what} {written} was not found")
         if path is None and "://" in written:
             raise BadEntryError(f"{written} is a URL; download the audio and give its folder as --audio-root")
         if path is None:
@@ -114,6 +132,6 @@ class Finder:
                 return Source("file", found)
             suffixes = [""] if is_audio_name(written) else [".wav", ".flac", ".mp3"]
             for base, folder, suffix in itertools.product(self._near, ("", "clips", "wavs"), suffixes):
-                if os.path.isfile(path := os.path.join(base, folder, written + suffix)):
+                if self._exists(os.path.isfile, path := os.path.join(base, folder, written + suffix)):
                     return Source("file", path)
         return self.source(written)

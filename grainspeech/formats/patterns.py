@@ -9,6 +9,8 @@ from pathlib import Path
 import braceexpand
 
 from grainspeech.errors import GrainspeechError, brief
+from grainspeech.remote.mirror import Mirror, remote_of
+from grainspeech.remote.paths import is_url
 
 MAX_EXPANSION = 1_000_000
 _MAX_PATTERN = 1 << 20
@@ -63,24 +65,37 @@ def natural_order(path: str | Path) -> list[int | str]:
     return [int(part) if i % 2 else part for i, part in enumerate(re.split(r"([0-9]+)", str(path)))]
 
 
-def expand_input(text: str) -> list[Path]:
+def _matches(name: str, mirror: Mirror | None) -> list[str]:
+    """Of a name with `*`. In a bucket, that needs a listing of each folder on the way."""
+    if mirror and remote_of(name):
+        parent = os.path.dirname(name)
+        for folder in _matches(parent, mirror) if "*" in parent else [parent]:
+            mirror.look_at(os.path.join(folder, "*"))
+        if not remote_of(parent):  # it is a whole bucket
+            mirror.look_at(name)
+    return glob.glob("*".join(map(glob.escape, name.split("*"))))
+
+
+def expand_input(text: str, mirror: Mirror | None = None) -> list[Path]:
     """The files that one input stands for, all of which exist. A path that exists is taken as it is."""
     if len(text) > _MAX_PATTERN:
         raise GrainspeechError(f"{brief(text)} is longer than the limit of {_MAX_PATTERN:,} characters.")
-    if "://" in text:
-        raise GrainspeechError(f"{text}: only local paths are supported. Copy or mount it first.")
+    if is_url(text) and not mirror:
+        raise GrainspeechError(f"{text}: only local paths can be given here. `grainspeech convert` reads buckets.")
     if os.path.exists(text):
         return [Path(text)]
     paths: list[Path] = []
     for part in map(os.path.expanduser, _split_commas(text)):
         for name in [part] if os.path.exists(part) else expand_braces(part):
-            if os.path.exists(name):
-                paths.append(Path(name))
-            elif matches := glob.glob("*".join(map(glob.escape, name.split("*")))):
+            if mirror and is_url(name):
+                name = str(mirror.path_of(name))
+            if matches := [name] if os.path.exists(name) else _matches(name, mirror):
                 paths += map(Path, sorted(matches, key=natural_order))
             else:
                 origin = "" if name == text else f" (from {brief(text, 200)})"
                 raise GrainspeechError(f"{name}{origin} does not exist.")
     if not paths:
         raise GrainspeechError(f"The input {text!r} names no file.")
+    for path in paths if mirror else ():
+        mirror.look_into(path)  # type: ignore[union-attr]
     return paths

@@ -71,6 +71,8 @@ class SymbolTable:
         if len(self.ids) < max(len(self.symbols), 1):
             twice = [symbol for number, symbol in enumerate(self.symbols) if self.ids[symbol] != number]
             raise GrainspeechError(f"{title} has {twice[0]!r} twice." if twice else f"{title} is empty.")
+        if self.symbols[0].isalnum() and self.symbols[0].lower() not in ("pad", "eps", "blank", "blk"):
+            raise GrainspeechError(f"{title} starts with {self.symbols[0]!r}, and id 0 is padding. Put {PAD} first.")
         guessed = [
             known["punctuation" if item in PUNCTUATION else "english" if _is_english(item) else "mandarin"]
             for item in self.symbols

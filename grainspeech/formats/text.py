@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import IO, Any
 
 from grainspeech.errors import BadEntryError, GrainspeechError
+from grainspeech.remote.mirror import open_file, remote_of
 
 MAX_LINE = 1 << 24  # characters
 UNPACK_ERRORS = (OSError, EOFError, zlib.error, lzma.LZMAError)
@@ -27,7 +28,7 @@ _MARKS = {  # UTF-32 first: its little-endian mark starts with UTF-16's
 
 def find_unpacker(path: str | Path) -> Any:
     """The `open` of the file's compression format, or None."""
-    with open(path, "rb") as file:
+    with open_file(path) as file:
         head = file.read(8)
     if head.startswith(b"BZh"):  # the fourth byte is the block size
         head = b"BZh9" + head[4:]
@@ -35,7 +36,8 @@ def find_unpacker(path: str | Path) -> Any:
 
 
 def open_unpacked(path: str | Path) -> IO[bytes]:
-    return (find_unpacker(path) or open)(path, "rb")
+    unpack = find_unpacker(path)
+    return unpack(open_file(path) if remote_of(path) else path, "rb") if unpack else open_file(path)
 
 
 def _sniff_encoding(head: bytes, encoding: str | None) -> str:

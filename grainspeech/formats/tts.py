@@ -24,16 +24,18 @@ _SIDECARS = {
     "dur": (".dur.npy", "durations", 0.0),
 }
 _TEXTGRID = ".TextGrid"
-_LINES_TRIED = 20
+_LINES_TRIED = 100  # the first so many, and then one in so many
 
 
 def has_sidecars(path: Path, options: ReadOptions) -> bool:
-    finder, lines = (
-        Finder(path, options, cwd_first=True),
-        itertools.islice(read_lines(path, options.encoding), _LINES_TRIED),
-    )
-    stems = [os.path.splitext(fields[0].strip())[0] for _, line in lines if len(fields := split_line(line, "|")) == 3]
-    return any(finder.find(stem + suffix) for stem in stems for suffix, _, _ in _SIDECARS.values())
+    finder = Finder(path, options, cwd_first=True)
+    for number, line in read_lines(path, options.encoding):
+        fields = split_line(line, "|") if number <= _LINES_TRIED or number % _LINES_TRIED == 0 else []
+        if len(fields) == 3 and (audio := finder.find(fields[0].strip())):
+            stem = os.path.splitext(audio)[0]
+            if any(os.path.isfile(stem + suffix) for suffix, _, _ in _SIDECARS.values()):
+                return True
+    return False
 
 
 def read_tts(paths: list[Path], options: ReadOptions) -> Iterator[Item]:

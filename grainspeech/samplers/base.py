@@ -59,7 +59,10 @@ class Listing(Batching):
             raise GrainspeechError(
                 f"{self.describe()}: rank is {rank}; with {ranks} ranks, pass one from 0 to {ranks - 1}."
             )
-        return BatchSampler(self._from_lengths(lengths, seed, shuffle, ranks), rank, start_step)
+        sampler = BatchSampler(self._from_lengths(lengths, seed, shuffle, ranks), rank, start_step)
+        if dropped := sampler.dropped:
+            warnings.warn(f"{self.describe()} leaves out {len(dropped):,} items, which `dropped` lists.", stacklevel=1)
+        return sampler
 
 
 class BatchSampler:
@@ -78,7 +81,9 @@ class BatchSampler:
 
     def _own(self) -> Lists:
         if self._lists is None:
-            self._lists = self._lister.epoch(self._epoch)[self._rank :: self._lister.ranks]
+            lists = self._lister.epoch(self._epoch)
+            # A rank that has run out repeats a batch, or the others would wait for it for ever.
+            self._lists = [batch if len(batch) else lists[0] for batch in lists[self._rank :: self._lister.ranks]]
         return self._lists
 
     def _named(self, indices: Any) -> list[Any]:
@@ -95,5 +100,4 @@ class BatchSampler:
 
     def __iter__(self) -> Iterator[list[Any]]:
         self._has_begun, own = True, self._own()
-        # A rank that has run out repeats a batch, or the others would wait for it for ever.
-        return (self._named(batch if len(batch) else own[0]) for batch in own[self._start :])
+        return map(self._named, own[self._start :])

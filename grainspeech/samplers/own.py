@@ -58,7 +58,9 @@ class Listed(FixedList):
     def _from_lengths(self, lengths: tuple[Any, ...], seed: int, shuffle: bool, ranks: int) -> Lister:
         batches = _checked(self._numbered(self._ids()), 2**63 - 1, "Listed")
         count = int(joined(batches).max(initial=-1)) + 1
-        return self._lister(batches, count, seed, shuffle, ranks)._replace(keys=self._ids() or None)
+        return self._lister(batches, count, seed, shuffle, ranks)._replace(
+            keys=self._ids() or None, dropped=lambda epoch: joined([])
+        )
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

@@ -59,6 +59,10 @@ class ListPlan(Plan):
             raise GrainspeechError(
                 f"{self._title} makes no batch of these {len(self._lengths):,} examples in epoch {number}."
             )
+        if self.is_regular and number and len(lists) != self.steps * self._lister.ranks:
+            raise GrainspeechError(
+                f"{self._title} has equal_epochs set, but epoch {number} has another length than the first."
+            )
         indices, sizes = joined(lists), np.array(list(map(len, lists)))
         order, turns = np.argsort(indices, kind="stable"), np.zeros(len(indices), np.int32)
         turns[order] = np.arange(len(order)) - np.searchsorted(indices[order], indices[order])

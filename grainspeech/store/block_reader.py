@@ -1,8 +1,7 @@
-"""Reads blocks by byte range, and checks every one."""
+"""Reads blocks by byte range, from disks and from buckets, and checks every one."""
 
-import contextlib
 import functools
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -11,120 +10,130 @@ from numpy.typing import NDArray
 from xxhash import xxh3_64_intdigest
 
 from grainspeech.audio.decode import decode
-from grainspeech.audio.samples import INT16_STEP
+from grainspeech.audio.samples import to_float, to_int16
 from grainspeech.errors import BadEntryError, DamageError
-from grainspeech.store.bulk_read import BulkRead
+from grainspeech.remote.paths import RemotePath
 from grainspeech.store.files import ShardFile
 from grainspeech.store.layout import RAW_TYPES, Encoding, Table
-from grainspeech.store.tiles import Tiles
+from grainspeech.store.native import NativeReader
+from grainspeech.store.remote_blocks import fetch_blocks
 
 MAX_OPEN_SHARDS = 128
-_FILES_HELD = 48  # by one thread at a time, beyond those
-_ZEROS = memoryview(bytes(1 << 16))
+_CALL_BYTES = 64 << 20  # of a batch at a time, so that one that is no longer wanted is soon given up
+Checkpoint = Callable[[], None]
 
 
 class DamagedSpanError(DamageError):
-    """A block cannot be read. `position` says which of the requested spans needed it."""
-
-    def __init__(self, cause: str, position: int = 0) -> None:
-        super().__init__(cause)
-        self.position = position
+    """A block that an example needs cannot be read."""
 
 
 class BlockReader:
     """Thread-safe. A piece's `shard` is a position in `paths`."""
 
-    def __init__(self, paths: list[Path]) -> None:
+    def __init__(self, paths: Sequence[Path | RemotePath]) -> None:
         self._paths = paths
-        self._shard: Callable[[int], ShardFile] = functools.lru_cache(MAX_OPEN_SHARDS)(lambda i: ShardFile(paths[i]))
+        self._shard = functools.lru_cache(MAX_OPEN_SHARDS)(lambda number: ShardFile(Path(str(paths[number]))))
+        self._is_remote = any(isinstance(path, RemotePath) for path in paths)
+        self._native = NativeReader(
+            ["" if isinstance(path, RemotePath) else str(path) for path in paths], MAX_OPEN_SHARDS
+        )
 
     def __reduce__(self) -> tuple[Any, ...]:
         return BlockReader, (self._paths,)
 
-    def read_block(
-        self, target: memoryview, shard: int, record: int, offset: int, checksum: int, span: int = 0
-    ) -> None:
-        try:
-            self._shard(shard).read_into(offset, target)
-        except OSError as error:
-            raise DamagedSpanError(f"{self._paths[shard]} cannot be read ({error.strerror})", span) from None
-        if xxh3_64_intdigest(target) != checksum:
-            raise DamagedSpanError(f"record {record} of {self._paths[shard]} fails its checksum", span)
+    def payloads(self, blocks: Table, checkpoint: Checkpoint = lambda: None) -> Iterator[NDArray[np.uint8]]:
+        """The bytes of each row of `blocks`. Those in buckets are all requested at once."""
+        listed = list(
+            zip(*(blocks[name].tolist() for name in ("shard", "record", "offset", "size", "checksum")), strict=True)
+        )
+        fetched = fetch_blocks(self._paths, listed, checkpoint) if self._is_remote else {}
+        last = None
+        for block in listed:
+            if block != last:  # overlapping windows share a block
+                checkpoint()
+                payload, last = self._checked(fetched.get(block), *block), block
+            yield payload
 
-    def read_frames(self, pieces: Iterable[tuple[int, ...]], encoding: int, target: NDArray[Any]) -> None:
-        """Fills `target`, (frames, width), from one span's pieces. Audio files need it to be float32."""
-        for shard, record, offset, size, checksum, span, start, count, done in pieces:
-            payload = np.empty(size, np.uint8)
-            self.read_block(payload.data, shard, record, offset, checksum, span)
-            part = target[done : done + count]
-            if encoding == Encoding.FILE:
-                part[...] = signal = _decode_block(payload.data, start, count, span)
-                if signal.dtype == np.int16:
-                    part *= INT16_STEP
+    def _checked(
+        self, fetched: bytes | OSError | None, shard: int, record: int, offset: int, size: int, checksum: int
+    ) -> NDArray[np.uint8]:
+        try:
+            if isinstance(fetched, OSError):
+                raise fetched
+            payload = np.empty(size, np.uint8) if fetched is None else np.frombuffer(fetched, np.uint8)
+            if fetched is None:
+                self._shard(shard).read_into(offset, payload.data)
+        except OSError as error:
+            raise DamagedSpanError(f"{self._paths[shard]} cannot be read ({error.strerror})") from None
+        if xxh3_64_intdigest(payload) != checksum:
+            raise DamagedSpanError(f"record {record} of {self._paths[shard]} fails its checksum")
+        return payload
+
+    def parts(
+        self, pieces: Table, encodings: Table, widths: Table, checkpoint: Checkpoint
+    ) -> Iterator[tuple[int, int, NDArray[Any]]]:
+        """Yields each piece's span, the frames of that span before it, and its own (frames, width) as stored."""
+        places = zip(*(pieces[name].tolist() for name in ("span", "start", "count", "done")), strict=True)
+        for (span, start, count, done), payload in zip(places, self.payloads(pieces, checkpoint), strict=True):
+            if encodings[span] == Encoding.FILE:
+                yield span, done, _decode_block(payload.data, start, count)
             else:
-                part[...] = payload.view(RAW_TYPES[encoding]).reshape(-1, target.shape[1])[start : start + count]
+                yield (
+                    span,
+                    done,
+                    payload.view(RAW_TYPES[encodings[span]]).reshape(-1, widths[span])[start : start + count],
+                )
 
     def read_rows(
         self,
         pieces: Table,
+        encodings: Table,
         leads: Table,
-        stored: np.dtype[Any],
-        scale: Any,
         target: NDArray[Any],
-        checkpoint: Callable[[], None],
+        is_audio: bool,
+        fill: float,
+        checkpoint: Checkpoint,
     ) -> None:
-        """Fills `target`, (rows, frames, width): in each row, `lead` zeros, its pieces times `scale`, and zeros.
+        """Fills `target`, (rows, frames, width): in each row, `lead` frames of `fill`, its pieces, and `fill` again.
 
-        This is the hot path. Every call that lets go of the GIL is a chance to wait for it, so blocks go
-        straight into a tile of rows that fits the CPU's cache, and the whole tile is converted at once.
+        Audio is scaled to the target's type.
         """
-        tiles = Tiles(pieces, leads, target.shape, stored)
-        bulk, memory, shards = (
-            BulkRead(tiles.blocks, tiles.landings, tiles.memory),
-            tiles.memory.data,
-            tiles.blocks["shard"].tolist(),
-        )
-        for first, reads, checks, copies in tiles:
+        step = len(target) if self._is_remote else max(1, _CALL_BYTES // max(target[0].nbytes, 1))
+        for first in range(0, len(target), step):
             checkpoint()
-            self._try_bulk(bulk, shards, reads.start, reads.stop)
-            for number, start, stop, checksum in checks:
-                if xxh3_64_intdigest(memory[start:stop]) != checksum:
-                    shard, record, offset, _, _, span, *_ = tiles.blocks[number].item()
-                    self.read_block(memory[start:stop], shard, record, offset, checksum, span)
-            filled = 0
-            for source, place, size in copies:
-                if place != filled:
-                    _clear(memory[filled:place])
-                filled = place + size
-                if source != place:
-                    memory[place:filled] = memory[source : source + size]
-            result = target[first : first + tiles.rows]
-            _clear(memory[filled : len(result) * tiles.row_bytes])
-            if scale == 1:
-                result[...] = tiles.frames[: len(result)]
-            else:
-                np.multiply(tiles.frames[: len(result)], scale, out=result)
+            own, rows = pieces, slice(first, first + step)
+            if step < len(target):
+                own = pieces[(first <= pieces["span"]) & (pieces["span"] < first + step)]
+                own["span"] -= first
+            if not self._native.read_rows(
+                own, encodings[rows], leads[rows], target[rows], 2.0**-15 if is_audio else 1, fill
+            ):
+                convert = (to_int16 if target.dtype == np.int16 else to_float) if is_audio else np.asarray
+                self._read_in_python(own, encodings[rows], leads[rows], target[rows], convert, fill, checkpoint)
 
-    def _try_bulk(self, bulk: BulkRead, shards: list[int], begin: int, end: int) -> None:
-        with contextlib.suppress(OSError):  # `read_block` will say which shard, and for which example
-            for first in range(begin, end, _FILES_HELD):
-                files = list(map(self._shard, shards[first : min(first + _FILES_HELD, end)]))
-                bulk.run(first, [file.descriptor for file in files])
-
-
-def _clear(target: memoryview) -> None:
-    """Unlike numpy, a memoryview does not let go of the GIL."""
-    while len(target) > len(_ZEROS):
-        target[: len(_ZEROS)] = _ZEROS
-        target = target[len(_ZEROS) :]
-    target[:] = _ZEROS[: len(target)]
+    def _read_in_python(
+        self,
+        pieces: Table,
+        encodings: Table,
+        leads: Table,
+        target: NDArray[Any],
+        convert: Any,
+        fill: float,
+        checkpoint: Checkpoint,
+    ) -> None:
+        flat, filled = target.reshape(-1, target.shape[2]), 0
+        for row, done, frames in self.parts(pieces, encodings, np.full(len(target), target.shape[2]), checkpoint):
+            place = row * target.shape[1] + leads[row] + done
+            flat[filled:place], filled = fill, place + len(frames)
+            flat[place:filled] = convert(frames)
+        flat[filled:] = fill
 
 
-def _decode_block(payload: memoryview, start: int, count: int, span: int) -> NDArray[Any]:
+def _decode_block(payload: memoryview, start: int, count: int) -> NDArray[Any]:
     try:
         signal = decode(payload, start, count)
     except BadEntryError as error:
-        raise DamagedSpanError(f"its stored audio does not decode: {error}", span) from None
+        raise DamagedSpanError(f"its stored audio does not decode: {error}") from None
     if len(signal) != count:
-        raise DamagedSpanError(f"its stored audio decodes to {count - len(signal)} samples too few", span)
+        raise DamagedSpanError(f"its stored audio decodes to {count - len(signal)} samples too few")
     return signal if signal.dtype == np.int16 else np.clip(signal, -1, 1, out=signal)  # lossy codecs overshoot

@@ -86,8 +86,3 @@ def locked(path: Path, mode: int) -> Iterator[None]:
             if path.exists() and os.path.samestat(os.fstat(file.fileno()), path.stat()):
                 yield
                 return
-
-
-def default_cache() -> Path:
-    """For what can be made again: conversions for NeMo configs, and encoded columns."""
-    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "grainspeech"

@@ -13,9 +13,12 @@ import xxhash
 from numpy.typing import NDArray
 
 from grainspeech.errors import DamageError
+from grainspeech.remote.files import RemoteFile
+from grainspeech.remote.paths import RemotePath
 from grainspeech.store.layout import Encoding, Table
 
 GROUP_ROWS = 1 << 14
+_GROUPS_AHEAD = 32
 _CACHE_BYTES = 256 << 20
 _CHECKSUMS_KEY = b"grainspeech.checksums"
 _LOCATION = pa.struct([("shard", pa.int32()), ("record", pa.int64()), ("skip", pa.int64()), ("encoding", pa.string())])
@@ -78,10 +81,11 @@ def write_index(path: Path, schema: pa.Schema, groups: Iterable[list[pa.Array]])
 class Index:
     """Reads columns on demand, a row group at a time, through a bounded cache. Thread-safe."""
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path | RemotePath) -> None:
         self._path = path
         try:
-            self._file = pq.ParquetFile(path, page_checksum_verification=True)
+            self._remote = RemoteFile(path) if isinstance(path, RemotePath) else None
+            self._file = pq.ParquetFile(self._remote or path, pre_buffer=False, page_checksum_verification=True)
             footer = self._file.metadata
             self.checksums: dict[str, str] = json.loads((footer.metadata or {})[_CHECKSUMS_KEY])
         except (OSError, ValueError, KeyError) as error:
@@ -89,7 +93,7 @@ class Index:
         self.schema: pa.Schema = self._file.schema_arrow.remove_metadata()
         self.starts = np.cumsum([0] + [footer.row_group(i).num_rows for i in range(footer.num_row_groups)])
         self._cache: OrderedDict[tuple[str, int], pa.Array] = OrderedDict()
-        self._cached_bytes = 0
+        self._cached_bytes, self._last_group, self._scanned = 0, -2, set[str]()
         self._lock = threading.Lock()
 
     def _damaged(self, error: Exception) -> DamageError:
@@ -97,9 +101,35 @@ class Index:
 
     def read_group(self, group: int, names: list[str] | None = None) -> pa.Table:
         try:
+            if self._remote and names:
+                self._read_ahead(self._remote, group, names)
             return self._file.read_row_group(group, names, use_threads=False)
         except (OSError, ValueError) as error:
             raise self._damaged(error) from None
+
+    def _read_ahead(self, file: RemoteFile, group: int, names: list[str]) -> None:
+        """A scan would otherwise wait for each row group in turn."""
+
+        def ranges(number: int) -> list[tuple[int, int]]:
+            own = self._file.metadata.row_group(number)
+            chunks = [
+                chunk
+                for chunk in map(own.column, range(own.num_columns))
+                if chunk.path_in_schema.partition(".")[0] in self._scanned
+            ]
+            starts = [chunk.dictionary_page_offset or chunk.data_page_offset for chunk in chunks]
+            return [(start, start + chunk.total_compressed_size) for start, chunk in zip(starts, chunks, strict=True)]
+
+        is_next, self._last_group = group - self._last_group in (0, 1), group
+        self._scanned = {*names, *(self._scanned if is_next else ())}
+        if is_next and not all(file.holds(start) for start, _ in ranges(group)):
+            file.hold(
+                [
+                    own
+                    for number in range(group, min(group + _GROUPS_AHEAD, len(self.starts) - 1))
+                    for own in ranges(number)
+                ]
+            )
 
     def _cached_group(self, name: str, group: int) -> pa.Array:
         with self._lock:
@@ -113,6 +143,10 @@ class Index:
             return values
 
     def take(self, name: str, rows: NDArray[np.int64]) -> pa.Array:
+        if len(rows):  # in a scan, they are nearly always of one group
+            group = int(np.searchsorted(self.starts, rows.min(), side="right")) - 1
+            if rows.max() < self.starts[group + 1]:
+                return self._cached_group(name, group).take(rows - self.starts[group])
         groups = np.searchsorted(self.starts, rows, side="right") - 1
         order = np.argsort(groups, kind="stable")
         parts = [

@@ -9,6 +9,8 @@ import pydantic
 import xxhash
 
 from grainspeech.errors import GrainspeechError
+from grainspeech.remote.files import RemoteFile
+from grainspeech.remote.paths import RemotePath
 from grainspeech.store.files import file_checksum, replacing, sync
 from grainspeech.store.layout import METADATA_FILE, VERSION, Table
 
@@ -57,22 +59,26 @@ def stream_fingerprint(spans: Table, blocks: Table) -> str:
     return digest.hexdigest()
 
 
-def read_metadata(folder: Path) -> Metadata:
+def read_metadata(folder: Path | RemotePath) -> Metadata:
     path = folder / METADATA_FILE
-    if not path.is_file():
-        cause = f"it has no {METADATA_FILE}" if folder.is_dir() else "there is no such folder"
-        raise GrainspeechError(
-            f"{folder} is not a corpus: {cause}. `grainspeech convert INPUT OUTPUT` makes one, "
-            "and continues a conversion that was interrupted."
-        )
     try:
-        fields = json.loads(path.read_bytes())
+        fields = json.loads(path.read_bytes() if isinstance(path, Path) else RemoteFile(path).read())
         version = fields["version"]
         if version != VERSION:
             raise GrainspeechError(
                 f"{folder} has format version {version}, and this grainspeech reads {VERSION}. Upgrade it."
             )
         return Metadata.model_validate(fields)
+    except (FileNotFoundError, NotADirectoryError):
+        cause = (
+            "there is no such folder"
+            if isinstance(folder, Path) and not folder.is_dir()
+            else f"it has no {METADATA_FILE}"
+        )
+        raise GrainspeechError(
+            f"{folder} is not a corpus: {cause}. `grainspeech convert INPUT OUTPUT` makes one, "
+            "and continues a conversion that was interrupted."
+        ) from None
     except (OSError, ValueError, KeyError, TypeError) as error:
         raise GrainspeechError(f"{path} is damaged or is not a grainspeech file: {error!r}") from None
 

@@ -1,10 +1,10 @@
 """One stream of a corpus, audio or a named array: which blocks hold which frames."""
 
-from pathlib import Path
+from collections.abc import Callable
 
 import numpy as np
 
-from grainspeech.store.files import map_table
+from grainspeech.store.folders import Location
 from grainspeech.store.layout import BLOCK, Table, blocks_file, spans_file
 from grainspeech.store.metadata import StreamInfo
 
@@ -13,10 +13,10 @@ PIECE = np.dtype([*BLOCK.descr, ("span", "<i8"), ("start", "<i8"), ("count", "<i
 
 
 class Stream:
-    def __init__(self, folder: Path, name: str, info: StreamInfo) -> None:
+    def __init__(self, folder: Location, name: str, info: StreamInfo, open_table: Callable[[str], Table]) -> None:
         self.info = info
-        self.spans = map_table(folder / spans_file(name, info.revision))
-        self.blocks = map_table(folder / blocks_file(name, info.revision))
+        self.spans = open_table(spans_file(name, info.revision))
+        self.blocks = open_table(blocks_file(name, info.revision))
         self.paths = [folder / shard.file for shard in info.shards]
 
     def pieces(self, spans: Table) -> Table:

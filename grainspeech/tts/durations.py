@@ -101,7 +101,8 @@ class _BoundDurations(BoundField):
         firsts = np.cumsum(counts) - counts
         gaps = self._aligned.stored_frames(rows) * self._per_frame - np.add.reduceat(ticks, firsts)
         ticks[firsts] += np.maximum(gaps, 0) // 2
-        ticks[firsts + counts - 1] += gaps - np.maximum(gaps, 0) // 2
+        spoken = np.maximum.reduceat(place * (ticks > 0), firsts)  # a closing mark has no ticks to give up
+        ticks[firsts + np.where(gaps < 0, spoken, counts - 1)] += gaps - np.maximum(gaps, 0) // 2
         return row, place, ticks, gaps
 
     def _check(self, indices: Indices) -> Indices:
@@ -120,7 +121,7 @@ class _BoundDurations(BoundField):
             raise GrainspeechError(
                 f"{self._array.describe(rows[bad])} is {abs(gaps[bad]) * self._tick:g} s "
                 f"{'shorter' if gaps[bad] > 0 else 'longer'} than its frames, {cause}. "
-                "Align it again, or drop such examples with tts.select(check_alignment=True)."
+                "Align it again, or filter it out."
             )
         return rows[np.abs(gaps) * self._tick > _REPORTED_GAP + 1e-9]
 

@@ -115,7 +115,7 @@ class _BoundReference(BoundField):
         values = np.zeros((len(rows), request.width(self._sizes, lengths), *self._array.frame_shape), np.float32)
         if is_used.any():
             parts = self._array.whole(rows[is_used]).part((firsts - begins)[is_used], (stops - firsts)[is_used])
-            read = self._array.read(parts, int(parts.lengths.max()), np.float32, request)
+            read = self._array.read(parts, int(parts.lengths.max()), request)
             for own, row, first, count in zip(
                 read, np.nonzero(is_used)[0], (firsts - starts)[is_used], parts.lengths, strict=True
             ):

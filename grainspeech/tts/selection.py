@@ -98,7 +98,8 @@ def select(
     if not len(view):
         counts = ", ".join(f"{reason}: {count:,}" for reason, count in dropped.items() if count)
         raise GrainspeechError(
-            f"tts.select leaves nothing of {view.stores} ({counts}). `grainspeech prepare` computes missing arrays."
+            f"tts.select leaves nothing of {view.stores} ({counts}). "
+            "`grainspeech prepare` computes missing arrays, except dur, which is converted with --format tts."
         )
     return Selected(view, dropped)
 

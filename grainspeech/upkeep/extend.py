@@ -24,6 +24,7 @@ from grainspeech.corpus.views import Everything
 from grainspeech.errors import BadEntryError, DamageError, GrainspeechError
 from grainspeech.store import layout
 from grainspeech.store.files import file_checksum, sync
+from grainspeech.store.folders import require_local
 from grainspeech.store.layout import Encoding
 from grainspeech.store.metadata import (
     ShardInfo,
@@ -59,7 +60,7 @@ def add_array(
     corpus: str | Path, computation: Computation, replace: bool, workers: int | None, progress: bool | None
 ) -> int:
     """Computes it for the examples with audio that lack it, or with `replace` for all. Returns how many they were."""
-    workspace, name = Workspace(Store(corpus).local_folder("Adding an array")), computation.name
+    workspace, name = Workspace(require_local(Store(corpus).folder, "Adding an array")), computation.name
     with workspace.claim_to_edit():
         store = Store(workspace.output)
         _check_name(store, name)
@@ -80,9 +81,9 @@ def add_array(
         signature = f"{store.metadata.fingerprint} {name} {computation.identity}".encode()
         tasks = [
             _Task(
-                store.folder,
+                workspace.output,
                 own,
-                workspace.tasks / f"array-{xxhash.xxh3_128_hexdigest(signature + own.tobytes())}",
+                workspace.tasks / f"array-{name}-{xxhash.xxh3_128_hexdigest(signature + own.tobytes())}",
                 shape,
             )
             for own in np.split(rows, np.flatnonzero(np.diff(seconds // share)) + 1)
@@ -95,9 +96,9 @@ def add_array(
         ):
             for task, _ in outcomes:
                 bar.update(len(task.rows))
-        _publish(store, name, tasks, replace)
-        for task in tasks:
-            shutil.rmtree(task.folder)
+        _publish(store, workspace.output, name, tasks, replace)
+        for folder in list(workspace.tasks.glob(f"array-{name}-*")):  # those of abandoned settings too
+            shutil.rmtree(folder)
     return len(rows)
 
 
@@ -142,9 +143,9 @@ def _run(computation: Computation, task: _Task) -> None:
     partial.rename(task.folder)
 
 
-def _publish(store: Store, name: str, tasks: list[_Task], replace: bool) -> None:
+def _publish(store: Store, folder: Path, name: str, tasks: list[_Task], replace: bool) -> None:
     """Only new file names are written until `corpus.json` changes, so a kill leaves the corpus as it was."""
-    folder, old, metadata = store.folder, store.streams.get(name), store.metadata.model_copy(deep=True)
+    old, metadata = store.streams.get(name), store.metadata.model_copy(deep=True)
     kept = None if replace else old
     spans = kept.spans[:].copy() if kept else np.zeros(len(store), layout.SPAN)
     tables, shards = [kept.blocks[:] if kept else np.zeros(0, layout.BLOCK)], list(kept.info.shards if kept else ())

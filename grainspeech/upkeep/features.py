@@ -1,7 +1,7 @@
 """Features for a whole corpus: storing them, and their global statistics."""
 
 import functools
-import os
+import secrets
 from pathlib import Path
 from typing import Any, Literal
 
@@ -58,7 +58,8 @@ def add_features(
 ) -> int:
     """Stores features in a corpus folder, for `Features(name)`, and returns the number of examples.
 
-    The audio and its checkpoints are untouched. If it is interrupted, the same call continues.
+    The audio and its checkpoints are untouched. If it is interrupted, the same call continues, except
+    with an `Extractor`.
 
     Args:
       source: A front end, to whose rate the audio is resampled, or an `Extractor`.
@@ -67,8 +68,8 @@ def add_features(
     """
     if name in Store(corpus).streams and not overwrite:
         raise GrainspeechError(f"{corpus} already has the array {name!r}. Pass --overwrite, or another --name.")
-    # Nothing tells that a function is still the same, so its work is continued only within a process.
-    identity = f"{source!r} {dtype} {channel} {os.getpid() if isinstance(source, Extractor) else ''}"
+    # Nothing tells that a function is still the same, so its work is never continued.
+    identity = f"{source!r} {dtype} {channel} {secrets.token_hex() if isinstance(source, Extractor) else ''}"
     computation = Computation(name, identity, functools.partial(_compute, source, dtype, channel), _TASK_SECONDS)
     if not (count := add_array(corpus, computation, True, workers, progress)):
         raise GrainspeechError(f"{corpus} has no audio to compute features from.")

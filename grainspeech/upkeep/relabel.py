@@ -18,6 +18,7 @@ from grainspeech.formats.json_objects import looks_like_json, read_objects
 from grainspeech.formats.records import SYNONYMS, ColumnMap
 from grainspeech.store.column_types import Kind, arrow_field, kind_of, merge_kinds, to_arrow, to_python
 from grainspeech.store.files import replacing
+from grainspeech.store.folders import require_local
 from grainspeech.store.index import RESERVED_COLUMNS, Index, write_index
 from grainspeech.store.layout import INDEX_FILE
 from grainspeech.store.store import Store
@@ -30,7 +31,7 @@ def relabel(corpus: str, manifest: Path, encoding: str | None, skip_unknown: boo
 
     Either every change is made or none is.
     """
-    folder = Store(corpus).folder
+    folder = require_local(Store(corpus).folder, "relabel")
     with Workspace(folder).claim_to_edit():
         store = Store(folder)
         changes, matched, unknown = _read_changes(store, manifest, encoding, skip_unknown)

@@ -1,7 +1,6 @@
 """Reads every byte of a corpus against its checksums, and names the examples that damage costs."""
 
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -9,7 +8,7 @@ from tqdm import tqdm
 
 from grainspeech.errors import DamageError
 from grainspeech.store.block_reader import BlockReader
-from grainspeech.store.files import file_checksum
+from grainspeech.store.folders import Location, check_table, size_and_checksum
 from grainspeech.store.index import ColumnChecksums
 from grainspeech.store.layout import INDEX_FILE
 from grainspeech.store.metadata import ShardInfo
@@ -23,7 +22,8 @@ _CHUNK = 1 << 16
 def verify(corpus: str) -> dict[str, Any]:
     """A damaged table or index raises, as nothing can then be said about examples."""
     store = Store(corpus)
-    store.check_tables(max_size=float("inf"))
+    for name, info in store.metadata.tables.items():
+        check_table(store.folder / name, info)
     _check_index(store)
     shards = [(stream, number) for stream in store.streams.values() for number in range(len(stream.paths))]
     names = {shard.checksum: shard.file for stream in store.streams.values() for shard in stream.info.shards}
@@ -57,9 +57,9 @@ def _check_index(store: Store) -> None:
         raise DamageError(f"{store.folder / INDEX_FILE} is not as it was written. Copy it again, or convert again.")
 
 
-def _diagnose(path: Path, info: ShardInfo, names: dict[str, str]) -> str | None:
+def _diagnose(path: Location, info: ShardInfo, names: dict[str, str]) -> str | None:
     try:
-        size, checksum = path.stat().st_size, file_checksum(path)
+        size, checksum = size_and_checksum(path)
     except OSError as error:
         return "is missing" if isinstance(error, FileNotFoundError) else f"cannot be read ({error.strerror})"
     if checksum == info.checksum:
@@ -76,11 +76,11 @@ def _lost_rows(stream: Stream, shards: list[int]) -> dict[int, np.ndarray[Any, A
     reader, is_bad = BlockReader(stream.paths), np.zeros(len(stream.blocks), bool)
     firsts = np.cumsum([0, *(shard.records for shard in stream.info.shards)])
     for number in shards:
-        for shard, record, offset, size, checksum in stream.blocks[firsts[number] : firsts[number + 1]].tolist():
+        for block in range(firsts[number], firsts[number + 1]):
             try:
-                reader.read_block(memoryview(bytearray(size)), shard, record, offset, checksum)
+                next(reader.payloads(stream.blocks[block : block + 1]))
             except DamageError:
-                is_bad[firsts[number] + record] = True
+                is_bad[block] = True
     found = []
     for start in range(0, len(stream.spans), _CHUNK):
         pieces = stream.pieces(stream.spans[start : start + _CHUNK])

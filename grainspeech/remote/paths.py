@@ -1,0 +1,94 @@
+"""An object or a folder in a bucket."""
+
+import dataclasses
+import functools
+import os
+import re
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+from grainspeech.errors import GrainspeechError
+from grainspeech.remote.backends import Backend, Listed, backend_for
+from grainspeech.remote.requests import Request, run_all
+from grainspeech.remote.settings import Settings, read_settings
+
+_URL = re.compile(r"(gs|s3)://([A-Za-z0-9][\w.-]*)(?:/(.*))?", re.DOTALL)
+_UPLOADS = 4  # at a time
+
+
+def is_url(text: str) -> bool:
+    return "://" in text
+
+
+def is_bucket_url(text: str) -> bool:
+    return text.startswith(("gs://", "s3://"))
+
+
+@dataclasses.dataclass(frozen=True)
+class RemotePath:
+    """Its methods retry, and raise `FileNotFoundError` or `StorageError`."""
+
+    scheme: str
+    bucket: str
+    key: str
+
+    @classmethod
+    def parse(cls, url: str) -> "RemotePath":
+        if not (match := _URL.fullmatch(url)) or ".." in (match[3] or "").split("/"):
+            raise GrainspeechError(f"{url} is neither a local path nor gs://BUCKET/PATH or s3://BUCKET/PATH.")
+        return cls(match[1], match[2], "/".join(part for part in (match[3] or "").split("/") if part not in ("", ".")))
+
+    def __str__(self) -> str:
+        return f"{self.scheme}://{self.bucket}/{self.key}"
+
+    def __truediv__(self, name: str) -> "RemotePath":
+        return RemotePath(self.scheme, self.bucket, f"{self.key}/{name}".lstrip("/"))
+
+    @property
+    def name(self) -> str:
+        return self.key.rpartition("/")[2]
+
+    def _backend(self, settings: Settings) -> Backend:
+        return backend_for(self.scheme, self.bucket, settings, os.getpid())
+
+    def _ask(self, method: str, size: int | None) -> Any:
+        settings = read_settings()
+        call = functools.partial(getattr(self._backend(settings), method), self.key)
+        (answer,) = run_all([Request(str(self), call, size)], settings)
+        if isinstance(answer, FileNotFoundError):
+            raise FileNotFoundError(answer.errno, answer.strerror, str(self))
+        return answer
+
+    def size(self) -> int:
+        return self._ask("size", 0)
+
+    def children(self) -> list[Listed]:
+        return self._ask("list", None)
+
+    def delete(self) -> None:
+        self._ask("delete", None)
+
+
+def read_ranges(
+    ranges: Sequence[tuple[RemotePath, int, int]], checkpoint: Callable[[], None] = lambda: None
+) -> list[bytes | OSError]:
+    """The bytes from each start to its stop, all requested at once. A missing object gives its error."""
+    settings = read_settings()
+    requests = [
+        Request(str(path), functools.partial(path._backend(settings).read, path.key, start, stop), stop - start)
+        for path, start, stop in ranges
+    ]
+    return run_all(requests, settings, checkpoint)
+
+
+def upload(files: Sequence[Path], folder: RemotePath, when_done: Callable[[Path], object]) -> None:
+    settings = read_settings()
+
+    def send(file: Path) -> None:
+        folder._backend(settings).upload((folder / file.name).key, file)
+        when_done(file)
+
+    requests = [Request(str(folder / file.name), functools.partial(send, file)) for file in files]
+    if any(run_all(requests, settings._replace(requests=_UPLOADS))):
+        raise GrainspeechError(f"{folder} cannot be written: there is no such bucket.")

@@ -1,0 +1,49 @@
+"""Settings for buckets. They come from the environment, so that they reach commands and worker processes alike."""
+
+import math
+import os
+from typing import NamedTuple
+
+from grainspeech.errors import GrainspeechError
+
+
+class Settings(NamedTuple):
+    gs_endpoint: str | None
+    s3_endpoint: str | None
+    anonymous: bool
+    gs_backend: str
+    timeout: float
+    retry_seconds: float
+    requests: int
+    cache_bytes: int
+
+
+def _number(name: str, default: float, least: float) -> float:
+    text = os.environ.get(f"GRAINSPEECH_{name}") or default
+    try:
+        if least <= float(text) < math.inf:
+            return float(text)
+    except ValueError:
+        pass
+    raise GrainspeechError(f"GRAINSPEECH_{name} is {text!r}; it should be a number, at least {least:g}.")
+
+
+def read_settings() -> Settings:
+    emulator, backend = os.environ.get("STORAGE_EMULATOR_HOST"), os.environ.get("GRAINSPEECH_GS_BACKEND") or "obstore"
+    if backend not in ("obstore", "tensorflow"):
+        raise GrainspeechError(f"GRAINSPEECH_GS_BACKEND is {backend!r}; it should be obstore or tensorflow.")
+    endpoints = (
+        os.environ.get("GRAINSPEECH_GS_ENDPOINT") or emulator,
+        os.environ.get("AWS_ENDPOINT_URL_S3") or os.environ.get("AWS_ENDPOINT_URL"),
+    )
+    gs_endpoint, s3_endpoint = (url and (url if "://" in url else f"http://{url}").rstrip("/") for url in endpoints)
+    return Settings(
+        gs_endpoint,
+        s3_endpoint,
+        os.environ.get("GRAINSPEECH_ANONYMOUS", "0").lower() not in ("", "0", "false", "no"),
+        backend,
+        _number("TIMEOUT", 30, 0.01),
+        _number("RETRY_SECONDS", 120, 0),
+        int(_number("REQUESTS", 64, 1)),
+        int(_number("CACHE_GB", 0, 0) * 1e9),
+    )
