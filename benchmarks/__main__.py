@@ -7,7 +7,7 @@ from pathlib import Path
 
 from benchmarks.harness import describe_machine
 
-NAMES = ["loading", "conversion", "tasks", "asr", "samplers", "tts"]
+NAMES = ["loading", "conversion", "tasks", "asr", "samplers", "tts", "scale", "buckets", "transfer"]
 
 
 def main() -> None:
@@ -17,6 +17,7 @@ def main() -> None:
     parser.add_argument("--seconds", type=float, default=2, help="length of one measurement")
     parser.add_argument("--rounds", type=int, default=5, help="measurements of each contender")
     parser.add_argument("--durations", type=Path, help="a folder of duration lists, for the samplers")
+    parser.add_argument("--millions", type=float, nargs="+", default=[1, 10, 100], help="index sizes, for scale")
     options = parser.parse_args()
     if unknown := set(options.names) - set(NAMES):
         parser.error(f"there is no benchmark {min(unknown)!r}; choose from {', '.join(NAMES)}")

@@ -42,6 +42,16 @@ def write_files(folder: Path, mean_seconds: float, hours: float) -> Files:
     return files
 
 
+def as_flac(files: Files) -> Files:
+    folder = files.folder.with_name(f"{files.folder.name}-flac")
+    made = Files(folder, [str(folder / f"{Path(path).stem}.flac") for path in files.paths], files.samples)
+    folder.mkdir()
+    for source, target in zip(files.paths, made.paths, strict=True):
+        soundfile.write(target, *soundfile.read(source, dtype="int16"))
+    made.manifest.write_text("".join(json.dumps({"audio_filepath": path}) + "\n" for path in made.paths))
+    return made
+
+
 def lhotse_cuts(files: Files):
     from lhotse import AudioSource, CutSet, Recording
 

@@ -1,6 +1,7 @@
 """Races contenders fairly on a noisy machine: each in its own process, at its best setting, in turns."""
 
 import contextlib
+import functools
 import itertools
 import multiprocessing
 import os
@@ -42,8 +43,12 @@ def _use_default_start_method() -> None:
     multiprocessing.set_start_method(None, force=True)  # what a peer's workers would get in a user's script
 
 
-def _measure(contender: Contender, data: Any, setting: dict[str, Any], seconds: float) -> float:
-    with contextlib.closing(contender.batches(data, **setting)) as batches:
+Batches = Callable[[], Iterator[float]]
+Measure = Callable[[Batches, float], float]  # from a way to start the batches and the seconds to take
+
+
+def warm_speed(start: Batches, seconds: float) -> float:
+    with contextlib.closing(start()) as batches:
         next(batches)  # starts the workers
         for window in (seconds / 4, seconds):  # the first is a warm-up, and drains any backlog
             audio, started = 0.0, time.perf_counter()
@@ -52,21 +57,37 @@ def _measure(contender: Contender, data: Any, setting: dict[str, Any], seconds: 
     return audio / elapsed
 
 
-def race(title: str, contenders: list[Contender], data: Any, seconds: float, rounds: int) -> None:
-    """Prints each contender's audio seconds per second, and our ratio to it, round by round."""
+def race(
+    title: str,
+    contenders: list[Contender],
+    data: Any,
+    seconds: float,
+    rounds: int,
+    measure: Measure = warm_speed,
+    is_a_cost: bool = False,
+) -> None:
+    """Prints each contender's audio seconds per second, and our ratio to it, round by round; or a share that it loses."""
     with contextlib.ExitStack() as stack:
         processes = {contender.name: stack.enter_context(own_process()) for contender in contenders}
 
         def run(contender: Contender, setting: dict[str, Any], limit: float) -> float:
-            return processes[contender.name].submit(_measure, contender, data, setting, limit).result()
+            start = functools.partial(contender.batches, data, **setting)
+            return processes[contender.name].submit(measure, start, limit).result()
 
-        best = {c.name: max(c.settings, key=lambda setting, c=c: run(c, setting, seconds / 2)) for c in contenders}
-        speeds: dict[str, list[float]] = {contender.name: [] for contender in contenders}
+        choose = min if is_a_cost else max
+        best = {c.name: choose(c.settings, key=lambda setting, c=c: run(c, setting, seconds / 2)) for c in contenders}
+        results: dict[str, list[float]] = {contender.name: [] for contender in contenders}
         for _, contender in itertools.product(range(rounds), contenders):
-            speeds[contender.name].append(run(contender, best[contender.name], seconds))
-    print(f"\n{title}\n\n| loader | best setting | audio s/s | {OURS} is (min to max) |\n|---|---|--:|--:|")
-    for name, found in speeds.items():
-        ratios = [ours / theirs for ours, theirs in zip(speeds[OURS], found, strict=True)]
-        ratio = f"{statistics.median(ratios):.1f}x ({min(ratios):.1f} to {max(ratios):.1f})" * (name != OURS)
+            results[contender.name].append(run(contender, best[contender.name], seconds))
+    heads = "waits | min to max" if is_a_cost else f"audio s/s | {OURS} is (min to max)"
+    print(f"\n{title}\n\n| loader | best setting | {heads} |\n|---|---|--:|--:|")
+    for name, found in results.items():
+        ratios = [ours / theirs for ours, theirs in zip(results[OURS], found, strict=True)]
+        ratio = f"{statistics.median(ratios):.2f}x ({min(ratios):.2f} to {max(ratios):.2f})" * (name != OURS)
+        cells = (
+            f"{statistics.median(found):.1%} | {min(found):.1%} to {max(found):.1%}"
+            if is_a_cost
+            else f"{statistics.median(found):,.0f} | {ratio}"
+        )
         setting = ", ".join(f"{key}={value}" for key, value in best[name].items()) or "defaults"
-        print(f"| {name} | {setting} | {statistics.median(found):,.0f} | {ratio} |", flush=True)
+        print(f"| {name} | {setting} | {cells} |", flush=True)

@@ -1,21 +1,29 @@
-"""PCM audio to padded float32 batches, beside four other loaders."""
+"""Audio to padded float32 batches, beside six other loaders: from PCM, from FLAC, from a cold disk, and in a busy loop."""
 
 import argparse
+import contextlib
+import functools
 import os
 import random
+import subprocess
+import sys
 import time
+import timeit
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
 import psutil
+import soundfile
 
 import grainspeech as gs
 from benchmarks import peers
-from benchmarks.data import RATE, Files, write_files
-from benchmarks.harness import CORES, OURS, WORKER_COUNTS, Contender, grid, own_process, race
+from benchmarks.data import RATE, Files, as_flac, write_files
+from benchmarks.harness import CORES, OURS, WORKER_COUNTS, Batches, Contender, grid, own_process, race
 
+STEP_SECONDS = 0.02
+_BACKLOG = 8  # batches that may have been made ahead
 _LIMIT_BATCHES = 16  # for each thread between two reports
 
 
@@ -62,8 +70,71 @@ CONTENDERS = [
         peers.grain_per_example,
         [*grid(threads=[0, CORES], processes=[0]), {"threads": 0, "processes": CORES}],
     ),
-    Contender("limit: read and convert only", limit, [{}]),
+    Contender("Hugging Face datasets, int16 reads", peers.hugging_face, _WORKERS),
+    Contender("SPDL", peers.spdl, grid(threads=[1, CORES], decoder=["spdl", "soundfile"])),
 ]
+_TUNED = [own for own in CONTENDERS if f"{own.name}, int16 reads" not in (other.name for other in CONTENDERS)]
+
+
+def flac_limit(files: Files) -> Iterator[float]:
+    """Not a loader: on every core, libsndfile decodes files into a reused int16 buffer."""
+
+    def decode(buffer: np.ndarray) -> float:
+        paths = random.choices(files.paths, k=_LIMIT_BATCHES * 4)
+        return sum(len(soundfile.read(path, out=buffer)[0]) for path in paths) / RATE
+
+    buffers = [np.zeros(max(files.samples), np.int16) for _ in range(CORES)]
+    with ThreadPoolExecutor(CORES) as pool:
+        while True:
+            yield sum(pool.map(decode, buffers))
+
+
+def cold_speed(files: Files, start: Batches, seconds: float) -> float:
+    """Over at most a third of an epoch, so that nothing is read twice, after the page cache was emptied."""
+    with contextlib.closing(start()) as batches:
+        next(batches)
+        for path in filter(Path.is_file, files.folder.rglob("*")):
+            with open(path, "rb") as file:
+                os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+        for _ in range(_BACKLOG):
+            next(batches)
+        audio, started = 0.0, time.perf_counter()
+        while (elapsed := time.perf_counter() - started) < seconds and audio < sum(files.samples) / RATE / 3:
+            audio += next(batches)
+    return audio / elapsed
+
+
+def waiting_share(start: Batches, seconds: float) -> float:
+    """Of a loop whose step is pure Python, and so never gives the GIL away of its own accord."""
+    with contextlib.closing(start()) as batches:
+        for steps in (_BACKLOG, round(seconds / STEP_SECONDS)):  # the first are a warm-up
+            waited, started = 0.0, time.perf_counter()
+            for _ in range(steps):
+                asked = time.perf_counter()
+                next(batches)
+                waited += (given := time.perf_counter()) - asked
+                while time.perf_counter() - given < STEP_SECONDS:
+                    pass
+        return waited / (time.perf_counter() - started)
+
+
+def prepare(files: Files, codec: str) -> Files:
+    gs.convert(files.manifest, files.folder / "corpus", codec=codec)
+    for write in (peers.write_tars, peers.write_records, peers.write_arrow):
+        write(files)
+    os.sync()
+    return files
+
+
+def start_up() -> str:
+    def best(*arguments: str) -> float:
+        return min(
+            timeit.repeat(
+                lambda: subprocess.run([sys.executable, *arguments], capture_output=True, check=True), number=1
+            )
+        )
+
+    return f"`import grainspeech` took {best('-c', 'import grainspeech'):.2f} s, and `--help` {best('-m', 'grainspeech', '--help'):.2f} s."
 
 
 def memory_and_exit(files: Files) -> str:
@@ -82,11 +153,12 @@ def memory_and_exit(files: Files) -> str:
 
 
 def run(folder: Path, options: argparse.Namespace) -> None:
-    for title, seconds in (("12 s utterances", 12), ("1 s clips", 1)):
-        files = write_files(folder / f"{seconds}s", seconds, options.hours)
-        gs.convert(files.manifest, files.folder / "corpus")
-        peers.write_tars(files)
-        peers.write_records(files)
-        race(title, CONTENDERS, files, options.seconds, options.rounds)
-        with own_process() as process:
-            print(f"\n{process.submit(memory_and_exit, files).result()}")
+    run_race = functools.partial(race, seconds=options.seconds, rounds=options.rounds)
+    for title, seconds in (("1 s clips", 1), ("12 s utterances", 12)):
+        files = prepare(write_files(folder / f"{seconds}s", seconds, options.hours), "pcm")
+        run_race(title, [*CONTENDERS, Contender("limit: read and convert only", limit, [{}])], files)
+    with own_process() as process:
+        print(f"\n{process.submit(memory_and_exit, files).result()} {start_up()}")
+    run_race("A Python step of 20 ms", _TUNED, files, measure=waiting_share, is_a_cost=True)
+    run_race("A cold page cache", _TUNED, files, measure=functools.partial(cold_speed, files))
+    run_race("FLAC", [*_TUNED, Contender("limit: decoding only", flac_limit, [{}])], prepare(as_flac(files), "flac"))

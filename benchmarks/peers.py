@@ -2,6 +2,7 @@
 
 import functools
 import io
+import itertools
 import random
 import tarfile
 import warnings
@@ -71,13 +72,17 @@ class Mapped:
         return self._function(self._items[index])
 
 
-def torch_dataloader(files: Files, workers: int, dtype: str) -> Iterator[float]:
-    """Batches are sorted by length ahead of time, so it pads less than any other contender."""
+def sorted_batches(files: Files) -> list[list[int]]:
+    """Sorted by length ahead of time, so they pad less than ours."""
     order, rows = np.argsort(files.samples).tolist(), _rows_per_batch(files)
     batches = [order[start : start + rows] for start in range(0, len(order), rows)]
     random.Random(0).shuffle(batches)
+    return batches
+
+
+def torch_dataloader(files: Files, workers: int, dtype: str) -> Iterator[float]:
     dataset = Mapped(functools.partial(read_wav, dtype=dtype), files.paths)
-    for _, lengths in run_dataloader(dataset, workers, batch_sampler=batches, collate_fn=pad_to_tensors):
+    for _, lengths in run_dataloader(dataset, workers, batch_sampler=sorted_batches(files), collate_fn=pad_to_tensors):
         yield int(lengths.sum()) / RATE
 
 
@@ -108,7 +113,7 @@ def write_tars(files: Files, shards: int = 16) -> None:
 
 
 def _read_sample(sample: dict[str, Any], dtype: str) -> np.ndarray:
-    return read_wav(sample["wav"], dtype)
+    return read_wav(sample.get("wav") or sample["flac"], dtype)
 
 
 def webdataset(files: Files, workers: int, dtype: str) -> Iterator[float]:
@@ -153,3 +158,49 @@ def grain_per_example(files: Files, threads: int, processes: int, dtype: str) ->
             yield int(lengths.sum()) / RATE
     finally:
         batches.close()
+
+
+def _spdl_signal(path: str) -> np.ndarray:
+    import spdl.io
+
+    if path.endswith(".wav"):
+        return np.asarray(spdl.io.load_wav(Path(path).read_bytes()))[:, 0]
+    return spdl.io.to_numpy(spdl.io.load_audio(path, filter_desc=None))[:, 0]
+
+
+def spdl(files: Files, threads: int, decoder: str) -> Iterator[float]:
+    """A task is a whole batch, which is quicker than a task for each file."""
+    from spdl.pipeline import PipelineBuilder
+
+    read = _spdl_signal if decoder == "spdl" else functools.partial(read_wav, dtype="int16")
+    pipeline = (
+        PipelineBuilder()
+        .add_source(itertools.cycle(sorted_batches(files)))
+        .pipe(lambda batch: pad([read(files.paths[index]) for index in batch]), concurrency=threads)
+        .add_sink(2 * threads)
+        .build(num_threads=threads)
+    )
+    with pipeline.auto_stop():
+        for _, lengths in pipeline:
+            yield int(lengths.sum()) / RATE
+
+
+def write_arrow(files: Files) -> None:
+    import datasets
+
+    datasets.disable_progress_bars()
+    table = datasets.Dataset.from_dict({"audio": [Path(path).read_bytes() for path in files.paths]})
+    table.save_to_disk(files.folder / "arrow")
+
+
+def _decode_rows(rows: list[dict[str, bytes]]) -> tuple[Any, ...]:
+    return pad_to_tensors([read_wav(row["audio"], "int16") for row in rows])
+
+
+def hugging_face(files: Files, workers: int) -> Iterator[float]:
+    """The files' bytes in a memory-mapped table, decoded by soundfile: its Audio feature would need torchcodec."""
+    import datasets
+
+    table = datasets.load_from_disk(files.folder / "arrow")
+    for _, lengths in run_dataloader(table, workers, batch_sampler=sorted_batches(files), collate_fn=_decode_rows):
+        yield int(lengths.sum()) / RATE

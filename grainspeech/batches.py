@@ -1,6 +1,7 @@
 """`batch = read(plan(index, config, seed)[step])`, with no threads, state or Grain."""
 
 import functools
+import math
 import time
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
@@ -92,6 +93,13 @@ class Batches:
             if batch not in found:
                 found.append(batch)
         return found
+
+    def most_bytes(self, rows: HostRows) -> int:
+        """Of a host's share of the batch that has the most padded audio."""
+        shape = max(self.plan.steps_by_shape, key=lambda shape: shape.rows * shape.length)
+        return len(rows.of(shape.rows)) * sum(
+            math.prod(own.shape) * own.dtype.itemsize for own in self._row_specs(shape).values()
+        )
 
     def step(self, number: int) -> Step:
         epoch, step = self.calendar.locate(number)

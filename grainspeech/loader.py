@@ -19,9 +19,9 @@ from grainspeech.fields.base import Batch, Field
 from grainspeech.nemo.loader import read_section
 from grainspeech.nemo.section import find_section
 from grainspeech.options import Count, Natural, checked
-from grainspeech.prefetch import Maker, default_threads
+from grainspeech.prefetch import Maker
 from grainspeech.remote.cache import default_cache
-from grainspeech.schedule import ENDLESS, Schedule
+from grainspeech.schedule import ENDLESS, Schedule, choose_prefetch
 
 T = TypeVar("T")
 _STATE_FILE = "state.json"
@@ -46,8 +46,9 @@ class Loader(grain.IterDataset):
       start_epoch: The same in epochs. The two add up.
       on_error: With `skip`, an example that cannot be read becomes a filler row, and its id and the cause
         go into the dict `damaged`.
-      threads: That read ahead; 0 reads in the caller. By default one for each core, up to 8.
-      prefetch: Batches made ahead of their use. By default `threads + 2`.
+      threads: That read ahead; 0 reads in the caller. By default one for each core, from 2 to 16, and at least 8 for
+        a bucket.
+      prefetch: Batches made ahead of their use. By default `2 * threads + 2`, or as many as fit in 1 GiB.
     """
 
     @checked
@@ -74,8 +75,10 @@ class Loader(grain.IterDataset):
         batches = Batches(
             view_of(corpus), batching, [Audio()] if fields is None else fields, seed, shuffle, on_error == "skip"
         )
-        threads = default_threads() if threads is None else threads
-        schedule = Schedule(batches, shard and HostRows(*shard), threads, prefetch or threads + 2, steps_per_epoch)
+        rows = shard and HostRows(*shard)
+        schedule = Schedule(
+            batches, rows, *choose_prefetch(batches, rows or HostRows(), threads, prefetch), steps_per_epoch
+        )
         start = schedule.first_step(start_epoch) + start_step
         stop = ENDLESS if epochs is None else schedule.first_step(epochs)
         if start > stop:

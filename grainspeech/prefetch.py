@@ -17,13 +17,16 @@ from grainspeech.timings import Timings
 T = TypeVar("T")
 Maker = Callable[[int, Callable[[], None]], T]  # (step, checkpoint) -> element
 
-_MAX_THREADS = 8
+_MAX_THREADS = 16
 _IDLE_SECONDS = 0.5  # then a thread ends, so that even an iterator that is kept holds none
 _JOIN_SECONDS = 0.9  # a stalled read must not hold up Ctrl-C
 
 
 def default_threads() -> int:
-    return min(len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1, _MAX_THREADS)
+    """A core each, of those that this process has to itself if torchrun started several."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    ranks = os.environ.get("LOCAL_WORLD_SIZE", "")
+    return min(max(cores // max(int(ranks) if ranks.isdecimal() else 1, 1), 2), _MAX_THREADS)
 
 
 class _CancelledError(Exception):

@@ -4,11 +4,20 @@ import sys
 from typing import Any, NamedTuple, TypeVar
 
 from grainspeech.batches import Batches, HostRows
-from grainspeech.prefetch import Maker, Prefetcher
+from grainspeech.prefetch import Maker, Prefetcher, default_threads
 from grainspeech.state import make_state, restore_step
 
 T = TypeVar("T")
 ENDLESS = sys.maxsize  # Grain's length for a dataset with no end
+_AHEAD_BYTES = 1 << 30
+_BUCKET_THREADS = 8  # they mostly wait
+
+
+def choose_prefetch(batches: Batches, rows: HostRows, threads: int | None, depth: int | None) -> tuple[int, int]:
+    """Threads, and the batches made ahead, where the user chose none."""
+    if threads is None:
+        threads = max(default_threads(), _BUCKET_THREADS * batches.view.stores.is_remote)
+    return threads, depth or max(min(2 * threads + 2, _AHEAD_BYTES // batches.most_bytes(rows)), 2)
 
 
 class Schedule(NamedTuple):

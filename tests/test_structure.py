@@ -3,7 +3,6 @@
 import ast
 import contextlib
 
-import grainspeech as gs
 from helpers import ROOT
 
 LAYERS = [
@@ -28,14 +27,12 @@ def test_imports_never_point_up():
 
 
 def test_the_loading_benchmark_s_contenders_each_deliver_the_audio_that_they_count(tmp_path):
-    from benchmarks import data, loading, peers
+    from benchmarks import data, loading
 
     files = data.write_files(tmp_path / "files", 12, hours=0)
-    gs.convert(files.manifest, files.folder / "corpus", workers=1)
-    peers.write_tars(files)
-    peers.write_records(files)
+    loading.prepare(files, "pcm")
     whole = sum(files.samples) / data.RATE
-    for contender in loading.CONTENDERS[:-1]:
+    for contender in loading.CONTENDERS:
         with contextlib.closing(contender.batches(files, **contender.settings[0])) as batches:
             seconds = next(batches)
         assert 8 <= seconds < whole, contender.name

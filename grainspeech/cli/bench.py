@@ -25,7 +25,7 @@ def bench(limit: float, threads: int | None, as_json: bool, **arguments: Any) ->
 
     CONFIG is a YAML file, or a corpus folder to try with Buckets(seconds=200, shapes=8).
     """
-    from grainspeech.reports import measure_speed
+    from grainspeech.reports.speed import measure_speed
 
     overrides: dict[str, Any] = {} if threads is None else {"threads": threads}
     show(measure_speed(make_loader(**arguments, epochs=None, **overrides), limit), as_json, _lines)
@@ -37,5 +37,11 @@ def _lines(report: Report) -> Iterator[str]:
         f"{report['examples_per_second']:,.0f} examples, {report['batches_per_second']:,.1f} batches. "
         f"The first batch took {report['first_batch_seconds'] * 1000:,.0f} ms."
     )
+    total = sum(report["work_seconds"].values())
+    yield "Time by part: " + ", ".join(
+        f"{part} {seconds / total:.0%}" for part, seconds in report["work_seconds"].items()
+    )
+    if not report["native_reader"]:
+        yield "The native reader is missing, so reading is slower. Install grainspeech again with a C compiler at hand."
     if report["epochs"] > 1:
         yield f"It ran {report['epochs']:,.1f} epochs, so the audio came from the page cache if it fits there."

@@ -1,23 +1,43 @@
 """`grainspeech inspect`."""
 
 from collections.abc import Iterator
+from pathlib import Path
 
 import click
 
-from grainspeech.cli.output import Report, json_option, show, table
+from grainspeech.cli.output import Report, html_option, json_option, show, table, write_page
 from grainspeech.errors import brief
 from grainspeech.units import format_bytes, format_count, format_duration
+
+_EXAMPLES_SHOWN = 3
 
 
 @click.command()
 @click.argument("corpus", nargs=-1, required=True)
+@click.option(
+    "--against", multiple=True, metavar="CORPUS", help="Flag audio and speakers that this one has too. Repeatable."
+)
+@click.option(
+    "--hours",
+    type=click.FloatRange(0),
+    help="Listen to a random part of this size for faults: 100 by default, and all with --against. 0 reads no audio.",
+)
+@html_option
 @json_option
-def inspect(corpus: tuple[str, ...], as_json: bool) -> None:
-    """Show a corpus's hours, durations, rates and columns."""
+def inspect(
+    corpus: tuple[str, ...], against: tuple[str, ...], hours: float | None, html: Path | None, as_json: bool
+) -> None:
+    """Show a corpus's hours, durations, rates and columns, and flag what would harm training."""
     from grainspeech.corpus.corpus import Corpus, view_of
-    from grainspeech.reports import describe_corpus
+    from grainspeech.reports.corpus import describe_corpus
+    from grainspeech.reports.faults import find_faults
+    from grainspeech.reports.page import corpus_page
 
-    show(describe_corpus(view_of(Corpus(corpus))), as_json, _lines)
+    opened, other = Corpus(corpus), Corpus(against) if against else None
+    report = describe_corpus(view_of(opened)) | find_faults(opened, other, hours)
+    if html:
+        write_page(html, corpus_page(" + ".join(corpus), _lines(report), opened, report["faults"]))
+    show(report, as_json, _lines)
 
 
 def _lines(report: Report) -> Iterator[str]:
@@ -47,3 +67,9 @@ def _lines(report: Report) -> Iterator[str]:
             for name, about in report["columns"].items()
         ]
         yield from table([("name", "type", "distinct", "missing", "example"), *rows])
+    found = {kind: fault for kind, fault in report["faults"].items() if fault["count"]}
+    heard = f"having listened to {format_count(report['listened_to'], 'example')}"
+    yield f"Faults, {heard}:" if found else f"No faults, {heard}."
+    for kind, fault in found.items():
+        listed = ", ".join(brief(name, 40) for name in fault["examples"][:_EXAMPLES_SHOWN])
+        yield f"  {kind.replace('_', ' ')}: {fault['count']:,} ({listed}{', ...' * (fault['count'] > _EXAMPLES_SHOWN)})"

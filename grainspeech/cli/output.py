@@ -2,12 +2,29 @@
 
 import json
 from collections.abc import Callable, Iterable, Sequence
+from pathlib import Path
 from typing import Any
 
 import click
 
+from grainspeech.errors import GrainspeechError
+
 Report = dict[str, Any]
 json_option = click.option("--json", "as_json", is_flag=True, help="Print the report as JSON.")
+
+
+html_option = click.option(
+    "--html",
+    type=click.Path(path_type=Path, dir_okay=False),
+    help="Also write a page with charts and rows to listen to.",
+)
+
+
+def write_page(path: Path, page: str) -> None:
+    try:
+        path.write_text(page, encoding="utf-8", errors="xmlcharrefreplace")
+    except OSError as error:
+        raise GrainspeechError(f"{path} cannot be written: {error.strerror}.") from None
 
 
 def work_options(command: Callable[..., None]) -> Callable[..., None]:

@@ -2,11 +2,12 @@
 
 import os
 from collections.abc import Callable, Iterator
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
 
-from grainspeech.cli.output import Report, json_option, show, table
+from grainspeech.cli.output import Report, html_option, json_option, show, table, write_page
 from grainspeech.units import format_count, format_duration
 
 if TYPE_CHECKING:
@@ -45,16 +46,40 @@ def make_loader(
 
 @click.command()
 @loader_arguments
+@click.option("--step", type=click.IntRange(0), metavar="N", help="List the examples of this batch, from 0.")
+@html_option
 @json_option
-def plan(as_json: bool, **arguments: Any) -> None:
-    """Show a loader's steps, shapes and padding, and what it filters out. Reads no audio.
+def plan(step: int | None, html: Path | None, as_json: bool, **arguments: Any) -> None:
+    """Show a loader's steps, shapes and padding, and what it filters out. Only --html reads audio.
 
     CONFIG is a YAML file, or a corpus folder to try with Buckets(seconds=200, shapes=8).
     """
     from grainspeech.loader import schedule_of
-    from grainspeech.reports import describe_plan
+    from grainspeech.reports.page import plan_page
+    from grainspeech.reports.plan import describe_plan, describe_step
 
-    show(describe_plan(schedule_of(make_loader(**arguments))), as_json, _lines)
+    schedule = schedule_of(make_loader(**arguments))
+    report = describe_plan(schedule)
+    if html:
+        write_page(html, plan_page(arguments["config"], _lines(report), schedule.batches, step))
+    if step is None:
+        show(report, as_json, _lines)
+    else:
+        show(describe_step(schedule, step), as_json, _step_lines)
+
+
+def _step_lines(report: Report) -> Iterator[str]:
+    examples = report["examples"]
+    yield f"Step {report['step']:,}, in epoch {report['epoch']:,}, has {format_count(len(examples), 'example')}:"
+    yield from table(
+        [
+            list(examples[0]),
+            *(
+                [f"{value:.2f}" if isinstance(value, float) else repr(value) for value in own.values()]
+                for own in examples
+            ),
+        ]
+    )
 
 
 def _lines(report: Report) -> Iterator[str]:

@@ -42,6 +42,7 @@ class Stores:
                 self._first_shards[part, name] = len(paths)
                 paths += stream.paths
         self._reader = BlockReader(paths)
+        self.is_remote = self._reader.is_remote
 
     def __len__(self) -> int:
         return int(self._starts[-1])

@@ -108,8 +108,9 @@ class ColumnReader:
 
         def write(*files: BinaryIO) -> None:
             arrays, more = make()
-            for file, data in zip(files, [json.dumps(more).encode(), *(array.data for array in arrays)], strict=False):
-                file.write(data)
+            files[0].write(json.dumps(more).encode())
+            for file, array in zip(files[1:], arrays, strict=False):
+                file.write(array.data)
 
         view, own = self._view, ascii((self._columns, self._is_sequence, self._delimiter, dtype, settings))
         name = f"label-{hash_texts(view.stores.fingerprint, view.fingerprint, self.checksum, own)}"

@@ -33,7 +33,7 @@ class BlockReader:
     def __init__(self, paths: Sequence[Path | RemotePath]) -> None:
         self._paths = paths
         self._shard = functools.lru_cache(MAX_OPEN_SHARDS)(lambda number: ShardFile(Path(str(paths[number]))))
-        self._is_remote = any(isinstance(path, RemotePath) for path in paths)
+        self.is_remote = any(isinstance(path, RemotePath) for path in paths)
         self._native = NativeReader(
             ["" if isinstance(path, RemotePath) else str(path) for path in paths], MAX_OPEN_SHARDS
         )
@@ -46,7 +46,7 @@ class BlockReader:
         listed = list(
             zip(*(blocks[name].tolist() for name in ("shard", "record", "offset", "size", "checksum")), strict=True)
         )
-        fetched = fetch_blocks(self._paths, listed, checkpoint) if self._is_remote else {}
+        fetched = fetch_blocks(self._paths, listed, checkpoint) if self.is_remote else {}
         last = None
         for block in listed:
             if block != last:  # overlapping windows share a block
@@ -98,7 +98,7 @@ class BlockReader:
 
         Audio is scaled to the target's type.
         """
-        step = len(target) if self._is_remote else max(1, _CALL_BYTES // max(target[0].nbytes, 1))
+        step = len(target) if self.is_remote else max(1, _CALL_BYTES // max(target[0].nbytes, 1))
         for first in range(0, len(target), step):
             checkpoint()
             own, rows = pieces, slice(first, first + step)

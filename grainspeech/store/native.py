@@ -66,7 +66,8 @@ class NativeReader:
         self._kept = np.full(len(paths), -1, np.int32)
         self._paths = (ctypes.c_char_p * len(paths))(*map(os.fsencode, paths))
         library = _library()
-        self._call, functions = library if library else (None, [0] * (1 + len(_SOUND_CALLS)))
+        self._call: Any = library and library[0]
+        functions = library[1] if library else [None] * (1 + len(_SOUND_CALLS))
         self._reader = _Reader(*functions, ctypes.addressof(self._paths), self._kept.ctypes.data, most_open)
 
     def __del__(self, close: Callable[[int], None] = os.close) -> None:  # `os` may be gone at exit

@@ -1,0 +1,120 @@
+"""Finds the examples that would harm training."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import xxhash
+from tqdm import tqdm
+
+from grainspeech.audio.samples import to_int16
+from grainspeech.batching.base import Indices
+from grainspeech.corpus.corpus import Corpus, view_of
+from grainspeech.corpus.encoded import row_chunks
+from grainspeech.corpus.views import View
+from grainspeech.errors import DamageError
+from grainspeech.fields.classes import class_key
+from grainspeech.prefetch import Prefetcher, default_threads
+from grainspeech.store.layout import Table
+
+_DEFAULT_HOURS = 100
+_SILENT_PEAK = 33  # of 32,768: -60 dB
+_FULL_SCALE, _CLIPPED_SHARE, _CLIPPED_SAMPLES = 32700, 0.001, 3
+_RATE_FACTOR, _MOST_CHARACTERS = 3, 50  # times the median, either way; and a second, whatever the median
+_LISTED = 1000
+_PIECE, _GROUP = 1 << 20, 32  # samples and examples at a time
+_HEARD = np.dtype([("row", "<i8"), ("hash", "<u8"), ("is_silent", "?"), ("is_clipped", "?"), ("is_damaged", "?")])
+
+
+def _hear(view: View, indices: Indices, checkpoint: Callable[[], None]) -> list[tuple[int, int, bool, bool, bool]]:
+    """The hash is of 16-bit samples, so it is the same for any lossless codec."""
+    audio = view.stretches(indices)
+    counts = -(-audio.lengths // _PIECE) * (audio.spans["width"] > 0)
+    owners = np.repeat(np.arange(len(indices)), counts)
+    starts = (np.arange(len(owners)) - (np.cumsum(counts) - counts)[owners]) * _PIECE
+    digests, totals = [xxhash.xxh3_64() for _ in indices], np.zeros((len(indices), 3), np.int64)
+    try:
+        for piece, signal in view.stretches(indices[owners]).part(starts, _PIECE).signals(True, checkpoint):
+            digests[owners[piece]].update(samples := to_int16(signal))
+            peak = max(int(samples.max()), -int(samples.min()))
+            clipped = (
+                np.count_nonzero((samples >= _FULL_SCALE) | (samples <= -_FULL_SCALE)) if peak >= _FULL_SCALE else 0
+            )
+            totals[owners[piece]] += peak >= _SILENT_PEAK, clipped, samples.size
+    except DamageError:
+        if len(indices) == 1:
+            return [(int(audio.rows[0]), 0, False, False, True)]
+        return [found for index in indices for found in _hear(view, np.array([index]), checkpoint)]
+    return [
+        (row, digest.intdigest(), not loud, clipped >= max(_CLIPPED_SAMPLES, _CLIPPED_SHARE * size), False)
+        for row, digest, (loud, clipped, size) in zip(audio.rows.tolist(), digests, totals.tolist(), strict=True)
+        if size
+    ]
+
+
+def _listen(corpus: Corpus, hours: float) -> Table:
+    if not hours:
+        return np.zeros(0, _HEARD)
+    view = view_of(corpus.subset(hours=hours) if hours < view_of(corpus).seconds() / 3600 else corpus)
+
+    def hear_group(number: int, checkpoint: Callable[[], None]) -> Table:
+        return np.array(
+            _hear(view, np.arange(number * _GROUP, min((number + 1) * _GROUP, len(view))), checkpoint), _HEARD
+        )
+
+    count = -(-len(view) // _GROUP)
+    groups = Prefetcher(hear_group, 0, count, default_threads(), 2 * default_threads())
+    return np.concatenate([np.zeros(0, _HEARD), *tqdm(groups, "Listening", count, leave=False, disable=None)])
+
+
+def _text_faults(view: View) -> dict[str, Indices]:
+    if "text" not in view.columns or view.field("text").type not in (pa.string(), pa.null()):
+        return {}
+
+    def rates(indices: Indices) -> Any:
+        texts = pc.utf8_trim_whitespace(view.column("text", indices).cast(pa.string()).fill_null(""))
+        return (pc.utf8_length(texts).to_numpy() / view.durations(indices)).astype(np.float32)
+
+    found = np.concatenate(list(map(rates, view.chunks())))
+    usual = float(np.median(found[found > 0])) if found.any() else 0.0
+    is_extreme = (found > min(usual * _RATE_FACTOR, _MOST_CHARACTERS)) | (found < usual / _RATE_FACTOR)
+    return {
+        "empty_text": np.flatnonzero(found == 0),
+        "extreme_characters_per_second": np.flatnonzero(is_extreme & (found > 0)),
+    }
+
+
+def _speakers(view: View) -> set[str]:
+    chunks = row_chunks(len(view)) if "speaker" in view.columns else ()
+    return {
+        class_key(value)
+        for indices in chunks
+        for value in view.column("speaker", indices).to_pylist()
+        if value not in (None, "")
+    }
+
+
+def find_faults(corpus: Corpus, other: Corpus | None, hours: float | None) -> dict[str, Any]:
+    """Of a whole stored corpus. Each kind has its count and the first examples; of equal audio, all but the first."""
+    hours = hours if hours is not None else np.inf if other else _DEFAULT_HOURS
+    view, heard = view_of(corpus), _listen(corpus, hours)
+    sound = heard[~heard["is_silent"] & ~heard["is_damaged"]]
+    found = {name: heard["row"][heard[f"is_{name}"]] for name in ("damaged", "silent", "clipped")}
+    found["duplicated"] = np.delete(sound["row"], np.unique(sound["hash"], return_index=True)[1])
+    found |= _text_faults(view)
+    if other:
+        found["shared_audio"] = sound["row"][np.isin(sound["hash"], _listen(other, hours)["hash"])]
+    faults = {
+        kind: {
+            "count": len(rows),
+            "examples": view.column("id", rows[:_LISTED]).to_pylist(),
+            "indices": rows[:_LISTED].tolist(),
+        }
+        for kind, rows in found.items()
+    }
+    if other:
+        shared = sorted(_speakers(view) & _speakers(view_of(other)))
+        faults["shared_speakers"] = {"count": len(shared), "examples": shared[:_LISTED], "indices": []}
+    return {"listened_to": len(heard), "faults": faults}

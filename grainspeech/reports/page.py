@@ -1,0 +1,158 @@
+"""One self-contained page about a corpus or a plan. It has no script, and loads nothing."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from grainspeech.audio.resample import resample
+from grainspeech.audio.samples import to_float
+from grainspeech.batches import Batches
+from grainspeech.batching.edges import best_edges
+from grainspeech.corpus.corpus import Corpus, view_of
+from grainspeech.corpus.views import View
+from grainspeech.features.kaldi import Fbank
+from grainspeech.fields.base import Batch, Request
+from grainspeech.reports import drawing
+from grainspeech.reports.drawing import text
+
+_SHAPE_COUNTS = (1, 2, 4, 8, 16, 32)
+_ROWS, _FAULTY_ROWS, _MOST_ROWS = 8, 2, 64
+_SECONDS = 30  # of a row that are shown
+_LABELS, _TALLIED = 12, 200_000
+_HEAD = """<!doctype html><html lang="en"><meta charset="utf-8"><meta name="viewport" content="width=device-width">
+<meta http-equiv="Content-Security-Policy"
+content="default-src 'none'; img-src data:; media-src data:; style-src 'unsafe-inline'">
+<style>
+:root { color-scheme: light dark; --bar: #3d7dca }
+body { font: 15px/1.45 system-ui, sans-serif; max-width: 1160px; margin: 2em auto; padding: 0 1em }
+h1, article { overflow-wrap: anywhere } pre { overflow-x: auto } h3, article p { margin: .3em 0; font-size: 1em }
+section { display: grid; grid-template-columns: repeat(auto-fill, minmax(min(100%, 440px), 1fr)); gap: 1.5em 2.5em }
+figure { margin: 0 } figcaption { font-weight: 600 } small { opacity: .7 }
+rect, polygon { fill: var(--bar) } .edge { stroke: #e4572e; stroke-width: 1.5 }
+text { font-size: 12px; fill: currentColor }
+table { width: 100%; table-layout: fixed } td:last-child { width: 18%; text-align: right }
+th { width: 30%; font-weight: 400; text-align: start; overflow: hidden; text-overflow: ellipsis; white-space: nowrap }
+td div { height: .9em; background: var(--bar) }
+.wave, img, audio { display: block; width: 100% } .wave { height: 60px } img { height: 100px }
+audio { height: 32px; margin: 4px 0 }
+</style>"""
+
+
+def _page(title: str, summary: Iterable[str], charts: Iterable[str], rows: dict[str, list[str]]) -> str:
+    lines = text("\n".join(summary))
+    sections = "".join(f"<h2>{text(name)}</h2><section>{''.join(own)}</section>" for name, own in rows.items() if own)
+    heading = f"<title>{text(title)}</title><h1>{text(title)}</h1>"
+    return f"{_HEAD}{heading}<pre>{lines}</pre><section>{''.join(charts)}</section>{sections}"
+
+
+def _charts(
+    view: View, seconds: NDArray[np.float64], counts: NDArray[np.int64], marks: list[float] | None
+) -> Iterator[str]:
+    """Without `marks`, it shows where eight buckets would end."""
+    ticks, firsts = np.unique(np.ceil(seconds * 1000).astype(np.int64), return_index=True)
+    tally, paddings = np.add.reduceat(counts, firsts), []
+    for count in _SHAPE_COUNTS:
+        edges = ticks[best_edges(ticks, tally, count)]
+        padding = 1 - int(ticks @ tally) / int(edges[np.searchsorted(edges, ticks)] @ tally)
+        paddings.append((f"{count} shape{'s' * (count > 1)}", padding, f"{padding:.1%}"))
+        marks = (edges / 1000).tolist() if marks is None and count == 8 else marks
+    heights, edges = np.histogram(seconds, 50, (0, max([seconds[-1], *(marks or ())])), weights=counts)
+    yield drawing.bars(
+        "Durations, and the ends of buckets", "seconds", edges, heights, f"{heights.max():,}", marks or ()
+    )
+    yield drawing.shares("The least padding for each number of shapes", paddings)
+    sample = np.linspace(0, len(view) - 1, min(len(view), _TALLIED), dtype=np.int64)
+    for name, field in view.columns.items():
+        if not field.type.num_fields and name not in ("id", "text", "num_samples", "duration"):
+            values = Counter(view.column(name, sample).to_pylist())
+            if len(values) > 1 and (len(values) <= len(sample) / 2 or name in ("label", "speaker")):
+                title = f"{name}: {len(values):,} values" + f" in {len(sample):,} examples" * (len(sample) < len(view))
+                yield drawing.shares(
+                    title, [(value, count, f"{count:,}") for value, count in values.most_common(_LABELS)]
+                )
+
+
+def _sound(signal: NDArray[Any], rate: int, name: str) -> str:
+    mono = to_float(signal[: _SECONDS * rate]).reshape(-1, *signal.shape[1:] or (1,)).mean(axis=1)
+    padded = np.pad(resample(mono, rate, 16000), (0, 160))
+    features, _ = Fbank()(padded[None], [len(padded)])
+    note = f"{name}: {len(signal) / rate:.2f} s at {rate} Hz" + f", the first {_SECONDS} s" * (len(mono) < len(signal))
+    media = drawing.waveform(mono), drawing.picture(features[0], "spectrogram"), drawing.player(mono, rate)
+    return f"<small>{text(note)}</small>{''.join(media)}"
+
+
+def _card(view: View, index: int, media: Iterable[str]) -> str:
+    own = {
+        name: view.column(name, np.array([index]))[0].as_py()
+        for name in ("text", "speaker", "label")
+        if name in view.columns
+    }
+    labels = ", ".join(f"{name}: {value}" for name, value in own.items() if name != "text" and value is not None)
+    transcript = f'<p class="transcript" dir="auto">{text(own["text"])}</p>' if own.get("text") is not None else ""
+    heading = f'<h3 dir="auto">{text(view.id_of(index))} <small>{text(labels)}</small></h3>'
+    return f"<article>{heading}{transcript}{''.join(media)}</article>"
+
+
+def _stored_card(view: View, index: int) -> str:
+    audio = view.stretches(np.array([index]))
+    rate = int(audio.spans["rate"][0])
+    return _card(
+        view,
+        index,
+        [_sound(audio.part(0, _SECONDS * rate + 1).signal(), rate, "audio")] if audio.spans["width"][0] else [],
+    )
+
+
+def corpus_page(title: str, summary: Iterable[str], corpus: Corpus, faults: dict[str, Any]) -> str:
+    view, damaged = view_of(corpus), faults["damaged"]["indices"]
+    spread = view.by_length(np.unique(np.linspace(0, len(view) - 1, _ROWS, dtype=np.int64))).tolist()
+    shown = {kind.replace("_", " ").capitalize(): fault["indices"][:_FAULTY_ROWS] for kind, fault in faults.items()}
+    shown = {"From the shortest to the longest": spread} | shown
+    rows = {name: [_stored_card(view, index) for index in own if index not in damaged] for name, own in shown.items()}
+    return _page(
+        title, summary, _charts(view, view.lengths["frames"] / view.lengths["rate"], view.lengths["count"], None), rows
+    )
+
+
+def _media(batches: Batches, batch: Batch, request: Request, row: int) -> Iterator[str]:
+    for name, series in batches.assembly.series.items():
+        timeline = request.timelines[name]()
+        values = batch[name][row, timeline.leads[row] :][: batch[f"{name}_lengths"][row]]
+        if len(values) and series.unit == "sample":
+            yield _sound(values, int(timeline.rate[row]), name)
+        elif len(values):
+            yield f"<small>{text(name)}: {values.shape}</small>{drawing.picture(values.reshape(len(values), -1), name)}"
+
+
+def _loaded_cards(batches: Batches, number: int, most: int) -> list[str]:
+    """The fields run on the step's own examples and draws. Those of a packed row are shown one by one."""
+    step = batches.step(number)
+    rows = step.batch.rows(np.arange(step.batch.size))
+    is_real = ((rows.indices >= 0).T & ~rows.is_filler).T
+    indices, draws = rows.indices[is_real][:most], rows.draws[is_real][:most]
+    request = Request(indices, draws, np.arange(len(indices)), None, step.epoch, lambda: None, {})
+    batch, is_sound = batches.assembly.load(request, np.ones(len(indices), bool), is_packed=False)
+    return [
+        _card(batches.view, int(indices[row]), _media(batches, batch, request, row))
+        for row in np.flatnonzero(is_sound).tolist()
+    ]
+
+
+def plan_page(title: str, summary: Iterable[str], batches: Batches, step: int | None) -> str:
+    examples, plan = batches.examples, batches.plan
+    marks = sorted({shape.length / examples.sample_rate for shape in plan.steps_by_shape}) if plan.is_static else []
+    if step is None:
+        steps = range(min(plan.steps, _ROWS // 2))
+        rows = {
+            "Rows as the model gets them": [
+                card for number in steps for card in _loaded_cards(batches, number, _ROWS // len(steps))
+            ]
+        }
+    else:
+        rows = {f"Step {step:,}, as the model gets it": _loaded_cards(batches, step, _MOST_ROWS)}
+    return _page(
+        title, summary, _charts(batches.view, examples.lengths / examples.sample_rate, examples.counts, marks), rows
+    )

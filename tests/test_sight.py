@@ -1,0 +1,104 @@
+"""Faults, steps, and the pages in a real browser."""
+
+import base64
+import io
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+import soundfile
+
+import grainspeech as gs
+from helpers import RATE, command, noise, write
+
+TEXTS = [
+    '<script>document.title = "x"</script> & <b>',
+    "广州市房地产中介协会分析",
+    "مرحبا بالعالم يا صديقي",
+    '"><img src=x onerror=alert(1)>',
+]
+CONFIG = """corpus: train
+batching: {buckets: {seconds: 9, shapes: 3}}
+fields: [audio: {crop: 0.5, transforms: [gain]}, features: {source: {fbank: {}}}]
+epochs: 2
+"""
+
+
+@pytest.fixture
+def train(here):
+    def example(name, audio, text, speaker="<i>a</i>"):
+        return {"id": name, "audio": audio, "sample_rate": RATE, "text": text, "speaker": speaker}
+
+    examples = [example(f"<u{i}>", noise(9000 + 500 * i, i), TEXTS[i % 4], f"<i>{i % 3}</i>") for i in range(16)]
+    examples += [
+        example("quiet", noise(RATE) // 900, "a usual length of text"),
+        example("loud", np.clip(noise(RATE, 20) / 4000, -1, 1), "a usual length of text"),
+        example("again", examples[2]["audio"], TEXTS[2]),
+        example("blank", noise(RATE, 21), " \u3000"),
+        example("fast", noise(RATE, 22), "word " * 30),
+    ]
+    gs.write_corpus(
+        [examples[5] | {"id": "other"}, example("new", noise(99), "x", "b")], "test", codec="flac", workers=1
+    )
+    write("c.yaml", CONFIG)
+    return gs.write_corpus(examples, "train", workers=1).output
+
+
+def test_inspect_flags_what_ruins_training(train):
+    faults = command("inspect", train, "--against", "test", "--json")["faults"]
+    assert {kind: fault["examples"] for kind, fault in faults.items()} == {
+        "damaged": [],
+        "silent": ["quiet"],
+        "clipped": ["loud"],
+        "duplicated": ["again"],
+        "empty_text": ["blank"],
+        "extreme_characters_per_second": ["fast"],
+        "shared_audio": ["<u5>"],
+        "shared_speakers": ["<i>2</i>"],
+    }
+    assert "clipped: 1 ('loud')" in command("inspect", train) and "No faults" in command("inspect", "test")
+    (train / "audio-00000.array_record").unlink()
+    assert command("inspect", train, "--hours", 0, "--json")["faults"]["damaged"]["count"] == 0
+    assert command("inspect", train, "--html", "page.html", "--json")["faults"]["damaged"]["count"] > 0
+
+
+def test_a_step_lists_the_examples_of_its_batch(train):
+    loader = gs.Loader.from_config("c.yaml")
+    batch, report = (
+        loader.batches[loader.steps_per_epoch + 1],
+        command("plan", "c.yaml", "--step", loader.steps_per_epoch + 1, "--json"),
+    )
+    assert report["epoch"] == 1
+    assert [example["id"] for example in report["examples"]] == loader.corpus.column(
+        "id", batch["index"][batch["valid"]]
+    )
+    assert repr(report["examples"][0]["text"]) in command("plan", "c.yaml", "--step", report["step"])
+
+
+@pytest.mark.skipif(not shutil.which("chromium"), reason="needs chromium on PATH")
+def test_the_pages_show_text_as_text_and_play_what_the_model_gets(train):
+    from playwright.sync_api import sync_playwright
+
+    command("inspect", train, "--html", "corpus.html")
+    command("plan", "c.yaml", "--html", "plan.html", "--step", 0)
+    batch, corpus = gs.Loader.from_config("c.yaml").batches[0], gs.Corpus(train)
+    with sync_playwright() as playwright:
+        quiet = [
+            "--disable-background-networking",
+            "--disable-component-update",
+            "--host-resolver-rules=MAP * ~NOTFOUND",
+        ]
+        page, requests = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=quiet).new_page(), []
+        page.on("request", lambda request: requests.append(request.url))
+        for name in ("corpus.html", "plan.html"):
+            page.goto(Path(name).absolute().as_uri())
+            assert page.locator("script, b, i, [onerror]").count() == 0 and page.locator(".edge").count() >= 3
+            assert "<i>1</i>" in page.locator("th").all_text_contents()
+            assert page.evaluate("[...document.images].every(image => image.naturalWidth > 10)")
+            page.locator("audio").first.click(position={"x": 24, "y": 16})
+            page.wait_for_function("() => document.querySelector('audio').currentTime > 0")
+        assert page.locator(".transcript").all_text_contents() == corpus.column("text", batch["index"][batch["valid"]])
+        sound = base64.b64decode(page.locator("audio").first.get_attribute("src").partition(",")[2])
+    np.testing.assert_allclose(soundfile.read(io.BytesIO(sound))[0], batch["audio"][0].clip(-1, 1), atol=4e-5)
+    assert all(url.startswith(("data:", "file:")) for url in requests)
