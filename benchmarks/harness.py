@@ -66,7 +66,7 @@ def race(
     measure: Measure = warm_speed,
     is_a_cost: bool = False,
 ) -> None:
-    """Prints each contender's audio seconds per second, and our ratio to it, round by round; or a share that it loses."""
+    """Prints each contender's audio seconds per second and our ratio to it, round by round; or the share it loses."""
     with contextlib.ExitStack() as stack:
         processes = {contender.name: stack.enter_context(own_process()) for contender in contenders}
 

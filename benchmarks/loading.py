@@ -1,4 +1,4 @@
-"""Audio to padded float32 batches, beside six other loaders: from PCM, from FLAC, from a cold disk, and in a busy loop."""
+"""Padded float32 batches beside six other loaders: from PCM, from FLAC, from a cold disk, and in a busy loop."""
 
 import argparse
 import contextlib
@@ -134,7 +134,8 @@ def start_up() -> str:
             )
         )
 
-    return f"`import grainspeech` took {best('-c', 'import grainspeech'):.2f} s, and `--help` {best('-m', 'grainspeech', '--help'):.2f} s."
+    importing, helping = best("-c", "import grainspeech"), best("-m", "grainspeech", "--help")
+    return f"`import grainspeech` took {importing:.2f} s, and `--help` {helping:.2f} s."
 
 
 def memory_and_exit(files: Files) -> str:

@@ -41,7 +41,8 @@ def start_and_resume(folder: Path, with_labels: bool) -> str:
     resumed = time.perf_counter()
     for _ in range(200):
         next(batches)
-    return f"{first - started:.2f} | {resumed - first:.3f} | {peak_megabytes():,.0f} | {psutil.Process().num_fds() - files}"
+    opened = psutil.Process().num_fds() - files
+    return f"{first - started:.2f} | {resumed - first:.3f} | {peak_megabytes():,.0f} | {opened}"
 
 
 def planning(folder: Path) -> str:
@@ -55,7 +56,7 @@ def planning(folder: Path) -> str:
         return min(timeit.repeat(plan_steps, number=1)) / 200 * 1e6
 
     alone, shared = microseconds(SECONDS, HostRows()), microseconds(1024 * SECONDS, HostRows(0, 1024))
-    return f"Planning a step took {alone:.0f} µs for a single host, and {shared:.0f} µs for host 0 of 1,024 with as much audio each."
+    return f"Planning a step took {alone:.0f} µs alone, and {shared:.0f} µs as host 0 of 1,024."
 
 
 def lhotse_resume(folder: Path, samples: np.ndarray) -> str:
@@ -91,8 +92,6 @@ def run(folder: Path, options: argparse.Namespace) -> None:
         write_index_only(folder / "corpus", samples, SHARDS)
         for title in ("audio", "with a filter and a label, first run", "with a filter and a label, later runs"):
             with own_process() as process:
-                print(
-                    f"| {len(samples):,} | {title} | {process.submit(start_and_resume, folder / 'corpus', title != 'audio').result()} |",
-                    flush=True,
-                )
+                cells = process.submit(start_and_resume, folder / "corpus", title != "audio").result()
+            print(f"| {len(samples):,} | {title} | {cells} |", flush=True)
     print(f"\n{planning(folder / 'corpus')} {lhotse_resume(folder, samples[:LHOTSE_CUTS])}")

@@ -30,19 +30,19 @@ def _by_key(*kinds: type) -> dict[str, Callable[..., Any]]:
 
 
 # A config runs no code of its own, so `Custom`, `Extractor` and `Sampler` are for Python only.
-_BATCHINGS = _by_key(Buckets, Fixed, Packed, Balanced, Groups, samplers.Listed)
-_BATCHINGS |= {"funasr": samplers.FunASR, "espnet": samplers.ESPnet, "vits": samplers.VITS}
-_FIELDS = _by_key(
+BATCHINGS = _by_key(Buckets, Fixed, Packed, Balanced, Groups, samplers.Listed)
+BATCHINGS |= {"funasr": samplers.FunASR, "espnet": samplers.ESPnet, "vits": samplers.VITS}
+FIELDS = _by_key(
     Audio, Features, Tokens, Label, Intervals, Mask, Seeds, Aligned, tts.Phonemes, tts.Durations, tts.Reference
 )
-_TRANSFORMS = _by_key(*(getattr(transforms, name) for name in transforms.__all__ if name != "Custom"))
-_FRONT_ENDS = _by_key(
+TRANSFORMS = _by_key(*(getattr(transforms, name) for name in transforms.__all__ if name != "Custom"))
+FRONT_ENDS = _by_key(
     features.Fbank, features.Mfcc, features.NemoLogMel, features.WhisperLogMel, features.VitsSpectrogram
 )
-_FEATURE_TRANSFORMS = _by_key(features.Normalize, features.SpecAugment) | {
+FEATURE_TRANSFORMS = _by_key(features.Normalize, features.SpecAugment) | {
     "global_normalize": features.GlobalNormalize.from_file
 }
-_VIEWS = ("filter", "subset", "split", "windows", "pairs", "tts_select")
+VIEWS = ("filter", "subset", "split", "windows", "pairs", "tts_select")
 
 
 def read_config(config: str | Path | Mapping[str, Any], overrides: dict[str, Any], build: Callable[..., T]) -> T:
@@ -56,9 +56,9 @@ def read_config(config: str | Path | Mapping[str, Any], overrides: dict[str, Any
         keys |= overrides
         _check_keys(build, keys, "the top level")
         keys["corpus"] = _corpus(keys["corpus"])
-        keys["batching"] = _choose(_BATCHINGS, keys["batching"], "batching")
+        keys["batching"] = _choose(BATCHINGS, keys["batching"], "batching")
         if keys.get("fields") is not None:
-            keys["fields"] = _choose_each(_FIELDS, keys["fields"], "fields")
+            keys["fields"] = _choose_each(FIELDS, keys["fields"], "fields")
         return build(**keys)
     except GrainspeechError as error:
         raise type(error)(f"{title}: {str(error).removeprefix(title + ': ')}") from None
@@ -66,7 +66,7 @@ def read_config(config: str | Path | Mapping[str, Any], overrides: dict[str, Any
 
 def read_front_end(value: Any, place: str) -> Any:
     """Plain text is the name of a stored array."""
-    return value if isinstance(value, str) else _choose(_FRONT_ENDS, value, place)
+    return value if isinstance(value, str) else _choose(FRONT_ENDS, value, place)
 
 
 def _with_path(corpus: Mapping[str, Any], path: Any) -> dict[str, Any]:
@@ -103,7 +103,7 @@ def _call(target: Callable[..., T], arguments: Any, place: str) -> T:
     arguments = {} if arguments is None else dict(_mapping(arguments, place))
     _check_keys(target, arguments, place)
     builders: dict[str, Callable[[Any, str], Any]] = {
-        "transforms": functools.partial(_choose_each, _FEATURE_TRANSFORMS if target is Features else _TRANSFORMS),
+        "transforms": functools.partial(_choose_each, FEATURE_TRANSFORMS if target is Features else TRANSFORMS),
         "corpus": _corpus,
         "corpora": functools.partial(_each, _corpus),
         "source": read_front_end,
@@ -142,7 +142,7 @@ def _corpus(value: Any, place: str = "corpus") -> Corpus:
     """A path, a list of paths, or `path` or `mix` followed by views, which apply in the order written."""
     if isinstance(value, Corpus):
         return value
-    keys, known = dict(value) if isinstance(value, Mapping) else {"path": value}, ("path", "mix", *_VIEWS)
+    keys, known = dict(value) if isinstance(value, Mapping) else {"path": value}, ("path", "mix", *VIEWS)
     for key in keys:
         if key not in known:
             raise GrainspeechError(f"unknown key {key!r} in {place}. {suggest(str(key), known)}")

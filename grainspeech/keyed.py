@@ -4,6 +4,7 @@ Only integer arithmetic is used, so no upgrade of numpy or Grain can change an o
 on these exact values, and tests pin them. Functions typed `Any` take a Python int or a uint64 array.
 """
 
+import functools
 import math
 from typing import Any
 
@@ -13,6 +14,7 @@ from numpy.typing import NDArray
 
 _MASK = 2**64 - 1
 _ROUNDS = 8
+_STRETCH = 500  # positions worked out together; on more, numpy would let go of the GIL for each operation
 _FEW = 8  # values that are quicker one by one than as an array
 
 
@@ -71,6 +73,21 @@ class Permutation:
         for position in outside:
             values[position] = self.at(int(values[position]))
         return values.astype(np.int64)
+
+
+@functools.lru_cache(1024)
+def _stretch(size: int, key: int, number: int) -> NDArray[np.int64]:
+    return Permutation(size, key).take(np.arange(number * _STRETCH, min((number + 1) * _STRETCH, size)))
+
+
+def permute_near(size: int, key: int, positions: NDArray[np.int64]) -> NDArray[np.int64]:
+    """`Permutation(size, key).take(positions)`, for a caller that will next ask for the positions that follow."""
+    first, last = int(positions.min()) // _STRETCH, int(positions.max()) // _STRETCH
+    if last > first + 1:
+        return Permutation(size, key).take(positions)
+    return np.concatenate([_stretch(size, key, number) for number in range(first, last + 1)])[
+        positions - first * _STRETCH
+    ]
 
 
 def permute_each(positions: NDArray[np.int64], sizes: NDArray[np.int64], keys: NDArray[np.uint64]) -> NDArray[np.int64]:

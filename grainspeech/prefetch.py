@@ -108,7 +108,7 @@ class _Run(Generic[T]):
                     self._has_result.notify()
 
     def cancel(self) -> None:
-        if self.process != os.getpid():
+        if self._cancelled or self.process != os.getpid():  # at exit it is cancelled, and `os` may be gone
             return
         with self._has_room:
             self._cancelled = True

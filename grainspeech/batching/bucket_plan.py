@@ -5,9 +5,11 @@ import itertools
 from collections import Counter
 from typing import NamedTuple
 
+import numpy as np
+
 from grainspeech.batching.base import Examples, Indices, Plan, PlannedBatch, Rows, Shape, plain_rows
 from grainspeech.bitmap import Bitmap
-from grainspeech.keyed import Permutation, make_key
+from grainspeech.keyed import make_key, permute_near
 
 
 def ceil_div(value: int, divisor: int) -> int:
@@ -55,7 +57,7 @@ class BucketPlan(Plan):
         if backwards:
             step = self.steps - 1 - step
         elif shuffle and len(self._buckets) > 1:  # with one, a short batch can stay last
-            step = Permutation(self._first_steps[-1], make_key(self._seed, epoch, "batches")).at(step)
+            step = int(permute_near(self._first_steps[-1], make_key(self._seed, epoch, "batches"), np.array([step]))[0])
         number = bisect.bisect_right(self._first_steps, step) - 1
         first, size, shape, subset = self._buckets[number]
         start = (step - self._first_steps[number]) * shape.rows
@@ -64,7 +66,7 @@ class BucketPlan(Plan):
         def pick(positions: Indices) -> Rows:
             members = start + (count - 1 - positions if backwards else positions)
             if shuffle:
-                members = Permutation(size, make_key(self._seed, epoch, "bucket", number)).take(members)
+                members = permute_near(size, make_key(self._seed, epoch, "bucket", number), members)
             if len(self._buckets) == 1 and not is_sorted:  # it holds everything, so the order by length is not needed
                 return plain_rows(members)
             return plain_rows(self._examples.at_ranks(first + (members if subset is None else subset.select(members))))

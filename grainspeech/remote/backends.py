@@ -114,16 +114,18 @@ def _summary(error: Exception) -> str:
 
 
 @functools.cache
-def _gfile() -> tuple[Any, str]:
-    """TensorFlow, and the scheme under which the plugin registers itself beside the built-in client."""
-    tensorflow = import_extra("tensorflow", "tensorflow", "GRAINSPEECH_GS_BACKEND=tensorflow")
+def _tensorflow() -> Any:
+    """With the plugin in place of its built-in client, which it must be told before it is imported."""
+    purpose = "GRAINSPEECH_GS_BACKEND=tensorflow"
+    os.environ.setdefault("TF_USE_MODULAR_FILESYSTEM", "1")
+    tensorflow = import_extra("tensorflow", "tensorflow", purpose)
     try:
-        import_extra("tensorflow_io_gcs_filesystem", "tensorflow", "GRAINSPEECH_GS_BACKEND=tensorflow")
-    except NotImplementedError as error:
-        raise GrainspeechError(
-            f"tensorflow-io-gcs-filesystem does not load into this TensorFlow: {_summary(error)}."
-        ) from None
-    return tensorflow, "gs" if os.environ.get("TF_USE_MODULAR_FILESYSTEM", "").lower() in ("1", "true") else "gse"
+        import_extra(
+            "tensorflow_io_gcs_filesystem", "tensorflow", f"{purpose}, with TensorFlow {tensorflow.__version__},"
+        )
+    except tensorflow.errors.AlreadyExistsError:
+        raise GrainspeechError(f"{purpose} needs TF_USE_MODULAR_FILESYSTEM=1 before TensorFlow is imported.") from None
+    return tensorflow
 
 
 class TensorFlow:
@@ -133,8 +135,8 @@ class TensorFlow:
         if settings.gs_endpoint:  # the plugin's only setting for it, which also makes it anonymous
             os.environ["CLOUD_STORAGE_TESTBENCH_ENDPOINT"] = settings.gs_endpoint
         os.environ.setdefault("GCS_READ_CACHE_BLOCK_SIZE_MB", "0")  # or each read would fetch 64 MB
-        tensorflow, scheme = _gfile()
-        self._files, self._errors, self._root = tensorflow.io.gfile, tensorflow.errors, f"{scheme}://{bucket}/"
+        tensorflow = _tensorflow()
+        self._files, self._errors, self._root = tensorflow.io.gfile, tensorflow.errors, f"gs://{bucket}/"
 
     @contextlib.contextmanager
     def _translated(self) -> Iterator[None]:

@@ -29,7 +29,9 @@ class Stream:
         begins = nth * size[span] - skip[span]  # where each block starts, counted in its span
         done = np.maximum(begins, 0)
         pieces = np.empty(len(span), PIECE)
-        pieces[list(BLOCK.names or ())] = self.blocks[(spans["block"] + first)[span] + nth]
+        blocks = self.blocks.take((spans["block"] + first)[span] + nth)
+        for name in BLOCK.names or ():
+            pieces[name] = blocks[name]
         pieces["span"], pieces["start"], pieces["done"] = span, done - begins, done
         pieces["count"] = np.minimum(begins + size[span], frames[span]) - done
         return pieces
