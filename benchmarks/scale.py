@@ -15,8 +15,8 @@ import grainspeech as gs
 from benchmarks.data import RATE
 from benchmarks.harness import own_process
 from benchmarks.index_only import write_index_only
-from grainspeech.batches import HostRows
 from grainspeech.loader import schedule_of
+from grainspeech.loading.batches import HostRows
 
 SHARDS, SECONDS, LHOTSE_CUTS = 10_000, 200, 200_000
 

@@ -21,8 +21,8 @@ if TYPE_CHECKING:
     from grainspeech.fields.aligned import Aligned as Aligned
     from grainspeech.fields.audio import Audio as Audio
     from grainspeech.fields.features import Features as Features
-    from grainspeech.fields.features import Seeds as Seeds
     from grainspeech.fields.label import Label as Label
+    from grainspeech.fields.seeds import Seeds as Seeds
     from grainspeech.fields.supervisions import Intervals as Intervals
     from grainspeech.fields.supervisions import Mask as Mask
     from grainspeech.fields.tokens import Tokens as Tokens
@@ -46,7 +46,7 @@ _HOMES = {
     "Mask": "fields.supervisions",
     "Mix": "corpus.mix",
     "Packed": "batching.packed",
-    "Seeds": "fields.features",
+    "Seeds": "fields.seeds",
     "Tokens": "fields.tokens",
     "add_features": "upkeep.features",
     "convert": "conversion.convert",

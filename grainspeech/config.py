@@ -16,8 +16,9 @@ from grainspeech.corpus.mix import Mix
 from grainspeech.errors import GrainspeechError, brief, suggest
 from grainspeech.fields.aligned import Aligned
 from grainspeech.fields.audio import Audio
-from grainspeech.fields.features import Features, Seeds
+from grainspeech.fields.features import Features
 from grainspeech.fields.label import Label
+from grainspeech.fields.seeds import Seeds
 from grainspeech.fields.supervisions import Intervals, Mask
 from grainspeech.fields.tokens import Tokens
 from grainspeech.formats.yaml_files import load_yaml

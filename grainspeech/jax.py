@@ -10,11 +10,11 @@ import jax
 import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec, Sharding, SingleDeviceSharding
 
-from grainspeech.batches import HostRows
 from grainspeech.batching.base import Indices
 from grainspeech.errors import GrainspeechError
-from grainspeech.fields.features import row_seeds
+from grainspeech.fields.seeds import row_seeds
 from grainspeech.loader import Loader, StepIterator, schedule_of
+from grainspeech.loading.batches import HostRows
 
 __all__ = ["JaxLoader"]
 

@@ -9,19 +9,19 @@ from typing import Any, Generic, Literal, TypeVar
 import grain
 import jax
 
-from grainspeech.batches import Batches, HostRows
 from grainspeech.batching.base import Batching
 from grainspeech.config import read_config
 from grainspeech.corpus.corpus import Corpus, view_of
 from grainspeech.errors import GrainspeechError
 from grainspeech.fields.audio import Audio
 from grainspeech.fields.base import Batch, Field
+from grainspeech.loading.batches import Batches, HostRows
+from grainspeech.loading.prefetch import Maker
+from grainspeech.loading.schedule import ENDLESS, Schedule, choose_prefetch
 from grainspeech.nemo.loader import read_section
 from grainspeech.nemo.section import find_section
 from grainspeech.options import Count, Natural, checked
-from grainspeech.prefetch import Maker
 from grainspeech.remote.cache import default_cache
-from grainspeech.schedule import ENDLESS, Schedule, choose_prefetch
 
 T = TypeVar("T")
 _STATE_FILE = "state.json"

@@ -7,13 +7,13 @@ from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
-from grainspeech.batches import Batches, HostRows
 from grainspeech.batching.base import Indices
 from grainspeech.errors import GrainspeechError, import_extra, suggest
 from grainspeech.fields.base import Batch, Request
 from grainspeech.loader import Loader, schedule_of
-from grainspeech.place import Place, WorkerLoops
-from grainspeech.prefetch import Prefetcher
+from grainspeech.loading.batches import Batches, HostRows
+from grainspeech.loading.place import Place, WorkerLoops
+from grainspeech.loading.prefetch import Prefetcher
 from grainspeech.styles.k2 import K2Dicts
 from grainspeech.styles.nemo import NemoTuples
 from grainspeech.styles.tts import TtsTuples

@@ -9,6 +9,7 @@ import grainspeech as gs
 from helpers import make_clips
 
 os.environ.setdefault("JAX_PLATFORMS", "cpu")  # and with it, no search for accelerators
+os.environ.setdefault("OMP_NUM_THREADS", "1")  # tests run side by side
 os.environ["XLA_FLAGS"] = "--xla_force_host_platform_device_count=4"
 # No cloud client may leave this machine, for data or for credentials. Tests of buckets set their own endpoints.
 NOWHERE = "127.0.0.1:9"

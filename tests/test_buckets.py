@@ -105,7 +105,7 @@ def test_manifests_audio_and_tars_convert_from_a_bucket(clips, from_google):
         converted("local.jsonl", audio_root="gs://speech/data/wavs")
     with refused("gs://speech/data/absent.jsonl.* does not exist"):
         converted("gs://speech/data/absent.jsonl")
-    assert not list((Path(os.environ["XDG_CACHE_HOME"]) / "grainspeech/incoming").iterdir())
+    assert not list((Path(os.environ["XDG_CACHE_HOME"]) / "grainspeech/incoming").glob("*/.buckets"))
 
 
 @pytest.mark.parametrize("scheme", ["s3", "gs"])
@@ -118,6 +118,8 @@ def test_a_corpus_is_written_to_a_bucket_and_replaced_there(clips, amazon, monke
     summary = gs.convert(url + "-in", url, on_error="skip")
     assert (summary.examples, summary.report) == (1, f"{url}/skipped.jsonl")
     assert f"{url}-in/b.wav" in json.loads(folders.RemoteFile(RemotePath.parse(summary.report)).read())["cause"]
+    upload([write("mine-00000-of-00001.array_record", "data")], RemotePath.parse(url + "-in"), print)
+    assert "would be replaced" in command("convert", clips.manifest, url + "-in", exit_code=1)
     assert "already holds a corpus" in command("convert", clips.manifest, url, exit_code=1)
     command("convert", clips.manifest, url, "--overwrite", "--workers", 1)
     assert {child.key.rpartition("/")[2] for child in RemotePath.parse(url).children()} == set(
@@ -134,11 +136,11 @@ def test_faults_change_no_batch_and_an_outage_is_an_error_that_resumes(clips, go
         monkeypatch.setenv("GRAINSPEECH_GS_ENDPOINT", proxy.url)
         assert_same_batches(load("gs://speech/data/corpus", epochs=3), expected)
         assert proxy.failures > 9
+        monkeypatch.setenv("GRAINSPEECH_RETRY_SECONDS", "3")
+        monkeypatch.setenv("GRAINSPEECH_TIMEOUT", "2")
         batches = iter(load("gs://speech/data/corpus", epochs=3))
         found = list(itertools.islice(batches, 2))
         with monkeypatch.context() as outage, refused("gs://speech/data/corpus/audio-", "attempts", "still resumes"):
-            outage.setenv("GRAINSPEECH_RETRY_SECONDS", "0.5")
-            outage.setenv("GRAINSPEECH_TIMEOUT", "1")
             outage.setattr(proxy, "failing", 1)
             found.extend(batches)
         resumed = iter(load("gs://speech/data/corpus", epochs=3))

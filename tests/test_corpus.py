@@ -1,8 +1,11 @@
 import grain
 import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 import grainspeech as gs
+from grainspeech.bitmap import Bitmap
 from helpers import RATE, assert_audio, check_guarantees, corpus_of_signals, noise, pcm, refused
 
 
@@ -116,3 +119,11 @@ def test_what_is_not_a_corpus(tmp_path):
         gs.Corpus(tmp_path)
     with refused("no such folder"):
         gs.Corpus(tmp_path / "absent")
+
+
+@given(st.lists(st.booleans(), min_size=1, max_size=200))
+def test_a_bitmap_selects_and_ranks_as_a_list_does(mask):
+    bitmap, members = Bitmap.of_masks([np.array(mask)]), np.flatnonzero(mask)
+    assert bitmap.select(np.arange(len(bitmap))).tolist() == members.tolist()
+    assert bitmap.rank(np.arange(len(mask) + 1)).tolist() == [0, *np.cumsum(mask)]
+    assert bitmap.has(np.arange(len(mask))).tolist() == mask

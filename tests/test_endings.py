@@ -9,7 +9,7 @@ import pytest
 
 import grainspeech as gs
 from grainspeech.jax import JaxLoader
-from grainspeech.prefetch import Prefetcher
+from grainspeech.loading.prefetch import Prefetcher
 from grainspeech.torch import TorchLoader
 from helpers import prefetch_threads
 

@@ -6,7 +6,8 @@ import numpy as np
 import pytest
 
 import grainspeech as gs
-from helpers import check_guarantees, corpus_of_signals, noise, refused
+from grainspeech.fields import classes
+from helpers import assert_same_batches, check_guarantees, corpus_of_signals, noise, one_batch, refused
 
 pytestmark = pytest.mark.usefixtures("here")
 
@@ -95,3 +96,19 @@ def test_drop_last_leaves_out_other_examples_each_epoch(corpus):
     batches = check_guarantees(corpus, gs.Fixed(25, drop_last=True), exactly_once=False)
     epochs = [set(np.concatenate([batch["index"] for batch in batches[i : i + 2]])) for i in (0, 2)]
     assert len(batches) == 4 and len(epochs[0]) == len(epochs[1]) == 50 and epochs[0] != epochs[1]
+
+
+def test_cached_labels_are_those_of_their_own_view_and_options(corpus, monkeypatch):
+    def load():
+        fields = [
+            gs.Label("speaker"),
+            gs.Label("snr", kind="regression"),
+            gs.Label(kind="multi_hot", vocabulary=list("cba")),
+        ]
+        return [one_batch(view, *fields) for view in (corpus, corpus.filter(where="speaker != 's0'"))]
+
+    expected = load()
+    monkeypatch.setattr(classes, "CACHED_FROM", 0)
+    assert_same_batches(load(), expected)
+    monkeypatch.setattr(classes.ColumnReader, "_chunks", None)
+    assert_same_batches(load(), expected)

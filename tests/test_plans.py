@@ -8,9 +8,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import grainspeech as gs
-from grainspeech.batches import HostRows
 from grainspeech.batching.base import Examples
 from grainspeech.batching.edges import best_edges
+from grainspeech.loading.batches import HostRows
 from helpers import refused
 
 LENGTHS = st.lists(st.integers(1, 500), min_size=1, max_size=200).map(np.array)

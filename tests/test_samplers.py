@@ -199,3 +199,9 @@ def test_quadratic_costs_and_rows_by_hand(corpus):
     ]:
         with refused(message):
             gs.Loader(corpus, gs.Buckets(**options))
+
+
+def test_a_wrong_claim_of_equal_epochs_is_an_error(corpus, monkeypatch):
+    monkeypatch.setattr(Ragged, "equal_epochs", True)
+    with refused("equal_epochs", "epoch 1"):
+        list(gs.Loader(corpus, Ragged(), [], epochs=2))

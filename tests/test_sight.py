@@ -39,7 +39,7 @@ def train(here):
         example("fast", noise(RATE, 22), "word " * 30),
     ]
     gs.write_corpus(
-        [examples[5] | {"id": "other"}, example("new", noise(99), "x", "b")], "test", codec="flac", workers=1
+        [examples[5] | {"id": "other"}, example("new", noise(RATE, 30), TEXTS[1], "b")], "test", codec="flac", workers=1
     )
     write("c.yaml", CONFIG)
     return gs.write_corpus(examples, "train", workers=1).output
@@ -59,6 +59,7 @@ def test_inspect_flags_what_ruins_training(train):
     }
     assert "clipped: 1 ('loud')" in command("inspect", train) and "No faults" in command("inspect", "test")
     (train / "audio-00000.array_record").unlink()
+    assert "cannot be read" in command("inspect", "test", "--against", train, exit_code=1)
     assert command("inspect", train, "--hours", 0, "--json")["faults"]["damaged"]["count"] == 0
     assert command("inspect", train, "--html", "page.html", "--json")["faults"]["damaged"]["count"] > 0
 

@@ -6,12 +6,12 @@ import contextlib
 from helpers import ROOT
 
 LAYERS = [
-    {"errors", "options", "keyed", "units", "bitmap", "timings"},
+    {"errors", "options", "keyed", "units", "bitmap"},
     {"remote"},
     {"store", "audio", "features"},
     {"corpus", "batching", "formats", "samplers"},
     {"fields", "transforms"},
-    {"batches", "prefetch", "state", "conversion", "assembly", "examples", "schedule", "place"},
+    {"loading", "conversion"},
     {"loader", "config", "nemo", "reports", "upkeep", "styles", "tts"},
     {"cli", "demo", "jax", "torch", "__init__", "__main__"},
 ]

@@ -114,3 +114,17 @@ def test_a_bad_text_names_its_example_unless_it_is_filtered_out(here):
         one_batch(corpus.filter(where="id == 'a'"), gs.Tokens(tokenizer=str.split))
     with refused("window"):
         one_batch(corpus.windows(1), field)
+
+
+def test_added_ids_are_no_character_s(texts):
+    loader = gs.Loader(texts, gs.Fixed(300), [gs.Tokens(start_id=1, end_id=2)], shuffle=False)
+    rows = rows_of(loader.batches[0])
+    assert not {1, 2} & {number for row in rows for number in row[1:-1]}
+    assert list(map(loader.fields["text"].decode, rows)) == texts.column("text")
+
+
+def test_a_broken_tokenizer_is_not_hidden_by_a_filter_and_a_crop_is_noticed(texts):
+    with pytest.raises(ZeroDivisionError):
+        texts.filter(where="tokens > 0", tokens=gs.Tokens(tokenizer=lambda text: [1 // 0]))
+    with pytest.warns(UserWarning, match="whole transcript"):
+        gs.Loader(texts, gs.Fixed(2), [gs.Audio(crop=0.1), gs.Tokens()])

@@ -205,3 +205,10 @@ def test_real_clips_from_filelist_to_batches(real_data, model):
     for batch in check_guarantees(corpus, gs.Buckets(40, shapes=2), fields(symbols=None)):
         assert_rows_line_up(batch)
         assert batch["w2v"].shape[2] == width and 80 < np.median(batch["pitch"][batch["pitch"] > 0]) < 300
+
+
+def test_a_closing_mark_without_ticks_gives_none_up():
+    write_utterance("a.wav", 0, 64, 64, 256, [0.2, 0.3, 0.3, 0.2, 0.3, 0])
+    assert one_batch(converted(write("list.txt", f"a.wav|0|{TEXT}")), *fields())["dur"].tolist() == [
+        [20, 30, 30, 20, 28, 0]
+    ]

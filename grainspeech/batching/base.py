@@ -117,6 +117,13 @@ class PlannedBatch(NamedTuple):
         is_past = positions >= self.size
         return Rows(indices, draws, (valid.T & ~is_past).T, is_filler | is_past)
 
+    def examples(self) -> tuple[Indices, Rows]:
+        """Every example that is no filler, and the row of each."""
+        rows = self.pick(np.arange(self.size))
+        is_real = ((rows.indices >= 0).T & ~rows.is_filler).T
+        numbers = np.nonzero(is_real)[0]
+        return numbers, Rows(rows.indices[is_real], rows.draws[is_real], rows.valid[is_real], rows.is_filler[numbers])
+
     @property
     def indices(self) -> Indices:
         return self.pick(np.arange(self.size)).indices

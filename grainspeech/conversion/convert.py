@@ -1,6 +1,7 @@
 """`convert`: the entry point for files on disk."""
 
 import contextlib
+import fcntl
 import os
 import shutil
 from collections.abc import Iterator, Mapping, Sequence
@@ -20,6 +21,7 @@ from grainspeech.formats.registry import read_inputs
 from grainspeech.options import Channels, Count, Natural, checked
 from grainspeech.remote.mirror import Mirror, remote_of
 from grainspeech.remote.paths import is_url
+from grainspeech.store.files import locked
 from grainspeech.store.folders import locate
 
 
@@ -65,7 +67,8 @@ def convert(
       textgrids: For TTS filelists: the folder of Montreal Forced Aligner's output, to take durations from.
       allow_commands: Run the shell commands that a `wav.scp` or a Lhotse source holds.
       on_error: `skip` leaves bad entries out and lists them in `skipped.jsonl`.
-      overwrite: Replace a corpus in `output`. It stays whole until the new one is ready.
+      overwrite: Replace a corpus in `output`. It stays whole until the new one is ready, or in a bucket until
+        that is uploaded over it.
       workers: Processes to use; one for each core by default.
       scheduler: The address of a Dask scheduler whose workers see the same files.
       part: (this job from 0, number of jobs). Does a share of the work and returns None. When all have
@@ -120,13 +123,17 @@ def _reach(given: str | Path, mirror: Mirror) -> Path:
 def _mirror(folder: Path, is_shared: bool) -> Iterator[Mirror]:
     """Its folder exists only if something in a bucket is named. `--part` jobs leave it for the last run to remove."""
     mirror = Mirror(folder)
-    if not is_shared:
-        shutil.rmtree(folder, ignore_errors=True)
-    try:
-        yield mirror
-    except GrainspeechError as error:
-        error.args = (mirror.with_urls(str(error)),)
-        raise
-    finally:
-        if not is_shared:
-            shutil.rmtree(folder, ignore_errors=True)
+    with contextlib.ExitStack() as stack:
+        # Not if another conversion is using it; and a local one must work where the cache cannot be written.
+        with contextlib.suppress(OSError):
+            lock = folder.with_suffix(".lock")
+            stack.enter_context(locked(lock, (fcntl.LOCK_SH if is_shared else fcntl.LOCK_EX) | fcntl.LOCK_NB))
+            if not is_shared:
+                shutil.rmtree(folder, ignore_errors=True)
+                stack.callback(lock.unlink, missing_ok=True)
+                stack.callback(shutil.rmtree, folder, ignore_errors=True)
+        try:
+            yield mirror
+        except GrainspeechError as error:
+            error.args = (mirror.with_urls(str(error)),)
+            raise

@@ -15,6 +15,8 @@ from grainspeech.remote.paths import RemotePath, upload
 from grainspeech.store.folders import Location
 from grainspeech.store.layout import METADATA_FILE
 
+_UPLOADING = ".uploading"  # marks stray corpus files as ours to replace
+
 
 def scratch_for(output: Location, purpose: str) -> Path:
     """The same for every run with this output, so that interrupted work is recognised."""
@@ -34,13 +36,18 @@ def _names(folder: RemotePath) -> list[str]:
 
 
 def refuse_existing(output: RemotePath) -> None:
-    if METADATA_FILE in _names(output):
+    names = _names(output)
+    if METADATA_FILE in names:
         raise GrainspeechError(f"{output} already holds a corpus. Pass --overwrite, or name another folder.")
+    if _UPLOADING not in names and (taken := next(filter(is_corpus_file, names), None)):
+        raise GrainspeechError(f"{output / taken} would be replaced. Pass --overwrite, or name another folder.")
 
 
 def move_to_bucket(folder: Path, output: RemotePath, hidden: bool | None) -> None:
-    files = sorted(path for path in folder.iterdir() if path.is_file() and path.name != METADATA_FILE)
+    files = sorted(path for path in folder.iterdir() if path.is_file() and path.name not in (METADATA_FILE, _UPLOADING))
     old = [name for name in _names(output) if is_corpus_file(name) and not (folder / name).exists()]
+    (folder / _UPLOADING).write_text("grainspeech is writing a corpus here.\n")
+    upload([folder / _UPLOADING], output, lambda file: None)
     for name in [METADATA_FILE, *old]:
         with contextlib.suppress(FileNotFoundError):
             (output / name).delete()
@@ -48,4 +55,5 @@ def move_to_bucket(folder: Path, output: RemotePath, hidden: bool | None) -> Non
     with tqdm(desc="Uploading", total=total, unit="B", unit_scale=True, disable=hidden) as bar:
         upload(files, output, lambda file: bar.update(file.stat().st_size))
     upload([folder / METADATA_FILE], output, lambda file: None)
+    (output / _UPLOADING).delete()
     shutil.rmtree(folder)

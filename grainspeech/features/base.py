@@ -80,11 +80,7 @@ class FrontEnd(Options, abc.ABC):
     def __call__(self, audio: Array, lengths: Array, seeds: Any = None) -> tuple[Array, Array]:
         """float32 (rows, frames, bins) and int32 (rows,), from float audio in [-1, 1] or int16 audio."""
         ops = ops_for(audio, lengths)
-        if np.ndim(audio) != 2 or np.shape(lengths) != np.shape(audio)[:1]:
-            raise GrainspeechError(
-                f"{self.describe()} takes mono audio (rows, samples) and lengths (rows,), "
-                f"and got {tuple(np.shape(audio))} and {tuple(np.shape(lengths))}."
-            )
+        _check_shapes(self, audio, lengths, "mono audio", "rows", "samples")
         audio, lengths = ops.array(audio), ops.cast(lengths, "int32")
         audio = ops.cast(audio, "float32") * 2.0**-15 if audio.dtype == ops.xp.int16 else ops.cast(audio, "float32")
         width = self.width(audio.shape[1])
@@ -137,13 +133,17 @@ class FeatureTransform(Options, abc.ABC):
 
     def __call__(self, features: Array, lengths: Array, seeds: Any = None) -> tuple[Array, Array]:
         ops = ops_for(features, lengths)
-        if np.ndim(features) != 3 or np.shape(lengths) != np.shape(features)[:1]:
-            raise GrainspeechError(
-                f"{self.describe()} takes features (rows, frames, bins) and lengths (rows,), "
-                f"and got {tuple(np.shape(features))} and {tuple(np.shape(lengths))}."
-            )
+        _check_shapes(self, features, lengths, "features", "rows", "frames", "bins")
         lengths = ops.cast(lengths, "int32")
         return self._apply(ops, ops.cast(features, "float32"), lengths, seeds), lengths
+
+
+def _check_shapes(user: Options, values: Array, lengths: Array, what: str, *axes: str) -> None:
+    if np.ndim(values) != len(axes) or np.shape(lengths) != np.shape(values)[:1]:
+        raise GrainspeechError(
+            f"{user.describe()} takes {what} ({', '.join(axes)}) and lengths (rows,), "
+            f"and got {tuple(np.shape(values))} and {tuple(np.shape(lengths))}."
+        )
 
 
 def is_within(ops: Ops, values: Array, counts: Array) -> Array:

@@ -112,7 +112,10 @@ class ColumnReader:
             for file, array in zip(files[1:], arrays, strict=False):
                 file.write(array.data)
 
-        view, own = self._view, ascii((self._columns, self._is_sequence, self._delimiter, dtype, settings))
+        view, own = (
+            self._view,
+            ascii((self._columns, is_json(self._field), self._is_sequence, self._delimiter, dtype, settings)),
+        )
         name = f"label-{hash_texts(view.stores.fingerprint, view.fingerprint, self.checksum, own)}"
         more, *arrays = cached_arrays(
             write, (np.uint8, dtype, np.int64, np.int32), name if len(view.table) >= CACHED_FROM else None

@@ -1,4 +1,4 @@
-"""The `Features` and `Seeds` fields."""
+"""The `Features` field."""
 
 import abc
 import dataclasses
@@ -28,9 +28,9 @@ from grainspeech.fields.base import (
     spec,
     stored_timing,
 )
+from grainspeech.fields.seeds import row_seeds
 from grainspeech.fields.stored import StoredArray, hops
 from grainspeech.fields.timeline import Timeline
-from grainspeech.keyed import make_key, subkey
 from grainspeech.options import Name, Positive
 
 Made = tuple[NDArray[np.float32], NDArray[np.int32], Callable[[], Timeline], Batch]  # the last has further arrays
@@ -80,10 +80,6 @@ class Features(Field):
         if isinstance(self.source, str):
             return _Stored(self, self.source, view, seed)
         return _Computed(self, self.source, view, seed)
-
-
-def row_seeds(seed: int, request: Request, name: str) -> NDArray[np.int32]:
-    return (subkey(make_key(seed, request.epoch, "seeds", name), request.draws) >> 33).astype(np.int32)
 
 
 class BoundFeatures(BoundField):
@@ -234,28 +230,3 @@ class _Computed(BoundFeatures):
             return parts[0]._replace(**columns, hop=source.hop(rates))
 
         return values, lengths, joined, heard if self.field.return_audio else {}
-
-
-@dataclasses.dataclass(frozen=True)
-class Seeds(Field):
-    """`seeds`, int32 (rows,): a random number for each example in each epoch, for SpecAugment on a device."""
-
-    name: Name = "seeds"
-
-    @property
-    def key(self) -> str:
-        return self.name
-
-    def bind(self, view: View, seed: int) -> BoundField:
-        return _BoundSeeds(self.name, seed)
-
-
-class _BoundSeeds(BoundField):
-    def __init__(self, name: str, seed: int) -> None:
-        self._name, self._seed = name, seed
-
-    def specs(self, room: Room) -> dict[str, Spec]:
-        return {self._name: spec(np.int32)}
-
-    def load(self, request: Request) -> Batch:
-        return {self._name: row_seeds(self._seed, request, self._name)}

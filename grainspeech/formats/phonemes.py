@@ -2,6 +2,7 @@
 
 import json
 import re
+import unicodedata
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -20,7 +21,7 @@ def clean(text: str) -> list[str]:
 
 
 def symbol_of(token: str) -> str:
-    return re.sub("(?<=[A-Za-z])[0-9]", "", token)
+    return re.sub("(?<=[A-Za-z])[0-9]", "", unicodedata.normalize("NFC", token))
 
 
 def _is_english(token: str) -> bool:
@@ -66,7 +67,7 @@ class SymbolTable:
         known = _GROUP_LANGUAGES | dict(languages or {})
         if unknown := [group for group in groups if group is not None and group not in known]:
             raise GrainspeechError(f"{title}: give the group {unknown[0]!r} a language id, with languages=.")
-        self.symbols: list[str] = [symbol for own in groups.values() for symbol in own]
+        self.symbols: list[str] = [unicodedata.normalize("NFC", symbol) for own in groups.values() for symbol in own]
         self.ids = {symbol: number for number, symbol in enumerate(self.symbols)}
         if len(self.ids) < max(len(self.symbols), 1):
             twice = [symbol for number, symbol in enumerate(self.symbols) if self.ids[symbol] != number]

@@ -13,10 +13,14 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol
 
-from grainspeech.errors import GrainspeechError, import_extra
+from grainspeech.errors import GrainspeechError, StorageError, import_extra
 from grainspeech.remote.settings import Settings
 
 _PART_BYTES = 16 << 20
+_PLUGIN_SETTINGS = (
+    *("READ_CACHE_BLOCK_SIZE_MB", "READ_CACHE_MAX_SIZE_MB", "READ_CACHE_MAX_STALENESS"),
+    *("STAT_CACHE_MAX_AGE", "STAT_CACHE_MAX_ENTRIES", "APPEND_MODE"),
+)
 
 
 class Listed(NamedTuple):
@@ -47,6 +51,7 @@ def _missing() -> OSError:
 class Obstore:
     def __init__(self, scheme: str, bucket: str, settings: Settings) -> None:
         self._obstore = import_extra("obstore", "cloud", f"{scheme}://")
+        self._title = f"{scheme}://{bucket}"
         endpoint = settings.gs_endpoint if scheme == "gs" else settings.s3_endpoint
         client = {
             "timeout": datetime.timedelta(seconds=settings.timeout),
@@ -71,8 +76,12 @@ class Obstore:
         kinds = self._obstore.exceptions
         try:
             yield
-        except (FileNotFoundError, kinds.NotFoundError, kinds.InvalidPathError, ValueError):
+        except (FileNotFoundError, kinds.NotFoundError):
             raise _missing() from None
+        except (kinds.InvalidPathError, ValueError) as error:
+            raise StorageError(
+                f"A name in {self._title} cannot be used; rename or remove it: {_summary(error)}"
+            ) from None
         except kinds.BaseError as error:
             status = re.search(r"status code: (\d+)", str(error))
             code = int(status[1]) if status else 500
@@ -134,7 +143,11 @@ class TensorFlow:
     def __init__(self, bucket: str, settings: Settings) -> None:
         if settings.gs_endpoint:  # the plugin's only setting for it, which also makes it anonymous
             os.environ["CLOUD_STORAGE_TESTBENCH_ENDPOINT"] = settings.gs_endpoint
-        os.environ.setdefault("GCS_READ_CACHE_BLOCK_SIZE_MB", "0")  # or each read would fetch 64 MB
+            os.environ.setdefault(
+                "GOOGLE_CLOUD_CPP_STORAGE_REST_CONFIG", "disable-xml"
+            )  # at a path that emulators lack
+        for name in _PLUGIN_SETTINGS:  # it crashes if one is not set, and its read cache would fetch 64 MB at a time
+            os.environ.setdefault(f"GCS_{name}", "0")
         tensorflow = _tensorflow()
         self._files, self._errors, self._root = tensorflow.io.gfile, tensorflow.errors, f"gs://{bucket}/"
 

@@ -7,12 +7,14 @@ sizes and times. So finding files works as it does on a disk, and `open_file` re
 import io
 import os
 import re
+import warnings
 from pathlib import Path
 from typing import BinaryIO, cast
 
 from grainspeech.remote.files import RemoteFile
 from grainspeech.remote.paths import RemotePath
 
+_LONGEST_NAME = 255
 MARK = ".buckets"
 _MIRRORED = re.compile(rf".*?/{re.escape(MARK)}/(gs|s3)/([^/]+)/?(.*)", re.DOTALL)
 
@@ -74,7 +76,9 @@ class Mirror:
             name = key.rstrip("/").rpartition("/")[2]
             if key.rstrip("/") == folder.key or name in ("", ".", "..") or (local / name).is_dir():
                 continue  # some tools leave an empty object for each folder
-            if size is None:
+            if len(os.fsencode(name)) > _LONGEST_NAME:
+                warnings.warn(f"{folder}/{name} is passed over, since no file can have so long a name.", stacklevel=1)
+            elif size is None:
                 (local / name).mkdir()
             else:
                 with open(local / name, "ab") as file:

@@ -88,7 +88,8 @@ def run_all(
         if progress.attempts and now - progress.started > settings.retry_seconds + grace:
             raise StorageError(
                 f"{place} could not be reached in {progress.attempts} attempts over {now - progress.started:.0f} s: "
-                f"{progress.cause}. A saved state still resumes; GRAINSPEECH_RETRY_SECONDS sets how long to try."
+                f"{progress.cause}. A loader's saved state still resumes; "
+                "GRAINSPEECH_RETRY_SECONDS sets how long to try."
             )
         if now >= progress.due:
             progress.attempts, progress.running = progress.attempts + 1, progress.running + 1

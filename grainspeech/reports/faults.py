@@ -16,7 +16,7 @@ from grainspeech.corpus.encoded import row_chunks
 from grainspeech.corpus.views import View
 from grainspeech.errors import DamageError
 from grainspeech.fields.classes import class_key
-from grainspeech.prefetch import Prefetcher, default_threads
+from grainspeech.loading.prefetch import Prefetcher, default_threads
 from grainspeech.store.layout import Table
 
 _DEFAULT_HOURS = 100
@@ -105,7 +105,12 @@ def find_faults(corpus: Corpus, other: Corpus | None, hours: float | None) -> di
     found["duplicated"] = np.delete(sound["row"], np.unique(sound["hash"], return_index=True)[1])
     found |= _text_faults(view)
     if other:
-        found["shared_audio"] = sound["row"][np.isin(sound["hash"], _listen(other, hours)["hash"])]
+        theirs = _listen(other, hours)
+        if damaged := int(theirs["is_damaged"].sum()):
+            raise DamageError(
+                f"{damaged:,} examples of {view_of(other).stores} cannot be read. Run `grainspeech verify`."
+            )
+        found["shared_audio"] = sound["row"][np.isin(sound["hash"], theirs["hash"])]
     faults = {
         kind: {
             "count": len(rows),

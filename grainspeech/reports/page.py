@@ -9,12 +9,12 @@ from numpy.typing import NDArray
 
 from grainspeech.audio.resample import resample
 from grainspeech.audio.samples import to_float
-from grainspeech.batches import Batches
 from grainspeech.batching.edges import best_edges
 from grainspeech.corpus.corpus import Corpus, view_of
 from grainspeech.corpus.views import View
 from grainspeech.features.kaldi import Fbank
 from grainspeech.fields.base import Batch, Request
+from grainspeech.loading.batches import Batches
 from grainspeech.reports import drawing
 from grainspeech.reports.drawing import text
 
@@ -130,9 +130,7 @@ def _media(batches: Batches, batch: Batch, request: Request, row: int) -> Iterat
 def _loaded_cards(batches: Batches, number: int, most: int) -> list[str]:
     """The fields run on the step's own examples and draws. Those of a packed row are shown one by one."""
     step = batches.step(number)
-    rows = step.batch.rows(np.arange(step.batch.size))
-    is_real = ((rows.indices >= 0).T & ~rows.is_filler).T
-    indices, draws = rows.indices[is_real][:most], rows.draws[is_real][:most]
+    indices, draws, _, _ = step.batch.examples()[1].at(slice(most))
     request = Request(indices, draws, np.arange(len(indices)), None, step.epoch, lambda: None, {})
     batch, is_sound = batches.assembly.load(request, np.ones(len(indices), bool), is_packed=False)
     return [

@@ -2,12 +2,10 @@
 
 from typing import Any
 
-import numpy as np
-
 from grainspeech.batching.mix_plan import MixPlan
 from grainspeech.corpus.mix import MixView
+from grainspeech.loading.schedule import ENDLESS, Schedule
 from grainspeech.samplers.plan import ListPlan
-from grainspeech.schedule import ENDLESS, Schedule
 from grainspeech.store.column_types import to_python
 
 
@@ -68,10 +66,8 @@ def _describe_mix(view: MixView, plan: MixPlan, steps: int, rate: int) -> dict[s
 def describe_step(schedule: Schedule, number: int) -> dict[str, Any]:
     """The examples of one global batch, counting steps from 0 as a state's `step` does."""
     view, step = schedule.batches.view, schedule.batches.step(number)
-    rows = step.batch.rows(np.arange(step.batch.size))
-    is_real = ((rows.indices >= 0).T & ~rows.is_filler).T
-    indices = rows.indices[is_real]
-    columns = {"row": np.nonzero(is_real)[0].tolist(), "index": indices.tolist(), "valid": rows.valid[is_real].tolist()}
+    numbers, (indices, _, valid, _) = step.batch.examples()
+    columns = {"row": numbers.tolist(), "index": indices.tolist(), "valid": valid.tolist()}
     for name in ("id", "duration", "speaker", "label", "text"):
         if name in view.columns:
             columns[name] = to_python(view.column(name, indices), view.field(name))

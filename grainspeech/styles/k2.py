@@ -4,7 +4,6 @@ from typing import Any
 
 import numpy as np
 
-from grainspeech.batches import Batches
 from grainspeech.batching.base import Indices
 from grainspeech.errors import import_extra
 from grainspeech.fields.base import Batch, Request
@@ -12,6 +11,7 @@ from grainspeech.fields.supervisions import find_series, timeline_of
 from grainspeech.fields.timeline import Timeline
 from grainspeech.fields.turns import read_supervisions
 from grainspeech.formats.supervisions import Supervision
+from grainspeech.loading.batches import Batches
 
 _CUT_KEYS = ("text", "speaker", "language", "gender", "custom")
 

@@ -6,12 +6,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from grainspeech.audio.samples import repeat_into
-from grainspeech.batches import Batches
 from grainspeech.batching.base import Indices
 from grainspeech.errors import GrainspeechError
 from grainspeech.fields.audio import BoundAudio
 from grainspeech.fields.base import Batch, Request
 from grainspeech.fields.label import BoundLabel
+from grainspeech.loading.batches import Batches
 
 
 class NemoTuples:

@@ -5,11 +5,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from grainspeech.batches import Batches
 from grainspeech.batching.base import Indices
 from grainspeech.errors import GrainspeechError
 from grainspeech.fields.base import Batch, Request, Room
 from grainspeech.fields.buffers import BufferPool
+from grainspeech.loading.batches import Batches
 
 _FIRST = ("text", "text_lengths", "mel", "mel_lengths", "w2v", "w2v_lengths")
 _REST = ("pitch", "pitch_lengths", "tone", "language", "dur", "paths", "ref_mel", "ref_mel_lengths")

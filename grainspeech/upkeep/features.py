@@ -11,7 +11,6 @@ from tqdm import tqdm
 
 from grainspeech.audio.resample import resample_within
 from grainspeech.audio.samples import Signal
-from grainspeech.batches import Batches, HostRows
 from grainspeech.batching.buckets import Buckets
 from grainspeech.corpus.corpus import Corpus, view_of
 from grainspeech.errors import BadEntryError, GrainspeechError
@@ -19,8 +18,9 @@ from grainspeech.features.base import FrontEnd
 from grainspeech.features.normalize import GlobalNormalize
 from grainspeech.features.own import Extractor
 from grainspeech.fields.features import Features
+from grainspeech.loading.batches import Batches, HostRows
+from grainspeech.loading.prefetch import Prefetcher, default_threads
 from grainspeech.options import Count, Name, Natural, checked
-from grainspeech.prefetch import Prefetcher, default_threads
 from grainspeech.store.store import Store
 from grainspeech.upkeep.extend import Computation, add_array
 

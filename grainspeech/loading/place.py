@@ -3,7 +3,7 @@
 from typing import Any
 
 from grainspeech.errors import GrainspeechError
-from grainspeech.schedule import Schedule
+from grainspeech.loading.schedule import Schedule
 
 
 class Place:

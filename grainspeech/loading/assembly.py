@@ -11,8 +11,8 @@ from grainspeech.batching.base import Indices
 from grainspeech.corpus.views import View
 from grainspeech.errors import DamageError, GrainspeechError
 from grainspeech.fields.base import Batch, Field, Request, Room, Spec, spec
+from grainspeech.loading.timings import Timings
 from grainspeech.store.block_reader import DamagedSpanError
-from grainspeech.timings import Timings
 
 _STAND_INS_TRIED = 64
 

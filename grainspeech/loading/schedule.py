@@ -3,9 +3,9 @@
 import sys
 from typing import Any, NamedTuple, TypeVar
 
-from grainspeech.batches import Batches, HostRows
-from grainspeech.prefetch import Maker, Prefetcher, default_threads
-from grainspeech.state import make_state, restore_step
+from grainspeech.loading.batches import Batches, HostRows
+from grainspeech.loading.prefetch import Maker, Prefetcher, default_threads
+from grainspeech.loading.state import make_state, restore_step
 
 T = TypeVar("T")
 ENDLESS = sys.maxsize  # Grain's length for a dataset with no end

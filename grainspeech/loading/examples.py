@@ -7,7 +7,6 @@ from collections.abc import Callable, Mapping
 
 import numpy as np
 
-from grainspeech.assembly import Assembly
 from grainspeech.batching.base import Examples, Indices, Mixture
 from grainspeech.corpus.mix import MixView
 from grainspeech.corpus.views import View
@@ -15,6 +14,7 @@ from grainspeech.corpus.windows import WindowView
 from grainspeech.errors import GrainspeechError, suggest
 from grainspeech.fields.base import BoundField, stored_timing
 from grainspeech.fields.classes import ColumnReader, class_ids
+from grainspeech.loading.assembly import Assembly
 from grainspeech.store.layout import AUDIO, Encoding
 
 

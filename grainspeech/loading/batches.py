@@ -9,15 +9,15 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from grainspeech.assembly import Assembly
 from grainspeech.batching.base import Batching, Indices, PlannedBatch, Shape
 from grainspeech.batching.calendar import Calendar
 from grainspeech.corpus.views import View
 from grainspeech.errors import GrainspeechError
-from grainspeech.examples import describe_examples
 from grainspeech.fields.base import Batch, Field, Request, Room, Spec
 from grainspeech.fields.packing import Packer
-from grainspeech.timings import Timings
+from grainspeech.loading.assembly import Assembly
+from grainspeech.loading.examples import describe_examples
+from grainspeech.loading.timings import Timings
 
 
 class HostRows(NamedTuple):

@@ -12,7 +12,7 @@ import weakref
 from collections.abc import Callable
 from typing import Any, Generic, TypeVar
 
-from grainspeech.timings import Timings
+from grainspeech.loading.timings import Timings
 
 T = TypeVar("T")
 Maker = Callable[[int, Callable[[], None]], T]  # (step, checkpoint) -> element
