@@ -8,7 +8,6 @@ import shutil
 from pathlib import Path
 
 import emulators
-import numpy as np
 import pytest
 
 import grainspeech as gs
@@ -162,13 +161,3 @@ def test_the_cache_spares_requests_and_keeps_to_its_size(clips, google, monkeypa
         assert_same_batches(load("gs://speech/data/corpus", seed=1), load(clips.corpus, seed=1))
     assert any("record" in path for path in proxy.paths) == (gigabytes < 1)
     assert 500_000 < (here / "grainspeech/blocks.sqlite").stat().st_size <= gigabytes * 1e9
-
-
-@pytest.mark.skipif(not os.environ.get("GRAINSPEECH_TENSORFLOW"), reason="GRAINSPEECH_TENSORFLOW=1, with the extra")
-def test_the_tensorflow_plugin_reads_and_writes(clips, from_google, monkeypatch):
-    monkeypatch.setenv("GRAINSPEECH_GS_BACKEND", "tensorflow")
-    assert_same_batches(load("gs://speech/data/corpus"), load(clips.corpus))
-    gs.convert("gs://speech/data/train.jsonl", "gs://speech/by-tensorflow", workers=1)
-    np.testing.assert_array_equal(
-        gs.Corpus("gs://speech/by-tensorflow")[7]["audio"], gs.Corpus(clips.corpus)[7]["audio"]
-    )

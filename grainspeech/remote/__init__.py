@@ -1,1 +1,1 @@
-"""`gs://` and `s3://`: thin backends under one policy for concurrency, timeouts and retries."""
+"""`gs://` and `s3://`: one client, under one policy for concurrency, timeouts and retries."""

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from grainspeech.errors import GrainspeechError
-from grainspeech.remote.backends import Backend, Listed, backend_for
+from grainspeech.remote.client import Client, Listed, client_for
 from grainspeech.remote.requests import Request, run_all
 from grainspeech.remote.settings import Settings, read_settings
 
@@ -49,12 +49,12 @@ class RemotePath:
     def name(self) -> str:
         return self.key.rpartition("/")[2]
 
-    def _backend(self, settings: Settings) -> Backend:
-        return backend_for(self.scheme, self.bucket, settings, os.getpid())
+    def _client(self, settings: Settings) -> Client:
+        return client_for(self.scheme, self.bucket, settings, os.getpid())
 
     def _ask(self, method: str, size: int | None) -> Any:
         settings = read_settings()
-        call = functools.partial(getattr(self._backend(settings), method), self.key)
+        call = functools.partial(getattr(self._client(settings), method), self.key)
         (answer,) = run_all([Request(str(self), call, size)], settings)
         if isinstance(answer, FileNotFoundError):
             raise FileNotFoundError(answer.errno, answer.strerror, str(self))
@@ -76,7 +76,7 @@ def read_ranges(
     """The bytes from each start to its stop, all requested at once. A missing object gives its error."""
     settings = read_settings()
     requests = [
-        Request(str(path), functools.partial(path._backend(settings).read, path.key, start, stop), stop - start)
+        Request(str(path), functools.partial(path._client(settings).read, path.key, start, stop), stop - start)
         for path, start, stop in ranges
     ]
     return run_all(requests, settings, checkpoint)
@@ -86,7 +86,7 @@ def upload(files: Sequence[Path], folder: RemotePath, when_done: Callable[[Path]
     settings = read_settings()
 
     def send(file: Path) -> None:
-        folder._backend(settings).upload((folder / file.name).key, file)
+        folder._client(settings).upload((folder / file.name).key, file)
         when_done(file)
 
     requests = [Request(str(folder / file.name), functools.partial(send, file)) for file in files]

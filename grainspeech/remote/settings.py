@@ -11,7 +11,6 @@ class Settings(NamedTuple):
     gs_endpoint: str | None
     s3_endpoint: str | None
     anonymous: bool
-    gs_backend: str
     timeout: float
     retry_seconds: float
     requests: int
@@ -29,11 +28,8 @@ def _number(name: str, default: float, least: float) -> float:
 
 
 def read_settings() -> Settings:
-    emulator, backend = os.environ.get("STORAGE_EMULATOR_HOST"), os.environ.get("GRAINSPEECH_GS_BACKEND") or "obstore"
-    if backend not in ("obstore", "tensorflow"):
-        raise GrainspeechError(f"GRAINSPEECH_GS_BACKEND is {backend!r}; it should be obstore or tensorflow.")
     endpoints = (
-        os.environ.get("GRAINSPEECH_GS_ENDPOINT") or emulator,
+        os.environ.get("GRAINSPEECH_GS_ENDPOINT") or os.environ.get("STORAGE_EMULATOR_HOST"),
         os.environ.get("AWS_ENDPOINT_URL_S3") or os.environ.get("AWS_ENDPOINT_URL"),
     )
     gs_endpoint, s3_endpoint = (url and (url if "://" in url else f"http://{url}").rstrip("/") for url in endpoints)
@@ -41,7 +37,6 @@ def read_settings() -> Settings:
         gs_endpoint,
         s3_endpoint,
         os.environ.get("GRAINSPEECH_ANONYMOUS", "0").lower() not in ("", "0", "false", "no"),
-        backend,
         _number("TIMEOUT", 30, 0.01),
         _number("RETRY_SECONDS", 120, 0),
         int(_number("REQUESTS", 64, 1)),
