@@ -5,6 +5,7 @@ from collections.abc import Iterable
 import numpy as np
 from numpy.typing import NDArray
 
+_SCAN = 32  # consecutive places, from which unpacking beats searching
 _BITS = np.unpackbits(np.arange(256, dtype=np.uint8)[:, None], axis=1, bitorder="little")
 _NTH_BIT = np.argsort(1 - _BITS, axis=1, kind="stable").astype(np.uint8)
 
@@ -26,6 +27,13 @@ class Bitmap:
     def select(self, places: NDArray[np.integer]) -> NDArray[np.int64]:
         """The members at these places in ascending order."""
         places = places.astype(np.int32)  # or numpy would convert the whole table
+        if len(places) > _SCAN and (np.diff(places) == 1).all():  # a scan
+            first, last = np.searchsorted(self._before, places[[0, -1]], side="right") - 1
+            if last - first < len(places):
+                members = first * 8 + np.flatnonzero(
+                    np.unpackbits(self.bits[first : last + 1], bitorder="little").view(bool)
+                )
+                return members[places[0] - self._before[first] :][: len(places)]
         byte = np.searchsorted(self._before, places, side="right") - 1
         return byte * 8 + _NTH_BIT[self.bits[byte], places - self._before[byte]]
 

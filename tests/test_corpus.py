@@ -125,5 +125,6 @@ def test_what_is_not_a_corpus(tmp_path):
 def test_a_bitmap_selects_and_ranks_as_a_list_does(mask):
     bitmap, members = Bitmap.of_masks([np.array(mask)]), np.flatnonzero(mask)
     assert bitmap.select(np.arange(len(bitmap))).tolist() == members.tolist()
+    assert bitmap.select(np.arange(3, len(bitmap) - 2)).tolist() == members[3:-2].tolist()
     assert bitmap.rank(np.arange(len(mask) + 1)).tolist() == [0, *np.cumsum(mask)]
     assert bitmap.has(np.arange(len(mask))).tolist() == mask

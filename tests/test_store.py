@@ -16,7 +16,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import grainspeech as gs
-from grainspeech.store import block_reader, framing, native
+from grainspeech.store import block_reader, folders, framing, native
 from grainspeech.store.column_types import arrow_field, kind_of, merge_kinds, to_arrow, to_python
 from grainspeech.store.files import ShardFile
 from grainspeech.store.shard_writer import ShardWriter
@@ -151,3 +151,9 @@ def test_metadata_from_the_future_or_pointing_outside_is_refused(clips, tmp_path
     path.write_text(path.read_text().replace(old, new))
     with refused(message):
         gs.Corpus(path.parent)
+
+
+def test_huge_tables_give_the_same_batches(clips, corpus, monkeypatch):
+    expected = list(gs.Loader(corpus, gs.Buckets(30), epochs=3))
+    monkeypatch.setattr(folders, "_HUGE_BYTES", 0)
+    assert_same_batches(gs.Loader(gs.Corpus(clips.corpus), gs.Buckets(30), epochs=3), expected)

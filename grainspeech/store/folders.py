@@ -13,12 +13,13 @@ import xxhash
 from grainspeech.errors import DamageError, GrainspeechError
 from grainspeech.remote.files import RemoteFile
 from grainspeech.remote.paths import RemotePath, is_url, read_ranges
-from grainspeech.store.files import file_checksum, map_table
+from grainspeech.store.files import HugeTable, file_checksum, map_table
 from grainspeech.store.layout import Table
 from grainspeech.store.metadata import TableInfo
 
 Location = Path | RemotePath
 WHOLE_BYTES = 64 << 20  # tables up to this size are checked when they are opened, and from a bucket fetched whole
+_HUGE_BYTES = 512 << 20
 _PAGE_BYTES = 1 << 12
 _HELD_PAGES = 1 << 14
 
@@ -66,7 +67,7 @@ def open_table(path: Location, info: TableInfo | None) -> Any:
         if isinstance(path, Path):
             if info.size <= WHOLE_BYTES:
                 check_table(path, info)
-            return map_table(path)
+            return HugeTable(path) if info.size > _HUGE_BYTES else map_table(path)
         if info.size > WHOLE_BYTES:
             return RemoteTable(path)
         data = RemoteFile(path, info.size).read()

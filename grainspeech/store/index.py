@@ -143,16 +143,14 @@ class Index:
             return values
 
     def take(self, name: str, rows: NDArray[np.int64]) -> pa.Array:
-        if len(rows):  # in a scan, they are nearly always of one group
-            group = int(np.searchsorted(self.starts, rows.min(), side="right")) - 1
-            if rows.max() < self.starts[group + 1]:
-                return self._cached_group(name, group).take(rows - self.starts[group])
-        groups = np.searchsorted(self.starts, rows, side="right") - 1
-        order = np.argsort(groups, kind="stable")
-        parts = [
-            self._cached_group(name, group).take(rows[groups == group] - self.starts[group])
-            for group in np.unique(groups).tolist()
-        ]
-        if not parts:
+        if not len(rows):
             return pa.array([], self.schema.field(name).type)
-        return parts[0] if len(parts) == 1 else pa.concat_arrays(parts).take(np.argsort(order))
+        if (rows[1:] < rows[:-1]).any():
+            order = np.argsort(rows)
+            return self.take(name, rows[order]).take(np.argsort(order))
+        edges = np.searchsorted(rows, self.starts)
+        parts = [
+            self._cached_group(name, group).take(rows[edges[group] : edges[group + 1]] - self.starts[group])
+            for group in np.flatnonzero(np.diff(edges)).tolist()
+        ]
+        return parts[0] if len(parts) == 1 else pa.concat_arrays(parts)
