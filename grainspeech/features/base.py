@@ -153,12 +153,20 @@ def is_within(ops: Ops, values: Array, counts: Array) -> Array:
 
 def pad_frames(ops: Ops, values: Array, counts: Array, width: int, padding: Any) -> Array:
     """`width` frames, with `padding` after the first `counts`."""
+    if ops is NUMPY and len(values) == 1 and 0 <= counts[0] <= values.shape[1]:  # the host's case; `where` is slower
+        padded, kept = np.empty((1, width, *values.shape[2:]), values.dtype), min(int(counts[0]), width)
+        padded[:, :kept], padded[:, kept:] = values[:, :kept], padding
+        return padded
     values = ops.widen(values, 0, width - values.shape[1]) if width > values.shape[1] else values[:, :width]
     return ops.xp.where(is_within(ops, values, counts), values, padding)
 
 
 def mirror(ops: Ops, audio: Array, lengths: Array, before: int, after: int, repeat_edge: bool) -> Array:
     """Mirrors each row at its own two ends, as often as it takes."""
+    if ops is NUMPY and max(before, after) < audio.shape[1] == lengths.min():  # no padding, and one turn: slices do
+        skip, backwards = int(not repeat_edge), audio[:, ::-1]
+        parts = [audio[:, skip : skip + before][:, ::-1], audio, backwards[:, skip : skip + after]]
+        return np.concatenate(parts, axis=1)
     period = ops.xp.clip(2 * lengths[:, None] - 2 * (not repeat_edge), 1, None)
 
     def at(places: Array) -> Array:

@@ -53,7 +53,8 @@ class Ops:
         return values
 
     def frames(self, signal: Array, size: int, hop: int) -> Array:
-        return np.lib.stride_tricks.sliding_window_view(signal, size, axis=1)[:, ::hop]
+        shape, (row, sample) = (len(signal), (signal.shape[1] - size) // hop + 1, size), signal.strides
+        return np.lib.stride_tricks.as_strided(signal, shape, (row, hop * sample, sample), writeable=False)
 
     def means(self, frames: Array) -> Array:
         return np.einsum("rft->rf", frames)[..., None] * np.float32(1 / frames.shape[2])  # twice as fast as `mean`
