@@ -6,7 +6,7 @@ from typing import Any
 
 import click
 
-from grainspeech.cli.output import json_option, show, work_options
+from grainspeech.cli.output import json_option, show, work_options, write_file
 from grainspeech.errors import GrainspeechError
 from grainspeech.units import format_count
 
@@ -79,8 +79,5 @@ def stats(
     opened = Corpus(corpus) if hours is None else Corpus(corpus).subset(hours=hours)
     field = Features(_front_end(kind, settings), audio=Audio(channels=1)) if kind else Features(name or "features")
     found = feature_stats(opened, field)
-    try:
-        output.write_text(json.dumps({"mean": found.mean, "std": found.std}) + "\n")
-    except OSError as error:
-        raise GrainspeechError(f"{output} cannot be written: {error.strerror}.") from None
+    write_file(output, json.dumps({"mean": found.mean, "std": found.std}) + "\n")
     click.echo(f"{output}: {format_count(len(found.mean), 'bin')}, from {format_count(len(opened), 'example')}.")

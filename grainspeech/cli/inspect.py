@@ -5,7 +5,7 @@ from pathlib import Path
 
 import click
 
-from grainspeech.cli.output import Report, html_option, json_option, show, table, write_page
+from grainspeech.cli.output import Report, html_option, json_option, show, table, write_file
 from grainspeech.errors import brief
 from grainspeech.units import format_bytes, format_count, format_duration
 
@@ -36,7 +36,7 @@ def inspect(
     opened, other = Corpus(corpus), Corpus(against) if against else None
     report = describe_corpus(view_of(opened)) | find_faults(opened, other, hours)
     if html:
-        write_page(html, corpus_page(" + ".join(corpus), _lines(report), opened, report["faults"]))
+        write_file(html, corpus_page(" + ".join(corpus), _lines(report), opened, report["faults"]))
     show(report, as_json, _lines)
 
 

@@ -20,9 +20,9 @@ html_option = click.option(
 )
 
 
-def write_page(path: Path, page: str) -> None:
+def write_file(path: Path, text: str) -> None:
     try:
-        path.write_text(page, encoding="utf-8", errors="xmlcharrefreplace")
+        path.write_text(text, encoding="utf-8", errors="xmlcharrefreplace")
     except OSError as error:
         raise GrainspeechError(f"{path} cannot be written: {error.strerror}.") from None
 

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from grainspeech.cli.output import Report, html_option, json_option, show, table, write_page
+from grainspeech.cli.output import Report, html_option, json_option, show, table, write_file
 from grainspeech.units import format_count, format_duration
 
 if TYPE_CHECKING:
@@ -61,7 +61,7 @@ def plan(step: int | None, html: Path | None, as_json: bool, **arguments: Any) -
     schedule = schedule_of(make_loader(**arguments))
     report = describe_plan(schedule)
     if html:
-        write_page(html, plan_page(arguments["config"], _lines(report), schedule.batches, step))
+        write_file(html, plan_page(arguments["config"], _lines(report), schedule.batches, step))
     if step is None:
         show(report, as_json, _lines)
     else:

@@ -20,7 +20,6 @@ from grainspeech.corpus.windows import WindowView
 from grainspeech.errors import DamageError, GrainspeechError, brief, suggest
 from grainspeech.options import Count, NonNegative, Positive, checked
 from grainspeech.store.column_types import to_python
-from grainspeech.store.layout import Encoding
 from grainspeech.store.store import Store
 
 
@@ -130,7 +129,7 @@ class Corpus:
             if min_duration or max_duration is not None:
                 mask &= (low <= (seconds := view.durations(indices))) & (seconds <= high)
             for name in arrays:
-                mask &= view.stores.spans(view.rows(indices), name)["encoding"] != Encoding.ABSENT
+                mask &= view.stores.has_array(view.rows(indices), name)
             return mask
 
         description = _call(

@@ -153,6 +153,9 @@ class Stores:
         pieces = self._pieces(rows, spans, stream)
         self._reader.read_rows(pieces, spans["encoding"], leads, target, stream == AUDIO, fill, checkpoint)
 
+    def has_array(self, rows: Indices, name: str) -> NDArray[np.bool_]:
+        return self.spans(rows, name)["encoding"] != Encoding.ABSENT
+
     def frame_shape(self, name: str) -> list[int]:
         """Of a named array, with -1 if its last axis varies."""
         shapes = [part.metadata.streams[name].frame_shape or [] for part in self.parts if name in part.streams]

@@ -13,7 +13,6 @@ from grainspeech.errors import GrainspeechError
 from grainspeech.fields.base import Batch, BoundField, Field, Request, Room, Spec, keyed_starts, spec
 from grainspeech.fields.stored import StoredArray
 from grainspeech.options import Count, Name
-from grainspeech.store.layout import Encoding
 
 
 @dataclasses.dataclass(frozen=True)
@@ -61,7 +60,7 @@ def _find_references(stores: Stores, array: str, same_speaker: bool) -> NDArray[
         _codes(stores, column) for column in ["filelist"] * ("filelist" in stores.columns) + ["speaker"] * same_speaker
     ]
     order = np.lexsort(keys)
-    has_array = stores.spans(rows, array)["encoding"] != Encoding.ABSENT
+    has_array = stores.has_array(rows, array)
     lines = rows
     if "filelist_position" in stores.columns and not same_speaker:
         lines = stores.column("filelist_position", rows).to_numpy(zero_copy_only=False)

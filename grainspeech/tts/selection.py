@@ -16,7 +16,6 @@ from grainspeech.errors import GrainspeechError
 from grainspeech.fields.tokens import read_texts
 from grainspeech.formats.phonemes import clean
 from grainspeech.options import Natural, NonNegative, checked
-from grainspeech.store.layout import Encoding
 from grainspeech.tts.durations import read_durations
 
 Mask = NDArray[np.bool_]
@@ -109,4 +108,4 @@ def _within(values: NDArray[np.generic], low: float, high: float) -> Mask:
 
 
 def _has(name: str, view: View, indices: Indices) -> Mask:
-    return view.stores.spans(view.rows(indices), name)["encoding"] != Encoding.ABSENT
+    return view.stores.has_array(view.rows(indices), name)
