@@ -12,9 +12,11 @@ import pytest
 import grainspeech as gs
 from docs import make_reference
 from helpers import ROOT, command
+from released import programs, record
 
 RELEASED = Path(__file__).parent / "released"
 STATES = json.loads((RELEASED / "v1/states.json").read_text())
+PINS = record.read_pins()
 
 
 def test_the_public_surface_is_as_pinned():
@@ -46,3 +48,24 @@ def test_a_version_1_state_continues_with_the_same_batches(name, monkeypatch):
     assert found.keys() == expected.keys()
     for key, values in found.items():
         np.testing.assert_allclose(values, expected[key], rtol=1e-6, strict=True)
+
+
+def assert_as_pinned(found, pinned):
+    assert found.keys() == pinned.keys()
+    for key, value in pinned.items():
+        if isinstance(value, dict):
+            assert_as_pinned(found[key], value)
+        elif key == "values":
+            np.testing.assert_allclose(found[key], value, rtol=1e-4, atol=2e-5)
+        else:
+            assert found[key] == value
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+@pytest.mark.parametrize("name", programs.PROGRAMS)
+def test_a_released_program_continues_with_the_same_batches(name, monkeypatch):
+    monkeypatch.chdir(record.FOLDER)
+    pin = PINS[name]
+    batches, _ = record.endless(programs.PROGRAMS[name](), pin["state"])
+    for pinned in pin["batches"]:
+        assert_as_pinned(record.summary(next(batches)), pinned)
