@@ -7,7 +7,7 @@ from pathlib import Path
 
 from benchmarks.harness import describe_machine
 
-NAMES = ["loading", "conversion", "tasks", "asr", "samplers", "tts", "scale", "buckets", "transfer"]
+NAMES = ["loading", "conversion", "tasks", "asr", "samplers", "tts", "scale", "growth", "buckets", "transfer"]
 
 
 def main() -> None:

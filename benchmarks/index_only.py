@@ -11,8 +11,9 @@ import pyarrow.parquet as pq
 import grainspeech as gs
 from benchmarks.data import RATE, speech_like
 from grainspeech.store import index, layout
-from grainspeech.store.metadata import describe_table, read_metadata, write_metadata
+from grainspeech.store.metadata import read_metadata, write_metadata
 from grainspeech.store.store import corpus_fingerprint
+from grainspeech.store.tables import describe_tables
 
 _CHUNK = 1 << 22
 
@@ -57,7 +58,7 @@ def write_index_only(folder: Path, samples: np.ndarray, shards: int = 1, labels:
     np.save(folder / layout.BY_LENGTH_FILE, keys.astype(np.int32))
     _write_columns(folder, every, labels)
     metadata.examples, metadata.seconds = len(samples), float(samples.sum(dtype=np.int64) / RATE)
-    metadata.tables = {name: describe_table(folder / name) for name in metadata.tables}
+    metadata.tables = describe_tables(folder / name for name in metadata.tables)
     metadata.fingerprint = corpus_fingerprint(stream.fingerprint, f"{len(samples)} ids")
     write_metadata(folder, metadata)
     return folder

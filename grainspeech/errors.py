@@ -19,7 +19,18 @@ class DamageError(GrainspeechError):
 
 
 class StorageError(GrainspeechError):
-    """A bucket refuses a request, or cannot be reached."""
+    """A disk or a bucket refuses a request, or cannot be reached. The stored bytes may be fine."""
+
+
+class ReplacedError(GrainspeechError):
+    """A corpus folder no longer holds what was opened."""
+
+    @classmethod
+    def of(cls, folder: object) -> "ReplacedError":
+        return cls(
+            f"The corpus {folder} was replaced or removed after it was opened. Open it again with gs.Corpus, and "
+            "make a new Loader. While a run uses a corpus, write the next one to another folder."
+        )
 
 
 def suggest(name: str, known: Iterable[str]) -> str:

@@ -5,15 +5,17 @@ import dataclasses
 import functools
 import inspect
 import operator
+import re
 import types
 import typing
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Annotated, Any, ParamSpec, TypeVar
 
+import numpy as np
 import pydantic
-import xxhash
 
 from grainspeech.errors import GrainspeechError, brief
+from grainspeech.fingerprints import describe_value, function_name, hash_texts
 
 Count = Annotated[int, pydantic.Field(gt=0)]
 Natural = Annotated[int, pydantic.Field(ge=0)]
@@ -95,9 +97,23 @@ class Options:
         given = (
             f"{field.name}={_describe(getattr(self, field.name))}"
             for field in dataclasses.fields(self)
-            if getattr(self, field.name) != field.default
+            if not _is_default(getattr(self, field.name), field.default)
         )
         return f"{type(self).__name__}({', '.join(given)})"
+
+    def functions(self) -> Iterator[Any]:
+        """The user's functions in it. `describe` has only their names."""
+        for field in dataclasses.fields(self):
+            value = getattr(self, field.name)
+            for item in value if isinstance(value, tuple) else (value,):
+                if isinstance(item, Options):
+                    yield from item.functions()
+                elif callable(item):
+                    yield item
+
+
+def _is_default(value: Any, default: Any) -> bool:
+    return value is default or (not hasattr(value, "__array__") and value == default)
 
 
 def _describe(value: Any) -> str:
@@ -106,8 +122,9 @@ def _describe(value: Any) -> str:
         return value.describe()
     if isinstance(value, tuple) and value and isinstance(value[0], Options):
         return f"[{', '.join(map(_describe, value))}]"
-    if callable(value):  # its repr holds an address
-        function = getattr(value, "func", value)
-        return getattr(function, "__name__", type(function).__name__)
+    if callable(value):
+        return function_name(value)
     text = repr(value)
-    return text if len(text) <= 70 else f"<{xxhash.xxh3_64_hexdigest(text.encode())}>"
+    if isinstance(value, np.ndarray | set | frozenset) or re.search(r" at 0x[0-9a-f]+>|, \.\.\., ", text):
+        text = describe_value(value)  # where `repr` is cut short, or differs between processes
+    return text if len(text) <= 70 else f"<{hash_texts(text)}>"

@@ -12,7 +12,7 @@ import pytest
 
 import grainspeech as gs
 from grainspeech.remote.paths import RemotePath, upload
-from grainspeech.store import folders
+from grainspeech.store import tables
 from helpers import (
     RATE,
     assert_audio,
@@ -64,7 +64,7 @@ def load(corpus, **options):
 
 @pytest.mark.parametrize("whole_bytes", [64 << 20, 0], ids=["tables fetched whole", "tables read by range"])
 def test_training_from_a_bucket_gives_the_batches_of_the_disk(clips, from_google, monkeypatch, whole_bytes):
-    monkeypatch.setattr(folders, "WHOLE_BYTES", whole_bytes or 1)
+    monkeypatch.setattr(tables, "WHOLE_BYTES", whole_bytes or 1)
     remote, local = load("gs://speech/data/corpus/"), load(clips.corpus)
     assert_same_batches(remote, local)
     assert_same_batches(pickle.loads(pickle.dumps(remote)), local)
@@ -116,7 +116,7 @@ def test_a_corpus_is_written_to_a_bucket_and_replaced_there(clips, amazon, monke
     upload([write("a.wav", audio_bytes(noise(99))), write("b.wav", "no audio")], RemotePath.parse(url + "-in"), print)
     summary = gs.convert(url + "-in", url, on_error="skip")
     assert (summary.examples, summary.report) == (1, f"{url}/skipped.jsonl")
-    assert f"{url}-in/b.wav" in json.loads(folders.RemoteFile(RemotePath.parse(summary.report)).read())["cause"]
+    assert f"{url}-in/b.wav" in json.loads(tables.RemoteFile(RemotePath.parse(summary.report)).read())["cause"]
     upload([write("mine-00000-of-00001.array_record", "data")], RemotePath.parse(url + "-in"), print)
     assert "would be replaced" in command("convert", clips.manifest, url + "-in", exit_code=1)
     assert "already holds a corpus" in command("convert", clips.manifest, url, exit_code=1)

@@ -1,5 +1,7 @@
 import grain
 import numpy as np
+import pandas
+import pyarrow as pa
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -128,3 +130,8 @@ def test_a_bitmap_selects_and_ranks_as_a_list_does(mask):
     assert bitmap.select(np.arange(3, len(bitmap) - 2)).tolist() == members[3:-2].tolist()
     assert bitmap.rank(np.arange(len(mask) + 1)).tolist() == [0, *np.cumsum(mask)]
     assert bitmap.has(np.arange(len(mask))).tolist() == mask
+
+
+@pytest.mark.parametrize("kind", [pandas.Series, pandas.Index, np.array, pa.array, frozenset])
+def test_where_takes_any_collection_of_values(corpus, kind):
+    assert corpus.filter(where={"id": kind(["clip7", "clip3"])}).column("id") == ["clip3", "clip7"]

@@ -1,5 +1,6 @@
 """Features in a loader: stored, computed, and added to a corpus."""
 
+import functools
 import json
 import shutil
 from pathlib import Path
@@ -9,7 +10,16 @@ import numpy as np
 import pytest
 
 import grainspeech as gs
-from grainspeech.features import Extractor, Fbank, GlobalNormalize, NemoLogMel, Normalize, SpecAugment, WhisperLogMel
+from grainspeech.features import (
+    Extractor,
+    Fbank,
+    GlobalNormalize,
+    NemoLogMel,
+    Normalize,
+    SpecAugment,
+    WhisperLogMel,
+    base,
+)
 from grainspeech.upkeep import extend
 from helpers import RATE, check_guarantees, command, noise, one_batch, refused, written
 
@@ -136,3 +146,38 @@ def test_mistakes_are_named(here):
     assert one_batch(corpus.filter(arrays=["mel"]), gs.Features("mel"))["mel"].shape == (1, 9, 2)
     with refused("no frame rate"):
         one_batch(corpus.filter(arrays=["mel"]), gs.Features("mel"), gs.Mask())
+
+
+def token_ids(dtype, audio, sample_rate):
+    return (np.arange(len(audio) // 80) * 41 % 4096).astype(dtype)[:, None]
+
+
+def test_token_ids_are_never_rounded_to_float16(folder):
+    with refused("whole numbers.*float16"):
+        gs.add_features(folder, Extractor(functools.partial(token_ids, "f"), 0.01, 1), dtype="float16", workers=1)
+    gs.add_features(folder, Extractor(functools.partial(token_ids, "i"), 0.01, 1), dtype="float16", workers=1)
+    for example in gs.Corpus(folder):
+        np.testing.assert_array_equal(example["features"], token_ids("i", example["audio"], 8000), strict=True)
+
+
+@pytest.mark.parametrize(
+    "front_end",
+    [
+        Fbank(sampling_rate=8000, dither=0.01),
+        Fbank(snip_edges=True),
+        NemoLogMel(),
+        NemoLogMel(normalize="all_features", exact_pad=True),
+        WhisperLogMel(seconds=None),
+        gs.features.VitsSpectrogram(sample_rate=8000, mels=20),
+    ],
+    ids=lambda front_end: front_end.describe(),
+)
+def test_a_long_recording_is_stored_in_parts_with_the_features_of_the_whole(here, monkeypatch, front_end):
+    monkeypatch.setattr(base, "_STORED_SAMPLES", 0)
+    monkeypatch.setattr(base, "_CACHED_VALUES", 10_000)
+    rate = front_end.framing.rate
+    signal = (noise(3 * rate + 77) * np.linspace(0.01, 1, 3 * rate + 77)).astype(np.int16)
+    gs.add_features(gs.write_corpus([{"audio": signal, "sample_rate": rate}], "corpus").output, front_end, workers=1)
+    lengths = np.array([len(signal)], np.int32)
+    expected, counts = front_end(signal[None], lengths, lengths if isinstance(front_end, Fbank) else None)
+    np.testing.assert_allclose(gs.Corpus("corpus")[0]["features"], expected[0, : counts[0]], atol=1e-4)

@@ -1,17 +1,19 @@
-"""Damaged inputs either convert or give one of our errors."""
+"""Sound inputs convert to known values, and damaged ones either convert or give one of our errors."""
 
 import contextlib
 import json
 import tempfile
 from pathlib import Path
 
+import numpy as np
 import pytest
+import soundfile
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import grainspeech as gs
 from grainspeech.formats.patterns import expand_braces
-from helpers import audio_bytes, noise, write, write_tar, write_wav
+from helpers import assert_audio, audio_bytes, converted, noise, write, write_tar, write_wav
 
 WAV = audio_bytes(noise(400))
 RECORDING = {
@@ -65,13 +67,30 @@ TEXTS = {
     "m.json": json.dumps([OBJECTS["nemo"]], indent=1),
     "k.json": json.dumps({"x": OBJECTS["speechbrain"]}, indent=1),
     "m.yaml": "- {audio_filepath: a.wav, text: x, day: 1}\n",
-    "m.csv": 'ID,wav,start,stop,text\nx,a.wav,0,90,"a, b"\ny,a.wav,5,90,c\n',
+    "m.csv": 'ID,duration,wav,start,stop,text\nx,0.01125,a.wav,0,90,"a, b"\ny,0.010625,a.wav,5,90,c\n',
     "m.tsv": "path\tsentence\tstart\tend\na.wav\tx\t0.01\t0.02\n",
     "m.txt": "a.wav|3|one\na.wav|4|two\n",
     "r.rttm": RTTM,
     "data/segments": "u r 0.01 0.03 0\n",
     "data/wav.scp": "r a.wav\n",
     "data/feats.scp": "u f.ark:2[0:1,0:0]\n",
+}
+MEMBERS = {"a.json": '{"x": [1]}', "a" * 120 + ".wav": WAV, "a.wav": WAV}
+FORMATS = ["WAV", "RF64", "AIFF", "NIST", "FLAC", "OGG", "MP3"]
+# What each unedited seed holds: for every example, the first and the end sample of a.wav, and the text.
+KNOWN = {
+    "m.json": [(80, 240, "text")],
+    "k.json": [(1, 99, "x")],
+    "m.yaml": [(0, 400, "x")],
+    "m.csv": [(0, 90, "a, b"), (5, 90, "c")],
+    "m.tsv": [(80, 160, "x")],
+    "m.txt": [(0, 400, "one"), (0, 400, "two")],
+    "r.rttm": [(0, 400, None)],
+    **{name: [(80, 240, None)] for name in TEXTS if name.startswith("data/")},
+    "nemo": [(80, 240, "text")],
+    "funasr": [(0, 160, "x")],
+    "speechbrain": [(1, 99, "x")],
+    **{name: [(0, 400, "x")] for name in ("chat", "cut", "recording", "supervision")},
 }
 TOKENS = [
     b"\n",
@@ -150,6 +169,39 @@ def converts_or_explains(inputs, **options):
     assert len(list(gs.Corpus("corpus"))) == summary.examples
 
 
+def assert_converts_to(inputs, expected):
+    corpus = converted(inputs, workers=1)
+    assert_audio(corpus, [noise(400)[first:end] for first, end, _ in expected])
+    assert [example.get("text") for example in corpus] == [text for _, _, text in expected]
+
+
+def manifests_of(name, value):
+    inputs = [write("m.jsonl", json.dumps(value))]
+    if name in ("recording", "supervision"):
+        inputs.append(write("other.jsonl", json.dumps(TURN if name == "recording" else RECORDING)))
+    return inputs
+
+
+@pytest.mark.parametrize("name", [*TEXTS, *OBJECTS])
+def test_the_unedited_seeds(name):
+    with workbench():
+        assert_converts_to(Path(name).parts[0] if name in TEXTS else manifests_of(name, OBJECTS[name]), KNOWN[name])
+
+
+@pytest.mark.parametrize("mode", ["w", "w:gz"])
+def test_the_unedited_tars(mode):
+    with workbench():
+        tar = write_tar("s.tar", MEMBERS, mode)
+        assert_converts_to(write(tar, tar.read_bytes()[:6000]), [(0, 400, None)] * 2)
+
+
+@pytest.mark.parametrize("format", FORMATS)
+def test_the_unedited_audio(format):
+    with workbench():
+        path = write("b.wav", audio_bytes(noise(400), format=format))
+        np.testing.assert_allclose(converted(path)[0]["audio"], soundfile.read(path)[0], atol=2**-15)
+
+
 @pytest.mark.parametrize("name", TEXTS)
 @given(edits=EDITS)
 def test_edited_text(name, edits):
@@ -173,9 +225,7 @@ def replaced(value, data):
 @given(data=st.data(), per_supervision=st.booleans())
 def test_odd_values(name, data, per_supervision):
     with workbench():
-        inputs = [write("m.jsonl", json.dumps(replaced(OBJECTS[name], data)))]
-        if name in ("recording", "supervision"):
-            inputs.append(write("other.jsonl", json.dumps(TURN if name == "recording" else RECORDING)))
+        inputs = manifests_of(name, replaced(OBJECTS[name], data))
         converts_or_explains(
             inputs, per_supervision=per_supervision and name in ("nemo", "cut", "recording", "supervision")
         )
@@ -185,11 +235,11 @@ def test_odd_values(name, data, per_supervision):
 @given(edits=EDITS)
 def test_edited_tars(mode, edits):
     with workbench():
-        tar = write_tar("s.tar", {"a.json": '{"x": [1]}', "a" * 120 + ".wav": WAV, "a.wav": WAV}, mode)
+        tar = write_tar("s.tar", MEMBERS, mode)
         converts_or_explains(write(tar, edited(tar.read_bytes()[:6000], edits)))
 
 
-@pytest.mark.parametrize("format", ["WAV", "RF64", "AIFF", "NIST", "FLAC", "OGG", "MP3"])
+@pytest.mark.parametrize("format", FORMATS)
 @given(edits=EDITS)
 def test_edited_audio_headers(format, edits):
     with workbench():

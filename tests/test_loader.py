@@ -233,3 +233,11 @@ def test_the_longest_audio_field_is_the_one_budgeted(corpus):
     assert max(batch["audio"].size for batch in loader) <= 20 * RATE
     with refused("fields is"):
         gs.Loader(corpus, gs.Buckets(20), [{"name": "x"}])
+
+
+@pytest.mark.parametrize("options", [{"sort": "descending"}, {"sort": "ascending"}, {}], ids=str)
+@pytest.mark.parametrize("shuffle", [True, False])
+def test_what_drop_last_leaves_out_is_listed(corpus, options, shuffle):
+    loader = gs.Loader(corpus, gs.Fixed(7, drop_last=True, **options), [], shuffle=shuffle)
+    seen = {index for batch in loader for index in batch["index"].tolist()}
+    assert loader.dropped == sorted(set(range(60)) - seen) and len(loader.dropped) == 4

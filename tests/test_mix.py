@@ -4,10 +4,12 @@ import numpy as np
 import pytest
 
 import grainspeech as gs
-from helpers import check_guarantees, command, noise, refused, write
+from helpers import check_guarantees, command, corpus_of_signals, noise, one_batch, refused, write, written
 
 RATE = 100
 KINDS = {"clips": (3000, 0.5, 1.5), "books": (400, 10, 20), "tiny": (11, 3, 6)}
+
+WINDOW_KEYS = ("audio", "audio_lengths", "window_example", "window_start")
 
 
 @pytest.fixture(scope="module")
@@ -105,3 +107,33 @@ def test_mistakes_are_named(parts):
     ]:
         with refused(message):
             call()
+
+
+def test_the_windows_of_a_mix_point_into_the_mix(corpus):
+    mix = gs.Mix(corpus.split([0.5, 0.5]))
+    windows = mix.windows(1).filter(min_duration=0.5)
+    batch = gs.Loader(windows, gs.Fixed(40)).batches[0]
+    for audio, length, example, start in zip(*(batch[key] for key in WINDOW_KEYS), strict=True):
+        np.testing.assert_array_equal(audio[:length], mix[example]["audio"][start : start + length])
+    assert windows.column("window_example", batch["index"]) == batch["window_example"].tolist()
+
+
+def test_windows_count_by_their_true_durations(here):
+    short, long = corpus_of_signals([noise(26_000, seed) for seed in range(6)]), corpus_of_signals([noise(240_000)])
+    windows = short.windows(30)  # 19.5 s in all
+    with refused("more than the 0.00541667"):
+        windows.subset(hours=20 / 3600)
+    loader = gs.Loader(gs.Mix([windows, long.windows(30)], [1, 1], by="hours"), gs.Fixed(50), [], epochs=20)
+    rows = np.bincount(np.concatenate([batch["corpus"] for batch in loader]))
+    assert rows[0] * 3.25 == pytest.approx(rows[1] * 30, rel=0.02)
+    durations = one_batch(short.windows(2), gs.Label("duration", kind="regression"))["duration"]
+    assert durations.tolist() == [2, 1.25] * 6
+
+
+def test_the_statistics_of_a_mix_are_those_of_what_it_draws(here):
+    def level(value, count):
+        example = {"audio": noise(RATE), "sample_rate": RATE, "features": np.full((100, 1), value, "f")}
+        return written([example] * count, frame_rates={"features": 100})
+
+    stats = gs.feature_stats(gs.Mix([level(0, 5), level(4, 2)], [1, 3]), gs.Features())
+    assert (*stats.mean, *stats.std) == pytest.approx((3, 3**0.5))

@@ -205,3 +205,14 @@ def test_a_wrong_claim_of_equal_epochs_is_an_error(corpus, monkeypatch):
     monkeypatch.setattr(Ragged, "equal_epochs", True)
     with refused("equal_epochs", "epoch 1"):
         list(gs.Loader(corpus, Ragged(), [], epochs=2))
+
+
+@pytest.mark.parametrize("ranks", [None, 2])
+def test_sequence_idx_counts_in_the_global_batch_without_shapes(corpus, ranks):
+    sampler = Listed([[0, 1, 2], [3, 4, 5, 6, 7], list(range(8, 34)), list(range(34, 60))], world_size=ranks)
+    whole, *hosts = (
+        gs.Loader(corpus, sampler, [gs.Audio(), gs.Intervals()], shard=shard) for shard in ((0, 1), (0, 2), (1, 2))
+    )
+    for batch, *slices in zip(whole, *hosts, strict=True):
+        for part in slices:
+            assert batch["index"][part["sequence_idx"][:, 0]].tolist() == part["index"].tolist()

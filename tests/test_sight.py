@@ -2,6 +2,7 @@
 
 import base64
 import io
+import json
 import shutil
 from pathlib import Path
 
@@ -103,3 +104,33 @@ def test_the_pages_show_text_as_text_and_play_what_the_model_gets(train):
         sound = base64.b64decode(page.locator("audio").first.get_attribute("src").partition(",")[2])
     np.testing.assert_allclose(soundfile.read(io.BytesIO(sound))[0], batch["audio"][0].clip(-1, 1), atol=4e-5)
     assert all(url.startswith(("data:", "file:")) for url in requests)
+
+
+PADDED = {
+    "aligned crop": ({"aligned": {"arrays": ["mel", "audio"], "crop": 150}}, {}),
+    "crop": ({"audio": {"crop": 3}}, {}),
+    "speed": ({"audio": {"transforms": ["speed"]}}, {}),
+    "silence and segment": ({"audio": {"transforms": [{"silence": {"end": [0, 2]}}, {"segment": {"seconds": 3}}]}}, {}),
+    "windows": ("audio", {"windows": {"seconds": 2}}),
+}
+
+
+@pytest.mark.parametrize("case", PADDED)
+def test_the_plan_gives_the_padding_that_the_batches_have(here, case):
+    frames = np.random.default_rng(0).integers(10, 200, 30)
+    examples = ({"audio": noise(160 * count), "sample_rate": 8000, "mel": np.ones((count, 1))} for count in frames)
+    gs.write_corpus(examples, "corpus", frame_rates={"mel": 50})
+    field, views = PADDED[case]
+    config = {"corpus": {"path": "corpus", **views}, "batching": {"buckets": {"seconds": 20}}, "fields": [field]}
+    batches = list(gs.Loader.from_config(config))
+    real = sum(batch["audio_lengths"][batch["valid"]].sum() for batch in batches)
+    report = command("plan", write("config.yaml", json.dumps(config)), "--json")
+    assert report["padding"] == pytest.approx(1 - real / sum(batch["audio"].size for batch in batches), abs=1e-4)
+
+
+def test_corpora_whose_default_vocabularies_differ_are_pointed_out(here):
+    for name, text in (("train", "abc"), ("valid", "acd"), ("test", "cab")):
+        gs.write_corpus([{"audio": noise(800, len(name)), "sample_rate": 8000, "text": text, "label": "x"}], name)
+    output = command("inspect", "valid", "--against", "train")
+    assert "only here: ['d']; only there: ['b']" in output and "Tokens(vocabulary=" in output and "Label" not in output
+    assert "vocabulary" not in command("inspect", "test", "--against", "train")

@@ -8,7 +8,6 @@ import tempfile
 from pathlib import Path
 
 import numpy as np
-import psutil
 import pyarrow.parquet as pq
 import pytest
 from array_record.python.array_record_module import ArrayRecordReader
@@ -16,7 +15,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import grainspeech as gs
-from grainspeech.store import block_reader, folders, framing, native
+from grainspeech.store import block_reader, framing, mapping, native, tables
 from grainspeech.store.column_types import arrow_field, kind_of, merge_kinds, to_arrow, to_python
 from grainspeech.store.files import ShardFile
 from grainspeech.store.shard_writer import ShardWriter
@@ -119,14 +118,6 @@ def test_corpus_and_loader_pickle_small_for_worker_processes(clips, corpus):
     assert_same_batches(pickle.loads(pickle.dumps(loader)), loader)
 
 
-def test_open_files_are_bounded(clips, monkeypatch):
-    monkeypatch.setattr(block_reader, "MAX_OPEN_SHARDS", 3)
-    loader = gs.Loader(gs.Corpus([clips.corpus] * 10), gs.Fixed(16))
-    before = psutil.Process().num_fds()
-    assert len(list(loader)) == 38
-    assert psutil.Process().num_fds() <= before + 3
-
-
 @pytest.mark.parametrize(
     "name", ["audio.spans.npy", "audio.blocks.npy", "lengths.npy", "by_length.npy", "index.parquet", "corpus.json"]
 )
@@ -155,5 +146,6 @@ def test_metadata_from_the_future_or_pointing_outside_is_refused(clips, tmp_path
 
 def test_huge_tables_give_the_same_batches(clips, corpus, monkeypatch):
     expected = list(gs.Loader(corpus, gs.Buckets(30), epochs=3))
-    monkeypatch.setattr(folders, "_HUGE_BYTES", 0)
+    monkeypatch.setattr(tables, "_HUGE_BYTES", 0)
+    monkeypatch.setattr(mapping, "_COPIED_BYTES", 0)
     assert_same_batches(gs.Loader(gs.Corpus(clips.corpus), gs.Buckets(30), epochs=3), expected)

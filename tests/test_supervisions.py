@@ -162,3 +162,18 @@ def test_real_cuts_equal_lhotse_s(real_data, here, monkeypatch, manifest, name):
         cuts = cuts.compute_and_store_features(lhotse.Fbank(), here / "features", progress_bar=False)
     cuts.to_file(here / "cuts.jsonl")
     assert_equals_lhotse(cuts, gs.Corpus(gs.convert(here / "cuts.jsonl", here / "corpus", workers=1).output), name)
+
+
+def test_windows_of_a_recording_with_many_supervisions_of_any_length(here):
+    rng = np.random.default_rng(0)
+    starts, durations = rng.integers(0, 2900, 300) / 10, rng.choice([0.1, 0.5, 1, 3.9, 4, 17, 70], 300)
+    turns = [
+        {"start": a, "duration": b, "speaker": f"s{i % 3}"}
+        for i, (a, b) in enumerate(zip(starts, durations, strict=True))
+    ]
+    corpus = written([{"audio": noise(30_000), "sample_rate": 100, "supervisions": turns}])
+    batch = one_batch(corpus.windows(3), gs.Audio(), gs.Intervals(), gs.Mask(per_speaker=True))
+    for window, (numbers, used) in enumerate(zip(batch["supervision_idx"], batch["supervision_valid"], strict=True)):
+        is_shown = (starts < 3 * window + 3 - 1e-6) & (starts + durations > 3 * window + 1e-6)
+        assert numbers[used].tolist() == np.flatnonzero(is_shown).tolist()
+    assert (batch["mask_speakers"] == 3).all()

@@ -1,4 +1,5 @@
 import io
+import json
 import os
 from pathlib import Path
 
@@ -9,7 +10,7 @@ import tokenizers
 import transformers
 
 import grainspeech as gs
-from helpers import RATE, check_guarantees, noise, one_batch, refused, write, written
+from helpers import RATE, check_guarantees, command, corpus_of_signals, noise, one_batch, refused, write, written
 
 WORDS = ["the", "quick", "brown", "fox", "naïve", "广州", "jumps"]
 
@@ -128,3 +129,24 @@ def test_a_broken_tokenizer_is_not_hidden_by_a_filter_and_a_crop_is_noticed(text
         texts.filter(where="tokens > 0", tokens=gs.Tokens(tokenizer=lambda text: [1 // 0]))
     with pytest.warns(UserWarning, match="whole transcript"):
         gs.Loader(texts, gs.Fixed(2), [gs.Audio(crop=0.1), gs.Tokens()])
+
+
+def test_unknown_tokens_get_a_warning_and_are_in_the_plan(here):
+    import transformers
+
+    symbols = {symbol: number for number, symbol in enumerate(["<pad>", "<s>", "</s>", "<unk>", "|", "A", "B"])}
+    transformers.Wav2Vec2CTCTokenizer(str(write("vocab.json", json.dumps(symbols)))).save_pretrained("upper")
+    gs.write_corpus([{"audio": noise(80), "sample_rate": 8000, "text": text} for text in ("AB", "ab A")], "corpus")
+    config = "{corpus: corpus, batching: {fixed: {size: 2}}, fields: [tokens: {tokenizer: upper}]}"
+    with pytest.warns(UserWarning, match="33% of the tokens.*example '1': 'ab A'"):
+        assert "Unknown tokens in 'text': 33.33%" in command("plan", write("config.yaml", config))
+
+
+def test_decode_passes_over_negative_padding(here):
+    texts = ["the cat sat on the mat", "a hat"]
+    sentencepiece.SentencePieceTrainer.train(
+        sentence_iterator=iter(texts), model_prefix="bpe", vocab_size=20, model_type="bpe", minloglevel=2
+    )
+    corpus = corpus_of_signals([noise(80)] * 2, text=texts)
+    loader = gs.Loader(corpus, gs.Fixed(2), [gs.Tokens(tokenizer="bpe.model", end_id=2, pad_id=-100)], shuffle=False)
+    assert list(map(loader.fields["text"].decode, loader.batches[0]["text"])) == texts

@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 import grainspeech as gs
 from grainspeech import transforms as tf
 from grainspeech.audio.convolve import convolve
-from grainspeech.transforms import mixing
-from helpers import RATE, assert_same_batches, check_guarantees, corpus_of_signals, noise, pcm, refused, tone
+from grainspeech.transforms import sounds
+from helpers import RATE, assert_same_batches, check_guarantees, corpus_of_signals, noise, one_batch, pcm, refused, tone
 
 RAMP = np.arange(30_000, dtype=np.int16)
 
@@ -94,7 +94,7 @@ def test_augmented_batches_depend_on_no_host_thread_or_cache(clips, corpus, monk
     batches = check_guarantees(corpus, gs.Buckets(40), fields, hosts=4)
     assert all(np.isfinite(batch["audio"]).all() and batch["audio"].size <= 40 * RATE for batch in batches)
     assert len({row.tobytes() for batch in batches for row in batch["audio"][batch["valid"]]}) == 120
-    monkeypatch.setattr(mixing, "_CACHE_BYTES", 0)
+    monkeypatch.setattr(sounds, "_HELD_BYTES", 0)
     assert_same_batches(gs.Loader(corpus, gs.Buckets(40), fields, epochs=2), batches)
 
 
@@ -175,3 +175,30 @@ def test_convolution_equals_the_direct_sum(samples, taps, channels):
     signal, response = (noise(length, length, channels).astype(np.float32) / 8000 for length in (samples, taps))
     expected = np.stack([np.convolve(signal[:, c], response[:, c]) for c in range(channels)], axis=1)
     np.testing.assert_allclose(convolve(signal, response), expected, atol=2e-4)
+
+
+@pytest.mark.parametrize("kind", [tf.Noise, tf.TiledNoise, tf.Impulse])
+def test_a_transform_follows_the_weights_of_a_mix(here, kind):
+    up, down = (corpus_of_signals([np.full(2 * RATE, level, np.int16)] * count) for level, count in ((99, 1), (-99, 3)))
+    speech = corpus_of_signals([np.full(100, 50, np.int16)])
+
+    def share_from_up(weights):
+        transform = kind(gs.Mix([up, down], weights), **({} if kind is tf.Impulse else {"snr": -20}))
+        loader = gs.Loader(speech, gs.Fixed(1), [gs.Audio(transforms=[transform])], epochs=300, threads=0)
+        return np.mean([batch["audio"].sum() > 0 for batch in loader])
+
+    assert share_from_up([1, 0]) == 1 and 0.65 < share_from_up([3, 1]) < 0.85
+    with refused("schedule"):
+        one_batch(speech, gs.Audio(transforms=[kind(gs.Mix([up, down], [1, 0], schedule={9: [0, 1]}))]))
+
+
+@pytest.mark.parametrize("rate", [3000, 11025, 44100])
+def test_a_stretch_of_noise_at_another_rate_is_a_slice_of_the_whole(here, monkeypatch, rate):
+    speech, noises = (
+        corpus_of_signals([noise(900, seed) for seed in range(9)]),
+        corpus_of_signals([noise(5 * rate)], rate),
+    )
+    expected = one_batch(speech, gs.Audio(transforms=[tf.Noise(noises, snr=0)]))["audio"]
+    monkeypatch.setattr(sounds, "_HELD_BYTES", 0)
+    found = one_batch(speech, gs.Audio(transforms=[tf.Noise(noises, snr=0)]))["audio"]
+    np.testing.assert_allclose(found, expected, atol=1e-5)

@@ -1,5 +1,6 @@
 """verify, damage in a loader, relabel and export."""
 
+import resource
 import shutil
 from pathlib import Path
 
@@ -8,6 +9,7 @@ import numpy as np
 import pytest
 
 import grainspeech as gs
+from grainspeech.torch import TorchLoader
 from helpers import (
     RATE,
     assert_audio,
@@ -21,6 +23,7 @@ from helpers import (
     tone,
     write,
     write_jsonl,
+    write_wav,
 )
 
 
@@ -191,3 +194,41 @@ def test_relabel_takes_no_namesake_and_touches_only_the_given_columns(sharded, c
     )
     report = command("relabel", copy, write("n.csv", "id,spk,source,label\nclip0,q,web,\n"), "--json")
     assert (report["added"], report["replaced"]) == (["spk", "source"], [])
+
+
+def cut_with(*texts):
+    write_wav("a.wav", noise(8000))
+    sources = [{"type": "file", "channels": [0], "source": "a.wav"}]
+    recording = {"id": "r", "sources": sources, "sampling_rate": 8000, "num_samples": 8000, "duration": 1.0}
+    turns = [
+        {"id": text, "recording_id": "r", "start": i / 2, "duration": 0.5, "channel": 0, "text": text, "speaker": "p"}
+        for i, text in enumerate(texts)
+    ]
+    keys = {"type": "MonoCut", "start": 0, "duration": 1.0, "channel": 0, "recording": recording}
+    return {"id": "+".join(texts) + "!", "supervisions": turns, **keys}
+
+
+def test_relabelled_text_reaches_the_supervisions_where_it_can(here):
+    gs.convert(write_jsonl("cuts.jsonl", [cut_with("old"), cut_with("one", "two")]), "corpus")
+    rows = [{"id": "old!", "text": "new"}, {"id": "one+two!", "text": "both", "speaker": "q"}]
+    assert "keep their own text and speaker: 1." in command("relabel", "corpus", write_jsonl("new.jsonl", rows))
+    corpus = gs.Corpus("corpus")
+    (batch,) = TorchLoader(gs.Loader(corpus, gs.Fixed(2), shuffle=False), style="k2")
+    assert batch["supervisions"]["text"] == ["new", "one", "two"]
+    assert [turn["speaker"] for turn in corpus[1]["supervisions"]] == ["q", "q"]
+    turns = [corpus[0]["supervisions"][0] | {"text": "newer"}]
+    command("relabel", "corpus", write_jsonl("turns.jsonl", [{"id": "old!", "supervisions": turns}]))
+    assert gs.Corpus("corpus")[0]["text"] == "newer"
+
+
+@pytest.mark.parametrize("array_frames", [1, 50_000], ids=["audio", "array"])
+def test_an_export_that_runs_out_of_room_names_the_cause(here, array_frames):
+    example = {"audio": noise(50_001 - array_frames), "sample_rate": 8000, "codes": np.zeros(array_frames)}
+    gs.write_corpus([example], "corpus")
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (20_000, limits[1]))
+    try:
+        output = command("export", "corpus", "out", exit_code=1)
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert "File too large" in output

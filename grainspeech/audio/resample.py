@@ -1,11 +1,15 @@
 """Resampling with soxr at high quality, to a length that is known beforehand."""
 
+import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 import soxr
 
 from grainspeech.audio.samples import Signal, to_float
+
+_FILTER_REACH = 256  # samples at the lower rate, beyond which soxr's filter has no effect
 
 
 def resampled_length(samples: Any, source_rate: Any, rate: float) -> Any:
@@ -25,6 +29,24 @@ def resample(signal: Signal, source_rate: float, rate: float) -> Signal:
         return signal
     length = int(resampled_length(np.int64(len(signal)), source_rate, rate))
     return fit_length(soxr.resample(to_float(signal), source_rate, rate, quality="HQ"), length)
+
+
+def resample_part(
+    read: Callable[[int, int], Signal], source_rate: int, rate: int, start: int, samples: int, clip: bool = False
+) -> Signal:
+    """A slice of what `resample` gives, or with `clip` `resample_within`, to within its rounding.
+
+    `read(start, samples)` gives the source, up to its end.
+    """
+    if source_rate == rate:
+        return read(start, samples)
+    # Only at whole periods do the samples of the two rates fall together.
+    source_period, period = (value // math.gcd(source_rate, rate) for value in (source_rate, rate))
+    margin = _FILTER_REACH * max(source_rate / rate, 1)
+    periods = max(int(start * source_rate / rate - margin), 0) // source_period
+    first, stop = periods * source_period, math.ceil((start + samples) * source_rate / rate + margin)
+    resampled = (resample_within if clip else resample)(read(first, stop - first), source_rate, rate)
+    return fit_length(resampled[start - periods * period :], samples)
 
 
 def resample_within(signal: Signal, source_rate: float, rate: float) -> Signal:

@@ -48,8 +48,10 @@ class BucketPlan(Plan):
 
     def drop_short_batch(self) -> None:
         (bucket,) = self._buckets
-        self.steps_by_shape[bucket.shape] = bucket.size // bucket.shape.rows
-        self.is_a_cover = bucket.size % bucket.shape.rows == 0
+        steps, left_over = divmod(bucket.size, bucket.shape.rows)
+        self.steps_by_shape[bucket.shape], self.is_a_cover = steps, left_over == 0
+        if left_over:  # they would have been the step after the last, or before the first when going backwards
+            self.dropped = np.sort(self.batch(0, -1 if self._descending else steps).indices)
 
     def batch(self, epoch: int, step: int) -> PlannedBatch:
         is_sorted = epoch < self._sorted_epochs

@@ -177,7 +177,8 @@ class Fixed(_Bucketing):
       size: Rows in one global batch.
       shapes: The most distinct lengths to pad to. With 1, every batch is as long as the longest example,
         and without shuffling examples come in the corpus's order.
-      drop_last: Leave out the examples that do not fill a batch, other ones each epoch. Needs one shape.
+      drop_last: Leave out the examples that do not fill a batch, which `Loader.dropped` lists for the first
+        epoch. They are other ones each epoch only if it is shuffled and not sorted. Needs one shape.
       sort: Go through the examples by length, unshuffled.
       sort_epochs: Sort only this many epochs, from the first.
     """

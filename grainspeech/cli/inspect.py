@@ -73,3 +73,10 @@ def _lines(report: Report) -> Iterator[str]:
     for kind, fault in found.items():
         listed = ", ".join(brief(name, 40) for name in fault["examples"][:_EXAMPLES_SHOWN])
         yield f"  {kind.replace('_', ' ')}: {fault['count']:,} ({listed}{', ...' * (fault['count'] > _EXAMPLES_SHOWN)})"
+    for column, sides in report.get("vocabularies", {}).items():
+        field, symbols = ("Tokens", "characters") if column == "text" else ("Label", "classes")
+        yield (
+            f"The {symbols} of {column!r} differ (only here: {brief(sides['only_here'])}; only there: "
+            f"{brief(sides['only_there'])}), so {field}() would give each corpus other ids. Share one vocabulary: "
+            f"{field}(vocabulary=train_loader.fields[{column!r}].vocabulary)."
+        )

@@ -106,7 +106,15 @@ def _lines(report: Report) -> Iterator[str]:
     if report["padding"] is None:
         yield f"An epoch draws {format_count(report['rows'], 'row')}, so it does not hold each example exactly once."
     else:
-        yield f"Padding: {report['padding']:.2%}, with {format_count(report['filler_rows'], 'filler row')}"
+        padding = (
+            f"about {report['padding']:.1%} (an estimate)"
+            if report["padding_is_estimate"]
+            else f"{report['padding']:.2%}"
+        )
+        yield f"Padding: {padding}, with {format_count(report['filler_rows'], 'filler row')}"
+    for key, share in report["unknown_tokens"].items():
+        if share:
+            yield f"Unknown tokens in {key!r}: {share:.2%}"
     if dropped := report["dropped"]:
         yield f"Left out: {format_count(len(dropped), 'example')}, such as {dropped[0]!r}; --json lists them."
     if mix := report.get("mix"):

@@ -34,6 +34,11 @@ def _relabel_lines(report: Report) -> Iterator[str]:
     for change in ("added", "replaced"):
         if report[change]:
             yield f"Columns {change}: {', '.join(report[change])}"
+    if count := report.get("unchanged_supervisions"):
+        yield (
+            f"Examples with several supervisions, which keep their own text and speaker: {count:,}. style='k2' and "
+            "masks read those. To change them, give a new `supervisions` list."
+        )
     if report["unknown"]:
         yield f"Rows skipped because the corpus lacks their id: {report['unknown']:,}"
 

@@ -1,6 +1,7 @@
 """Loads an entry's named arrays and stores them, frames first."""
 
 import math
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -30,6 +31,11 @@ def load_array(array: Array, opener: Opener) -> NDArray[Any]:
     if array.window:
         first, count = (math.floor(round(seconds * array.rate, 6) + 0.5) for seconds in array.window)
         values = values[max(first, 0) : max(first, 0) + count]
+    return storable(values)
+
+
+def storable(values: NDArray[Any]) -> NDArray[Any]:
+    """In the nearest type of the format that holds every value."""
     dtype = np.dtype(_WIDENED.get(values.dtype.name, values.dtype.name if values.dtype.kind in "iuf" else "O"))
     if dtype not in RAW_ENCODINGS or 0 in values.shape[1:]:
         raise BadEntryError(f"an array of type {values.dtype} and shape {values.shape} cannot be stored")
@@ -54,12 +60,20 @@ def _read(array: Array, opener: Opener) -> NDArray[Any]:
         return np.frombuffer(file.read(), np.uint8)
 
 
-def store_array(values: NDArray[Any], rate: float, shard: ShardWriter) -> Span:
-    width = math.prod(values.shape[1:])
-    first, block_frames = len(shard), max(1, BLOCK_BYTES // (width * values.itemsize))
-    for start in range(0, len(values), block_frames):
-        shard.write(values[start : start + block_frames].tobytes())
-    return first, 0, len(values), rate, block_frames, width, RAW_ENCODINGS[values.dtype]
+def store_array(parts: Iterable[NDArray[Any]], rate: float, shard: ShardWriter) -> Span:
+    """Of an array that comes in one or more parts, of one type."""
+    first, frames, waiting = len(shard), 0, None
+    for part in parts:
+        width, frames = math.prod(part.shape[1:]), frames + len(part)
+        block_frames = max(1, BLOCK_BYTES // (width * part.itemsize))
+        waiting = part if waiting is None else np.concatenate([waiting, part])
+        while len(waiting) >= block_frames:
+            shard.write(waiting[:block_frames].tobytes())
+            waiting = waiting[block_frames:]
+    assert waiting is not None
+    if len(waiting):
+        shard.write(waiting.tobytes())
+    return first, 0, frames, rate, block_frames, width, RAW_ENCODINGS[waiting.dtype]
 
 
 def merge_frame_shapes(name: str, first: list[int], second: list[int]) -> list[int]:

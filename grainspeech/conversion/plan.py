@@ -16,7 +16,7 @@ from grainspeech.conversion.task import WORK, WORK_FILE, Task
 from grainspeech.errors import GrainspeechError
 from grainspeech.formats.entry import Item
 from grainspeech.store.column_types import Kind
-from grainspeech.store.files import map_table, replacing
+from grainspeech.store.files import replacing
 from grainspeech.store.layout import MAX_EXAMPLES, VERSION, Table
 
 _PLAN_FILE = "plan.json"
@@ -37,7 +37,7 @@ class Plan:
         self.rejected: list[tuple[int, str, str]] = fields["rejected"]
         self.notes: dict[str, int] = fields["notes"]
         self.short_names: bool = fields["short_names"]
-        self.entries = map_table(folder / _ENTRIES_FILE)
+        self.entries = np.load(folder / _ENTRIES_FILE, mmap_mode="r").view(np.ndarray)
         self.tasks = [
             Task(folder, first, stop, weight, tasks_folder / name, settings)
             for first, stop, weight, name in fields["tasks"]

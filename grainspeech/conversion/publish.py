@@ -19,18 +19,18 @@ from grainspeech.conversion.workspace import REPORT_FILE, Workspace, corpus_file
 from grainspeech.errors import BadEntryError, GrainspeechError
 from grainspeech.store import layout
 from grainspeech.store.column_types import arrow_field, to_arrow
-from grainspeech.store.files import map_table, sync
+from grainspeech.store.files import sync
 from grainspeech.store.index import GROUP_ROWS, MEASURED_FIELDS, measured_columns, write_index
 from grainspeech.store.layout import AUDIO, Table
 from grainspeech.store.metadata import (
     Metadata,
     ShardInfo,
     StreamInfo,
-    describe_table,
     stream_fingerprint,
     write_metadata,
 )
 from grainspeech.store.store import corpus_fingerprint
+from grainspeech.store.tables import describe_tables
 
 
 def publish(plan: Plan, workspace: Workspace, reword: Callable[[str], str]) -> Summary:
@@ -43,10 +43,10 @@ def publish(plan: Plan, workspace: Workspace, reword: Callable[[str], str]) -> S
     moves: dict[Path, str] = {}
     names = [AUDIO, *sorted({name for result in results for name in result.frame_shapes})]
     streams = {name: _join_stream(plan, results, name, kept, stage, moves) for name in names}
-    spans, blocks = map_table(stage / layout.spans_file(AUDIO)), map_table(stage / layout.blocks_file(AUDIO))
+    spans, blocks = (np.load(stage / name(AUDIO), mmap_mode="r") for name in (layout.spans_file, layout.blocks_file))
     for name, table in zip((layout.LENGTHS_FILE, layout.BY_LENGTH_FILE), layout.sort_by_length(spans), strict=True):
         np.save(stage / name, table)
-    tables = {path.name: describe_table(path) for path in sorted(stage.iterdir())}
+    tables = describe_tables(sorted(stage.iterdir()))
     fields = [
         pa.field("id", pa.string()),
         *MEASURED_FIELDS,

@@ -105,7 +105,7 @@ class ShardBuilder:
                     values = load_array(array, self._opener)
                     shape = list(values.shape[1:])
                     self._frame_shapes[name] = merge_frame_shapes(name, self._frame_shapes.get(name, shape), shape)
-                    spans[position] = store_array(values, array.rate, shard)
+                    spans[position] = store_array([values], array.rate, shard)
                     if not recipe.sources and not self._audio["rate"][position]:
                         self._stand_in_for_audio(position, recipe, len(values), array.rate)
                 except BadEntryError as error:

@@ -16,7 +16,7 @@ import numpy as np
 from grainspeech.conversion.recipe import Recipe, Settings
 from grainspeech.conversion.shard_builder import FirstFailureError, Result, ShardBuilder
 from grainspeech.conversion.sources import Opener
-from grainspeech.store.files import map_table, sync
+from grainspeech.store.files import sync
 from grainspeech.store.layout import Table, shard_file
 
 RECIPES_FILE = "recipes.jsonl"
@@ -42,7 +42,7 @@ class Task(NamedTuple):
         return Result(*json.loads((self.folder / _RESULT_FILE).read_bytes()))
 
     def work(self) -> Table:
-        return map_table(self.plan / WORK_FILE)[self.first : self.stop]
+        return np.load(self.plan / WORK_FILE, mmap_mode="r").view(np.ndarray)[self.first : self.stop]
 
     def recipes(self) -> Generator[Recipe, None, None]:
         with open(self.plan / RECIPES_FILE, "rb") as file:

@@ -12,10 +12,11 @@ from grainspeech.errors import GrainspeechError
 from grainspeech.formats.paths import is_audio_name, walk_files
 from grainspeech.store.files import locked
 from grainspeech.store.layout import BY_LENGTH_FILE, INDEX_FILE, LENGTHS_FILE, METADATA_FILE
+from grainspeech.store.metadata import read_metadata
 
 REPORT_FILE = "skipped.jsonl"
 _OWN_NAMES = (INDEX_FILE, LENGTHS_FILE, BY_LENGTH_FILE, REPORT_FILE)
-_OWN_PATTERNS = ("*-[0-9][0-9][0-9][0-9][0-9]*.array_record", "*.spans.npy", "*.blocks.npy")
+_OWN_PATTERNS = ("*-[0-9][0-9][0-9][0-9][0-9]*.array_record", "*.spans.npy", "*.blocks.npy", "*.pages.npy")
 _LEFT_BY_A_KILL = (f".{METADATA_FILE}.*", f".{INDEX_FILE}.*")
 
 
@@ -78,10 +79,21 @@ class Workspace:
         """Holds the folder of a finished corpus against conversions and other edits."""
         try:
             with self.claim(overwrite=True, shared=False):
-                yield
+                try:
+                    yield
+                finally:
+                    self._remove_unlisted()
                 self._tidy(is_new=False)
         except OSError as error:
             raise GrainspeechError(f"{self.output} cannot be changed: {error}.") from None
+
+    def _remove_unlisted(self) -> None:
+        """The shards and tables that this edit replaced, or that a killed one left."""
+        metadata = read_metadata(self.output)
+        listed = {*metadata.tables, *(shard.file for stream in metadata.streams.values() for shard in stream.shards)}
+        for path in [path for pattern in _OWN_PATTERNS for path in self.output.glob(pattern)]:
+            if path.name not in listed:
+                path.unlink()
 
     def _remove_partial_work(self) -> None:
         for folder in [*self.root.glob("plan-*"), *self.tasks.glob("partial-*")]:

@@ -64,7 +64,7 @@ class Corpus:
                 values = view.stores.read_array(name, view.rows(indices))
                 example[name] = example.get(name) if values is None else values
         except DamageError as error:
-            raise DamageError(f"Example {example['id']!r}: {error}. Run `grainspeech verify`.") from None
+            raise view.named(error, int(indices[0])) from None
         audio = ({0: None, 1: signal.reshape(-1)}.get(signal.shape[1], signal) for signal in signals)
         return {"id": example["id"], **dict(zip(("audio", "audio2"), audio, strict=False)), **example}
 

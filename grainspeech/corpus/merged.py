@@ -13,13 +13,19 @@ class MergedOrder:
 
     def __init__(self, tables: Sequence[Table], by_length: Callable[[int, Indices], Indices]) -> None:
         """`by_length` gives the examples at some ranks of one set."""
-        joined, self._by_length = np.concatenate(tables), by_length
+        self._by_length, self._is_single = by_length, len(tables) == 1
+        if self._is_single:
+            self.lengths, self.owners = tables[0], np.zeros(len(tables[0]), np.int64)
+            return
+        joined = np.concatenate(tables)
         order = np.lexsort((joined["channels"], joined["rate"], joined["frames"] / joined["rate"]))
         self.lengths, self.owners = joined[order], np.repeat(np.arange(len(tables)), list(map(len, tables)))[order]
         self._ends = np.cumsum(self.lengths["count"])
         self._shifts = np.concatenate([np.cumsum(table["count"]) for table in tables])[order] - self._ends
 
     def __getitem__(self, ranks: Indices) -> Indices:
+        if self._is_single:
+            return self._by_length(0, ranks)
         kinds = np.searchsorted(self._ends, ranks, side="right")
         owners, found = self.owners[kinds], ranks + self._shifts[kinds]
         for owner in np.flatnonzero(np.bincount(owners)).tolist():

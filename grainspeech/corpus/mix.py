@@ -10,10 +10,12 @@ from numpy.typing import NDArray
 
 from grainspeech.corpus.corpus import Corpus, view_of
 from grainspeech.corpus.merged import MergedOrder
-from grainspeech.corpus.stores import Indices, Stores, hash_texts
+from grainspeech.corpus.stores import Indices, Stores
 from grainspeech.corpus.stretches import Stretches
 from grainspeech.corpus.views import View
+from grainspeech.corpus.windows import WindowView
 from grainspeech.errors import GrainspeechError, brief
+from grainspeech.fingerprints import hash_texts
 from grainspeech.options import Count, NonNegative, Positive, checked
 from grainspeech.store.layout import Table
 
@@ -32,6 +34,7 @@ class MixView(View):
         self.has_whole_examples = all(part.has_whole_examples for part in parts)
         self._shared_keys = tuple(key for key in parts[0].extra_keys if all(key in part.extra_keys for part in parts))
         self.extra_keys = ("corpus", *self._shared_keys)
+        self.own_columns = frozenset().union(*(part.own_columns for part in parts))
         order = MergedOrder([part.lengths for part in parts], self.part_by_length)
         self._sorted, self.owners = (order.lengths, order), order.owners
 
@@ -83,8 +86,18 @@ class MixView(View):
             for rows, uses in part.table_uses():
                 yield first + rows, uses
 
+    def planned_durations(self, indices: Indices) -> NDArray[np.float64]:
+        return self._gather(indices, lambda part, own: part.planned_durations(own))
+
+    def seconds(self) -> float:
+        return sum(part.seconds() for part in self.parts)
+
+    @property
+    def columns(self) -> dict[str, pa.Field]:
+        return self.stores.columns | {key: self.parts[0].columns[key] for key in self._shared_keys}
+
     def column(self, name: str, indices: Indices) -> pa.Array:
-        if name not in ("id", "num_samples", "duration"):  # the ones that a window has its own of
+        if name not in self.own_columns or name not in self.columns:
             return super().column(name, indices)
         answers, order = self._ask(indices, lambda part, own: part.column(name, own))
         return pa.concat_arrays(answers).take(order)
@@ -159,8 +172,12 @@ class Mix(Corpus):
 
     @functools.wraps(Corpus.windows, assigned=())
     def windows(self, *arguments: Any, **options: Any) -> "Mix":  # type: ignore[override]
-        """Windows each corpus, and mixes them as before."""
-        return self._with(lambda corpus: corpus.windows(*arguments, **options))
+        """Windows each corpus, and mixes them as before. `window_example` is an index into this mix."""
+        mix, first = self._with(lambda corpus: corpus.windows(*arguments, **options)), 0
+        for windows, corpus in zip(mix._view.parts, self.corpora, strict=True):
+            assert isinstance(windows, WindowView)
+            windows.first_example, first = first, first + len(corpus)
+        return mix
 
     def _refuse(self, *arguments: Any, **options: Any) -> Any:
         raise GrainspeechError("A Mix has no subset, split or pairs: take them of its corpora, and mix those.")

@@ -9,10 +9,11 @@ import pyarrow as pa
 
 from grainspeech.corpus.lookup import ExampleFinder
 from grainspeech.corpus.selection import Selection
-from grainspeech.corpus.stores import Indices, hash_texts
+from grainspeech.corpus.stores import Indices
 from grainspeech.corpus.stretches import Stretches
 from grainspeech.corpus.views import Stage, View
 from grainspeech.errors import BadEntryError, GrainspeechError, suggest
+from grainspeech.fingerprints import hash_texts
 from grainspeech.formats.entry import Rejected
 from grainspeech.formats.trials import read_trials
 from grainspeech.store.column_types import arrow_field, kind_of, merge_kinds, to_arrow
@@ -44,6 +45,9 @@ class TrialTable:
     def column_checksum(self, name: str) -> str:
         return hash_texts(json.dumps(self._values[name].to_pylist()))
 
+    def cache_key(self, name: str) -> str:
+        return self.column_checksum(name)
+
 
 def _find(finder: ExampleFinder, name: str, view: View) -> int:
     if finder.is_cut_up(name):
@@ -55,6 +59,7 @@ def _find(finder: ExampleFinder, name: str, view: View) -> int:
 
 class PairView(View):
     sides = 2
+    own_columns = frozenset({"sample_rate", "duration"})
 
     def __init__(self, parent: View, path: Path) -> None:
         if not parent.has_whole_examples or parent.sides > 1:
@@ -109,9 +114,11 @@ class PairView(View):
 
     @property
     def columns(self) -> dict[str, pa.Field]:
-        return self._table.columns | {name: self.stores.columns[name] for name in ("sample_rate", "duration")}
+        return self._table.columns | {
+            name: self.stores.columns[name] for name in sorted(self.own_columns, reverse=True)
+        }
 
     def column(self, name: str, indices: Indices) -> pa.Array:
-        if name in ("sample_rate", "duration"):
+        if name in self.own_columns:
             return self._parent.column(name, self._longer[indices])
         return self._table.column(name, indices)

@@ -10,9 +10,10 @@ import xxhash
 from numpy.typing import NDArray
 
 from grainspeech.bitmap import Bitmap
-from grainspeech.corpus.stores import Indices, hash_texts
+from grainspeech.corpus.stores import Indices
 from grainspeech.corpus.stretches import Stretches
 from grainspeech.corpus.views import ColumnTable, Stage, View
+from grainspeech.fingerprints import hash_texts
 from grainspeech.store.layout import Table
 
 _SCATTERED = 1 << 22  # examples at a time
@@ -22,7 +23,7 @@ class _Derived(View):
     def __init__(self, parent: View) -> None:
         self._parent, self.stages = parent, parent.stages
         self.stores, self.sides, self.extra_keys = parent.stores, parent.sides, parent.extra_keys
-        self.has_whole_examples = parent.has_whole_examples
+        self.has_whole_examples, self.own_columns = parent.has_whole_examples, parent.own_columns
 
     @abc.abstractmethod
     def _in_parent(self, indices: Indices) -> Indices: ...
@@ -141,3 +142,30 @@ class Reordered(_Derived):
     @functools.cached_property
     def fingerprint(self) -> str:
         return hash_texts(self._parent.fingerprint, "order", xxhash.xxh3_64_hexdigest(self._order))
+
+
+class OwnTable(_Derived):
+    """A view as its own table, with a row for each example, for its `own_columns`."""
+
+    def __len__(self) -> int:
+        return len(self._parent)
+
+    def _in_parent(self, indices: Indices) -> Indices:
+        return indices
+
+    @property
+    def fingerprint(self) -> str:
+        return self._parent.fingerprint
+
+    @property
+    def table(self) -> "OwnTable":
+        return self
+
+    def table_rows(self, indices: Indices) -> Indices:
+        return indices
+
+    def column_checksum(self, name: str) -> str:
+        return self.stores.column_checksum(name)
+
+    def cache_key(self, name: str) -> str:
+        return hash_texts(self.stores.fingerprint, self.fingerprint)

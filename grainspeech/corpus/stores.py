@@ -1,5 +1,6 @@
 """Several corpus folders, read as one. A row is a position in their concatenation."""
 
+import contextlib
 import itertools
 import math
 from collections.abc import Iterator
@@ -7,11 +8,11 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import xxhash
 from numpy.typing import NDArray
 
 from grainspeech.audio.samples import to_float
-from grainspeech.errors import GrainspeechError, suggest
+from grainspeech.errors import DamageError, GrainspeechError, suggest
+from grainspeech.fingerprints import hash_texts
 from grainspeech.store.block_reader import BlockReader, Checkpoint
 from grainspeech.store.column_types import arrow_field, is_json, to_arrow, to_python
 from grainspeech.store.folders import Location
@@ -22,15 +23,11 @@ from grainspeech.store.stream import PIECE
 Indices = NDArray[np.int64]
 
 
-def hash_texts(*texts: str) -> str:
-    return xxhash.xxh3_64_hexdigest("\0".join(texts).encode())
-
-
 class Stores:
     def __init__(self, parts: list[Store]) -> None:
         self.parts = parts
         self._starts = np.cumsum([0, *map(len, parts)])
-        names = dict.fromkeys(name for part in parts for name in part.index.schema.names if name != "audio")
+        names = dict.fromkeys(name for part in parts for name in part.index.fields if name != "audio")
         self.columns: dict[str, pa.Field] = {name: self._common_field(name) for name in names}
         self.arrays = list(dict.fromkeys(name for part in parts for name in part.streams if name != AUDIO))
         self.fingerprint = hash_texts(*(part.metadata.fingerprint for part in parts))
@@ -51,7 +48,7 @@ class Stores:
         return " + ".join(str(part.folder) for part in self.parts)
 
     def _common_field(self, name: str) -> pa.Field:
-        fields = [part.index.schema.field(name) for part in self.parts if name in part.index.schema.names]
+        fields = [part.index.fields[name] for part in self.parts if name in part.index.fields]
         fields = [field for field in fields if field.type != pa.null()] or fields
         if len({is_json(field) for field in fields}) == 1:
             try:
@@ -73,6 +70,10 @@ class Stores:
     def column_checksum(self, name: str) -> str:
         return hash_texts(*(part.index.checksums.get(name, "") for part in self.parts))
 
+    def cache_key(self, name: str) -> str:
+        """Unlike the checksum, it also covers which rows the column's values are in."""
+        return hash_texts(self.fingerprint, self.column_checksum(name))
+
     def _by_part(self, rows: Indices) -> Iterator[tuple[Store, Indices, Indices]]:
         """Yields (store, positions in `rows`, its own row numbers)."""
         if len(self.parts) == 1:
@@ -83,25 +84,36 @@ class Stores:
             positions = np.flatnonzero(parts == part)
             yield self.parts[part], positions, rows[positions] - self._starts[part]
 
+    @contextlib.contextmanager
+    def _telling_replacement(self, rows: Indices, stream: str) -> Iterator[None]:
+        try:
+            yield
+        except DamageError:
+            for store, _, _ in self._by_part(rows):
+                store.raise_if_replaced(stream)
+            raise
+
     def column(self, name: str, rows: Indices) -> pa.Array:
         """Null where a folder lacks the column."""
         field = self.field(name)
         pieces, places = [pa.array([], field.type)], [np.zeros(0, np.int64)]
         for store, positions, own in self._by_part(rows):
-            pieces.append(_take_as(store, field, own))
+            with self._telling_replacement(rows[positions], AUDIO):
+                pieces.append(_take_as(store, field, own))
             places.append(positions)
         if len(pieces) == 2:
             return pieces[1]
         return pa.concat_arrays(pieces).take(np.argsort(np.concatenate(places)))
 
     def spans(self, rows: Indices, stream: str = AUDIO) -> Table:
-        if len(self.parts) == 1 and stream in self.parts[0].streams:
-            return self.parts[0].streams[stream].spans.take(rows)
-        spans = np.zeros(len(rows), SPAN)
-        for store, positions, own in self._by_part(rows):
-            if stream in store.streams:
-                spans[positions] = store.streams[stream].spans[own]
-        return spans
+        with self._telling_replacement(rows, stream):
+            if len(self.parts) == 1 and stream in self.parts[0].streams:
+                return self.parts[0].streams[stream].spans.take(rows)
+            spans = np.zeros(len(rows), SPAN)
+            for store, positions, own in self._by_part(rows):
+                if stream in store.streams:
+                    spans[positions] = store.streams[stream].spans[own]
+            return spans
 
     def _pieces(self, rows: Indices, spans: Table, stream: str) -> Table:
         if len(self.parts) == 1:
@@ -122,14 +134,15 @@ class Stores:
         self, rows: Indices, spans: Table, stream: str = AUDIO, checkpoint: Checkpoint = lambda: None
     ) -> Iterator[NDArray[Any]]:
         """Yields each span's (frames, width) in its stored type. Audio files decode to float32."""
-        pieces = self._pieces(rows, spans, stream)
-        parts = self._reader.parts(pieces, spans["encoding"], spans["width"], checkpoint)
-        counts = np.bincount(pieces["span"], minlength=len(spans)).tolist()
-        for count, (_, _, length, _, _, width, encoding) in zip(counts, spans.tolist(), strict=True):
-            frames = np.empty((length, width), RAW_TYPES.get(encoding, np.float32))
-            for _, done, part in itertools.islice(parts, count):
-                frames[done : done + len(part)] = to_float(part) if encoding == Encoding.FILE else part
-            yield frames
+        with self._telling_replacement(rows, stream):
+            pieces = self._pieces(rows, spans, stream)
+            parts = self._reader.parts(pieces, spans["encoding"], spans["width"], checkpoint)
+            counts = np.bincount(pieces["span"], minlength=len(spans)).tolist()
+            for count, (_, _, length, _, _, width, encoding) in zip(counts, spans.tolist(), strict=True):
+                frames = np.empty((length, width), RAW_TYPES.get(encoding, np.float32))
+                for _, done, part in itertools.islice(parts, count):
+                    frames[done : done + len(part)] = to_float(part) if encoding == Encoding.FILE else part
+                yield frames
 
     def read_array(self, name: str, row: Indices) -> NDArray[Any] | None:
         """The named array of one row, in its own shape, or None if the example has none."""
@@ -150,8 +163,9 @@ class Stores:
         fill: float,
         checkpoint: Checkpoint,
     ) -> None:
-        pieces = self._pieces(rows, spans, stream)
-        self._reader.read_rows(pieces, spans["encoding"], leads, target, stream == AUDIO, fill, checkpoint)
+        with self._telling_replacement(rows, stream):
+            pieces = self._pieces(rows, spans, stream)
+            self._reader.read_rows(pieces, spans["encoding"], leads, target, stream == AUDIO, fill, checkpoint)
 
     def has_array(self, rows: Indices, name: str) -> NDArray[np.bool_]:
         return self.spans(rows, name)["encoding"] != Encoding.ABSENT
@@ -171,9 +185,9 @@ class Stores:
 
 
 def _take_as(store: Store, field: pa.Field, rows: Indices) -> pa.Array:
-    if field.name not in store.index.schema.names:
+    if field.name not in store.index.fields:
         return pa.nulls(len(rows), field.type)
-    own, values = store.index.schema.field(field.name), store.index.take(field.name, rows)
+    own, values = store.index.fields[field.name], store.index.take(field.name, rows)
     if own.type == field.type and is_json(own) == is_json(field):
         return values
     if field.type == pa.string():

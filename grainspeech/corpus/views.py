@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from grainspeech.corpus.merged import MergedOrder
 from grainspeech.corpus.stores import Indices, Stores
 from grainspeech.corpus.stretches import Stretches
-from grainspeech.errors import GrainspeechError, suggest
+from grainspeech.errors import DamageError, GrainspeechError, suggest
 from grainspeech.store.layout import Table, sort_by_length
 
 _CHUNK = 1 << 16
@@ -29,12 +29,13 @@ class Stage(NamedTuple):
 class ColumnTable(Protocol):
     """Where a view's labels are. Many examples may share a row, so a field prepares each row only once."""
 
-    columns: dict[str, pa.Field]
-
+    @property
+    def columns(self) -> dict[str, pa.Field]: ...
     def __len__(self) -> int: ...
     def field(self, name: str) -> pa.Field: ...
     def column(self, name: str, rows: Indices) -> pa.Array: ...
     def column_checksum(self, name: str) -> str: ...
+    def cache_key(self, name: str) -> str: ...
 
 
 class View(abc.ABC):
@@ -43,6 +44,7 @@ class View(abc.ABC):
     sides = 1  # recordings in an example
     has_whole_examples = True
     extra_keys: tuple[str, ...] = ()  # int32 arrays that every batch gets
+    own_columns: frozenset[str] = frozenset()  # whose values are not those of `table`
 
     @abc.abstractmethod
     def __len__(self) -> int: ...
@@ -106,8 +108,15 @@ class View(abc.ABC):
         spans = self.spans(indices)
         return spans["frames"] / spans["rate"]
 
+    def planned_durations(self, indices: Indices) -> NDArray[np.float64]:
+        """As `lengths` has them."""
+        return self.durations(indices)
+
     def id_of(self, index: int) -> str:
         return self.column("id", np.array([index]))[0].as_py()
+
+    def named(self, error: DamageError, index: int) -> DamageError:
+        return DamageError(f"Example {self.id_of(index)!r}: {error}. Run `grainspeech verify`.")
 
     @functools.cached_property
     def _sorted(self) -> tuple[Table, NDArray[np.integer] | MergedOrder]:
@@ -145,11 +154,8 @@ class View(abc.ABC):
 class Everything(View):
     def __init__(self, stores: Stores) -> None:
         self.stores = stores
-        if len(stores.parts) == 1:
-            self._sorted = stores.parts[0].lengths, stores.parts[0].by_length
-        else:
-            order = MergedOrder([part.lengths for part in stores.parts], stores.by_length)
-            self._sorted = order.lengths, order
+        order = MergedOrder([part.lengths for part in stores.parts], stores.by_length)
+        self._sorted = order.lengths, order
 
     def __len__(self) -> int:
         return len(self.stores)

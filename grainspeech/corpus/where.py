@@ -2,7 +2,7 @@
 
 import ast
 import functools
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -15,7 +15,6 @@ from grainspeech.errors import GrainspeechError, brief
 Mask = NDArray[np.bool_]
 Columns = Callable[[str], pa.Array]
 _ORDERINGS = {ast.Lt: pc.less, ast.LtE: pc.less_equal, ast.Gt: pc.greater, ast.GtE: pc.greater_equal}
-_COLLECTIONS = (list, tuple, set, frozenset, range, np.ndarray)
 _MAX_LENGTH = 100_000
 _GRAMMAR = "Compare columns with values by == != < <= > >= in, and join the comparisons by and, or, not."
 
@@ -24,7 +23,7 @@ def evaluate(where: str | Mapping[str, Any], columns: Columns) -> Mask:
     """A null equals only None, and is neither less nor more than anything."""
     try:
         if not isinstance(where, str):
-            masks = (_matches(columns(name), wanted) for name, wanted in where.items())
+            masks = (_matches(columns(name), _plain(wanted)) for name, wanted in where.items())
             return functools.reduce(np.logical_and, masks)
         if len(where) > _MAX_LENGTH:
             raise ValueError(f"it is longer than the limit of {_MAX_LENGTH:,} characters")
@@ -36,6 +35,15 @@ def evaluate(where: str | Mapping[str, Any], columns: Columns) -> Mask:
         ) from None
     except (SyntaxError, ValueError, RecursionError, MemoryError) as error:
         raise GrainspeechError(f"where={brief(where)} is not understood: {error}. {_GRAMMAR}") from None
+
+
+def _plain(wanted: Any) -> Any:
+    """An array of Arrow, numpy, pandas or torch stands for its values."""
+    if isinstance(wanted, Iterator):
+        raise ValueError("an iterator can be read only once, so make it a list")
+    if isinstance(wanted, pa.Array | pa.ChunkedArray):
+        return wanted.to_pylist()
+    return wanted.tolist() if hasattr(wanted, "tolist") else wanted
 
 
 def _condition(node: ast.expr, columns: Columns) -> Mask:
@@ -76,7 +84,7 @@ def _compare(left: Any, operator: ast.cmpop, right: Any) -> Mask:
 def _matches(column: pa.Array, wanted: Any) -> Mask:
     if isinstance(wanted, pa.Array):
         return _to_mask(pc.equal(column, wanted))
-    values = list(wanted) if isinstance(wanted, _COLLECTIONS) else [wanted]
+    values = list(wanted) if isinstance(wanted, Collection) and not isinstance(wanted, str | bytes) else [wanted]
     present = pa.array([value for value in values if value is not None])
     mask = _to_mask(column.is_null()) & (len(present) < len(values))
     if len(present) and column.type != pa.null():

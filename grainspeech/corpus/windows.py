@@ -10,10 +10,11 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from grainspeech.audio.levels import centre_and_scale
-from grainspeech.corpus.stores import Indices, hash_texts
+from grainspeech.corpus.stores import Indices
 from grainspeech.corpus.stretches import Stretches
 from grainspeech.corpus.views import Stage, View
 from grainspeech.errors import GrainspeechError
+from grainspeech.fingerprints import hash_texts
 from grainspeech.store.layout import MAX_EXAMPLES, SPAN, Table, sort_by_length
 
 _STATISTICS_PIECE = 1 << 20
@@ -29,6 +30,8 @@ class WindowView(View):
 
     has_whole_examples = False
     extra_keys = tuple(_OWN_COLUMNS)
+    own_columns = frozenset({"id", "num_samples", "duration", *_OWN_COLUMNS})
+    first_example = 0  # the index that the parent's first example has in a Mix that was windowed as a whole
 
     def __init__(self, parent: View, seconds: float, hop: float, last: str, normalize: bool, description: str) -> None:
         if not parent.has_whole_examples or parent.sides > 1:
@@ -105,7 +108,21 @@ class WindowView(View):
         return known[examples]
 
     def extra_arrays(self, indices: Indices) -> dict[str, NDArray[np.int32]]:
-        return {key: values.astype(np.int32) for key, values in zip(_OWN_COLUMNS, self.locate(indices), strict=False)}
+        examples, starts, _ = self.locate(indices)
+        return {
+            "window_example": (self.first_example + examples).astype(np.int32),
+            "window_start": starts.astype(np.int32),
+        }
+
+    def planned_durations(self, indices: Indices) -> NDArray[np.float64]:
+        examples = self.locate(indices)[0]
+        return self._sizes[examples] / self._rates[examples]
+
+    def seconds(self) -> float:
+        """Only an example's last window can be short."""
+        used = np.flatnonzero(self.counts)
+        samples = (self.counts[used] - 1) * self._sizes[used] + self.locate(self._firsts[used + 1] - 1)[2]
+        return float((samples / self._rates[used]).sum())
 
     @property
     def columns(self) -> dict[str, pa.Field]:

@@ -4,7 +4,7 @@ import abc
 import dataclasses
 import functools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,6 +17,7 @@ from grainspeech.options import Options
 
 LOG_FLOOR = math.log(1e-10)  # what Lhotse pads features with
 _CACHED_VALUES = 1 << 19  # of frames at once on the host, which then stay in the CPU's cache
+_STORED_SAMPLES = 1 << 22  # the longest signal whose features are stored in one go
 
 
 class Framing(NamedTuple):
@@ -90,15 +91,38 @@ class FrontEnd(Options, abc.ABC):
         values = self._some(ops, signal, 0, max(self._reach(audio.shape[1]), 1))
         return self._finish(ops, values, lengths, width), self.count(lengths)
 
-    def for_storage(self, signal: NDArray[np.float32]) -> tuple[NDArray[np.float32], NDArray[np.int32]]:
-        """Of one signal, with any dither that it cannot do without seeded by the length."""
-        lengths = np.array([len(signal)], np.int32)
-        return self(signal[None], lengths, lengths if self._noise_level(has_seeds=False) else None)
+    def for_storage(self, read: Callable[[int, int], Array], samples: int) -> Iterator[NDArray[np.float32]]:
+        """The valid (frames, bins) of one signal, in parts, so that memory does not grow with its length.
 
-    def _dither(self, ops: Ops, audio: Array, seeds: Any) -> Array:
+        `read(start, samples)` gives mono audio. Any dither that it cannot do without is seeded by the length.
+        """
+        lengths = np.array([samples], np.int32)
+        seeds, count = lengths if self._noise_level(has_seeds=False) else None, int(self.count(samples))
+        self.width(samples)  # refuses what is too long
+        if samples <= _STORED_SAMPLES:
+            yield self(read(0, samples)[None], lengths, seeds)[0][0, :count]
+            return
+        finish = self._finish_parts(self._long_parts(read, samples, seeds, self._reach(samples)))
+        yield from map(finish, self._long_parts(read, samples, seeds, count))
+
+    def _long_parts(self, read: Callable[[int, int], Array], samples: int, seeds: Any, frames: int) -> Iterator[Array]:
+        """Each is made with a margin, so that only the signal's true ends are extended."""
+        _, size, hop, _ = self.framing
+        margin, step = size // hop + 4, max(1, 4 * _CACHED_VALUES // size)
+        for first in range(0, frames, step):
+            count, start = min(step, frames - first), max(first - margin, 0) * hop
+            audio = read(start, min((first + count + margin) * hop + size, samples) - start)[None]
+            signal = self._extend(NUMPY, self._dither(NUMPY, audio, seeds, start), np.array([audio.shape[1]], np.int32))
+            yield self._some(NUMPY, signal, first - start // hop, count)[0]
+
+    def _finish_parts(self, parts: Iterator[Array]) -> Callable[[Array], Array]:
+        """What `_finish` does to each part of a long signal, found by going through all of them if need be."""
+        return lambda values: values
+
+    def _dither(self, ops: Ops, audio: Array, seeds: Any, first: int = 0) -> Array:
         if level := self._noise_level(seeds is not None):
             seeds = noise.row_seeds(ops, seeds, len(audio), self.describe())
-            return audio + level * noise.normal(ops, seeds, audio.shape[1])
+            return audio + level * noise.normal(ops, seeds, audio.shape[1], first)
         return audio
 
     def _some(self, ops: Ops, signal: Array, first: int, count: int) -> Array:

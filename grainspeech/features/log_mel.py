@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import math
+from collections.abc import Callable, Iterator
 from typing import Any, Literal
 
 import numpy as np
@@ -104,6 +105,16 @@ class NemoLogMel(FrontEnd):
             values = (values - mean) / (ops.xp.sqrt(variance) + 1e-5)
         return pad_frames(ops, values, counts, width, self.pad_value)
 
+    def _finish_parts(self, parts: Iterator[Array]) -> Callable[[Array], Array]:
+        if not self.normalize:
+            return super()._finish_parts(parts)
+        axis, count, total, squares = 0 if self.normalize == "per_feature" else None, 0, 0.0, 0.0
+        for values in (part.astype(np.float64) for part in parts):
+            count += len(values) if axis == 0 else values.size
+            total, squares = total + values.sum(axis), squares + np.square(values).sum(axis)
+        mean, variance = total / count, np.maximum(squares - total**2 / count, 0) / (count - 1)
+        return lambda values: ((values - mean) / (np.sqrt(variance) + 1e-5)).astype(np.float32)
+
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class WhisperLogMel(FrontEnd):
@@ -157,3 +168,7 @@ class WhisperLogMel(FrontEnd):
         floor = ops.xp.clip(ops.xp.amax(values, axis=(1, 2), keepdims=True) - 8, -10, None)
         reached = ops.xp.clip(self.count(lengths) + 2, None, values.shape[1])
         return pad_frames(ops, (ops.xp.maximum(values, floor) + 4) / 4, reached, width, (floor + 4) / 4)
+
+    def _finish_parts(self, parts: Iterator[Array]) -> Callable[[Array], Array]:
+        floor = max(max(float(values.max()) for values in parts) - 8, -10)
+        return lambda values: (np.maximum(values, floor) + 4) / 4

@@ -25,10 +25,10 @@ def _scramble(value: Array) -> Array:
     return value ^ ((value >> 16) & 0xFFFF)
 
 
-def _bits(ops: Ops, seeds: Array, draw: int, count: int) -> Array:
+def _bits(ops: Ops, seeds: Array, draw: int, count: int, first: int = 0) -> Array:
     """(rows, count) of 24 bits each. A value does not depend on `count`."""
     key = _scramble(_scramble(seeds) + draw)[:, None]
-    return (_scramble(_scramble(ops.arange(count) + key) ^ key) >> 8) & 0xFFFFFF
+    return (_scramble(_scramble(ops.arange(count) + (key + first)) ^ key) >> 8) & 0xFFFFFF
 
 
 def below(ops: Ops, seeds: Array, draw: int, count: int, limit: Array) -> Array:
@@ -36,10 +36,11 @@ def below(ops: Ops, seeds: Array, draw: int, count: int, limit: Array) -> Array:
     return _bits(ops, seeds, draw, count) % ops.xp.clip(ops.cast(limit, "int32"), 1, None)
 
 
-def uniform(ops: Ops, seeds: Array, draw: int, count: int) -> Array:
-    return ops.cast(_bits(ops, seeds, draw, count), "float32") * 2.0**-24
+def uniform(ops: Ops, seeds: Array, draw: int, count: int, first: int = 0) -> Array:
+    return ops.cast(_bits(ops, seeds, draw, count, first), "float32") * 2.0**-24
 
 
-def normal(ops: Ops, seeds: Array, count: int) -> Array:
-    radius = ops.xp.sqrt(-2 * ops.xp.log(1 - uniform(ops, seeds, -1, count)))
-    return radius * ops.xp.cos(2 * math.pi * uniform(ops, seeds, -2, count))
+def normal(ops: Ops, seeds: Array, count: int, first: int = 0) -> Array:
+    """The values from place `first` on."""
+    radius = ops.xp.sqrt(-2 * ops.xp.log(1 - uniform(ops, seeds, -1, count, first)))
+    return radius * ops.xp.cos(2 * math.pi * uniform(ops, seeds, -2, count, first))

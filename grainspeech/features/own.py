@@ -34,8 +34,9 @@ class Extractor(Options):
     def most_frames(self, samples: Any, rate: int) -> Any:
         return samples // max(int(self.frame_shift * rate), 1) + _SPARE_FRAMES
 
-    def extract(self, audio: NDArray[np.float32], rate: int) -> NDArray[np.float32]:
-        values, most = np.asarray(self.function(audio.copy(), rate), np.float32), self.most_frames(len(audio), rate)
+    def extract(self, audio: NDArray[np.float32], rate: int) -> NDArray[Any]:
+        """In the type that the function gave. The function may overwrite `audio`."""
+        values, most = np.asarray(self.function(audio, rate)), self.most_frames(len(audio), rate)
         if values.shape[1:] != (self.bins,) or len(values) > most:
             raise GrainspeechError(
                 f"{self.describe()} turned {len(audio)} samples at {rate} Hz into shape {values.shape}. "

@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import math
+import warnings
 from typing import Annotated, Any
 
 import numpy as np
@@ -11,7 +12,6 @@ from numpy.typing import NDArray
 
 from grainspeech.audio.samples import adapt_channels
 from grainspeech.batching.base import Indices
-from grainspeech.corpus.stores import hash_texts
 from grainspeech.corpus.stretches import Stretches
 from grainspeech.corpus.views import View
 from grainspeech.errors import GrainspeechError
@@ -20,6 +20,7 @@ from grainspeech.fields.base import (
     Batch,
     BoundField,
     Field,
+    Placement,
     Request,
     Room,
     Series,
@@ -32,8 +33,11 @@ from grainspeech.fields.base import (
 from grainspeech.fields.buffers import BufferPool
 from grainspeech.fields.stored import StoredArray
 from grainspeech.fields.timeline import Timeline, whole_if_near
+from grainspeech.fingerprints import hash_texts
 from grainspeech.options import Count, Name, NonNegative
 from grainspeech.store.layout import AUDIO
+
+_UNNOTICED_SECONDS = 0.045  # two frames at 50 Hz: extractors differ by that much at the ends
 
 
 @dataclasses.dataclass(frozen=True)
@@ -80,6 +84,7 @@ class BoundAligned(BoundField):
     def __init__(self, field: Aligned, view: View, seed: int) -> None:
         self.field, self._view, self._seed, self._pool = field, view, seed, BufferPool()
         self._arrays = {name: StoredArray(view, name) for name in field.arrays if name != AUDIO}
+        self._short: set[str] = set()
         self.data_checksum = hash_texts(*(array.checksum for array in self._arrays.values()))
         rates = {name: self._rate_of(name) for name in field.arrays}
         self.frame_rate = rates[field.key]
@@ -96,6 +101,7 @@ class BoundAligned(BoundField):
             sizes, rate = np.full_like(sizes, field.crop), int(view.lengths["rate"].max())
             self.timing = Timing(np.full_like(sizes, round(field.crop / self.frame_rate * rate)), rate)
         seconds = field.crop / self.frame_rate if field.crop else math.inf
+        self.placement = Placement(field.key, "stored", seconds if field.crop else None, field.key, draws=field.key)
         self.series = {
             name: Series("sample" if name == AUDIO else "frame", sizes * ratio, 0.0, seconds, False, bool(field.crop))
             for name, ratio in self.ratios.items()
@@ -133,6 +139,15 @@ class BoundAligned(BoundField):
                     f"{array.describe(rows[bad])} has {steps[bad]} steps, or {seconds[bad]:g} s, and its "
                     f"{AUDIO if name == first else repr(first)} lasts {expected[bad]:g} s. "
                     "Make it again, or raise Aligned's tolerance."
+                )
+            if name != first and name not in self._short and (expected - seconds).max() > _UNNOTICED_SECONDS:
+                worst = int((expected - seconds).argmax())
+                self._short.add(name)
+                warnings.warn(
+                    f"{array.describe(rows[worst])} ends {expected[worst] - seconds[worst]:.3g} s before its "
+                    f"{first!r}. Aligned fills the gap with a copy of earlier steps, which count as real. Make it "
+                    "again, or lower Aligned's tolerance to refuse such examples.",
+                    stacklevel=1,
                 )
         return self.to_stride(frames)
 

@@ -2,9 +2,12 @@
 
 import dataclasses
 import math
+import warnings
+from collections.abc import Iterator
 from typing import Literal
 
 import numpy as np
+from numpy.typing import NDArray
 
 from grainspeech.audio.resample import resample_within, resampled_length
 from grainspeech.audio.samples import Signal, adapt_channels, repeat_into, to_int16, to_samples
@@ -13,12 +16,25 @@ from grainspeech.corpus.stretches import Stretches
 from grainspeech.corpus.views import View
 from grainspeech.errors import GrainspeechError
 from grainspeech.fields.audio_format import output_format
-from grainspeech.fields.base import Batch, BoundField, Field, Request, Room, Series, Spec, Timing, keyed_starts, spec
+from grainspeech.fields.base import (
+    Batch,
+    BoundField,
+    Field,
+    Placement,
+    Request,
+    Room,
+    Series,
+    Spec,
+    Timing,
+    keyed_starts,
+    spec,
+)
 from grainspeech.fields.buffers import BufferPool
 from grainspeech.fields.timeline import Path, Timeline
 from grainspeech.keyed import Draws, make_key, subkey
 from grainspeech.options import Channels, Count, Name, Positive
 from grainspeech.transforms.base import Moved, Transform
+from grainspeech.transforms.simple import Segment
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -65,20 +81,26 @@ class Audio(Field):
     def key(self) -> str:
         return self.name
 
-    def bind(self, view: View, seed: int) -> "BoundAudio":
+    def bind(self, view: View, seed: int, draws_name: str | None = None) -> "BoundAudio":
         if self.side >= view.sides:
             raise GrainspeechError("Audio(side=1) is for the second recording of a pair: use corpus.pairs(...).")
-        return BoundAudio(self, view, seed)
+        if self.name in view.stores.arrays:
+            warnings.warn(
+                f"Audio(name={self.name!r}) gives the main audio under that name, and not the stored array "
+                f"{self.name!r}. Read that with Features or Aligned, or choose another name.",
+                stacklevel=1,
+            )
+        return BoundAudio(self, view, seed, draws_name or self.name)
 
 
 class BoundAudio(BoundField):
     """What `loader.fields[name]` gives for an `Audio`: its `sample_rate` and `channels`."""
 
-    def __init__(self, field: Audio, view: View, seed: int) -> None:
-        self.field, self._view, self._seed = field, view, seed
+    def __init__(self, field: Audio, view: View, seed: int, draws_name: str) -> None:
+        self.field, self._view, self._seed, self._draws_name = field, view, seed, draws_name
         self.sample_rate, self.channels = output_format(view.recordings, field.sample_rate, field.channels)
         rate, seconds = self.sample_rate, field.seconds or field.crop
-        self._steps = [(transform.p, transform.bind(rate, self.channels)) for transform in field.transforms]
+        self._steps = [transform.bind(rate, self.channels) for transform in field.transforms]
         self._fixed = max(to_samples(seconds, rate), 1) if seconds else None
         longest = resampled_length(view.lengths["frames"], view.lengths["rate"], rate)
         if view.sides > 1 and len(np.unique(view.recordings.lengths["rate"])) > 1:
@@ -92,10 +114,45 @@ class BoundAudio(BoundField):
                 self._sizes,
                 seconds=shown,
                 can_pack=field.pad == "zeros",
-                is_cut=bool(self._fixed and self._fixed < longest.max()),
+                is_cut=self._is_cut(longest),
             )
         }
+        self.placement = Placement(
+            field.name,
+            "audio",
+            field.crop,
+            field.crop_key or draws_name,
+            field.crop_key not in (None, field.name),
+            tuple(transform.describe() for transform in field.transforms if transform.p and transform.moves_time()),
+            draws_name,
+            field.transforms,
+        )
         self._pool = BufferPool()
+
+    def _is_cut(self, lengths: Indices) -> bool:
+        for transform in (transform for transform in self.field.transforms if transform.p):
+            made = transform.longest(lengths, self.sample_rate)
+            if isinstance(transform, Segment) and (made < lengths).any():
+                return True
+            lengths = made if transform.p == 1 else np.maximum(made, lengths)
+        return bool(self._fixed and self._fixed < lengths.max())
+
+    def _transform_keys(self, request: Request) -> list[int]:
+        return subkey(make_key(self._seed, request.epoch, "transforms", self._draws_name), request.draws).tolist()
+
+    def _chosen_steps(self, key: int) -> Iterator[tuple[int, Draws]]:
+        for number, transform in enumerate(self.field.transforms):
+            draws = Draws(subkey(key, number))
+            if draws.uniform() < transform.p:
+                yield number, draws
+
+    def shown_seconds(self, request: Request, stored: NDArray[np.float64]) -> NDArray[np.float64]:
+        stretches = self._needed(request)
+        lengths = resampled_length(stretches.lengths, stretches.spans["rate"], self.sample_rate)
+        for row, key in enumerate(self._transform_keys(request)):
+            for number, draws in self._chosen_steps(key):
+                lengths[row] = self.field.transforms[number].length_after(int(lengths[row]), draws, self.sample_rate)
+        return np.minimum(lengths, self._fixed or np.inf) / self.sample_rate
 
     def _longest_outcome(self, lengths: Indices) -> Indices:
         for transform in self.field.transforms:
@@ -116,7 +173,7 @@ class BoundAudio(BoundField):
         size = np.ceil(self._fixed * (stretches.spans["rate"] / self.sample_rate)).astype(np.int64)
         if not field.crop:
             return stretches.part(0, size)
-        starts = keyed_starts(self._seed, request, field.crop_key or field.name, stretches.lengths - size + 1)
+        starts = keyed_starts(self._seed, request, field.crop_key or self._draws_name, stretches.lengths - size + 1)
         shrinkage = math.prod(transform.shrinkage() for transform in field.transforms)
         return stretches.part(starts, np.ceil(size * shrinkage).astype(np.int64))
 
@@ -140,9 +197,9 @@ class BoundAudio(BoundField):
         if is_direct.any():
             stretches.read_rows(is_direct, audio, request.checkpoint)
         if not is_direct.all():
-            key = make_key(self._seed, request.epoch, "transforms", field.name)
+            keys = self._transform_keys(request)
             for row, signal in stretches.signals(~is_direct, request.checkpoint):
-                signal, paths[row] = self._process(signal, spans["rate"][row], subkey(key, int(request.draws[row])))
+                signal, paths[row] = self._process(signal, spans["rate"][row], keys[row])
                 signal = signal[: self._fixed]
                 lengths[row] = len(signal)
                 audio[row, : len(signal)] = to_int16(signal) if audio.dtype == np.int16 else signal
@@ -165,10 +222,8 @@ class BoundAudio(BoundField):
             signal[:, 1:] = 0
         signal = resample_within(signal, rate, self.sample_rate)
         path = Path(1.0, 0.0, 0.0, len(signal))
-        for number, (chance, step) in enumerate(self._steps):
-            draws = Draws(subkey(key, number))
-            if draws.uniform() < chance:
-                made = step(signal, draws)
-                signal, scale, shift = made if isinstance(made, Moved) else Moved(made)
-                path = path.then(scale, shift, len(signal))
+        for number, draws in self._chosen_steps(key):
+            made = self._steps[number](signal, draws)
+            signal, scale, shift = made if isinstance(made, Moved) else Moved(made)
+            path = path.then(scale, shift, len(signal))
         return signal, path

@@ -50,6 +50,25 @@ class Series(NamedTuple):
     seconds: float = math.inf  # the most of an example that one row shows
     can_pack: bool = True
     is_cut: bool = False  # whether some example loses a part
+    filled: Indices | None = None  # as `sizes`, without any padding that the field itself adds
+
+
+class Placement(NamedTuple):
+    """Which stretch of an example a field shows."""
+
+    name: str
+    kind: Literal["audio", "stored", "labels"]
+    crop: float | None = None  # seconds
+    key: str = ""  # of the crop
+    asks_to_share: bool = False  # whether the user gave that key
+    moves: tuple[str, ...] = ()  # the transforms that move time
+    draws: str = ""  # what keys the transforms
+    transforms: tuple[Options, ...] = ()
+    is_hidden: bool = False  # whether it is the audio inside a Features field
+
+    def history(self) -> str:
+        steps = [f"cropped to {self.crop:g} s"] if self.crop else []
+        return " and ".join([*steps, *(f"moved by {move}" for move in self.moves)]) or "whole"
 
 
 class Room(NamedTuple):
@@ -89,10 +108,15 @@ class BoundField(abc.ABC):
     token_counts: Callable[[Indices], Indices] | None = None  # of examples, for plans to bucket by
     series: Mapping[str, Series] = types.MappingProxyType({})  # its arrays that run along time
     fills: Mapping[str, float] = types.MappingProxyType({})  # for unused segments of packed rows, if not 0
+    placement: Placement | None = None
     follows: str | None = None  # the series that it marks, whose field is loaded first
 
     def link(self, series: Mapping[str, Series], fields: Sequence["BoundField"]) -> None:  # noqa: B027 - most stand alone
         """Shows it all the fields of the loader, and their series."""
+
+    def shown_seconds(self, request: Request, stored: NDArray[np.float64]) -> NDArray[np.float64]:
+        """How much of each row will not be padding, as far as can be told without reading. For fields with `timing`."""
+        return np.minimum(stored, self.placement.crop or math.inf) if self.placement else stored
 
     @abc.abstractmethod
     def specs(self, room: Room) -> dict[str, Spec]:
@@ -115,6 +139,10 @@ class Field(Options, abc.ABC):
     @abc.abstractmethod
     def key(self) -> str:
         """The name of its main array."""
+
+    def bind_after(self, earlier: Sequence["Field"], view: View, seed: int) -> BoundField:
+        """For a field whose draws depend on those listed before it."""
+        return self.bind(view, seed)
 
     @abc.abstractmethod
     def bind(self, view: View, seed: int) -> BoundField:

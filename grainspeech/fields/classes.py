@@ -12,9 +12,10 @@ from numpy.typing import NDArray
 
 from grainspeech.batching.base import Indices
 from grainspeech.corpus.encoded import CACHED_FROM, Encoded, row_chunks
-from grainspeech.corpus.stores import hash_texts
+from grainspeech.corpus.selection import OwnTable
 from grainspeech.corpus.views import View
 from grainspeech.errors import GrainspeechError, brief
+from grainspeech.fingerprints import hash_texts
 from grainspeech.store.column_types import is_json, to_arrow, to_python
 from grainspeech.store.derived import cached_arrays
 
@@ -41,6 +42,8 @@ class ColumnReader:
         self, view: View, column: str, is_sequence: bool, delimiter: str | None = None, preferred: Sequence[str] = ()
     ) -> None:
         """Where a `preferred` column has a value, the first such one wins."""
+        view = OwnTable(view) if column in view.own_columns else view
+        self.table_rows = view.table_rows
         self._view, self._column, self._is_sequence, self._delimiter = view, column, is_sequence, delimiter
         self._field = view.table.field(column)
         self._columns = [*(name for name in preferred if name in view.table.columns), column]
@@ -117,9 +120,8 @@ class ColumnReader:
             ascii((self._columns, is_json(self._field), self._is_sequence, self._delimiter, dtype, settings)),
         )
         name = f"label-{hash_texts(view.stores.fingerprint, view.fingerprint, self.checksum, own)}"
-        more, *arrays = cached_arrays(
-            write, (np.uint8, dtype, np.int64, np.int32), name if len(view.table) >= CACHED_FROM else None
-        )
+        is_kept = len(view.table) >= CACHED_FROM and not isinstance(view, OwnTable)
+        more, *arrays = cached_arrays(write, (np.uint8, dtype, np.int64, np.int32), name if is_kept else None)
         return Encoded(*arrays), json.loads(more.tobytes())
 
     def numbers(self, dtype: type[np.floating] = np.float32) -> Encoded:
@@ -188,5 +190,6 @@ def _to_number(text: str) -> float:
 
 def class_ids(view: View, column: str) -> NDArray[np.int32]:
     """Each example's class."""
-    encoded = ColumnReader(view, column, is_sequence=False).classes()[0]
-    return np.concatenate([encoded.values[view.table_rows(indices)] for indices in view.chunks()])
+    reader = ColumnReader(view, column, is_sequence=False)
+    values = reader.classes()[0].values
+    return np.concatenate([values[reader.table_rows(indices)] for indices in view.chunks()])

@@ -3,7 +3,7 @@
 import abc
 import dataclasses
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, Literal
 
 import numpy as np
@@ -14,11 +14,13 @@ from grainspeech.corpus.views import View
 from grainspeech.errors import GrainspeechError
 from grainspeech.features.base import LOG_FLOOR, FeatureTransform, FrontEnd
 from grainspeech.features.own import Extractor
+from grainspeech.features.rates import warn_of_wrong_rate
 from grainspeech.fields.audio import Audio
 from grainspeech.fields.base import (
     Batch,
     BoundField,
     Field,
+    Placement,
     Request,
     Room,
     Series,
@@ -77,9 +79,18 @@ class Features(Field):
         return self.name or (self.source if isinstance(self.source, str) else "features")
 
     def bind(self, view: View, seed: int) -> "BoundFeatures":
+        return self.bind_after((), view, seed)
+
+    def bind_after(self, earlier: Sequence[Field], view: View, seed: int) -> "BoundFeatures":
+        """A field that repeats an earlier one under another name is a second view, and gets draws of its own."""
         if isinstance(self.source, str):
             return _Stored(self, self.source, view, seed)
-        return _Computed(self, self.source, view, seed)
+        name = (self.audio or Audio()).name
+        is_twin = any(isinstance(field, Features) and field._recipe() == self._recipe() for field in earlier)
+        return _Computed(self, self.source, view, seed, f"{name} of {self.key}" if is_twin else name)
+
+    def _recipe(self) -> tuple[Any, ...]:
+        return self.source, self.transforms, dataclasses.replace(self.audio or Audio(), side=0)
 
 
 class BoundFeatures(BoundField):
@@ -126,6 +137,8 @@ class _Stored(BoundFeatures):
         self.data_checksum, sizes, self.timing = self._array.checksum, self._array.sizes, stored_timing(view)
         if len(rates := self._array.rates - {0}) > 1 and max(rates) > 1.01 * min(rates):
             raise GrainspeechError(f"The array {name!r} of {view.stores} has several frame rates: {sorted(rates)}.")
+        if self._array.rates != {0}:
+            self.placement = Placement(field.key, "stored", field.crop, field.key, draws=field.key)
         if field.crop:
             self._array.require_rate("crops")
             rate = int(view.lengths["rate"].max())
@@ -158,9 +171,9 @@ class _Stored(BoundFeatures):
 
 
 class _Computed(BoundFeatures):
-    def __init__(self, field: Features, source: FrontEnd | Extractor, view: View, seed: int) -> None:
+    def __init__(self, field: Features, source: FrontEnd | Extractor, view: View, seed: int, draws_name: str) -> None:
         self._view, self._source, audio = view, source, field.audio or Audio()
-        self._name = audio.name
+        self._name, self._has_warned = audio.name, False
         if isinstance(source, FrontEnd):
             rates = [source.framing.rate]
             if audio.sample_rate not in (None, *rates):
@@ -169,18 +182,29 @@ class _Computed(BoundFeatures):
             rates = [audio.sample_rate] if audio.sample_rate else np.unique(view.recordings.lengths["rate"]).tolist()
         if len(rates) > 1 and field.return_audio:
             raise GrainspeechError("Features: return_audio needs one rate, as in audio=Audio(sample_rate=16000).")
-        self._audio = {rate: dataclasses.replace(audio, sample_rate=rate).bind(view, seed) for rate in rates}
+        self._audio = {
+            rate: dataclasses.replace(audio, sample_rate=rate).bind(view, seed, draws_name) for rate in rates
+        }
         fastest = self._audio[max(rates)]
         if fastest.channels > 1 or audio.pad != "zeros" or audio.dtype != "float32":
             raise GrainspeechError("Features are made of zero-padded float32 mono audio: pass audio=Audio(channels=1).")
         self.timing, heard = fastest.timing, fastest.series[audio.name]
+        assert fastest.placement
+        self.placement = fastest.placement._replace(name=field.key, is_hidden=True)
+        filled = None
         if isinstance(source, FrontEnd):
+            filled = source.count(heard.sizes)
             sizes, bins, padding = source.width(heard.sizes), source.framing.bins, source.padding
         else:
             most = [source.most_frames(made.series[audio.name].sizes, rate) for rate, made in self._audio.items()]
             sizes, bins, padding = np.max(most, axis=0), source.bins, LOG_FLOOR
-        super().__init__(field, seed, [bins], Series("frame", sizes, padding, heard.seconds, is_cut=heard.is_cut))
+        super().__init__(
+            field, seed, [bins], Series("frame", sizes, padding, heard.seconds, is_cut=heard.is_cut, filled=filled)
+        )
         self.series = {**self.series, **(fastest.series if field.return_audio else {})}
+
+    def shown_seconds(self, request: Request, stored: NDArray[np.float64]) -> NDArray[np.float64]:
+        return self._audio[max(self._audio)].shown_seconds(request, stored)
 
     def specs(self, room: Room) -> dict[str, Spec]:
         (audio, *_) = self._audio.values()
@@ -207,15 +231,19 @@ class _Computed(BoundFeatures):
         rates = self._view.stretches(request.indices, side).spans["rate"]
         rates = rates if len(self._audio) > 1 else np.full(len(rates), min(self._audio))
         made: dict[int, NDArray[np.float32]] = {}
-        timelines = []
+        timelines, seconds = [], np.zeros(len(rates))
         for rate in np.unique(rates).astype(int).tolist():
             rows = np.flatnonzero(rates == rate)
             heard, timeline = self._hear(self._audio[rate], request if len(self._audio) == 1 else request.only(rows))
             timelines.append(timeline)
+            seconds[rows] = heard[f"{self._name}_lengths"] / rate
             for row, signal, length in zip(rows.tolist(), *heard.values(), strict=True):
                 request.checkpoint()
-                made[row] = source.extract(signal[:length], rate)
+                made[row] = source.extract(signal[:length].copy(), rate)
         lengths = np.array([len(made[row]) for row in range(len(rates))], np.int32)
+        self._has_warned = self._has_warned or warn_of_wrong_rate(
+            lengths, rates / source.hop(rates), seconds, lambda row: f"What {source.describe()} gives"
+        )
         shape = len(rates), request.width(self._series.sizes, lengths), source.bins
         values = np.full(shape, self._series.padding, np.float32)
         for row, frames in made.items():

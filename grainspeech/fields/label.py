@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from grainspeech.batching.base import Indices
 from grainspeech.corpus.views import View
 from grainspeech.errors import GrainspeechError
-from grainspeech.fields.base import Batch, BoundField, Field, Request, Room, Spec, spec
+from grainspeech.fields.base import Batch, BoundField, Field, Placement, Request, Room, Spec, spec
 from grainspeech.fields.classes import ColumnReader
 from grainspeech.options import Name
 
@@ -71,10 +71,11 @@ class BoundLabel(BoundField):
     """
 
     def __init__(self, field: Label, view: View) -> None:
-        self._field, self._view = field, view
+        self._field = field
         reader = ColumnReader(
             view, field.column, field.kind not in ("class", "regression"), field.delimiter, field.preferred_columns()
         )
+        self._table_rows = reader.table_rows
         self.vocabulary: list[Any] = []
         self.counts: Indices = np.zeros(0, np.int64)
         if field.kind in _NUMERIC:
@@ -85,7 +86,8 @@ class BoundLabel(BoundField):
         self.num_classes = 1 if field.kind in _NUMERIC else len(self.vocabulary)
         self.data_checksum = reader.checksum
         if field.kind in _SEQUENCES:
-            self._sizes = view.greatest(lambda indices: self._encoded.lengths[view.table_rows(indices)])
+            self.placement = Placement(field.key, "labels")
+            self._sizes = view.greatest(lambda indices: self._encoded.lengths[self._table_rows(indices)])
 
     @property
     def weights(self) -> NDArray[np.float32]:
@@ -100,7 +102,7 @@ class BoundLabel(BoundField):
         return {key: spec(np.float32, self.num_classes) if kind == "multi_hot" else spec(dtype)}
 
     def load(self, request: Request) -> Batch:
-        key, kind, rows = self._field.key, self._field.kind, self._view.table_rows(request.indices)
+        key, kind, rows = self._field.key, self._field.kind, self._table_rows(request.indices)
         if kind in ("class", "regression"):
             return {key: self._encoded.values[rows]}
         if kind == "multi_hot":

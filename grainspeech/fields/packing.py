@@ -1,6 +1,7 @@
 """Turns a batch with a row for each example into one in which examples share rows."""
 
 import math
+import warnings
 from collections.abc import Mapping
 
 import numpy as np
@@ -10,6 +11,13 @@ from grainspeech.batching.base import Indices, Shape
 from grainspeech.errors import GrainspeechError
 from grainspeech.fields.base import Batch, Series, Spec, spec
 from grainspeech.fields.buffers import BufferPool
+
+
+def _width(sizes: Indices, planned: Indices, shape: Shape) -> int:
+    """Each segment may round up by a frame or so."""
+    ratio = sizes[-1] / planned[-1]
+    excess = max(float((sizes - planned * ratio).max()), 0)
+    return math.floor(shape.length * ratio + shape.segments * excess + 1e-6)
 
 
 class Packer:
@@ -23,10 +31,13 @@ class Packer:
                 raise GrainspeechError(
                     f"{name!r} cannot be packed: it must stand alone, and be padded only on the right."
                 )
-            # Each segment may round up by a frame or so.
-            ratio = own.sizes[-1] / planned[-1]
-            excess = max(float((own.sizes - planned * ratio).max()), 0)
-            self._widths[name] = math.floor(shape.length * ratio + shape.segments * excess + 1e-6)
+            self._widths[name] = width = _width(own.sizes, planned, shape)
+            if own.filled is not None and width > 2 * (used := _width(own.filled, planned, shape)):
+                warnings.warn(
+                    f"A packed row of {name!r} is {width:,} frames wide, and at most {used:,} are used, because its "
+                    "front end pads each example. Turn that off, as with WhisperLogMel(seconds=None).",
+                    stacklevel=1,
+                )
 
     def specs(self, row: dict[str, Spec]) -> dict[str, Spec]:
         packed = {key: Spec((self._segments, *shape), dtype) for key, (shape, dtype) in row.items()}

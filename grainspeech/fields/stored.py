@@ -9,6 +9,7 @@ from grainspeech.batching.base import Indices
 from grainspeech.corpus.stretches import Stretches
 from grainspeech.corpus.views import View
 from grainspeech.errors import GrainspeechError
+from grainspeech.features.rates import warn_of_wrong_rate
 from grainspeech.fields.base import Request
 from grainspeech.fields.buffers import BufferPool
 from grainspeech.fields.timeline import Floats, count_frames, whole_if_near
@@ -24,6 +25,7 @@ class StoredArray:
         self._view, self.name, self._pool = view, name, BufferPool()
         self.frame_shape, self.checksum = view.stores.frame_shape(name), view.stores.array_checksum(name)
         self.rates: set[float] = set()
+        self._has_warned = False
         if view.has_whole_examples:
             self.sizes = view.greatest(lambda indices: self.check(view.rows(indices))["frames"])
         else:
@@ -60,6 +62,11 @@ class StoredArray:
                 f"and others have {width}."
             )
         self.rates.update(np.unique(spans["rate"]).tolist())
+        if not self._has_warned and spans["rate"].any():
+            audio = self._view.stores.spans(rows)
+            self._has_warned = warn_of_wrong_rate(
+                spans["frames"], spans["rate"], audio["frames"] / audio["rate"], lambda at: self.describe(rows[at])
+            )
         return spans
 
     def require_rate(self, purpose: str) -> None:

@@ -12,7 +12,7 @@ from grainspeech.corpus.views import View
 from grainspeech.errors import GrainspeechError, suggest
 from grainspeech.fields.base import Batch, BoundField, Field, Request, Room, Series, Spec, spec
 from grainspeech.fields.timeline import Floats, Timeline
-from grainspeech.fields.turns import encode_turns, most_within
+from grainspeech.fields.turns import encode_turns, most_within, turns_near
 from grainspeech.options import Count, Name
 
 
@@ -106,7 +106,7 @@ class _Marking(BoundField):
     def _shown(self, request: Request) -> tuple[Timeline, Indices, NDArray[Any], Floats, Floats]:
         """The stretches that the rows show: their rows, themselves, and their starts and durations there."""
         timeline = timeline_of(request, self._of, self._view)
-        row, _, turns = self._turns.items(self._view.rows(request.indices))
+        row, turns = turns_near(self._turns, self._view.rows(request.indices), *timeline.shown_span())
         starts, durations = timeline.place(row, turns["start"], turns["duration"])
         kept = timeline.shows(row, starts, durations)
         return timeline, row[kept], turns[kept], starts[kept], durations[kept]
@@ -178,6 +178,7 @@ class _BoundMask(_Marking):
             mask[number, speaker, first:stop] = 1
         if not field.per_speaker:
             return {field.name: mask[:, 0]}
-        counts, (row, _, turns) = np.zeros(len(mask), np.int32), self._turns.items(self._view.rows(request.indices))
-        np.maximum.at(counts, row, turns["speaker"] + 1)
+        rows, counts = self._view.rows(request.indices), np.zeros(len(mask), np.int32)
+        has_turns = self._turns.lengths[rows] > 0
+        counts[has_turns] = self._turns.values["speakers"][self._turns.starts[rows[has_turns]]]
         return {field.name: mask, f"{field.name}_speakers": counts}

@@ -69,6 +69,10 @@ class Timeline(NamedTuple):
         """The starts and durations of stretches of the examples, in the time of their rows."""
         return starts * self.scale[row] + self.shift[row], durations * self.scale[row]
 
+    def shown_span(self) -> tuple[Floats, Floats]:
+        """The first and last second of each example that its row shows."""
+        return (self.begin - self.shift) / self.scale, (self.end - self.shift) / self.scale
+
     def shows(self, row: Indices, starts: Floats, durations: Floats) -> NDArray[np.bool_]:
         """Of placed stretches. One that only touches an end is not shown, unless it has no duration."""
         margin = np.where(durations > 0, 1e-8, -1e-8)

@@ -2,6 +2,7 @@
 
 import functools
 import inspect
+import json
 import unicodedata
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -19,6 +20,8 @@ class Tokenizer(NamedTuple):
     identity: str | None  # None if nothing can tell that it will give the same ids in another run
     size: int | None = None
     decode: Callable[[list[int]], str] | None = None
+    unknown_id: int | None = None
+    symbols: str = ""  # a hash of its vocabulary, where it has no identity
 
 
 def characters_of(text: str) -> str:
@@ -74,21 +77,23 @@ def adapt(given: Any) -> Tokenizer:
         given = _load(given)
     if hasattr(given, "serialized_model_proto"):
         identity = xxhash.xxh3_128_hexdigest(given.serialized_model_proto())
-        return Tokenizer(
-            functools.partial(given.encode, out_type=int, enable_sampling=False), identity, len(given), given.decode
-        )
+        encode = functools.partial(given.encode, out_type=int, enable_sampling=False)
+        return Tokenizer(encode, identity, len(given), given.decode, given.unk_id())
     fast = getattr(given, "backend_tokenizer", given)
     if hasattr(fast, "to_str") and hasattr(fast, "encode_batch"):
         own = type(fast).from_str(fast.to_str())
         own.no_padding()
         own.no_truncation()
-        return Tokenizer(functools.partial(_encode_fast, own), own.to_str(), own.get_vocab_size(), given.decode)
+        identity, encode = own.to_str(), functools.partial(_encode_fast, own)
+        model = json.loads(identity)["model"]
+        unknown = own.token_to_id(model["unk_token"]) if model.get("unk_token") else model.get("unk_id")
+        return Tokenizer(encode, identity, own.get_vocab_size(), given.decode, unknown)
     if hasattr(given, "convert_tokens_to_ids"):  # a transformers tokenizer written in Python
         encode = functools.partial(_each, functools.partial(given.encode, add_special_tokens=False))
         is_ctc = "group_tokens" in inspect.signature(given.convert_tokens_to_string).parameters  # it would merge "ll"
-        return Tokenizer(
-            encode, None, len(given), functools.partial(given.decode, group_tokens=False) if is_ctc else given.decode
-        )
+        decode = functools.partial(given.decode, group_tokens=False) if is_ctc else given.decode
+        symbols = xxhash.xxh3_128_hexdigest(ascii(sorted(given.get_vocab().items())).encode())
+        return Tokenizer(encode, None, len(given), decode, given.unk_token_id, symbols)
     if not callable(given):
         raise GrainspeechError(
             f"Tokens: tokenizer is {brief(given)}; it should be {CHARACTERS!r}, a SentencePiece or Hugging Face "

@@ -13,16 +13,18 @@ import xxhash
 
 from grainspeech.batching.base import Indices
 from grainspeech.corpus.encoded import Encoded, encode, row_chunks
-from grainspeech.corpus.stores import hash_texts
 from grainspeech.corpus.views import ColumnTable, View
-from grainspeech.errors import BadEntryError, GrainspeechError
+from grainspeech.errors import BadEntryError, GrainspeechError, brief
 from grainspeech.fields import tokenizers
 from grainspeech.fields.base import Batch, BoundField, Field, Request, Room, Series, Spec, spec
 from grainspeech.fields.classes import class_key
 from grainspeech.fields.tokenizers import CHARACTERS, Tokenizer
+from grainspeech.fingerprints import hash_texts
 from grainspeech.options import Name, Natural
 
 BLANK = "<blank>"
+_SAMPLED_TEXTS = 20_000
+_MOST_UNKNOWN = 0.01  # a greater share of unknown tokens gets a warning
 
 
 class _Tokenized(NamedTuple):
@@ -31,8 +33,8 @@ class _Tokenized(NamedTuple):
     encoded: Encoded
 
 
-# So that a filter and a loader share the work, even for a tokenizer that cannot be cached on disk.
-_DONE: weakref.WeakKeyDictionary[Any, list[tuple["Tokens", _Tokenized]]] = weakref.WeakKeyDictionary()
+# So that a filter and a loader share the work for a tokenizer that cannot be cached on disk.
+_DONE: weakref.WeakKeyDictionary[ColumnTable, list[tuple["Tokens", str, Encoded]]] = weakref.WeakKeyDictionary()
 
 
 @dataclasses.dataclass(frozen=True)
@@ -82,18 +84,24 @@ class Tokens(Field):
         """The tokenizer is known by the ids that it gives, not by a path or an address."""
         return Field.describe(dataclasses.replace(self, tokenizer=CHARACTERS, cache_key=None))
 
+    def functions(self) -> Iterator[Any]:
+        return iter(())
+
     def spread(self, places: Any) -> Any:
         """Where a text's own tokens go in the row."""
         return (places if self.blank_id is None else 2 * places + 1) + (self.start_id is not None)
 
     def counter(self, view: View) -> Callable[[Indices], Indices]:
         """The token counts of examples, added ids included. -1 marks one that has no text."""
+        return functools.partial(_count, self, view, self._tokenized(view))
+
+    def _tokenized(self, view: View) -> _Tokenized:
         if not view.has_whole_examples:
             raise GrainspeechError(f"{self.describe()} spans a whole example, so it would not line up with a window.")
         done = _tokenize(self, view.table)
         if len(view) and done.encoded.lengths.max() < 0:  # a filter would hide the cause
             _explain(self, done.tokenizer, view, 0)
-        return functools.partial(_count, self, view, done)
+        return done
 
     def bind(self, view: View, seed: int) -> "BoundTokens":
         return BoundTokens(self, view)
@@ -132,31 +140,33 @@ def _chunks(tokenizer: Tokenizer, table: ColumnTable, column: str) -> Iterator[t
         yield attempt(read_texts(table, column, rows))
 
 
-def _own_characters(table: ColumnTable, column: str) -> list[str]:
+def own_characters(table: ColumnTable, column: str) -> list[str]:
     def chunks() -> Iterator[tuple[Indices, Indices]]:
         found: set[str] = set()
         for rows in row_chunks(len(table)):
             found.update(*map(tokenizers.characters_of, filter(None, read_texts(table, column, rows))))
         yield np.array(sorted(map(ord, found)), np.int64), np.array([len(found)])
 
-    return [BLANK, *map(chr, encode(chunks, np.int32, f"characters-{table.column_checksum(column)}").values.tolist())]
+    return [BLANK, *map(chr, encode(chunks, np.int32, f"characters-{table.cache_key(column)}").values.tolist())]
 
 
 def _tokenize(field: Tokens, table: ColumnTable) -> _Tokenized:
     table.field(field.column)
-    for other, done in _DONE.setdefault(table, []):
-        if dataclasses.replace(other, name=field.name) == field:
-            return done
-    vocabulary = list(field.vocabulary or _own_characters(table, field.column)) if field.tokenizer == CHARACTERS else []
+    vocabulary = list(field.vocabulary or own_characters(table, field.column)) if field.tokenizer == CHARACTERS else []
     added = {field.start_id, field.end_id, field.blank_id, field.pad_id} if vocabulary and not field.vocabulary else ()
     for number in sorted(number for number in added if number and number > 0):
         vocabulary[number:number] = [f"<{number}>"] * (number < len(vocabulary))
     tokenizer = tokenizers.for_characters(vocabulary) if vocabulary else tokenizers.adapt(field.tokenizer)
-    identity = tokenizer.identity or field.cache_key
-    name = identity and f"tokens-{hash_texts(table.column_checksum(field.column), str(len(table)), identity)}"
-    done = _Tokenized(tokenizer, vocabulary, encode(lambda: _chunks(tokenizer, table, field.column), np.int32, name))
-    _DONE[table].append((field, done))
-    return done
+    chunks = functools.partial(_chunks, tokenizer, table, field.column)
+    if identity := tokenizer.identity or (field.cache_key and field.cache_key + tokenizer.symbols):
+        name = f"tokens-{hash_texts(table.cache_key(field.column), identity)}"
+        return _Tokenized(tokenizer, vocabulary, encode(chunks, np.int32, name))
+    # A function may give other ids by the time that a new field is made of it.
+    for other, symbols, encoded in _DONE.setdefault(table, []):
+        if other is field and symbols == tokenizer.symbols:
+            return _Tokenized(tokenizer, vocabulary, encoded)
+    _DONE[table].append((field, tokenizer.symbols, encode(chunks, np.int32, None)))
+    return _Tokenized(tokenizer, vocabulary, _DONE[table][-1][2])
 
 
 def _count(field: Tokens, view: View, done: _Tokenized, indices: Indices) -> Indices:
@@ -182,11 +192,12 @@ class BoundTokens(BoundField):
     Attributes:
       vocabulary: For characters, from id to character. Pass it to a validation set's `Tokens`.
       vocabulary_size: One more than the greatest id that can occur.
+      unknown_share: The share of the tokens that are the tokenizer's unknown one, in up to 20,000 texts.
     """
 
     def __init__(self, field: Tokens, view: View) -> None:
-        self.field, self._view, self._counts = field, view, field.counter(view)
-        self._tokenizer, self.vocabulary, self._encoded = _tokenize(field, view.table)
+        self._tokenizer, self.vocabulary, self._encoded = done = field._tokenized(view)
+        self.field, self._view, self._counts = field, view, functools.partial(_count, field, view, done)
         self.token_counts, self._sizes = self._counts, view.greatest(self._checked_counts)
         self.fills = {field.key: field.pad_id}
         digest = xxhash.xxh3_64(self._encoded.lengths)
@@ -196,6 +207,24 @@ class BoundTokens(BoundField):
         self.vocabulary_size = 1 + max(
             greatest, field.start_id or 0, field.end_id or 0, field.blank_id or 0, field.pad_id
         )
+        self.unknown_share = self._measure_unknown()
+
+    def _measure_unknown(self) -> float:
+        if self._tokenizer.unknown_id is None:
+            return 0.0
+        indices = np.linspace(0, len(self._view) - 1, min(len(self._view), _SAMPLED_TEXTS), dtype=np.int64)
+        rows, _, ids = self._encoded.items(self._view.table_rows(indices))
+        is_unknown = ids == self._tokenizer.unknown_id
+        if (share := np.count_nonzero(is_unknown) / max(len(ids), 1)) > _MOST_UNKNOWN:
+            worst = int(indices[np.bincount(rows[is_unknown]).argmax()])
+            (text,) = read_texts(self._view.table, self.field.column, self._view.table_rows(np.array([worst])))
+            warnings.warn(
+                f"{share:.0%} of the tokens of {self.field.column!r} are unknown to the tokenizer, as in example "
+                f"{self._view.id_of(worst)!r}: {brief(text)}. Give the text the case and punctuation that it was "
+                "trained on.",
+                stacklevel=1,
+            )
+        return share
 
     def _checked_counts(self, indices: Indices) -> Indices:
         if ((counts := self._counts(indices)) < 0).any():
@@ -209,12 +238,15 @@ class BoundTokens(BoundField):
             )
 
     def decode(self, ids: Any) -> str:
-        """The text of one row's ids, without its padding."""
+        """The text of one row's ids, without its padding. Negative ids, such as padding of -100, are passed over."""
         if self._tokenizer.decode is None:
             raise GrainspeechError("A tokenizer that is a function cannot decode.")
-        own = [number for number in map(int, ids) if number != self.field.blank_id]
-        own = own[own[:1] == [self.field.start_id] :]
-        return self._tokenizer.decode(own[:-1] if own[-1:] == [self.field.end_id] else own)
+        kept = [number for number in map(int, ids) if number >= 0 and number != self.field.blank_id]
+        if kept[:1] == [self.field.start_id]:
+            kept = kept[1:]
+        if kept[-1:] == [self.field.end_id]:
+            kept = kept[:-1]
+        return self._tokenizer.decode(kept)
 
     def own_counts(self, indices: Indices) -> Indices:
         """Without added ids."""

@@ -9,6 +9,7 @@ from typing import Any
 from grainspeech.formats.entry import Array, Entry, Rule, Segment
 
 Supervision = dict[str, Any]
+SUMMARY_KEYS = ("text", "speaker", "language", "gender")
 _KEYS = (
     "id",
     "recording_id",
@@ -66,12 +67,31 @@ def within(turns: Iterable[Supervision], start: float, duration: float | None) -
 
 def summary_columns(turns: list[Supervision]) -> dict[str, Any]:
     """The joined text, and the speaker, language and gender where there is just one."""
-    texts = [turn["text"] for turn in sorted(turns, key=lambda turn: turn["start"]) if turn["text"] is not None]
+    texts = [turn["text"] for turn in sorted(turns, key=lambda turn: turn["start"]) if turn.get("text") is not None]
     columns: dict[str, Any] = {"text": " ".join(map(str, texts))} if texts else {}
     for key in ("speaker", "language", "gender"):
-        if turns and turns[0][key] is not None and all(turn[key] == turns[0][key] for turn in turns):
+        if turns and turns[0].get(key) is not None and all(turn.get(key) == turns[0][key] for turn in turns):
             columns[key] = turns[0][key]
     return columns
+
+
+def relabelled(turns: list[Supervision], example_id: str, labels: dict[str, Any]) -> tuple[list[Supervision], bool]:
+    """The supervisions of an example whose summary columns now have these values, and whether all found a place.
+
+    An example that was cut to one supervision has that one's id, and its neighbours keep their labels.
+    """
+    turns, is_whole, summary = [dict(turn) for turn in turns], True, summary_columns(turns)
+    for key, value in labels.items():
+        owners = [turn for turn in turns if turn["id"] == example_id and turn["start"] <= 0] or turns
+        owners = [turn for turn in owners if turn[key] is not None]
+        if value == summary.get(key):
+            continue
+        if len(owners) > 1 and (key == "text" or any(turn[key] != owners[0][key] for turn in owners)):
+            is_whole = False
+            continue
+        for turn in owners:
+            turn[key] = value if value is None else str(value)
+    return turns, is_whole
 
 
 def one_per_supervision(entry: Entry) -> Iterator[Entry]:

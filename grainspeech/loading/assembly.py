@@ -10,7 +10,8 @@ from numpy.typing import NDArray
 from grainspeech.batching.base import Indices
 from grainspeech.corpus.views import View
 from grainspeech.errors import DamageError, GrainspeechError
-from grainspeech.fields.base import Batch, Field, Request, Room, Spec, spec
+from grainspeech.fields.base import Batch, BoundField, Field, Request, Room, Spec, spec
+from grainspeech.loading.alignment import warn_of_misalignment
 from grainspeech.loading.timings import Timings
 from grainspeech.store.block_reader import DamagedSpanError
 
@@ -23,7 +24,8 @@ class Assembly:
     def __init__(self, view: View, fields: Sequence[Field], seed: int, skip_damaged: bool, timings: Timings) -> None:
         self._view, self._skip_damaged, self._timings = view, skip_damaged, timings
         self.damaged: dict[str, str] = {}
-        self.bound = [field.bind(view, seed) for field in fields]
+        self.bound = [field.bind_after(fields[:place], view, seed) for place, field in enumerate(fields)]
+        warn_of_misalignment(self.bound)
         self.series = {name: series for field in self.bound for name, series in field.series.items()}
         for field in self.bound:
             field.link(self.series, self.bound)
@@ -31,6 +33,15 @@ class Assembly:
         self._order = sorted(named, key=lambda pair: pair[1].follows is not None)
         self._counters = [field.token_counts for field in self.bound if field.token_counts]
         self.has_tokens = bool(self._counters)
+
+    def planned_field(self) -> BoundField | None:
+        """The one that makes the longest rows, and so decides the lengths that are planned."""
+        timed = [
+            (round(field.timing.lengths.max() / field.timing.sample_rate, 2), field)
+            for field in self.bound
+            if field.timing
+        ]
+        return max(timed, key=lambda pair: pair[0])[1] if timed else None
 
     def token_counts(self, indices: Indices) -> Indices:
         return np.max([count(indices) for count in self._counters], axis=0)
@@ -80,7 +91,7 @@ class Assembly:
         return self._run(request._replace(indices=indices, draws=draws), valid & is_sound, is_packed), is_sound
 
     def _named(self, error: DamageError, index: int, cure: str) -> DamageError:
-        return DamageError(f"Example {self._view.id_of(index)!r}: {error}. Run `grainspeech verify`. {cure}.")
+        return DamageError(f"{self._view.named(error, index)} {cure}.")
 
     def _damage_of(self, index: int, draw: int, request: Request) -> DamageError | None:
         alone = request.only([0])._replace(indices=np.array([index]), draws=np.array([draw]))

@@ -15,6 +15,7 @@ from grainspeech.corpus.views import View
 from grainspeech.errors import GrainspeechError
 from grainspeech.fields.base import Batch, Field, Request, Room, Spec
 from grainspeech.fields.packing import Packer
+from grainspeech.fingerprints import describe_value, function_name, hash_texts
 from grainspeech.loading.assembly import Assembly
 from grainspeech.loading.examples import describe_examples
 from grainspeech.loading.timings import Timings
@@ -68,9 +69,18 @@ class Batches:
             "seed": seed,
             "shuffle": shuffle,
         }
+        if functions := [function for part in (batching, *fields) for function in part.functions()]:
+            self.fingerprint["functions"] = ", ".join(
+                f"{function_name(function)} <{hash_texts(describe_value(function))}>" for function in functions
+            )
 
     def _room(self, shape: Shape) -> Room:
         return Room(int(np.searchsorted(self._planned, shape.length, side="right")), shape.tokens)
+
+    def planned_lengths(self, indices: Indices) -> Indices:
+        """The most that the plan allows for, which for a short window is a whole one."""
+        seconds = self.view.lengths["frames"] / self.view.lengths["rate"]
+        return self._planned[np.searchsorted(seconds, self.view.planned_durations(indices))]
 
     def _row_specs(self, shape: Shape) -> dict[str, Spec]:
         row = self.assembly.specs(self._room(shape))
@@ -123,7 +133,11 @@ class Batches:
         self.timings.add_work("plan", time.perf_counter() - started)
         room: Room | None = self._room(step.batch.shape)
         if is_tight or not self.plan.is_static:
-            rows, room, numbers = rows.at([0] if rows.is_filler.all() else ~rows.is_filler), None, None
+            kept = np.array([0]) if rows.is_filler.all() else np.flatnonzero(~rows.is_filler)
+            rows, room = rows.at(kept), None
+            if numbers is not None:  # the global batch has no filler either
+                is_real = ~step.batch.rows(np.arange(numbers.max() + 1)).is_filler
+                numbers = (np.cumsum(is_real) - is_real)[numbers[kept]]
         indices, draws, valid, is_filler = rows
         make_request = functools.partial(Request, room=room, epoch=step.epoch, checkpoint=checkpoint, timelines={})
         if not self._packer:

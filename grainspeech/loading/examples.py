@@ -20,8 +20,8 @@ from grainspeech.store.layout import AUDIO, Encoding
 
 def describe_examples(view: View, assembly: Assembly, fields: Mapping[str, BoundField]) -> tuple[Examples, Indices]:
     """With the length that is planned for each row of `view.lengths`."""
-    timings = [field.timing for field in assembly.bound if field.timing] or [stored_timing(view)]
-    timing = max(timings, key=lambda timing: round(timing.lengths.max() / timing.sample_rate, 2))
+    field = assembly.planned_field()
+    timing = (field and field.timing) or stored_timing(view)
     planned = np.maximum.accumulate(timing.lengths)  # mixed rates can round against their order
     examples = Examples(
         *_tally(planned, view.lengths["count"]),
@@ -39,7 +39,9 @@ def describe_examples(view: View, assembly: Assembly, fields: Mapping[str, Bound
             lengths, counts = _tally(planned[view.owners == number], view.lengths["count"][view.owners == number])
             at_ranks = functools.partial(view.part_by_length, number)
             parts.append(dataclasses.replace(examples, lengths=lengths, counts=counts, at_ranks=at_ranks))
-        shares = [int(part.lengths @ part.counts) / own.seconds() for part, own in zip(parts, view.parts, strict=True)]
+        shares = [
+            int(part.lengths @ part.counts) / View.seconds(own) for part, own in zip(parts, view.parts, strict=True)
+        ]
         if view.is_by_hours and max(shares) > 1.05 * min(shares):
             warnings.warn(
                 "A Mix by hours counts stored audio, and these fields crop it. Weigh by examples.", stacklevel=1
@@ -95,5 +97,6 @@ class _Facts:
         if name not in view.columns:
             known = suggest(name, self._names())
             raise GrainspeechError(f"There is no Tokens field, array or column {name!r} to take lengths from. {known}")
-        encoded = ColumnReader(view, name, is_sequence=False).numbers(np.float64)
-        return self._each(lambda indices: encoded.values[view.table_rows(indices)]), 1
+        reader = ColumnReader(view, name, is_sequence=False)
+        values = reader.numbers(np.float64).values
+        return self._each(lambda indices: values[reader.table_rows(indices)]), 1

@@ -5,7 +5,12 @@ from typing import Any
 from grainspeech.errors import GrainspeechError, brief
 
 VERSION = 1
-_TITLES = {"selection": "the selection (filter, subset, split, windows, pairs)", "columns": "the data of a column"}
+_TITLES = {
+    "selection": "the selection (filter, subset, split, windows, pairs)",
+    "columns": "the data of a column",
+    "functions": "what a function is bound to",
+}
+_OPTIONAL = ("functions",)  # the states of release 0.1.0 lack it
 
 
 def make_state(step: int, fingerprint: dict[str, Any], anchor: list[int] | None) -> dict[str, Any]:
@@ -27,7 +32,7 @@ def restore_step(state: Any, fingerprint: dict[str, Any]) -> tuple[int, list[int
     changes = [
         f"{_TITLES.get(part, part)} was {saved.get(part)!r} and is now {now!r}"
         for part, now in fingerprint.items()
-        if saved.get(part) != now
+        if saved.get(part, now if part in _OPTIONAL else None) != now
     ]
     if changes:
         raise GrainspeechError(

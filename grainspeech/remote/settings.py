@@ -17,7 +17,7 @@ class Settings(NamedTuple):
     cache_bytes: int
 
 
-def _number(name: str, default: float, least: float) -> float:
+def read_number(name: str, default: float, least: float) -> float:
     text = os.environ.get(f"GRAINSPEECH_{name}") or default
     try:
         if least <= float(text) < math.inf:
@@ -37,8 +37,8 @@ def read_settings() -> Settings:
         gs_endpoint,
         s3_endpoint,
         os.environ.get("GRAINSPEECH_ANONYMOUS", "0").lower() not in ("", "0", "false", "no"),
-        _number("TIMEOUT", 30, 0.01),
-        _number("RETRY_SECONDS", 120, 0),
-        int(_number("REQUESTS", 64, 1)),
-        int(_number("CACHE_GB", 0, 0) * 1e9),
+        read_number("TIMEOUT", 30, 0.01),
+        read_number("RETRY_SECONDS", 120, 0),
+        int(read_number("REQUESTS", 64, 1)),
+        int(read_number("CACHE_GB", 0, 0) * 1e9),
     )

@@ -16,6 +16,7 @@ from grainspeech.corpus.encoded import row_chunks
 from grainspeech.corpus.views import View
 from grainspeech.errors import DamageError
 from grainspeech.fields.classes import class_key
+from grainspeech.fields.tokens import own_characters
 from grainspeech.loading.prefetch import Prefetcher, default_threads
 from grainspeech.store.layout import Table
 
@@ -86,14 +87,25 @@ def _text_faults(view: View) -> dict[str, Indices]:
     }
 
 
-def _speakers(view: View) -> set[str]:
-    chunks = row_chunks(len(view)) if "speaker" in view.columns else ()
-    return {
-        class_key(value)
-        for indices in chunks
-        for value in view.column("speaker", indices).to_pylist()
-        if value not in (None, "")
-    }
+def _values(view: View, column: str) -> set[str]:
+    chunks = row_chunks(len(view)) if column in view.columns else ()
+    values = (value for indices in chunks for value in view.column(column, indices).to_pylist())
+    return {class_key(value) for value in values if value not in (None, "")}
+
+
+def _characters(view: View, column: str) -> set[str]:
+    return set(own_characters(view.table, column))
+
+
+def _compare_vocabularies(view: View, other: View) -> dict[str, dict[str, list[str]]]:
+    """Where a field's default vocabulary would give the two corpora different ids."""
+    differences = {}
+    for column, symbols in (("text", _characters), ("label", _values)):
+        if all(column in side.columns and not side.field(column).type.num_fields for side in (view, other)):
+            here, there = symbols(view, column), symbols(other, column)
+            if here != there:
+                differences[column] = {"only_here": sorted(here - there), "only_there": sorted(there - here)}
+    return differences
 
 
 def find_faults(corpus: Corpus, other: Corpus | None, hours: float | None) -> dict[str, Any]:
@@ -120,6 +132,7 @@ def find_faults(corpus: Corpus, other: Corpus | None, hours: float | None) -> di
         for kind, rows in found.items()
     }
     if other:
-        shared = sorted(_speakers(view) & _speakers(view_of(other)))
+        shared = sorted(_values(view, "speaker") & _values(view_of(other), "speaker"))
         faults["shared_speakers"] = {"count": len(shared), "examples": shared[:_LISTED], "indices": []}
-    return {"listened_to": len(heard), "faults": faults}
+    report = {"listened_to": len(heard), "faults": faults}
+    return report | ({"vocabularies": _compare_vocabularies(view, view_of(other))} if other else {})

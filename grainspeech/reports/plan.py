@@ -1,16 +1,25 @@
 """What a plan will do."""
 
+import math
 from typing import Any
+
+import numpy as np
 
 from grainspeech.batching.mix_plan import MixPlan
 from grainspeech.corpus.mix import MixView
+from grainspeech.fields.base import Request
+from grainspeech.fields.tokens import BoundTokens
+from grainspeech.keyed import Permutation, make_key
+from grainspeech.loading.batches import Batches
 from grainspeech.loading.schedule import ENDLESS, Schedule
 from grainspeech.samplers.plan import ListPlan
 from grainspeech.store.column_types import to_python
 
+_SAMPLED_ROWS = 20_000
+
 
 def describe_plan(schedule: Schedule) -> dict[str, Any]:
-    """For the first epoch. Padding is the share of the planned audio arrays beyond each example's planned length."""
+    """For the first epoch. Padding is the share of the longest field's arrays that is not an example's own."""
     batches = schedule.batches
     examples, plan, view = batches.examples, batches.plan, batches.view
     rows = sum(steps * shape.rows for shape, steps in plan.steps_by_shape.items())
@@ -24,6 +33,7 @@ def describe_plan(schedule: Schedule) -> dict[str, Any]:
         report["mix"] = _describe_mix(
             view, plan, schedule.first_step(1) if schedule.stop == ENDLESS else schedule.stop, examples.sample_rate
         )
+    filled, is_estimate = _filled_share(batches)
     shapes = [
         {"rows": shape.rows, "samples": shape.length, "seconds": shape.length / examples.sample_rate, "steps": steps}
         | {key: value for key, value in (("tokens", shape.tokens), ("segments", shape.segments)) if value}
@@ -41,9 +51,34 @@ def describe_plan(schedule: Schedule) -> dict[str, Any]:
         "rows": rows,
         "filler_rows": rows - getattr(plan, "packed_rows", valid),
         "dropped": view.column("id", plan.dropped).to_pylist(),
-        "padding": samples and 1 - samples / padded,
+        "padding": samples and 1 - samples * filled / padded,
+        "padding_is_estimate": is_estimate,
+        "unknown_tokens": {
+            key: field.unknown_share for key, field in batches.fields.items() if isinstance(field, BoundTokens)
+        },
         **report,
     }
+
+
+def _filled_share(batches: Batches) -> tuple[float, bool]:
+    """How much of its planned length a row really has, by the first epoch's own draws; and whether that is a guess."""
+    field, view, examples = batches.assembly.planned_field(), batches.view, batches.examples
+    shown, planned, rows = 0.0, 0.0, 0
+    steps = Permutation(batches.plan.steps, make_key("report")).take(np.arange(min(batches.plan.steps, _SAMPLED_ROWS)))
+    for step in steps.tolist():
+        _, (indices, draws, valid, _) = batches.plan.batch(0, step).examples()
+        request = Request(indices[valid], draws[valid], np.arange(valid.sum()), None, 0, lambda: None, {})
+        seconds = view.durations(request.indices)
+        shown += (field.shown_seconds(request, seconds) if field else seconds).sum()
+        planned += batches.planned_lengths(request.indices).sum() / examples.sample_rate
+        if (rows := rows + len(indices)) >= _SAMPLED_ROWS:
+            break
+    is_unknown = (
+        field is not None and field.placement is not None and any("Trim" in move for move in field.placement.moves)
+    )
+    if math.isclose(shown, planned, rel_tol=1e-9):
+        return 1.0, is_unknown
+    return shown / planned, is_unknown or rows >= _SAMPLED_ROWS or isinstance(batches.plan, MixPlan)
 
 
 def _describe_mix(view: MixView, plan: MixPlan, steps: int, rate: int) -> dict[str, Any]:

@@ -1,6 +1,5 @@
 """Reads blocks by byte range, from disks and from buckets, and checks every one."""
 
-import functools
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -11,14 +10,14 @@ from xxhash import xxh3_64_intdigest
 
 from grainspeech.audio.decode import decode
 from grainspeech.audio.samples import to_float, to_int16
-from grainspeech.errors import BadEntryError, DamageError
+from grainspeech.errors import BadEntryError, DamageError, GrainspeechError
 from grainspeech.remote.paths import RemotePath
-from grainspeech.store.files import ShardFile
+from grainspeech.store.descriptors import KeptShards
+from grainspeech.store.files import unreadable
 from grainspeech.store.layout import RAW_TYPES, Encoding, Table
 from grainspeech.store.native import NativeReader
 from grainspeech.store.remote_blocks import fetch_blocks
 
-MAX_OPEN_SHARDS = 128
 _CALL_BYTES = 64 << 20  # of a batch at a time, so that one that is no longer wanted is soon given up
 Checkpoint = Callable[[], None]
 
@@ -32,11 +31,9 @@ class BlockReader:
 
     def __init__(self, paths: Sequence[Path | RemotePath]) -> None:
         self._paths = paths
-        self._shard = functools.lru_cache(MAX_OPEN_SHARDS)(lambda number: ShardFile(Path(str(paths[number]))))
+        self._shards = KeptShards(paths)
         self.is_remote = any(isinstance(path, RemotePath) for path in paths)
-        self._native = NativeReader(
-            ["" if isinstance(path, RemotePath) else str(path) for path in paths], MAX_OPEN_SHARDS
-        )
+        self._native = NativeReader(["" if isinstance(path, RemotePath) else str(path) for path in paths])
 
     def __reduce__(self) -> tuple[Any, ...]:
         return BlockReader, (self._paths,)
@@ -62,9 +59,10 @@ class BlockReader:
                 raise fetched
             payload = np.empty(size, np.uint8) if fetched is None else np.frombuffer(fetched, np.uint8)
             if fetched is None:
-                self._shard(shard).read_into(offset, payload.data)
+                self._shards.open(shard).read_into(offset, payload.data)
         except OSError as error:
-            raise DamagedSpanError(f"{self._paths[shard]} cannot be read ({error.strerror})") from None
+            missing = DamagedSpanError(f"{self._paths[shard]} cannot be read ({error.strerror})")
+            raise unreadable(self._paths[shard], error, missing) from None
         if xxh3_64_intdigest(payload) != checksum:
             raise DamagedSpanError(f"record {record} of {self._paths[shard]} fails its checksum")
         return payload
@@ -130,10 +128,13 @@ class BlockReader:
 
 
 def _decode_block(payload: memoryview, start: int, count: int) -> NDArray[Any]:
+    """The block has passed its checksum, so a failure here is not damage."""
     try:
         signal = decode(payload, start, count)
-    except BadEntryError as error:
-        raise DamagedSpanError(f"its stored audio does not decode: {error}") from None
-    if len(signal) != count:
-        raise DamagedSpanError(f"its stored audio decodes to {count - len(signal)} samples too few")
+        if len(signal) != count:
+            raise BadEntryError(f"it gives {count - len(signal)} samples too few")
+    except (BadEntryError, OSError) as error:
+        raise GrainspeechError(
+            f"Stored audio is intact, but does not decode here: {error}. Use the soundfile and av that converted it."
+        ) from None
     return signal if signal.dtype == np.int16 else np.clip(signal, -1, 1, out=signal)  # lossy codecs overshoot

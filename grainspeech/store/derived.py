@@ -1,31 +1,37 @@
-"""Arrays that are worked out from a corpus once, and memory-mapped from the cache by later runs."""
+"""Arrays that are worked out from a corpus once, and memory-mapped from the cache by later runs.
+
+An entry is checked each time that it is opened, and made again if it has changed.
+"""
 
 import contextlib
 import fcntl
 import io
 import json
+import os
 import shutil
-import tempfile
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from grainspeech.remote.cache import default_cache
-from grainspeech.store.files import locked, sync
+from grainspeech.remote.settings import read_number
+from grainspeech.store.files import file_checksum, locked
 from grainspeech.store.layout import Table
+from grainspeech.store.mapping import MappedFile
 
-_SIZES = "sizes.json"
+CODE_VERSION = 2  # raise it whenever what is cached under a name, or its layout, changes
+_CHECKSUMS = "checksums.json"  # written last. Its time is that of the entry's last use
 
 
 def cached_arrays(write: Callable[..., None], dtypes: Sequence[Any], name: str | None) -> list[Table]:
     """`write` is given a binary file for each array. `name` must cover all that they depend on; None keeps nothing."""
     if name is not None:
-        folder = default_cache() / "columns" / name
+        folder = default_cache() / "columns" / f"{name}-v{CODE_VERSION}"
         try:
-            return _mapped(folder, dtypes) or _make(folder, write, dtypes)
+            return _open(folder, dtypes) or _make(folder, write, dtypes)
         except OSError as error:
             warnings.warn(f"Nothing is cached, since {folder} cannot be written ({error.strerror}).", stacklevel=1)
     files = [io.BytesIO() for _ in dtypes]
@@ -33,35 +39,67 @@ def cached_arrays(write: Callable[..., None], dtypes: Sequence[Any], name: str |
     return [np.frombuffer(file.getvalue(), dtype) for file, dtype in zip(files, dtypes, strict=True)]
 
 
-def _make(folder: Path, write: Callable[..., None], dtypes: Sequence[Any]) -> list[Table]:
-    with locked(folder.with_suffix(".lock"), fcntl.LOCK_EX):  # the other ranks of this machine wait for the first
-        if not _mapped(folder, dtypes):
-            partial = Path(tempfile.mkdtemp(prefix=f".{folder.name}-", dir=folder.parent))
-            paths = [partial / f"{number}.bin" for number in range(len(dtypes))]
-            try:
-                with contextlib.ExitStack() as stack:
-                    write(*(stack.enter_context(open(path, "wb")) for path in paths))
-                for path in paths:
-                    sync(path)
-                (partial / _SIZES).write_text(json.dumps([path.stat().st_size for path in paths]))
-                shutil.rmtree(folder, ignore_errors=True)
-                partial.rename(folder)
-            finally:
-                shutil.rmtree(partial, ignore_errors=True)
-        return _map(folder, dtypes)
+def _paths(folder: Path, dtypes: Sequence[Any]) -> list[Path]:
+    return [folder / f"{number}.bin" for number in range(len(dtypes))]
 
 
 def _map(folder: Path, dtypes: Sequence[Any]) -> list[Table]:
-    """Raises `ValueError` if a file is shorter than it was."""
-    return [
-        np.memmap(folder / f"{number}.bin", np.uint8, "r", shape=size).view(dtype, np.ndarray)
-        if size
-        else np.zeros(0, dtype)
-        for number, (dtype, size) in enumerate(zip(dtypes, json.loads((folder / _SIZES).read_bytes()), strict=True))
-    ]
+    return [MappedFile(path).bytes.view(dtype) for path, dtype in zip(_paths(folder, dtypes), dtypes, strict=True)]
 
 
-def _mapped(folder: Path, dtypes: Sequence[Any]) -> list[Table] | None:
+def _open(folder: Path, dtypes: Sequence[Any]) -> list[Table] | None:
     with contextlib.suppress(OSError, ValueError):
-        return _map(folder, dtypes)
+        if json.loads((folder / _CHECKSUMS).read_bytes()) == list(map(file_checksum, _paths(folder, dtypes))):
+            with contextlib.suppress(OSError):  # a cache may be read-only
+                os.utime(folder / _CHECKSUMS)
+            return _map(folder, dtypes)
     return None
+
+
+@contextlib.contextmanager
+def _claimed(folder: Path, mode: int = fcntl.LOCK_EX) -> Iterator[None]:
+    lock = folder.with_name(f"{folder.name}.lock")
+    with locked(lock, mode):
+        try:
+            yield
+        finally:
+            lock.unlink(missing_ok=True)
+
+
+def _make(folder: Path, write: Callable[..., None], dtypes: Sequence[Any]) -> list[Table]:
+    with _claimed(folder):  # the other ranks of this machine wait for the first
+        if arrays := _open(folder, dtypes):
+            return arrays
+        shutil.rmtree(folder, ignore_errors=True)
+        folder.mkdir()
+        try:
+            with contextlib.ExitStack() as stack:
+                write(*(stack.enter_context(open(path, "wb")) for path in _paths(folder, dtypes)))
+            (folder / _CHECKSUMS).write_text(json.dumps(list(map(file_checksum, _paths(folder, dtypes)))))
+        except BaseException:
+            shutil.rmtree(folder, ignore_errors=True)
+            raise
+        _prune(folder.parent)
+        return _map(folder, dtypes)
+
+
+def _prune(cache: Path) -> None:
+    """Removes what a killed process left, and the least recently used entries beyond the limit, unless in use."""
+    last_used, sizes = {}, {}
+    for folder in {path.with_name(path.name.removesuffix(".lock")) for path in cache.iterdir()}:
+        try:
+            last_used[folder] = (folder / _CHECKSUMS).stat().st_mtime
+            sizes[folder] = sum(path.stat().st_size for path in folder.iterdir())
+        except OSError:
+            _remove(folder, only_if_unfinished=True)
+    excess = sum(sizes.values()) - read_number("COLUMN_CACHE_GB", 20, 0) * 1e9
+    for folder in sorted(sizes, key=last_used.__getitem__):
+        if excess > 0:
+            _remove(folder, only_if_unfinished=False)
+            excess -= sizes[folder]
+
+
+def _remove(folder: Path, only_if_unfinished: bool) -> None:
+    with contextlib.suppress(BlockingIOError), _claimed(folder, fcntl.LOCK_EX | fcntl.LOCK_NB):
+        if not (only_if_unfinished and (folder / _CHECKSUMS).exists()):
+            shutil.rmtree(folder, ignore_errors=True)

@@ -2,21 +2,16 @@
 
 import contextlib
 import fcntl
-import mmap
 import os
 import secrets
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any
 
-import numpy as np
 import xxhash
 
-from grainspeech.errors import DamageError
+from grainspeech.errors import GrainspeechError, StorageError
 from grainspeech.store import framing
-from grainspeech.store.layout import Table
 
-_ROWS_MAPPED = 128
 _MAX_BUFFERS = 1000  # preadv takes at most 1,024
 
 
@@ -25,7 +20,7 @@ class ShardFile:
 
     descriptor = -1
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: str | Path) -> None:
         self.descriptor = os.open(path, os.O_RDONLY)
 
     def __del__(self, close: Callable[[int], None] = os.close) -> None:  # `os` may be gone at exit
@@ -41,39 +36,11 @@ class ShardFile:
         os.preadv(self.descriptor, buffers, position)
 
 
-def map_table(path: Path) -> Table:
-    """A read-only array whose pages load on demand."""
-    try:
-        return np.load(path, mmap_mode="r", allow_pickle=False).view(np.ndarray)
-    except (OSError, ValueError, EOFError) as error:
-        raise DamageError(f"{path} cannot be read ({error}). Copy it again, or convert again.") from None
-
-
-class HugeTable:
-    """A mapped table that lets go of its pages now and then.
-
-    They are only the page cache's, but count as the process's memory, and one row can bring megabytes of them.
-    """
-
-    def __init__(self, path: Path) -> None:
-        self._table, self._touched = map_table(path), 0
-        self._mapping: Any = self._table
-        while not isinstance(self._mapping, mmap.mmap):
-            self._mapping = self._mapping.base
-
-    def __len__(self) -> int:
-        return len(self._table)
-
-    def __getitem__(self, rows: Any) -> Table:
-        if not isinstance(rows, np.ndarray):
-            return self._table[rows]
-        found, self._touched = self._table.take(rows), self._touched + len(rows)
-        if self._touched > _ROWS_MAPPED:
-            self._touched = 0
-            self._mapping.madvise(mmap.MADV_DONTNEED)
-        return found
-
-    take = __getitem__
+def unreadable(path: object, error: OSError, if_missing: GrainspeechError) -> GrainspeechError:
+    """Only a missing file is damage. Other failures, such as too many open files, say nothing about the data."""
+    if isinstance(error, FileNotFoundError):
+        return if_missing
+    return StorageError(f"{path} cannot be read: {error.strerror or error}.")
 
 
 def file_checksum(path: Path) -> str:

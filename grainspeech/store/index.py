@@ -15,7 +15,9 @@ from numpy.typing import NDArray
 from grainspeech.errors import DamageError
 from grainspeech.remote.files import RemoteFile
 from grainspeech.remote.paths import RemotePath
+from grainspeech.store.files import unreadable
 from grainspeech.store.layout import Encoding, Table
+from grainspeech.store.mapping import MappedFile
 
 GROUP_ROWS = 1 << 14
 _GROUPS_AHEAD = 32
@@ -78,28 +80,53 @@ def write_index(path: Path, schema: pa.Schema, groups: Iterable[list[pa.Array]])
     return checksums.result()
 
 
+def _read_checksums(file: pq.ParquetFile) -> dict[str, str]:
+    return json.loads((file.metadata.metadata or {})[_CHECKSUMS_KEY])
+
+
 class Index:
     """Reads columns on demand, a row group at a time, through a bounded cache. Thread-safe."""
 
     def __init__(self, path: Path | RemotePath) -> None:
         self._path = path
+        self._remote: RemoteFile | None = None
+        self._local: MappedFile | None = None
         try:
-            self._remote = RemoteFile(path) if isinstance(path, RemotePath) else None
-            self._file = pq.ParquetFile(self._remote or path, pre_buffer=False, page_checksum_verification=True)
-            footer = self._file.metadata
-            self.checksums: dict[str, str] = json.loads((footer.metadata or {})[_CHECKSUMS_KEY])
-        except (OSError, ValueError, KeyError) as error:
+            if isinstance(path, RemotePath):
+                self._remote = RemoteFile(path)
+            else:
+                self._local = MappedFile(path)
+            self._file = self._open()
+            self.checksums = _read_checksums(self._file)
+        except OSError as error:
+            raise (unreadable(path, error, self._damaged(error)) if error.errno else self._damaged(error)) from None
+        except (ValueError, KeyError) as error:
             raise self._damaged(error) from None
+        footer = self._file.metadata
         self.schema: pa.Schema = self._file.schema_arrow.remove_metadata()
+        self.fields: dict[str, pa.Field] = {field.name: field for field in self.schema}
         self.starts = np.cumsum([0] + [footer.row_group(i).num_rows for i in range(footer.num_row_groups)])
         self._cache: OrderedDict[tuple[str, int], pa.Array] = OrderedDict()
         self._cached_bytes, self._last_group, self._scanned = 0, -2, set[str]()
         self._lock = threading.Lock()
 
+    def _open(self) -> pq.ParquetFile:
+        source = pa.BufferReader(self._local.bytes) if self._local else self._remote
+        return pq.ParquetFile(source, pre_buffer=False, page_checksum_verification=True)
+
+    def _has_same_content(self) -> bool:
+        try:
+            return _read_checksums(self._open()) == self.checksums
+        except (OSError, ValueError, KeyError):
+            return False
+
     def _damaged(self, error: Exception) -> DamageError:
         return DamageError(f"{self._path} is missing or damaged ({error}). Copy it again, or convert again.")
 
     def read_group(self, group: int, names: list[str] | None = None) -> pa.Table:
+        if self._local:
+            self._local.raise_if_rewritten(self._has_same_content)
+            self._local.release_pages()
         try:
             if self._remote and names:
                 self._read_ahead(self._remote, group, names)
@@ -144,7 +171,7 @@ class Index:
 
     def take(self, name: str, rows: NDArray[np.int64]) -> pa.Array:
         if not len(rows):
-            return pa.array([], self.schema.field(name).type)
+            return pa.array([], self.fields[name].type)
         if (rows[1:] < rows[:-1]).any():
             order = np.argsort(rows)
             return self.take(name, rows[order]).take(np.argsort(order))

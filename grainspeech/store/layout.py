@@ -70,6 +70,10 @@ def blocks_file(stream: str, revision: int = 0) -> str:
     return f"{_stem(stream, revision)}.blocks.npy"
 
 
+def pages_file(table: str) -> str:
+    return f"{table.removesuffix('.npy')}.pages.npy"
+
+
 def narrow_spans(spans: Table, starts: Table, frames: Table) -> Table:
     """A part of each span."""
     spans = spans.copy()

@@ -8,10 +8,10 @@ import numpy as np
 import pydantic
 import xxhash
 
-from grainspeech.errors import GrainspeechError
+from grainspeech.errors import GrainspeechError, StorageError
 from grainspeech.remote.files import RemoteFile
 from grainspeech.remote.paths import RemotePath
-from grainspeech.store.files import file_checksum, replacing, sync
+from grainspeech.store.files import replacing, sync
 from grainspeech.store.layout import METADATA_FILE, VERSION, Table
 
 STREAM_NAME = r"^[A-Za-z][A-Za-z0-9_]{0,63}$"
@@ -49,10 +49,6 @@ class Metadata(pydantic.BaseModel):
     tables: dict[FileName, TableInfo]
 
 
-def describe_table(path: Path) -> TableInfo:
-    return TableInfo(size=path.stat().st_size, checksum=file_checksum(path))
-
-
 def stream_fingerprint(spans: Table, blocks: Table) -> str:
     digest = xxhash.xxh3_64(spans.view(np.uint8))
     digest.update(blocks["checksum"].tobytes())
@@ -79,7 +75,9 @@ def read_metadata(folder: Path | RemotePath) -> Metadata:
             f"{folder} is not a corpus: {cause}. `grainspeech convert INPUT OUTPUT` makes one, "
             "and continues a conversion that was interrupted."
         ) from None
-    except (OSError, ValueError, KeyError, TypeError) as error:
+    except OSError as error:
+        raise StorageError(f"{path} cannot be read: {error.strerror}.") from None
+    except (ValueError, KeyError, TypeError) as error:
         raise GrainspeechError(f"{path} is damaged or is not a grainspeech file: {error!r}") from None
 
 

@@ -8,7 +8,6 @@ import contextlib
 import ctypes
 import functools
 import os
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -17,16 +16,14 @@ import soundfile
 import xxhash
 from numpy.typing import NDArray
 
+from grainspeech.store.descriptors import NATIVE_SLOTS
 from grainspeech.store.layout import Table
 
 _SOUND_CALLS = ("sf_open_virtual", "sf_seek", "sf_readf_short", "sf_close")
 
 
 class _Reader(ctypes.Structure):
-    _fields_ = (
-        *((name, ctypes.c_void_p) for name in ("checksum", *_SOUND_CALLS, "paths", "kept")),
-        ("spare", ctypes.c_int32),
-    )
+    _fields_ = tuple((name, ctypes.c_void_p) for name in ("checksum", *_SOUND_CALLS, "paths", "kept", "slots"))
 
 
 class _Target(ctypes.Structure):
@@ -42,17 +39,18 @@ class _Target(ctypes.Structure):
 @functools.cache
 def _library() -> tuple[Any, list[Any]] | None:
     try:
-        call = ctypes.CDLL(str(Path(__file__).with_name("librows.so"))).read_rows
+        library: Any = ctypes.CDLL(str(Path(__file__).with_name("librows.so")))
+        library.read_rows.argtypes = [ctypes.c_void_p, ctypes.c_int64] * 2 + [ctypes.c_void_p] * 3
+        library.close_shards.argtypes = [ctypes.c_void_p, ctypes.c_int64]
         checksum = ctypes.cast(ctypes.CDLL(xxhash._xxhash.__file__).XXH3_64bits, ctypes.c_void_p).value
     except (OSError, AttributeError):
         return None
-    call.argtypes = [ctypes.c_void_p, ctypes.c_int64, ctypes.c_void_p, ctypes.c_int64, *[ctypes.c_void_p] * 3]
     with contextlib.suppress(AttributeError, TypeError):
-        return call, [
+        return library, [
             checksum,
             *(int(soundfile._ffi.cast("uintptr_t", getattr(soundfile._snd, name))) for name in _SOUND_CALLS),
         ]
-    return call, [checksum, *[None] * len(_SOUND_CALLS)]
+    return library, [checksum, *[None] * len(_SOUND_CALLS)]
 
 
 def is_available() -> bool:
@@ -60,28 +58,27 @@ def is_available() -> bool:
 
 
 class NativeReader:
-    """Thread-safe. The first `most_open` shards that it reads stay open, and others are opened for each read."""
+    """Thread-safe. It keeps shards open as `descriptors.KeptShards` does."""
 
-    def __init__(self, paths: list[str], most_open: int) -> None:
+    def __init__(self, paths: list[str]) -> None:
         self._kept = np.full(len(paths), -1, np.int32)
         self._paths = (ctypes.c_char_p * len(paths))(*map(os.fsencode, paths))
-        library = _library()
-        self._call: Any = library and library[0]
-        functions = library[1] if library else [None] * (1 + len(_SOUND_CALLS))
-        self._reader = _Reader(*functions, ctypes.addressof(self._paths), self._kept.ctypes.data, most_open)
+        self._library: Any
+        self._library, functions = _library() or (None, [None] * (1 + len(_SOUND_CALLS)))
+        tables = ctypes.addressof(self._paths), self._kept.ctypes.data, ctypes.addressof(NATIVE_SLOTS)
+        self._reader = ctypes.pointer(_Reader(*functions, *tables))
 
-    def __del__(self, close: Callable[[int], None] = os.close) -> None:  # `os` may be gone at exit
-        for descriptor in self._kept.tolist():
-            if descriptor >= 0:
-                close(descriptor)
+    def __del__(self) -> None:
+        if self._library:
+            self._library.close_shards(self._reader, len(self._kept))
 
     def read_rows(
         self, pieces: Table, encodings: Table, leads: Table, target: NDArray[Any], int16_step: float, fill: float
     ) -> bool:
         """As `BlockReader.read_rows`. False means that the target must be filled the ordinary way."""
-        if self._call is None or target.dtype not in (np.float32, np.int16) or not target.flags.c_contiguous:
+        if self._library is None or target.dtype not in (np.float32, np.int16) or not target.flags.c_contiguous:
             return False
         pieces, encodings, leads = map(np.ascontiguousarray, (pieces, encodings, leads), (None, np.int32, np.int64))
         described = _Target(target.ctypes.data, *target.shape, target.dtype == np.int16, int16_step, fill)
         tables = pieces.ctypes.data, len(pieces), encodings.ctypes.data, leads.ctypes.data
-        return bool(self._call(ctypes.byref(self._reader), len(self._kept), *tables, ctypes.byref(described)))
+        return bool(self._library.read_rows(self._reader, len(self._kept), *tables, ctypes.byref(described)))

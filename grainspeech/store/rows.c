@@ -37,7 +37,7 @@ typedef struct {
     int (*sound_close)(void *);
     const char **paths;
     int32_t *kept; /* for each shard, a descriptor that stays open, or -1 */
-    int32_t spare; /* how many more may stay open */
+    int32_t *slots; /* how many more may stay open in the whole process */
 } Reader;
 
 typedef struct {
@@ -136,14 +136,22 @@ static int put_flac(const Reader *reader, const Target *target, int64_t place, c
 static int borrow(Reader *reader, uint32_t shard) {
     int32_t none = -1, file = __atomic_load_n(reader->kept + shard, __ATOMIC_ACQUIRE);
     if (file >= 0 || (file = open(reader->paths[shard], O_RDONLY | O_CLOEXEC)) < 0) return file;
-    int is_kept = __atomic_sub_fetch(&reader->spare, 1, __ATOMIC_RELAXED) >= 0 &&
+    int is_kept = __atomic_sub_fetch(reader->slots, 1, __ATOMIC_RELAXED) >= 0 &&
                   __atomic_compare_exchange_n(reader->kept + shard, &none, file, 0, __ATOMIC_RELEASE, __ATOMIC_RELAXED);
-    if (!is_kept) __atomic_add_fetch(&reader->spare, 1, __ATOMIC_RELAXED);
+    if (!is_kept) __atomic_add_fetch(reader->slots, 1, __ATOMIC_RELAXED);
     return file;
 }
 
 static void give_back(Reader *reader, uint32_t shard, int file) {
     if (file >= 0 && file != __atomic_load_n(reader->kept + shard, __ATOMIC_ACQUIRE)) close(file);
+}
+
+void close_shards(Reader *reader, int64_t shards) {
+    for (int64_t shard = 0; shard < shards; shard++) {
+        if (reader->kept[shard] < 0) continue;
+        close(reader->kept[shard]);
+        __atomic_add_fetch(reader->slots, 1, __ATOMIC_RELAXED);
+    }
 }
 
 static off_t file_offset(uint64_t logical) { return logical + PAGE_HEADER * (logical / PAGE_DATA + 1); }

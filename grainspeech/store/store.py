@@ -6,13 +6,14 @@ from typing import Any
 
 import xxhash
 
-from grainspeech.errors import DamageError
+from grainspeech.errors import DamageError, GrainspeechError, ReplacedError, StorageError
 from grainspeech.remote.paths import RemotePath
-from grainspeech.store.folders import locate, open_table
+from grainspeech.store.folders import Location, locate
 from grainspeech.store.index import Index
 from grainspeech.store.layout import AUDIO, BY_LENGTH_FILE, INDEX_FILE, LENGTHS_FILE
 from grainspeech.store.metadata import read_metadata
 from grainspeech.store.stream import Stream
+from grainspeech.store.tables import open_table
 
 
 def corpus_fingerprint(audio_fingerprint: str, id_checksum: str) -> str:
@@ -34,10 +35,36 @@ class Store:
             raise DamageError(f"{self.folder / INDEX_FILE} belongs to another corpus. Copy the right one.")
 
     def _table(self, name: str) -> Any:
-        return open_table(self.folder / name, self.metadata.tables.get(name))
+        return open_table(self.folder, name, self.metadata.tables)
 
     def __len__(self) -> int:
         return self.metadata.examples
 
+    def contents(self) -> set[tuple[str, str]]:
+        """Each stream and column, with its checksum."""
+        return {
+            *self.index.checksums.items(),
+            *((name, stream.info.fingerprint) for name, stream in self.streams.items()),
+        }
+
+    def raise_if_replaced(self, stream: str) -> None:
+        """For when a read fails: a file that was replaced looks just like one that is damaged."""
+        try:
+            now = read_metadata(self.folder)
+        except StorageError:
+            raise
+        except GrainspeechError:
+            raise ReplacedError.of(self.folder) from None
+        if now.fingerprint != self.metadata.fingerprint or now.streams.get(stream) != self.metadata.streams.get(stream):
+            raise ReplacedError.of(self.folder) from None
+
     def __reduce__(self) -> tuple[Any, ...]:
-        return Store, (self.folder,)
+        return _reopen, (self.folder, self.contents())
+
+
+def _reopen(folder: Location, contents: set[tuple[str, str]]) -> Store:
+    """What was pickled with a store rests on its contents, so those may only have grown."""
+    store = Store(folder)
+    if not contents <= store.contents():
+        raise ReplacedError.of(folder)
+    return store

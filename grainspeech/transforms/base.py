@@ -48,6 +48,13 @@ class Transform(Options, abc.ABC):
         """The most samples that it can make of these. Batches are planned for that."""
         return lengths
 
+    def length_after(self, length: int, draws: Draws, rate: int) -> int:
+        """What these draws will make of a length. Where that depends on the samples, it is taken as unchanged."""
+        return length
+
+    def moves_time(self) -> bool:
+        return False
+
     def shrinkage(self) -> float:
         """The most input that one output sample can use up, so that a crop reads enough."""
         return 1.0

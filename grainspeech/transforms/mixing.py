@@ -5,74 +5,19 @@ import dataclasses
 import functools
 import math
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import numpy as np
 import pydantic
 
 from grainspeech.audio.convolve import convolve
 from grainspeech.audio.levels import centre_and_scale, change_level, gain_of, level
-from grainspeech.audio.resample import fit_length, resample
-from grainspeech.audio.samples import Signal, adapt_channels
-from grainspeech.corpus.corpus import Corpus, view_of
-from grainspeech.errors import DamageError, GrainspeechError
+from grainspeech.audio.resample import fit_length
+from grainspeech.audio.samples import Signal
+from grainspeech.corpus.corpus import Corpus
 from grainspeech.keyed import Draws
 from grainspeech.transforms.base import Finite, Range, Step, Transform, bounds
-
-_CACHE_BYTES = 256 << 20
-
-
-class _Sounds:
-    """Another corpus at the signal's rate and channel count. Thread-safe."""
-
-    def __init__(self, corpus: Corpus, rate: int, channels: int, user: str) -> None:
-        self._view, self._rate, self._channels = view_of(corpus), rate, channels
-        if not len(corpus):
-            raise GrainspeechError(f"{user} has no examples to draw from: {self._view.history()}.")
-        for have in np.unique(self._view.recordings.lengths["channels"]).tolist():
-            if not have or (channels != 1 and have not in (1, channels)):
-                raise GrainspeechError(
-                    f"{user}: {self._view.stores} has audio with {have} channels, and the signal has {channels}."
-                )
-        self._levels: dict[int, tuple[int, float]] = {}
-        self._held: dict[int, Signal] = {}
-        self._held_bytes = 0
-
-    def __getstate__(self) -> dict[str, Any]:
-        return {**self.__dict__, "_held": {}, "_held_bytes": 0}
-
-    def draw(self, draws: Draws) -> int:
-        return draws.below(len(self._view))
-
-    def _read(self, index: int, start: int = 0, samples: int = 2**62) -> Signal:
-        stretch = self._view.stretches(np.array([index]))
-        try:
-            signal = stretch.part(start, samples).signal()
-        except DamageError as error:  # not the row's own damage, so it must not be skipped as such
-            raise DamageError(f"Example {self._view.id_of(index)!r}: {error}. Run `grainspeech verify`.") from None
-        return resample(adapt_channels(signal, self._channels), stretch.spans["rate"][0], self._rate)
-
-    def whole(self, index: int) -> Signal:
-        """Not to be written to. The first ones are kept, up to a budget."""
-        if (signal := self._held.get(index)) is None:
-            signal = self._read(index)
-            if self._held_bytes + signal.nbytes <= _CACHE_BYTES:
-                self._held[index] = signal
-                self._held_bytes += signal.nbytes
-        return signal
-
-    def measure(self, index: int) -> tuple[int, float]:
-        """The length and level of a whole recording."""
-        if index not in self._levels:
-            signal = self.whole(index)
-            self._levels[index] = len(signal), level(signal)
-        return self._levels[index]
-
-    def part(self, index: int, start: int, samples: int) -> Signal:
-        """Equal to a slice of `whole`, whether or not that is held."""
-        if index in self._held or self._view.spans(np.array([index]))["rate"][0] != self._rate:
-            return self.whole(index)[start : start + samples]
-        return self._read(index, start, samples)
+from grainspeech.transforms.sounds import Sounds
 
 
 @dataclasses.dataclass(frozen=True)
@@ -89,11 +34,11 @@ class _FromCorpus(Transform):
         return self.corpus
 
     def bind(self, rate: int, channels: int) -> Step:
-        sounds = _Sounds(self._pool(), rate, channels, type(self).__name__)
+        sounds = Sounds(self._pool(), rate, channels, type(self).__name__)
         return functools.partial(self.apply, rate=rate, sounds=sounds)
 
     @abc.abstractmethod
-    def apply(self, signal: Signal, draws: Draws, rate: int, sounds: _Sounds) -> Signal: ...
+    def apply(self, signal: Signal, draws: Draws, rate: int, sounds: Sounds) -> Signal: ...
 
 
 @dataclasses.dataclass(frozen=True)
@@ -107,7 +52,7 @@ class Noise(_FromCorpus):
     snr: Range = (10, 50)
     max_gain_db: Finite = 300
 
-    def apply(self, signal: Signal, draws: Draws, rate: int, sounds: _Sounds) -> Signal:
+    def apply(self, signal: Signal, draws: Draws, rate: int, sounds: Sounds) -> Signal:
         index = sounds.draw(draws)
         (length, noise_level), signal_level = sounds.measure(index), level(signal)
         if -math.inf in (noise_level, signal_level):
@@ -135,7 +80,7 @@ class TiledNoise(_FromCorpus):
     def _pool(self) -> Corpus:
         return super()._pool().filter(min_duration=1)
 
-    def apply(self, signal: Signal, draws: Draws, rate: int, sounds: _Sounds) -> Signal:
+    def apply(self, signal: Signal, draws: Draws, rate: int, sounds: Sounds) -> Signal:
         noise = sounds.part(sounds.draw(draws), 0, len(signal))
         if len(noise) < len(signal):
             noise = np.resize(fit_length(noise, len(noise) + rate // 4), signal.shape)
@@ -159,7 +104,7 @@ class Impulse(_FromCorpus):
     normalize: bool = False
     shift: bool = False
 
-    def apply(self, signal: Signal, draws: Draws, rate: int, sounds: _Sounds) -> Signal:
+    def apply(self, signal: Signal, draws: Draws, rate: int, sounds: Sounds) -> Signal:
         response = sounds.whole(sounds.draw(draws))
         if self.normalize:
             mean, scale = centre_and_scale(response.min(), response.mean(), response.max())

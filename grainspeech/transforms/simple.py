@@ -32,6 +32,9 @@ class Trim(SimpleTransform):
         kept = loud_part(signal, self.db, self.frame, self.hop)
         return Moved(signal[kept], shift=-(kept.start or 0))
 
+    def moves_time(self) -> bool:
+        return True
+
 
 @dataclasses.dataclass(frozen=True)
 class Normalize(SimpleTransform):
@@ -69,6 +72,9 @@ class Shift(SimpleTransform):
         lead = min(max(-shift, 0), len(signal))
         return Moved(fit_length(np.pad(signal[max(shift, 0) :], ((lead, 0), (0, 0))), len(signal)), shift=-shift)
 
+    def moves_time(self) -> bool:
+        return any(bounds(self.ms))
+
 
 @dataclasses.dataclass(frozen=True)
 class Silence(SimpleTransform):
@@ -83,9 +89,18 @@ class Silence(SimpleTransform):
         if min(*bounds(self.start), *bounds(self.end)) < 0:
             raise GrainspeechError(f"{self.describe()}: seconds cannot be negative.")
 
+    def _added(self, draws: Draws, rate: int) -> tuple[int, ...]:
+        return tuple(to_samples(draws.uniform(*bounds(seconds)), rate) for seconds in (self.start, self.end))
+
     def apply(self, signal: Signal, draws: Draws, rate: int) -> Moved:
-        added = tuple(to_samples(draws.uniform(*bounds(seconds)), rate) for seconds in (self.start, self.end))
+        added = self._added(draws, rate)
         return Moved(np.pad(signal, (added, (0, 0)), constant_values=self.value), shift=added[0])
+
+    def length_after(self, length: int, draws: Draws, rate: int) -> int:
+        return length + sum(self._added(draws, rate))
+
+    def moves_time(self) -> bool:
+        return any(bounds(self.start))
 
     def longest(self, lengths: Indices, rate: int) -> Indices:
         return lengths + sum(to_samples(bounds(seconds)[1], rate) for seconds in (self.start, self.end))
@@ -112,13 +127,22 @@ class Speed(SimpleTransform):
     factors: Annotated[tuple[Factor, ...], pydantic.Field(min_length=1)] = (0.9, 1.0, 1.1)
     continuous: bool = False
 
-    def apply(self, signal: Signal, draws: Draws, rate: int) -> Moved:
+    def _played_at(self, draws: Draws, rate: int) -> int:
         if self.continuous:
             factor = draws.uniform(min(self.factors), max(self.factors))
         else:
             factor = self.factors[draws.below(len(self.factors))]
-        played_at = max(to_samples(1 / factor, rate), 1)
+        return max(to_samples(1 / factor, rate), 1)
+
+    def apply(self, signal: Signal, draws: Draws, rate: int) -> Moved:
+        played_at = self._played_at(draws, rate)
         return Moved(resample(signal, rate, played_at), scale=played_at / rate)
+
+    def length_after(self, length: int, draws: Draws, rate: int) -> int:
+        return int(resampled_length(length, rate, self._played_at(draws, rate)))
+
+    def moves_time(self) -> bool:
+        return set(self.factors) != {1}
 
     def longest(self, lengths: Indices, rate: int) -> Indices:
         return resampled_length(lengths, rate, max(to_samples(1 / min(self.factors), rate), 1))
@@ -152,6 +176,12 @@ class Segment(SimpleTransform):
             if self.min_db is None or level(part) >= self.min_db:
                 break
         return Moved(part, shift=-start)
+
+    def length_after(self, length: int, draws: Draws, rate: int) -> int:
+        return int(self.longest(np.array(length), rate))
+
+    def moves_time(self) -> bool:
+        return True
 
     def longest(self, lengths: Indices, rate: int) -> Indices:
         return np.clip(lengths, self._samples(rate) * self.pad, self._samples(rate))

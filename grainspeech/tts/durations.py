@@ -10,13 +10,14 @@ import numpy as np
 
 from grainspeech.batching.base import Indices
 from grainspeech.corpus.encoded import Encoded, encode, row_chunks
-from grainspeech.corpus.stores import Stores, hash_texts
+from grainspeech.corpus.stores import Stores
 from grainspeech.corpus.views import View
 from grainspeech.errors import DamageError, GrainspeechError
 from grainspeech.fields.aligned import BoundAligned
 from grainspeech.fields.base import Batch, BoundField, Field, Request, Room, Series, Spec, spec
 from grainspeech.fields.stored import StoredArray
 from grainspeech.fields.tokens import BoundTokens
+from grainspeech.fingerprints import hash_texts
 from grainspeech.options import Name, NonNegative, Positive
 
 _REPORTED_GAP = 0.1  # seconds

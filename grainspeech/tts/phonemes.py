@@ -9,10 +9,10 @@ import numpy as np
 
 from grainspeech.batching.base import Indices
 from grainspeech.corpus.encoded import encode, row_chunks
-from grainspeech.corpus.stores import hash_texts
 from grainspeech.corpus.views import ColumnTable, View
 from grainspeech.fields.base import Batch, Field, Request, Room, Spec
 from grainspeech.fields.tokens import BoundTokens, Tokens, read_texts
+from grainspeech.fingerprints import hash_texts
 from grainspeech.formats.phonemes import PAD, SymbolTable, clean, symbol_of, tone_ids
 from grainspeech.options import Name, Natural
 
@@ -80,7 +80,7 @@ def _own_symbols(table: ColumnTable, column: str) -> list[str]:
     table.field(column)
     return [
         PAD,
-        *encode(chunks, np.uint8, f"symbols-{table.column_checksum(column)}").values.tobytes().decode().split(),
+        *encode(chunks, np.uint8, f"symbols-{table.cache_key(column)}").values.tobytes().decode().split(),
     ]
 
 
@@ -94,7 +94,7 @@ class BoundPhonemes(BoundTokens):
         self.data_checksum = hash_texts(self.data_checksum, repr(table.languages))
 
     def decode(self, ids: Any) -> str:
-        return " ".join(self.vocabulary[number] for number in map(int, ids) if number)
+        return " ".join(self.vocabulary[number] for number in map(int, ids) if number > 0)
 
     def specs(self, room: Room) -> dict[str, Spec]:
         specs = super().specs(room)

@@ -1,12 +1,13 @@
 """Computes the arrays that a TTS corpus lacks."""
 
+import functools
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 from grainspeech.options import Count, Natural, checked
 from grainspeech.tts import recipes
-from grainspeech.upkeep.extend import Computation, add_array
+from grainspeech.upkeep.extend import Computation, OpenAudio, add_array
 
 _TASK_SECONDS = 1800  # of audio: a few minutes of pitch tracking, or of a large model on a CPU
 
@@ -32,11 +33,16 @@ def prepare(
       device: For the model. By default a GPU, if there is one.
       workers: Processes for mel and pitch; one for each core by default.
     """
-    computations = {
-        "mel": Computation("mel", "", recipes.mel, _TASK_SECONDS),
-        "pitch": Computation("pitch", "", recipes.pitch, _TASK_SECONDS),
-        "w2v": Computation("w2v", f"{wav2vec2} {layer}", recipes.Wav2Vec2(str(wav2vec2), layer, device), _TASK_SECONDS),
-    }
-    return {
-        name: add_array(corpus, computations[name], False, 1 if name == "w2v" else workers, progress) for name in arrays
-    }
+    makers = {"mel": recipes.mel, "pitch": recipes.pitch, "w2v": recipes.Wav2Vec2(str(wav2vec2), layer, device)}
+    counts = {}
+    for name in arrays:
+        identity, processes = (f"{wav2vec2} {layer}", 1) if name == "w2v" else ("", workers)
+        computation = Computation(name, identity, functools.partial(_of_whole_audio, makers[name]), _TASK_SECONDS)
+        counts[str(name)] = add_array(corpus, computation, False, processes, progress)
+    return counts
+
+
+def _of_whole_audio(make: Any, open_audio: OpenAudio) -> tuple[list[Any], float]:
+    audio = open_audio(None, None)
+    frames, rate = make(audio.read(), audio.rate)
+    return [frames], rate

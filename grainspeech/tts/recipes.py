@@ -64,7 +64,8 @@ class _Mel(FrontEnd):
 
 
 def mel(signal: Signal, rate: int) -> Frames:
-    return _Mel().for_storage(waveform(signal, rate))[0][0], FRAME_RATE
+    audio = waveform(signal, rate)
+    return _Mel()(audio[None], np.array([len(audio)]))[0][0], FRAME_RATE
 
 
 def pitch(signal: Signal, rate: int) -> Frames:

@@ -7,11 +7,12 @@ from numpy.typing import NDArray
 
 from grainspeech.batching.base import Indices
 from grainspeech.corpus.encoded import row_chunks
-from grainspeech.corpus.stores import Stores, hash_texts
+from grainspeech.corpus.stores import Stores
 from grainspeech.corpus.views import View
 from grainspeech.errors import GrainspeechError
 from grainspeech.fields.base import Batch, BoundField, Field, Request, Room, Spec, keyed_starts, spec
 from grainspeech.fields.stored import StoredArray
+from grainspeech.fingerprints import hash_texts
 from grainspeech.options import Count, Name
 
 

@@ -1,5 +1,6 @@
 """Writes a corpus back out as audio files and a NeMo or Lhotse manifest."""
 
+import contextlib
 import gzip
 import json
 import re
@@ -16,7 +17,7 @@ from grainspeech.corpus.corpus import Corpus, view_of
 from grainspeech.corpus.views import View
 from grainspeech.errors import DamageError, GrainspeechError
 from grainspeech.formats.nemo import AUDIO_KEYS
-from grainspeech.formats.supervisions import is_timed, supervision
+from grainspeech.formats.supervisions import SUMMARY_KEYS, is_timed, supervision
 from grainspeech.store.files import replacing
 from grainspeech.store.index import RESERVED_COLUMNS
 from grainspeech.store.layout import Encoding, narrow_spans
@@ -24,7 +25,6 @@ from grainspeech.store.layout import Encoding, narrow_spans
 Row = dict[str, Any]
 _PIECE = 1 << 22  # samples written at a time
 _FILES_PER_FOLDER = 10_000
-_SPEAKER_KEYS = ("text", "speaker", "language", "gender")
 
 
 def export(corpus: Corpus, output: Path, format: str) -> Path:
@@ -50,7 +50,7 @@ def export(corpus: Corpus, output: Path, format: str) -> Path:
                 try:
                     audio, arrays = _write_audio(view, index, stem), _write_arrays(view, index, stem)
                 except DamageError as error:
-                    raise DamageError(f"Example {row['id']!r}: {error}. Run `grainspeech verify`.") from None
+                    raise view.named(error, index) from None
                 print(json.dumps(describe(row, audio, arrays, output), ensure_ascii=False), file=file)
     except (OSError, soundfile.LibsndfileError) as error:
         raise GrainspeechError(f"Exporting into {output} failed: {error}.") from None
@@ -62,6 +62,17 @@ def _rows(corpus: Corpus) -> Iterator[tuple[int, Row]]:
         columns = [corpus.column(name, indices) for name in corpus.columns]
         for index, *values in zip(indices.tolist(), *columns, strict=True):
             yield index, {name: value for name, value in zip(corpus.columns, values, strict=True) if value is not None}
+
+
+@contextlib.contextmanager
+def _finding_the_cause(path: Path) -> Iterator[None]:
+    """libsndfile and numpy say only that a write was short. One more write makes the system say why."""
+    try:
+        yield
+    except (soundfile.LibsndfileError, AssertionError, OSError):
+        with open(path, "ab") as file:
+            file.write(bytes(1 << 20))
+        raise
 
 
 def _write_audio(view: View, index: int, stem: Path) -> Path | None:
@@ -78,9 +89,11 @@ def _write_audio(view: View, index: int, stem: Path) -> Path | None:
     is_int16 = encoding == Encoding.INT16 or all(narrowest(piece).dtype == np.int16 for piece in pieces())
     container = "WAV" if frames * channels * 4 < 2**31 else "RF64"
     path = stem.with_suffix(".wav")
-    with soundfile.SoundFile(
-        path, "w", int(rate), channels, "PCM_16" if is_int16 else "FLOAT", format=container
-    ) as file:
+    subtype = "PCM_16" if is_int16 else "FLOAT"
+    with (
+        _finding_the_cause(path),
+        soundfile.SoundFile(path, "w", int(rate), channels, subtype, format=container) as file,
+    ):
         for piece in pieces():
             file.write(narrowest(piece) if is_int16 else piece)
     return path
@@ -91,7 +104,8 @@ def _write_arrays(view: View, index: int, stem: Path) -> dict[str, tuple[Path, t
     row = view.rows(np.array([index]))
     for name in view.stores.arrays:
         if (values := view.stores.read_array(name, row)) is not None:
-            np.save(path := stem.with_suffix(f".{name}.npy"), values)
+            with _finding_the_cause(path := stem.with_suffix(f".{name}.npy")):
+                np.save(path, values)
             written[name] = path, values.shape, float(view.stores.spans(row, name)["rate"][0])
     return written
 
@@ -123,9 +137,9 @@ def _lhotse_cut(row: Row, audio: Path | None, arrays: dict[str, Any], output: Pa
     if is_timed(row.get("supervisions")):
         turns = custom.pop("supervisions")
         if len(turns) == 1:  # the columns win, as they may have been relabelled
-            turns = [turns[0] | {key: str(custom[key]) for key in _SPEAKER_KEYS if key in custom}]
+            turns = [turns[0] | {key: str(custom[key]) for key in SUMMARY_KEYS if key in custom}]
     else:
-        labels = {key: str(custom.pop(key)) for key in _SPEAKER_KEYS if key in custom}
+        labels = {key: str(custom.pop(key)) for key in SUMMARY_KEYS if key in custom}
         turns = [supervision(id=name, start=0.0, duration=duration, **labels)] if labels else []
     cut["supervisions"] = [
         {key: value for key, value in turn.items() if value is not None}

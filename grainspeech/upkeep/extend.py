@@ -5,7 +5,7 @@ import functools
 import json
 import shutil
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -15,13 +15,14 @@ import xxhash
 from numpy.typing import NDArray
 from tqdm import tqdm
 
-from grainspeech.audio.samples import Signal
 from grainspeech.conversion.arrays import store_array
 from grainspeech.conversion.executors import run_locally
 from grainspeech.conversion.workspace import Workspace
+from grainspeech.corpus.recording import Recording
 from grainspeech.corpus.stores import Indices, Stores
 from grainspeech.corpus.views import Everything
 from grainspeech.errors import BadEntryError, DamageError, GrainspeechError
+from grainspeech.features.rates import warn_of_wrong_rate
 from grainspeech.store import layout
 from grainspeech.store.files import file_checksum, sync
 from grainspeech.store.folders import require_local
@@ -30,22 +31,25 @@ from grainspeech.store.metadata import (
     ShardInfo,
     StreamInfo,
     StreamName,
-    describe_table,
     stream_fingerprint,
     write_metadata,
 )
 from grainspeech.store.shard_writer import ShardWriter
 from grainspeech.store.store import Store
+from grainspeech.store.tables import describe_tables
 
 _FEWEST_TASKS = 16  # for the workers to share, and to lose little to a kill
 _LEAST_TASK_SECONDS = 60
 _SHARD, _SPANS, _BLOCKS, _SHAPE = "shard", "spans.npy", "blocks.npy", "shape.json"
 
 
+OpenAudio = Callable[[int | None, int | tuple[int, ...] | None], Recording]  # at a rate, with these channels
+
+
 class Computation(NamedTuple):
     name: str
     identity: str  # covers everything that the values depend on, so that other work is not taken for this
-    compute: Callable[[Signal, int], tuple[NDArray[Any], float]]  # from audio and its rate, frames and theirs
+    compute: Callable[[OpenAudio], tuple[Iterable[NDArray[Any]], float]]  # the frames, in parts, and their rate
     task_seconds: float  # of audio in one task, and so in one shard
 
 
@@ -64,10 +68,10 @@ def add_array(
     with workspace.claim_to_edit():
         store = Store(workspace.output)
         _check_name(store, name)
-        audio = store.streams[layout.AUDIO].spans
+        audio = store.streams[layout.AUDIO].spans[:]
         is_wanted = audio["width"] > 0
         if name in store.streams:
-            is_there = store.streams[name].spans["encoding"] != Encoding.ABSENT
+            is_there = store.streams[name].spans[:]["encoding"] != Encoding.ABSENT
             if replace and (lost := int((is_there & ~is_wanted).sum())):
                 raise GrainspeechError(
                     f"{lost:,} examples have {name!r} but no audio to make it again. Choose another name."
@@ -75,7 +79,8 @@ def add_array(
             is_wanted &= replace | ~is_there
         if not len(rows := np.flatnonzero(is_wanted)):
             return 0
-        seconds = np.cumsum(audio["frames"][rows] / audio["rate"][rows])
+        durations = audio["frames"][rows] / audio["rate"][rows]
+        seconds = np.cumsum(durations)
         share = min(computation.task_seconds, max(seconds[-1] / _FEWEST_TASKS, _LEAST_TASK_SECONDS))
         shape = store.streams[name].info.frame_shape if name in store.streams and not replace else None
         signature = f"{store.metadata.fingerprint} {name} {computation.identity}".encode()
@@ -96,9 +101,15 @@ def add_array(
         ):
             for task, _ in outcomes:
                 bar.update(len(task.rows))
-        _publish(store, workspace.output, name, tasks, replace)
+        made = _publish(store, workspace.output, name, tasks, replace)[rows]
         for folder in list(workspace.tasks.glob(f"array-{name}-*")):  # those of abandoned settings too
             shutil.rmtree(folder)
+    warn_of_wrong_rate(
+        made["frames"],
+        made["rate"],
+        durations,
+        lambda at: f"The array {name!r} of example {store.index.take('id', rows[at : at + 1])[0].as_py()!r}",
+    )
     return len(rows)
 
 
@@ -118,22 +129,22 @@ def _run(computation: Computation, task: _Task) -> None:
     view, spans = Everything(Stores([Store(task.corpus)])), np.zeros(len(task.rows), layout.SPAN)
     partial = Path(tempfile.mkdtemp(prefix="partial-", dir=task.folder.parent))
     shard, shape = ShardWriter(partial / _SHARD), task.frame_shape
-    for position in range(len(task.rows)):
-        audio = view.stretches(task.rows[position : position + 1])
+
+    def checked(values: NDArray[Any]) -> NDArray[Any]:
+        nonlocal shape
+        shape = list(values.shape[1:]) if shape is None else shape
+        if shape != list(values.shape[1:]) and -1 not in shape:
+            raise BadEntryError(f"its frames have shape {values.shape[1:]}, and those of other examples {tuple(shape)}")
+        if not np.isfinite(values).all():
+            raise BadEntryError(f"some values are not finite as {values.dtype}")
+        return values
+
+    for position, row in enumerate(task.rows.tolist()):
         try:
-            values, rate = computation.compute(audio.signal(), int(audio.spans["rate"][0]))
-            shape = list(values.shape[1:]) if shape is None else shape
-            if shape != list(values.shape[1:]) and -1 not in shape:
-                raise BadEntryError(
-                    f"its frames have shape {values.shape[1:]}, and those of other examples {tuple(shape)}"
-                )
-            if not np.isfinite(values).all():
-                raise BadEntryError(f"some values are not finite as {values.dtype}")
+            parts, rate = computation.compute(functools.partial(Recording, view, row))
+            spans[position] = store_array(map(checked, parts), rate, shard)
         except (BadEntryError, DamageError) as error:
-            raise GrainspeechError(
-                f"{computation.name} of example {view.id_of(int(audio.rows[0]))!r}: {error}."
-            ) from None
-        spans[position] = store_array(values, rate, shard)
+            raise GrainspeechError(f"{computation.name} of example {view.id_of(row)!r}: {error}.") from None
     np.save(partial / _BLOCKS, shard.close())
     np.save(partial / _SPANS, spans)
     (partial / _SHAPE).write_text(json.dumps(shape))
@@ -143,8 +154,8 @@ def _run(computation: Computation, task: _Task) -> None:
     partial.rename(task.folder)
 
 
-def _publish(store: Store, folder: Path, name: str, tasks: list[_Task], replace: bool) -> None:
-    """Only new file names are written until `corpus.json` changes, so a kill leaves the corpus as it was."""
+def _publish(store: Store, folder: Path, name: str, tasks: list[_Task], replace: bool) -> layout.Table:
+    """Returns the spans. Only new files are written until `corpus.json` changes, so a kill leaves the corpus whole."""
     old, metadata = store.streams.get(name), store.metadata.model_copy(deep=True)
     kept = None if replace else old
     spans = kept.spans[:].copy() if kept else np.zeros(len(store), layout.SPAN)
@@ -160,16 +171,16 @@ def _publish(store: Store, folder: Path, name: str, tasks: list[_Task], replace:
             ShardInfo(file=path.name, records=len(blocks), size=path.stat().st_size, checksum=file_checksum(path))
         )
     blocks = np.concatenate(tables)
-    for file, table in ((layout.spans_file(name, revision), spans), (layout.blocks_file(name, revision), blocks)):
-        np.save(folder / file, table)
-        sync(folder / file)
-        metadata.tables[file] = describe_table(folder / file)
+    paths = [folder / layout.spans_file(name, revision), folder / layout.blocks_file(name, revision)]
+    for path, table in zip(paths, (spans, blocks), strict=True):
+        np.save(path, table)
+        sync(path)
+    for file in (layout.spans_file(name, revision - 1), layout.blocks_file(name, revision - 1)) if old else ():
+        del metadata.tables[file]
+        metadata.tables.pop(layout.pages_file(file), None)
+    metadata.tables |= describe_tables(paths)
     metadata.streams[name] = StreamInfo(
         fingerprint=stream_fingerprint(spans, blocks), frame_shape=shape, shards=shards, revision=revision
     )
-    outdated = [layout.spans_file(name, revision - 1), layout.blocks_file(name, revision - 1)] if old else []
-    for file in outdated:
-        del metadata.tables[file]
     write_metadata(folder, metadata)
-    for file in outdated + [shard.file for shard in (old.info.shards if old and replace else ())]:
-        (folder / file).unlink(missing_ok=True)
+    return spans

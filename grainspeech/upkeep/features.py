@@ -2,6 +2,7 @@
 
 import functools
 import secrets
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, Literal
 
@@ -9,10 +10,12 @@ import numpy as np
 from numpy.typing import NDArray
 from tqdm import tqdm
 
-from grainspeech.audio.resample import resample_within
-from grainspeech.audio.samples import Signal
+from grainspeech.audio.samples import count_channels
 from grainspeech.batching.buckets import Buckets
+from grainspeech.conversion.arrays import storable
 from grainspeech.corpus.corpus import Corpus, view_of
+from grainspeech.corpus.mix import MixView
+from grainspeech.corpus.views import View
 from grainspeech.errors import BadEntryError, GrainspeechError
 from grainspeech.features.base import FrontEnd
 from grainspeech.features.normalize import GlobalNormalize
@@ -22,26 +25,39 @@ from grainspeech.loading.batches import Batches, HostRows
 from grainspeech.loading.prefetch import Prefetcher, default_threads
 from grainspeech.options import Count, Name, Natural, checked
 from grainspeech.store.store import Store
-from grainspeech.upkeep.extend import Computation, add_array
+from grainspeech.upkeep.extend import Computation, OpenAudio, add_array
 
 _TASK_SECONDS = 4 * 3600
 _BATCH_SECONDS = 200
 
 
 def _compute(
-    source: FrontEnd | Extractor, dtype: str, channel: int | None, signal: Signal, rate: int
-) -> tuple[NDArray[Any], float]:
-    if channel is not None and channel >= signal.shape[1]:
-        raise BadEntryError(f"there is no channel {channel} in audio with {signal.shape[1]} (they count from 0)")
-    mono = signal.mean(axis=1) if channel is None else signal[:, channel]
-    if isinstance(source, Extractor):
-        values, frame_rate = source.extract(mono, rate), rate / int(source.hop(rate))
-    else:
-        mono = resample_within(mono, rate, source.framing.rate)
-        features, counts = source.for_storage(mono)
-        values, frame_rate = features[0, : counts[0]], source.framing.rate / source.framing.hop
+    source: FrontEnd | Extractor, dtype: str, channel: int | None, open_audio: OpenAudio
+) -> tuple[Iterable[NDArray[Any]], float]:
+    rate = None if isinstance(source, Extractor) else source.framing.rate
+    channels = 1 if channel is None else (channel,)
+    audio = open_audio(rate, channels)
+    count_channels(audio.stored_channels, channels)
+    if isinstance(source, FrontEnd):
+        parts = source.for_storage(lambda start, samples: audio.read(start, samples, clip=True)[:, 0], len(audio))
+        return (_as_stored(part, dtype) for part in parts), source.framing.rate / source.framing.hop
+    mono, done = np.empty(len(audio), np.float32), 0
+    for part in audio.parts():
+        mono[done : done + len(part)], done = part[:, 0], done + len(part)
+    return [_as_stored(source.extract(mono, audio.rate), dtype)], audio.rate / int(source.hop(audio.rate))
+
+
+def _as_stored(values: NDArray[Any], dtype: str) -> NDArray[Any]:
+    if values.dtype.kind in "iub":
+        return storable(values)
     with np.errstate(over="ignore"):  # reported with the example
-        return values.astype(dtype), frame_rate
+        stored = values.astype(np.float32).astype(dtype)
+    if dtype == "float16" and (values == np.rint(values)).all() and (stored != values).any():
+        raise BadEntryError(
+            "its values are whole numbers, such as token ids, and float16 would change those above 2,048. "
+            "Return an integer array, or use float32"
+        )
+    return stored
 
 
 @checked
@@ -63,6 +79,7 @@ def add_features(
 
     Args:
       source: A front end, to whose rate the audio is resampled, or an `Extractor`.
+      dtype: Of floats. An `Extractor`'s integers stay integers.
       channel: The one to use. By default several are averaged.
       overwrite: Replace an array of that name.
     """
@@ -78,23 +95,33 @@ def add_features(
 
 @checked
 def feature_stats(corpus: Corpus, features: Features, *, progress: bool | None = None) -> GlobalNormalize:
-    """The mean and standard deviation of each bin, over every valid frame that the field gives."""
-    view, key = view_of(corpus), features.key
+    """The mean and standard deviation of each bin, over every valid frame that the field gives.
+
+    The examples of a Mix count as often as its first weights draw them.
+    """
+    view = view_of(corpus)
+    parts = zip(view.parts, view.chances[0], strict=True) if isinstance(view, MixView) else [(view, 1.0)]
+    weighted = [_sums(part, features, progress) * chance / len(part) for part, chance in parts if chance]
+    count, total, squares = np.sum(weighted, axis=0)
+    mean = total / count
+    return GlobalNormalize(mean.tolist(), np.sqrt(np.maximum(squares / count - mean**2, 0)).tolist())
+
+
+def _sums(view: View, features: Features, progress: bool | None) -> NDArray[np.float64]:
+    """(3, bins): the count, the sum and the sum of squares."""
     longest = float((view.lengths["frames"] / view.lengths["rate"]).max(initial=0)) if len(view) else 0
     batches = Batches(view, Buckets(max(_BATCH_SECONDS, 2 * longest), shapes=32), [features], 0, False, False)
 
-    def sums(step: int, checkpoint: Any) -> tuple[int, Any, Any]:
+    def sums(step: int, checkpoint: Any) -> NDArray[np.float64]:
         batch = batches.load(step, HostRows(), checkpoint)
-        values, lengths = batch[key], batch[f"{key}_lengths"] * batch["valid"]
+        values, lengths = batch[features.key], batch[f"{features.key}_lengths"] * batch["valid"]
         places = np.arange(values.shape[1])[:: -1 if features.pad_side == "left" else 1]
         frames = values[places < lengths[:, None]].astype(np.float64)
-        return len(frames), frames.sum(axis=0), np.square(frames).sum(axis=0)
+        return np.array([np.full(frames.shape[1:], len(frames)), frames.sum(axis=0), np.square(frames).sum(axis=0)])
 
-    count, total, squares = 0, 0, 0
     steps = Prefetcher(sums, 0, batches.plan.steps, default_threads(), default_threads() + 2)
-    for more in tqdm(steps, "Measuring", batches.plan.steps, False, disable=None if progress is None else not progress):
-        count, total, squares = count + more[0], total + more[1], squares + more[2]
-    if not count or np.ndim(total) != 1:
+    hidden = None if progress is None else not progress
+    totals = np.asarray(sum(tqdm(steps, "Measuring", batches.plan.steps, False, disable=hidden)))
+    if totals.ndim != 2 or not totals[0].all():
         raise GrainspeechError(f"{features.describe()} gives no frames of bins for {view.stores}.")
-    mean = np.divide(total, count)
-    return GlobalNormalize(mean.tolist(), np.sqrt(np.maximum(squares / count - mean**2, 0)).tolist())
+    return totals

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 
 from grainspeech.conversion.workspace import Workspace
@@ -16,6 +17,7 @@ from grainspeech.formats.csv_rows import CsvFile
 from grainspeech.formats.entry import Rejected, parse_id, parse_number
 from grainspeech.formats.json_objects import looks_like_json, read_objects
 from grainspeech.formats.records import SYNONYMS, ColumnMap
+from grainspeech.formats.supervisions import SUMMARY_KEYS, is_timed, relabelled, summary_columns
 from grainspeech.store.column_types import Kind, arrow_field, kind_of, merge_kinds, to_arrow, to_python
 from grainspeech.store.files import replacing
 from grainspeech.store.folders import require_local
@@ -36,6 +38,7 @@ def relabel(corpus: str, manifest: Path, encoding: str | None, skip_unknown: boo
         store = Store(folder)
         changes, matched, unknown = _read_changes(store, manifest, encoding, skip_unknown)
         index = store.index
+        unchanged_turns = _keep_supervisions_in_step(index, changes)
         kinds = {name: _final_kind(index, name, values) for name, values in changes.items()}
         fields = {field.name: field for field in index.schema} | {
             name: arrow_field(name, kind) for name, kind in kinds.items()
@@ -48,7 +51,7 @@ def relabel(corpus: str, manifest: Path, encoding: str | None, skip_unknown: boo
         "unknown": unknown,
         "added": [name for name in changes if name not in index.schema.names],
         "replaced": [name for name in changes if name in index.schema.names],
-    }
+    } | ({"unchanged_supervisions": unchanged_turns} if unchanged_turns else {})
 
 
 def _rows(manifest: Path, encoding: str | None) -> Iterator[tuple[str, dict[str, Any]] | Rejected]:
@@ -105,6 +108,43 @@ def _read_changes(store: Store, manifest: Path, encoding: str | None, skip_unkno
     if not changes:
         raise GrainspeechError(f"{manifest} has no column for any example of {store.folder}.")
     return changes, len(places), unknown
+
+
+def _keep_supervisions_in_step(index: Index, changes: Changes) -> int:
+    """`text`, `speaker` and their kin sum up an example's supervisions, so a change to either side is made to both.
+
+    Returns how many examples got a label that cannot be shared out among their supervisions.
+    """
+    rows = np.array(
+        sorted({row for name in ("supervisions", *SUMMARY_KEYS) for row in changes.get(name, ())}), np.int64
+    )
+    if "supervisions" not in index.fields:
+        return 0
+    names, undivided = [name for name in ("id", "supervisions", *SUMMARY_KEYS) if name in index.fields], 0
+    columns = [to_python(index.take(name, rows), index.fields[name]) for name in names]
+    for row, *values in zip(rows.tolist(), *columns, strict=True):
+        old = dict(zip(names, values, strict=True))
+        new = {name: changes[name][row] for name in ("supervisions", *SUMMARY_KEYS) if row in changes.get(name, ())}
+        if not is_timed(old["supervisions"]):
+            continue
+        if "supervisions" in new:
+            summary, old_summary = _summary_of(new["supervisions"]), summary_columns(old["supervisions"])
+            for name in summary.keys() - new.keys():
+                if old.get(name) == old_summary.get(name):
+                    changes.setdefault(name, {})[row] = summary[name]
+            continue
+        turns, is_whole = relabelled(old["supervisions"], old["id"], new)
+        undivided += not is_whole
+        if turns != old["supervisions"]:
+            changes.setdefault("supervisions", {})[row] = turns
+    return undivided
+
+
+def _summary_of(turns: Any) -> dict[str, Any]:
+    try:
+        return summary_columns(turns)
+    except (KeyError, TypeError, AttributeError):  # a column of the user's own, under that name
+        return {}
 
 
 def _final_values(index: Index, group: int, name: str, changed: dict[int, Any]) -> list[Any]:

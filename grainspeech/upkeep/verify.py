@@ -6,14 +6,15 @@ from typing import Any
 import numpy as np
 from tqdm import tqdm
 
-from grainspeech.errors import DamageError
+from grainspeech.errors import DamageError, StorageError
 from grainspeech.store.block_reader import BlockReader
-from grainspeech.store.folders import Location, check_table, size_and_checksum
+from grainspeech.store.folders import Location, size_and_checksum
 from grainspeech.store.index import ColumnChecksums
 from grainspeech.store.layout import INDEX_FILE
 from grainspeech.store.metadata import ShardInfo
 from grainspeech.store.store import Store
 from grainspeech.store.stream import Stream
+from grainspeech.store.tables import check_table
 
 _THREADS = 8
 _CHUNK = 1 << 16
@@ -61,7 +62,9 @@ def _diagnose(path: Location, info: ShardInfo, names: dict[str, str]) -> str | N
     try:
         size, checksum = size_and_checksum(path)
     except OSError as error:
-        return "is missing" if isinstance(error, FileNotFoundError) else f"cannot be read ({error.strerror})"
+        if isinstance(error, FileNotFoundError):
+            return "is missing"
+        raise StorageError(f"{path} cannot be read: {error.strerror}.") from None
     if checksum == info.checksum:
         return None
     if checksum in names:
