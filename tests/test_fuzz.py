@@ -67,7 +67,7 @@ TEXTS = {
     "m.json": json.dumps([OBJECTS["nemo"]], indent=1),
     "k.json": json.dumps({"x": OBJECTS["speechbrain"]}, indent=1),
     "m.yaml": "- {audio_filepath: a.wav, text: x, day: 1}\n",
-    "m.csv": 'ID,duration,wav,start,stop,text\nx,0.01125,a.wav,0,90,"a, b"\ny,0.010625,a.wav,5,90,c\n',
+    "m.csv": 'ID,wav,start,stop,text\nx,long.wav,0,4000,"a, b"\ny,long.wav,5,90,c\n',
     "m.tsv": "path\tsentence\tstart\tend\na.wav\tx\t0.01\t0.02\n",
     "m.txt": "a.wav|3|one\na.wav|4|two\n",
     "r.rttm": RTTM,
@@ -77,12 +77,12 @@ TEXTS = {
 }
 MEMBERS = {"a.json": '{"x": [1]}', "a" * 120 + ".wav": WAV, "a.wav": WAV}
 FORMATS = ["WAV", "RF64", "AIFF", "NIST", "FLAC", "OGG", "MP3"]
-# What each unedited seed holds: for every example, the first and the end sample of a.wav, and the text.
+# What each unedited seed holds: for every example, the first and the end sample of its file, and the text.
 KNOWN = {
     "m.json": [(80, 240, "text")],
     "k.json": [(1, 99, "x")],
     "m.yaml": [(0, 400, "x")],
-    "m.csv": [(0, 90, "a, b"), (5, 90, "c")],
+    "m.csv": [(0, 4000, "a, b"), (5, 90, "c")],
     "m.tsv": [(80, 160, "x")],
     "m.txt": [(0, 400, "one"), (0, 400, "two")],
     "r.rttm": [(0, 400, None)],
@@ -154,6 +154,7 @@ def edited(data, edits, within=None):
 def workbench():
     with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
         write_wav("a.wav", noise(400))
+        write_wav("long.wav", noise(4000))
         write("t", "text")
         write("f.ark", "u [\n 1 2\n 3 4 ]\n")
         for name, text in TEXTS.items():
@@ -171,7 +172,7 @@ def converts_or_explains(inputs, **options):
 
 def assert_converts_to(inputs, expected):
     corpus = converted(inputs, workers=1)
-    assert_audio(corpus, [noise(400)[first:end] for first, end, _ in expected])
+    assert_audio(corpus, [noise(4000)[first:end] for first, end, _ in expected])
     assert [example.get("text") for example in corpus] == [text for _, _, text in expected]
 
 
