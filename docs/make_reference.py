@@ -12,16 +12,26 @@ import grainspeech as gs
 import grainspeech.jax
 import grainspeech.torch
 from grainspeech import config
+from grainspeech.batching.listing.base import BatchSampler
 from grainspeech.cli import main
 from grainspeech.corpus.corpus import Windows
-from grainspeech.samplers.base import BatchSampler
 
 MODULES = [gs, gs.transforms, gs.features, gs.samplers, gs.tts, gs.jax, gs.torch]
 # Methods that users call. The others of these classes are how the parts talk to each other.
 METHODS = {
-    gs.Corpus: ["column", "filter", "subset", "split", "windows", "pairs"],
+    gs.Corpus: [
+        *("column", "to_arrow", "with_column", "select", "filter", "subset", "split", "partition"),
+        *("crop", "speeds", "join", "segments", "windows", "with_partner", "pairs", "save"),
+    ],
     Windows: ["timeline"],
-    gs.Loader: ["from_config", "from_nemo", "specs", "timings"],
+    gs.Loader: ["from_config", "from_nemo", "specs", "timings", "map", "random_map"],
+    gs.Field: ["bind", "specs", "load", "describe"],
+    gs.Examples: [
+        *("chunks", "durations", "array", "partner", "maker_of", "checksum", "cached"),
+        *("stored_indices", "folder_numbers", "source_texts", "source_checksum"),
+    ],
+    gs.Rows: ["column", "partner", "generators", "below", "output", "width"],
+    gs.StoredArray: ["stored_lengths", "read_stored", "check", "describe"],
     gs.features.GlobalNormalize: ["from_file"],
     gs.samplers.Sampler: ["batches", "most_rows", "batch_sampler"],
     BatchSampler: ["set_epoch"],
@@ -29,6 +39,8 @@ METHODS = {
     gs.jax.JaxLoader: ["specs", "compile"],
     gs.torch.TorchLoader: ["set_epoch", "state_dict", "load_state_dict"],
 }
+# The loader makes these, and hands them to a field.
+HANDED_OVER = (gs.Examples, gs.Rows, gs.StoredArray)
 CONFIG_KINDS = {
     "`batching`": config.BATCHINGS,
     "`fields`": config.FIELDS,
@@ -40,12 +52,16 @@ CONFIG_KINDS = {
 
 def call_of(name: str, target: Any) -> str:
     """Without annotations, which the descriptions put in words."""
-    if isinstance(target, type) and issubclass(target, Exception):
+    if isinstance(target, type) and issubclass(target, (Exception, *HANDED_OVER)):
         return name
-    parameters = [
-        own.replace(annotation=own.empty) for own in inspect.signature(target).parameters.values() if own.name != "self"
-    ]
-    return f"{name}{inspect.Signature(parameters)}"
+    hidden = {"self", *(field.name for field in getattr(target, "__dataclass_fields__", {}).values() if not field.repr)}
+    parameters = [given for given in inspect.signature(target).parameters.values() if given.name not in hidden]
+    return f"{name}{inspect.Signature([given.replace(annotation=given.empty) for given in parameters])}"
+
+
+def members(owner: type) -> list[str]:
+    """The public methods of a class, and the attributes that its docstring lists."""
+    return [*METHODS[owner], *re.findall(r"^ +(\w+): ", owner.__doc__ or "", re.MULTILINE)]
 
 
 def entries(module: Any) -> Iterator[tuple[str, Any]]:
@@ -61,7 +77,7 @@ def surface() -> list[str]:
     """Everything that a program or a config can name."""
     lines = [call_of(f"{module.__name__}.{name}", target) for module in MODULES for name, target in entries(module)]
     lines += [
-        f"command {name} {' '.join(flag for own in command.params for flag in own.opts + own.secondary_opts)}"
+        f"command {name} {' '.join(flag for one in command.params for flag in one.opts + one.secondary_opts)}"
         for name, command in main.commands.items()
     ]
     lines += [f"config {place}: {' '.join(kinds)}" for place, kinds in CONFIG_KINDS.items()]
@@ -71,7 +87,9 @@ def surface() -> list[str]:
 def describe(target: Any) -> str:
     text = inspect.cleandoc(target.__doc__ or "")
     text = "" if text.startswith(f"{getattr(target, '__name__', '')}(") else text  # a dataclass's own
-    return re.sub(r"\n  (\w+): ", r"\n- `\1`: ", re.sub(r"\n {4}", " ", text)).replace("Args:\n", "")
+    text, prompt, example = text.partition(">>> ")
+    text = re.sub(r"\n  (\w+): ", r"\n- `\1`: ", re.sub(r"\n {4}", " ", text)).replace("Args:\n", "")
+    return f"{text}```pycon\n{prompt}{example}\n```" if example else text
 
 
 def page() -> Iterator[str]:
@@ -81,7 +99,8 @@ def page() -> Iterator[str]:
         for name, target in entries(module):
             yield from filter(None, (f"### {name}", f"`{call_of(name, target)}`", describe(target)))
     yield "## Configs\n\nThe top-level keys are the arguments of `Loader`, and each part takes those of its class."
-    yield f"`corpus` is a path, a list of paths, or `path` or `mix` followed by any of `{'`, `'.join(config.VIEWS)}`."
+    sources = "`corpus` is a path, a list of paths, or one of `path`, `mix`, `concatenate` and `view`"
+    yield f"{sources}, followed by any of `{'`, `'.join(config.VIEWS)}`."
     rows = (f"| {place} | `{'`, `'.join(kinds)}` |" for place, kinds in CONFIG_KINDS.items())
     yield "\n".join(["| under | choices |", "|---|---|", *rows])
     yield "## Commands"
@@ -89,7 +108,7 @@ def page() -> Iterator[str]:
         context = click.Context(command, info_name=name)
         usage = " ".join(command.collect_usage_pieces(context))
         yield from (f"### grainspeech {name}", f"`grainspeech {name} {usage}`", describe(command.callback))
-        options = filter(None, (own.get_help_record(context) for own in command.params))
+        options = filter(None, (option.get_help_record(context) for option in command.params))
         yield "\n".join(f"- `{flags}`: {meaning}" for flags, meaning in options)
 
 

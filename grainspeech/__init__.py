@@ -16,27 +16,43 @@ if TYPE_CHECKING:
     from grainspeech.conversion.convert import convert as convert
     from grainspeech.conversion.write import write_corpus as write_corpus
     from grainspeech.corpus.corpus import Corpus as Corpus
+    from grainspeech.corpus.load_view import load_view as load_view
     from grainspeech.corpus.mix import Mix as Mix
     from grainspeech.errors import GrainspeechError as GrainspeechError
     from grainspeech.fields.aligned import Aligned as Aligned
+    from grainspeech.fields.array import Array as Array
     from grainspeech.fields.audio import Audio as Audio
+    from grainspeech.fields.computed import Computed as Computed
+    from grainspeech.fields.examples import Examples as Examples
     from grainspeech.fields.features import Features as Features
+    from grainspeech.fields.field import Field as Field
     from grainspeech.fields.label import Label as Label
+    from grainspeech.fields.rows import Rows as Rows
     from grainspeech.fields.seeds import Seeds as Seeds
+    from grainspeech.fields.specs import Spec as Spec
+    from grainspeech.fields.stored import StoredArray as StoredArray
     from grainspeech.fields.supervisions import Intervals as Intervals
     from grainspeech.fields.supervisions import Mask as Mask
     from grainspeech.fields.tokens import Tokens as Tokens
     from grainspeech.loader import Loader as Loader
+    from grainspeech.upkeep.arrays import add_arrays as add_arrays
+    from grainspeech.upkeep.export import export as export
     from grainspeech.upkeep.features import add_features as add_features
     from grainspeech.upkeep.features import feature_stats as feature_stats
+    from grainspeech.upkeep.relabel import relabel as relabel
+    from grainspeech.upkeep.verify import verify as verify
 
 _HOMES = {
     "Aligned": "fields.aligned",
+    "Array": "fields.array",
     "Audio": "fields.audio",
     "Balanced": "batching.by_class",
     "Buckets": "batching.buckets",
+    "Computed": "fields.computed",
     "Corpus": "corpus.corpus",
+    "Examples": "fields.examples",
     "Features": "fields.features",
+    "Field": "fields.field",
     "Fixed": "batching.buckets",
     "GrainspeechError": "errors",
     "Groups": "batching.by_class",
@@ -46,11 +62,19 @@ _HOMES = {
     "Mask": "fields.supervisions",
     "Mix": "corpus.mix",
     "Packed": "batching.packed",
+    "Rows": "fields.rows",
     "Seeds": "fields.seeds",
+    "Spec": "fields.specs",
+    "StoredArray": "fields.stored",
     "Tokens": "fields.tokens",
+    "add_arrays": "upkeep.arrays",
     "add_features": "upkeep.features",
     "convert": "conversion.convert",
+    "export": "upkeep.export",
     "feature_stats": "upkeep.features",
+    "load_view": "corpus.load_view",
+    "relabel": "upkeep.relabel",
+    "verify": "upkeep.verify",
     "write_corpus": "conversion.write",
 }
 __all__ = list(_HOMES)
@@ -59,7 +83,7 @@ __all__ = list(_HOMES)
 def __getattr__(name: str) -> Any:
     if name == "__version__":
         return importlib.import_module("importlib.metadata").version(__name__)
-    if name in ("features", "samplers", "transforms", "tts"):
+    if name in ("features", "jax", "samplers", "torch", "transforms", "tts"):
         return importlib.import_module(f"{__name__}.{name}")
     if name not in _HOMES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -16,10 +16,10 @@ class Bitmap:
         self.bits, self._before = bits, np.zeros(len(bits) + 1, np.int32)
         np.cumsum(np.bitwise_count(bits), dtype=np.int32, out=self._before[1:])
 
-    @classmethod
-    def of_masks(cls, masks: Iterable[NDArray[np.bool_]]) -> "Bitmap":
-        """From consecutive pieces, each but the last a multiple of 8 long."""
-        return cls(np.concatenate([np.zeros(0, np.uint8), *(np.packbits(mask, bitorder="little") for mask in masks)]))
+    @staticmethod
+    def pack(masks: Iterable[NDArray[np.bool_]]) -> NDArray[np.uint8]:
+        """The bits of consecutive masks, each but the last a multiple of 8 long."""
+        return np.concatenate([np.zeros(0, np.uint8), *(np.packbits(mask, bitorder="little") for mask in masks)])
 
     def __len__(self) -> int:
         return int(self._before[-1])

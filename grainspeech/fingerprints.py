@@ -34,12 +34,12 @@ def describe_value(value: Any, depth: int = 0) -> str:
     if isinstance(value, list | tuple | set | frozenset | np.ndarray):
         items = [describe_value(item, depth + 1) for item in value]
         return f"[{', '.join(sorted(items) if isinstance(value, set | frozenset) else items)}]"
-    named = value if isinstance(value, Mapping) else _arguments(value)
+    named = value if isinstance(value, Mapping) else bound_arguments(value)
     items = [f"{key}={describe_value(item, depth + 1)}" for key, item in named.items() if key not in _PLACEMENT]
     return f"{function_name(value)}({', '.join(sorted(items))})"
 
 
-def _arguments(value: Any) -> dict[str, Any]:
+def bound_arguments(value: Any) -> dict[str, Any]:
     if isinstance(value, functools.partial):
         return {"": (value.func, value.args), **value.keywords}
     if inspect.ismethod(value):

@@ -12,9 +12,9 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec, Sharding, SingleDev
 
 from grainspeech.batching.base import Indices
 from grainspeech.errors import GrainspeechError
-from grainspeech.fields.seeds import row_seeds
-from grainspeech.loader import Loader, StepIterator, schedule_of
-from grainspeech.loading.batches import HostRows
+from grainspeech.fields.casting import CastError, cast
+from grainspeech.loader import Loader, MappedLoader, StepIterator, schedule_of
+from grainspeech.loading.batches import HostRows, Step
 
 __all__ = ["JaxLoader"]
 
@@ -38,18 +38,22 @@ class JaxLoader(grain.IterDataset):
 
     Args:
       loader: With several JAX processes, leave its `shard` out: each process reads the rows that
-        `sharding` gives to its devices.
+        `sharding` gives to its devices. It may be `loader.map(f)` or `random_map`, if `f` keeps a row axis first.
       sharding: Splits the rows, and no other axis. By default they are split over all devices.
       transform: A function `(batch, keys)` to a new batch, jitted and run on the devices. `keys` has a JAX key for
         each row, which depends on the loader's seed, the epoch and the example, and not on the mesh.
 
     Attributes:
       replicated: The sharding that has a whole array on each of the same devices, as for a model's weights.
+
+    >>> batch = next(iter(gs.jax.JaxLoader(gs.Loader(corpus.crop(0.5), gs.Fixed(8)))))
+    >>> batch["audio"].shape
+    (8, 4000)
     """
 
     def __init__(
         self,
-        loader: Loader,
+        loader: Loader | MappedLoader,
         sharding: Sharding | None = None,
         *,
         transform: Callable[[Arrays, jax.Array], Any] | None = None,
@@ -72,7 +76,7 @@ class JaxLoader(grain.IterDataset):
             raise GrainspeechError(f"JaxLoader: process {jax.process_index()} has no device in {self.sharding}.")
         self._transform = transform and jax.jit(functools.partial(_with_keys, transform), out_shardings=self.sharding)
         self._layout = functools.cache(functools.partial(_lay_out, self.sharding, self._host))
-        self.steps_per_epoch = loader.steps_per_epoch
+        self.steps_per_epoch = self._schedule.first_step(1)
 
     def __len__(self) -> int:
         return self._schedule.length()
@@ -88,17 +92,21 @@ class JaxLoader(grain.IterDataset):
 
     def specs(self) -> list[Any]:
         """Every global batch shape that can occur, after any transform, with its sharding."""
-        found: list[Any] = []
-        for row in self._schedule.batches.specs(lambda rows: self._layout(rows).rows):
-            batch = {key: jax.ShapeDtypeStruct(*spec, sharding=self.sharding) for key, spec in row.items()}
+        batches, specs = self._schedule.batches, list[Any]()
+        for shape, types in batches.specs(lambda rows: self._layout(rows).rows).items():
+            batch: Any = {key: jax.ShapeDtypeStruct(*array) for key, array in types.items()}
+            if self._schedule.maps:
+                batch = self._make(batches.sample_step(shape), 0, lambda: None)[0]
+            batch = jax.tree.map(self._spec_of, batch)
             if self._transform:
-                seeds = jax.ShapeDtypeStruct(row["valid"].shape[:1], np.int32, sharding=self.sharding)
-                batch = jax.tree.map(
-                    lambda made: jax.ShapeDtypeStruct(made.shape, made.dtype, sharding=self.sharding),
-                    jax.eval_shape(self._transform, batch, seeds),
-                )
-            found += [batch] * (batch not in found)
-        return found
+                seeds = self._spec_of(jax.ShapeDtypeStruct(types["valid"].shape[:1], np.int32))
+                batch = jax.tree.map(self._spec_of, jax.eval_shape(self._transform, batch, seeds))
+            if batch not in specs:
+                specs.append(batch)
+        return specs
+
+    def _spec_of(self, array: Any) -> jax.ShapeDtypeStruct:
+        return jax.ShapeDtypeStruct(array.shape, jax.dtypes.canonicalize_dtype(array.dtype), sharding=self.sharding)
 
     def compile(self, step: Callable[..., Any], *arguments: Any) -> Callable[..., Any]:
         """Compiles `step(*arguments, batch)` for every shape now, and returns a function to call in its place.
@@ -115,22 +123,37 @@ class JaxLoader(grain.IterDataset):
 
         return call
 
-    def _load(self, step: int, checkpoint: Callable[[], None]) -> tuple[Arrays, jax.Array | None]:
-        batches = self._schedule.batches
-        planned = batches.step(step)
-        layout = self._layout(planned.batch.shape.rows)
-        batch, request, _ = batches.read(planned, layout.local, checkpoint, layout.numbers)
+    def _load(self, step: int, raise_if_cancelled: Callable[[], None]) -> tuple[Arrays, jax.Array | None]:
+        return self._make(self._schedule.batches.step(step), step, raise_if_cancelled)
 
-        def put(values: Any) -> jax.Array:
+    def _make(self, step: Step, number: int, raise_if_cancelled: Callable[[], None]) -> tuple[Arrays, jax.Array | None]:
+        batches, layout = self._schedule.batches, self._layout(step.batch.shape.rows)
+        batch, outputs, _ = batches.read(step, layout.local, raise_if_cancelled, layout.numbers)
+        batch = self._schedule.mapped(batch, number)
+
+        def put(path: Any, values: Any) -> jax.Array:
+            values = _as_jax_holds_it(jax.tree_util.keystr(path), values, len(layout.local))
             parts = [jax.device_put(values[share], device) for device, share in layout.shares]
             return jax.make_array_from_single_device_arrays((layout.rows, *values.shape[1:]), self.sharding, parts)
 
         started, seeds = time.perf_counter(), None
         if self._transform:  # a packed row is keyed by its first segment
-            seeds = put(row_seeds(batches.seed, request, "transform")[np.diff(request.positions, prepend=-1) != 0])
-        arrays = {key: put(values) for key, values in batch.items()}
+            seeds = put((), outputs.rows.seeds("transform")[np.diff(outputs.rows.positions, prepend=-1) != 0])
+        arrays = jax.tree_util.tree_map_with_path(put, batch)
         batches.timings.add_work("transfer", time.perf_counter() - started)
-        return arrays, seeds
+        # JAX sorts the keys of a dict.
+        return {key: arrays[key] for key in batch} if type(batch) is dict else arrays, seeds
+
+
+def _as_jax_holds_it(name: str, values: Any, rows: int) -> Any:
+    """Without x64, JAX would wrap large integers around without a word."""
+    values = np.asarray(values)
+    if values.shape[:1] != (rows,):
+        raise GrainspeechError(f"JaxLoader: batch{name} has shape {values.shape}, and must start with its {rows} rows.")
+    try:
+        return cast(values, np.dtype(jax.dtypes.canonicalize_dtype(values.dtype)))
+    except (CastError, TypeError) as error:
+        raise GrainspeechError(f"JaxLoader: batch{name} cannot go to a device: {error}.") from None
 
 
 def _with_keys(transform: Callable[[Arrays, jax.Array], Any], batch: Arrays, seeds: jax.Array) -> Any:

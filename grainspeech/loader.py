@@ -1,6 +1,7 @@
 """`Loader`: a corpus, a batching and fields, as a Grain dataset."""
 
 import asyncio
+import functools
 import json
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from pathlib import Path
@@ -12,14 +13,15 @@ import jax
 from grainspeech.batching.base import Batching
 from grainspeech.config import read_config
 from grainspeech.corpus.corpus import Corpus, view_of
+from grainspeech.corpus.mix import Mix
 from grainspeech.errors import GrainspeechError
 from grainspeech.fields.audio import Audio
-from grainspeech.fields.base import Batch, Field
+from grainspeech.fields.field import Batch, Field
+from grainspeech.keyed import make_key
 from grainspeech.loading.batches import Batches, HostRows
 from grainspeech.loading.prefetch import Maker
 from grainspeech.loading.schedule import ENDLESS, Schedule, choose_prefetch
-from grainspeech.nemo.loader import read_section
-from grainspeech.nemo.section import find_section
+from grainspeech.loading.state import mix_start
 from grainspeech.options import Count, Natural, checked
 from grainspeech.remote.cache import default_cache
 
@@ -27,7 +29,62 @@ T = TypeVar("T")
 _STATE_FILE = "state.json"
 
 
-class Loader(grain.IterDataset):
+def _read_state(state: Mapping[str, Any] | Path) -> Any:
+    try:
+        return json.loads(state.read_bytes()) if isinstance(state, Path) else state
+    except (OSError, ValueError) as error:
+        raise GrainspeechError(f"start_state: {state} cannot be read as JSON: {error}.") from None
+
+
+class _Mappable(grain.IterDataset):
+    """Grain's `map` and `random_map`, in a form that the adapters can take apart."""
+
+    _schedule: Schedule
+
+    def map(self, transform: Any) -> "MappedLoader":
+        """Applies a function to each batch. An adapter runs it on its prefetch threads, on this host's rows.
+
+        >>> doubled = gs.Loader(corpus, gs.Fixed(4)).map(lambda batch: {"twice": 2 * batch["audio"]})
+        >>> list(next(iter(gs.jax.JaxLoader(doubled))))
+        ['twice']
+        """
+        function = getattr(transform, "map", transform)
+        return MappedLoader(super().map(transform), self._schedule, functools.partial(_map_batch, function))
+
+    def random_map(self, transform: Any, *, seed: int | None = None) -> "MappedLoader":
+        """The same for `function(batch, rng)`. The generator depends on the step and the seed, by default the loader's.
+
+        >>> dice = gs.Loader(corpus, gs.Fixed(4)).random_map(lambda batch, rng: rng.integers(1, 7, 4))
+        >>> next(iter(dice)).shape
+        (4,)
+        """
+        if seed is None:
+            seed = make_key(self._schedule.batches.seed, "random_map", len(self._schedule.maps)) % 2**32
+        function, generators = getattr(transform, "random_map", transform), grain.experimental.RngPool(seed)
+        mapped = super().random_map(transform, seed=seed)
+        return MappedLoader(mapped, self._schedule, functools.partial(_random_map_batch, function, generators))
+
+
+def _map_batch(function: Callable[[Any], Any], batch: Any, step: int) -> Any:
+    return function(batch)
+
+
+def _random_map_batch(function: Callable[..., Any], generators: Any, batch: Any, step: int) -> Any:
+    return function(batch, generators.acquire_rng(step))
+
+
+class MappedLoader(_Mappable):
+    """What `Loader.map` returns. By itself it is Grain's dataset, which calls the function in the loop."""
+
+    def __init__(self, dataset: grain.IterDataset, schedule: Schedule, function: Callable[[Any, int], Any]) -> None:
+        super().__init__(dataset)
+        self._schedule = schedule._replace(maps=(*schedule.maps, function))
+
+    def __iter__(self) -> grain.DatasetIterator:
+        return iter(self._parent)
+
+
+class Loader(_Mappable):
     """Batches as dicts of numpy arrays: the same ones for any host count, thread count or resume point.
 
     Each epoch has every example exactly once in a row with `valid` set, across all hosts, unless
@@ -44,11 +101,17 @@ class Loader(grain.IterDataset):
       shard: (this host, number of hosts). By default (0, 1), or what an adapter finds out.
       start_step: Where iteration begins, to go on after a deliberate change.
       start_epoch: The same in epochs. The two add up.
+      start_state: The state of a Mix that had other corpora or weights, or a JSON file with it. Iteration begins at its
+        step, and each corpus that is still there keeps its place. Pass it again whenever this run is resumed.
       on_error: With `skip`, an example that cannot be read becomes a filler row, and its id and the cause
         go into the dict `damaged`.
       threads: That read ahead; 0 reads in the caller. By default one for each core, from 2 to 16, and at least 8 for
         a bucket.
       prefetch: Batches made ahead of their use. By default `2 * threads + 2`, or as many as fit in 1 GiB.
+
+    >>> loader = gs.Loader(corpus, gs.Fixed(8), [gs.Audio(), gs.Label("speaker")], epochs=2)
+    >>> len(loader), list(next(iter(loader)))
+    (10, ['index', 'valid', 'audio', 'audio_lengths', 'speaker'])
     """
 
     @checked
@@ -68,18 +131,23 @@ class Loader(grain.IterDataset):
         on_error: Literal["fail", "skip"] = "fail",
         threads: Natural | None = None,
         prefetch: Count | None = None,
+        start_state: Mapping[str, Any] | Path | None = None,
     ) -> None:
         super().__init__()
         if shard and shard[0] >= shard[1]:
             raise GrainspeechError(f"Loader: shard={shard} must be (this host, number of hosts), counting from 0.")
-        batches = Batches(
-            view_of(corpus), batching, [Audio()] if fields is None else fields, seed, shuffle, on_error == "skip"
-        )
+        carried = None if start_state is None else mix_start(_read_state(start_state))
+        if carried and (start_step or start_epoch or not isinstance(corpus, Mix)):
+            raise GrainspeechError(
+                "Loader: start_state is for a Mix, and takes the place of start_step and start_epoch."
+            )
+        fields = [Audio()] if fields is None else fields
+        batches = Batches(view_of(corpus), batching, fields, seed, shuffle, on_error == "skip", carried)
         rows = shard and HostRows(*shard)
         schedule = Schedule(
             batches, rows, *choose_prefetch(batches, rows or HostRows(), threads, prefetch), steps_per_epoch
         )
-        start = schedule.first_step(start_epoch) + start_step
+        start = carried.step if carried else schedule.first_step(start_epoch) + start_step
         stop = ENDLESS if epochs is None else schedule.first_step(epochs)
         if start > stop:
             raise GrainspeechError(f"Loader: it would start at step {start:,}, and epochs={epochs} ends at {stop:,}.")
@@ -87,15 +155,27 @@ class Loader(grain.IterDataset):
         self._rows = self._schedule.rows or HostRows()
         self.corpus = corpus
         self.steps_per_epoch = schedule.first_step(1)
-        self.fields: Mapping[str, Any] = batches.fields
+        self.fields: Mapping[str, Any] = batches.binding.bound
         self.damaged: Mapping[str, str] = batches.assembly.damaged
         self.dropped: list[int] = batches.plan.dropped.tolist()
         self.batches: grain.MapDataset = _StepDataset(self._load, stop)
 
     @classmethod
-    def from_config(cls, config: str | Path | Mapping[str, Any], **overrides: Any) -> "Loader":
-        """A loader from a YAML file or a mapping. `overrides` replace top-level keys, such as `shard`."""
-        return read_config(config, overrides, cls)
+    def from_config(
+        cls,
+        config: str | Path | Mapping[str, Any],
+        *,
+        functions: Mapping[str, Callable[..., Any]] | None = None,
+        **overrides: Any,
+    ) -> "Loader":
+        """A loader from a YAML file or a mapping. `overrides` replace top-level keys, such as `shard`.
+
+        A config runs no code of its own. It can name those of `functions`, as a `function` or a filter's `where`.
+
+        >>> len(gs.Loader.from_config({"corpus": "corpora/train", "batching": {"fixed": {"size": 8}}}, epochs=3))
+        15
+        """
+        return read_config(config, overrides, functions or {}, cls)
 
     @classmethod
     def from_nemo(
@@ -123,7 +203,13 @@ class Loader(grain.IterDataset):
           multi_label: Labels are sequences, as for NeMo's multi-label dataset. A `delimiter` implies it.
           ignore: Keys to go on without.
           overrides: Arguments of `Loader`, such as `seed` or `shard`.
+
+        >>> len(gs.Loader.from_nemo({"sample_rate": 8000, "batch_size": 8}, corpus="corpora/train"))
+        5
         """
+        from grainspeech.compat.nemo.loader import read_section
+        from grainspeech.compat.nemo.section import find_section
+
         opened = corpus if corpus is None or isinstance(corpus, Corpus) else Corpus(corpus)
         folder = Path(cache) if cache else default_cache()
         keys, shard = find_section(config, section), overrides.get("shard")
@@ -141,8 +227,8 @@ class Loader(grain.IterDataset):
     def __iter__(self) -> "StepIterator[Batch]":
         return StepIterator(self._schedule, self._load)
 
-    def _load(self, step: int, checkpoint: Callable[[], None] = lambda: None) -> Batch:
-        return self._schedule.batches.load(step, self._rows, checkpoint)
+    def _load(self, step: int, raise_if_cancelled: Callable[[], None] = lambda: None) -> Batch:
+        return self._schedule.batches.load(step, self._rows, raise_if_cancelled)
 
     def timings(self, reset: bool = False) -> dict[str, Any]:
         """Totals of every loop over this loader or its adapters. `reset` starts them again.
@@ -150,19 +236,29 @@ class Loader(grain.IterDataset):
         `waited_seconds` is the time that loops spent asking for a batch, and `waited_share` that as a share of their
         time, both apart from each loop's `first_batch_seconds`. `work_seconds`, summed over the threads, has `plan`,
         each field, and an adapter's `transfer`.
+
+        >>> loader = gs.Loader(corpus, gs.Fixed(8))
+        >>> len(list(loader)) == loader.timings()["batches"]
+        True
         """
         return self._schedule.batches.timings.report(reset)
 
     def specs(self) -> list[dict[str, jax.ShapeDtypeStruct]]:
-        """Every batch shape that this host can meet, ready for `jax.jit(step).lower(...)`."""
+        """Every batch shape that this host can meet, ready for `jax.jit(step).lower(...)`.
+
+        >>> [spec["audio"].shape for spec in gs.Loader(corpus.crop(0.5), gs.Fixed(8)).specs()]
+        [(8, 4000)]
+        """
         specs = self._schedule.batches.specs(lambda rows: len(self._rows.of(rows)))
-        return [{key: jax.ShapeDtypeStruct(*spec) for key, spec in batch.items()} for batch in specs]
+        return [{key: jax.ShapeDtypeStruct(*spec) for key, spec in batch.items()} for batch in specs.values()]
 
 
-def schedule_of(loader: Loader) -> Schedule:
+def schedule_of(loader: Loader | MappedLoader) -> Schedule:
     """The adapters' way in."""
-    if not isinstance(loader, Loader):
-        raise GrainspeechError(f"Expected a grainspeech.Loader, and got {type(loader).__name__}.")
+    if not isinstance(loader, _Mappable):
+        raise GrainspeechError(
+            f"Expected a grainspeech.Loader, or its map or random_map, and got {type(loader).__name__}."
+        )
     return loader._schedule
 
 

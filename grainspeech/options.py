@@ -15,13 +15,14 @@ import numpy as np
 import pydantic
 
 from grainspeech.errors import GrainspeechError, brief
-from grainspeech.fingerprints import describe_value, function_name, hash_texts
+from grainspeech.fingerprints import bound_arguments, describe_value, function_name, hash_texts
 
 Count = Annotated[int, pydantic.Field(gt=0)]
 Natural = Annotated[int, pydantic.Field(ge=0)]
 Positive = Annotated[float, pydantic.Field(gt=0, allow_inf_nan=False)]
 NonNegative = Annotated[float, pydantic.Field(ge=0)]
 Share = Annotated[float, pydantic.Field(ge=0, le=1)]
+Factor = Annotated[float, pydantic.Field(ge=0.1, le=10)]  # of speed
 Name = Annotated[str, pydantic.Field(min_length=1)]
 Channels = Count | Annotated[tuple[int, ...], pydantic.Field(min_length=1)]
 
@@ -84,27 +85,28 @@ def checked(function: Callable[P, R]) -> Callable[P, R]:
     return call
 
 
-@dataclasses.dataclass(frozen=True)
 class Options:
-    """Base of the frozen dataclasses that users configure: fields and batchings."""
+    """Base of the dataclasses that users configure: fields and batchings."""
+
+    def _options(self) -> dict[str, Any]:
+        """Those that are not at their defaults. A plain class has what its constructor keeps."""
+        if not dataclasses.is_dataclass(self):
+            return bound_arguments(self)
+        values = {field: getattr(self, field.name) for field in dataclasses.fields(self)}
+        return {field.name: value for field, value in values.items() if not _is_default(value, field.default)}
 
     def __post_init__(self) -> None:
-        for field in dataclasses.fields(self):
+        for field in dataclasses.fields(self):  # type: ignore[arg-type]
             object.__setattr__(self, field.name, _validate(type(self), field.name, getattr(self, field.name)))
 
     def describe(self) -> str:
         """The text that a checkpoint keeps. Defaults are left out, so new options break no checkpoint."""
-        given = (
-            f"{field.name}={_describe(getattr(self, field.name))}"
-            for field in dataclasses.fields(self)
-            if not _is_default(getattr(self, field.name), field.default)
-        )
+        given = (f"{name}={_describe(value)}" for name, value in self._options().items())
         return f"{type(self).__name__}({', '.join(given)})"
 
     def functions(self) -> Iterator[Any]:
         """The user's functions in it. `describe` has only their names."""
-        for field in dataclasses.fields(self):
-            value = getattr(self, field.name)
+        for value in self._options().values():
             for item in value if isinstance(value, tuple) else (value,):
                 if isinstance(item, Options):
                     yield from item.functions()

@@ -1,6 +1,7 @@
 """Batches as torch tensors, with a DataLoader's habits."""
 
 import functools
+import importlib
 import time
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any, Literal
@@ -9,14 +10,12 @@ import numpy as np
 
 from grainspeech.batching.base import Indices
 from grainspeech.errors import GrainspeechError, import_extra, suggest
-from grainspeech.fields.base import Batch, Request
-from grainspeech.loader import Loader, schedule_of
+from grainspeech.fields.field import Batch
+from grainspeech.loader import Loader, MappedLoader, schedule_of
 from grainspeech.loading.batches import Batches, HostRows
+from grainspeech.loading.outputs import Outputs
 from grainspeech.loading.place import Place, WorkerLoops
 from grainspeech.loading.prefetch import Prefetcher
-from grainspeech.styles.k2 import K2Dicts
-from grainspeech.styles.nemo import NemoTuples
-from grainspeech.styles.tts import TtsTuples
 
 if TYPE_CHECKING:
     import torch
@@ -26,12 +25,13 @@ else:
 __all__ = ["TorchLoader"]
 
 Style = Literal["dict", "nemo", "k2", "k2_with_cuts", "tts", "tts_with_ids"]
-_STYLES: dict[str, Callable[[Batches], Callable[[Batch, Request, Indices], Any]]] = {
-    "nemo": NemoTuples,
-    "k2": functools.partial(K2Dicts, with_cuts=False),
-    "k2_with_cuts": functools.partial(K2Dicts, with_cuts=True),
-    "tts": functools.partial(TtsTuples, with_ids=False),
-    "tts_with_ids": functools.partial(TtsTuples, with_ids=True),
+# Each style's module in `compat`, its class there, and that class's options.
+_STYLES: dict[str, tuple[str, str, dict[str, bool]]] = {
+    "nemo": ("nemo.tuples", "NemoTuples", {}),
+    "k2": ("k2", "K2Dicts", {"with_cuts": False}),
+    "k2_with_cuts": ("k2", "K2Dicts", {"with_cuts": True}),
+    "tts": ("megatts.tuples", "TtsTuples", {"with_ids": False}),
+    "tts_with_ids": ("megatts.tuples", "TtsTuples", {"with_ids": True}),
 }
 
 
@@ -46,20 +46,26 @@ class TorchLoader(torch.utils.data.IterableDataset[Any]):
     `batch_size=None`, the workers share out its batches.
 
     Args:
-      loader: If its `shard` is left out, rank and world size come from `torch.distributed`.
+      loader: If its `shard` is left out, rank and world size come from `torch.distributed`. It may be
+        `loader.map(f)` or `random_map`, which run before any `style`.
       device: Where the tensors go. To CUDA they are copied ahead of use, from pinned memory on a side stream.
       style: Another toolkit's form, with its order and dtypes, no filler rows, and padding only to the longest row.
         `nemo` is the tuple of NeMo's audio-to-label datasets, and `k2` the dict of Lhotse's
         `K2SpeechRecognitionDataset`; `k2_with_cuts` is that with `return_cuts`. `tts` is the tuple of Mega-TTS 2
         and HierSpeech++, and `tts_with_ids` that with `return_ids`. A rank whose share is all filler
         gets one such row if the loader shuffles, and none if it does not.
+
+    >>> [len(batch["audio"]) for batch in gs.torch.TorchLoader(gs.Loader(corpus, gs.Fixed(20)))]
+    [20, 20]
     """
 
-    def __init__(self, loader: Loader, device: str | int | torch.device = "cpu", *, style: Style = "dict") -> None:
+    def __init__(
+        self, loader: Loader | MappedLoader, device: str | int | torch.device = "cpu", *, style: Style = "dict"
+    ) -> None:
         self._schedule = schedule_of(loader)
         if style != "dict" and style not in _STYLES:
             raise GrainspeechError(f"TorchLoader: style is {style!r}. {suggest(str(style), ['dict', *_STYLES])}")
-        self._style = _STYLES[style](self._schedule.batches) if style != "dict" else None
+        self._style = _style_of(style, self._schedule.batches) if style != "dict" else None
         if self._style and next(iter(self._schedule.batches.plan.steps_by_shape)).segments:
             raise GrainspeechError(f"TorchLoader: style={style!r} has no packed form.")
         self.device = _checked_device(device)
@@ -129,17 +135,18 @@ class TorchLoader(torch.utils.data.IterableDataset[Any]):
         self._place.restore(self._schedule.restore(state))
         self._workers.start_from(self._place)
 
-    def _load(self, rows: HostRows, number: int, checkpoint: Callable[[], None]) -> tuple[Any, Any]:
+    def _load(self, rows: HostRows, number: int, raise_if_cancelled: Callable[[], None]) -> tuple[Any, Any]:
         batches = self._schedule.batches
         step = batches.step(number)
-        arrays, request, is_real = batches.read(
-            step, rows.of(step.batch.shape.rows), checkpoint, is_tight=bool(self._style)
+        arrays, outputs, is_real = batches.read(
+            step, rows.of(step.batch.shape.rows), raise_if_cancelled, is_tight=bool(self._style)
         )
+        arrays = self._schedule.mapped(arrays, number)
         if self._style and batches.shuffle:
             # An empty batch would give this rank a NaN loss, which every rank would then share.
-            arrays = self._style(arrays, request, np.flatnonzero(is_real) if is_real.any() else np.arange(1))
+            arrays = self._style(arrays, outputs, np.flatnonzero(is_real) if is_real.any() else np.arange(1))
         elif self._style:
-            arrays = self._style(arrays, request, np.flatnonzero(arrays["valid"]))
+            arrays = self._style(arrays, outputs, np.flatnonzero(arrays["valid"]))
         started = time.perf_counter()
         moved = self._to_device(arrays)
         batches.timings.add_work("transfer", time.perf_counter() - started)
@@ -147,10 +154,10 @@ class TorchLoader(torch.utils.data.IterableDataset[Any]):
 
     def _to_device(self, arrays: Any) -> tuple[Any, Any]:
         if self._stream is None:
-            return _map(lambda values: torch.from_numpy(values).to(self.device), np.ndarray, arrays), None
+            return _map(lambda values: _tensor(values).to(self.device), np.ndarray, arrays), None
         # torch's pinned allocator holds each buffer back until the copy from it has ended.
         with torch.cuda.device(self.device), torch.cuda.stream(self._stream):
-            pinned = _map(lambda values: torch.from_numpy(values).pin_memory(), np.ndarray, arrays)
+            pinned = _map(lambda values: _tensor(values).pin_memory(), np.ndarray, arrays)
             tensors = _map(lambda tensor: tensor.to(self.device, non_blocking=True), torch.Tensor, pinned)
             return tensors, self._stream.record_event()
 
@@ -161,12 +168,23 @@ class TorchLoader(torch.utils.data.IterableDataset[Any]):
         _map(lambda tensor: tensor.record_stream(consumer), torch.Tensor, tensors)
 
 
+def _tensor(values: Any) -> torch.Tensor:
+    """A user's function may return a view that runs backwards or is read-only, which torch cannot share."""
+    return torch.from_numpy(values if values.flags.writeable and min(values.strides, default=0) >= 0 else values.copy())
+
+
+def _style_of(style: str, batches: Batches) -> Callable[[Batch, Outputs, Indices], Any]:
+    module, name, options = _STYLES[style]
+    return getattr(importlib.import_module(f"grainspeech.compat.{module}"), name)(batches, **options)
+
+
 def _map(function: Callable[[Any], Any], kind: type, tree: Any) -> Any:
-    """Applies it to the leaves of one kind, in dicts and tuples."""
+    """Applies it to the leaves of one kind, in dicts, lists and tuples."""
     if isinstance(tree, dict):
         return {key: _map(function, kind, value) for key, value in tree.items()}
-    if isinstance(tree, tuple):
-        return tuple(_map(function, kind, value) for value in tree)
+    if isinstance(tree, tuple | list):
+        items = [_map(function, kind, value) for value in tree]
+        return tree._make(items) if hasattr(tree, "_make") else type(tree)(items)
     return function(tree) if isinstance(tree, kind) else tree
 
 

@@ -69,7 +69,7 @@ def test_nulls_in_where(here):
         ("label = 'a'", "not understood"),
         ("open('ran', 'w') == 1", "neither a column nor a value"),
         ("'label' == 'a'", "no quotes"),
-        (lambda row: True, "where is"),
+        (7, "where is"),
     ],
 )
 def test_bad_where(corpus, here, where, message):
@@ -125,7 +125,7 @@ def test_what_is_not_a_corpus(tmp_path):
 
 @given(st.lists(st.booleans(), min_size=1, max_size=200))
 def test_a_bitmap_selects_and_ranks_as_a_list_does(mask):
-    bitmap, members = Bitmap.of_masks([np.array(mask)]), np.flatnonzero(mask)
+    bitmap, members = Bitmap(Bitmap.pack([np.array(mask)])), np.flatnonzero(mask)
     assert bitmap.select(np.arange(len(bitmap))).tolist() == members.tolist()
     assert bitmap.select(np.arange(3, len(bitmap) - 2)).tolist() == members[3:-2].tolist()
     assert bitmap.rank(np.arange(len(mask) + 1)).tolist() == [0, *np.cumsum(mask)]

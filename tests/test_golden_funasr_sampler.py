@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
+from grainspeech.batching.listing.lister import TorchShuffler
 from grainspeech.samplers import FunASR
-from grainspeech.samplers.lister import TorchShuffler
 from helpers import golden_cases
 
 pytestmark = pytest.mark.golden

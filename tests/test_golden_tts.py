@@ -8,9 +8,9 @@ from tts_inputs import GROUPS, assert_rows_line_up, fields, tiny_wav2vec2, write
 
 import grainspeech as gs
 from grainspeech import tts
+from grainspeech.compat.megatts import recipes
 from grainspeech.samplers import VITS
 from grainspeech.torch import TorchLoader
-from grainspeech.tts import recipes
 from helpers import converted, golden_cases, noise, one_batch, refused, write, write_wav, written
 
 pytestmark = [pytest.mark.golden, pytest.mark.usefixtures("here")]

@@ -99,9 +99,6 @@ def test_mistakes_are_named(parts):
     state = iter(gs.Loader(gs.Mix(parts), gs.Fixed(4))).get_state()
     for call, message in [
         (lambda: gs.Mix(parts, [1, 2]), "3 finite weights"),
-        (lambda: gs.Mix(parts).filter(max_duration=9), "corpus 1 has no examples"),
-        (lambda: gs.Mix(parts).split([0.5, 0.5]), "mix those"),
-        (lambda: gs.Loader(gs.Mix(parts), gs.Balanced(4)), "cannot follow the weights"),
         (lambda: gs.Loader(gs.Mix(parts), gs.Fixed(4), shuffle=False), "shuffle=True"),
         (lambda: iter(gs.Loader(gs.Mix(parts, [1, 1, 1]), gs.Fixed(4))).set_state(state), "selection"),
     ]:

@@ -50,7 +50,7 @@ def test_what_cannot_be_packed_is_refused(corpus):
     with refused("do not fit", "max_duration=3"):
         gs.Loader(corpus, gs.Packed(3, 2))
     with refused("cannot be packed"):
-        gs.Loader(corpus, gs.Packed(9, 2), [gs.Audio(), gs.Mask()])
+        gs.Loader(corpus, gs.Packed(9, 2), [gs.Audio(pad="repeat")])
 
 
 def test_real_durations_waste_under_two_percent(shared_data):

@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import grainspeech as gs
-from grainspeech.batching.base import Examples
+from grainspeech.batching.base import PlanInput
 from grainspeech.batching.edges import best_edges
 from grainspeech.loading.batches import HostRows
 from helpers import refused
@@ -22,7 +22,7 @@ BATCHINGS = st.one_of(
 
 def examples_of(lengths, rate=100):
     order = np.argsort(lengths, kind="stable")
-    return Examples(*np.unique(lengths, return_counts=True), rate, order.__getitem__, str, None, None)
+    return PlanInput(*np.unique(lengths, return_counts=True), rate, order.__getitem__, str, None, None)
 
 
 def least_padded_size(lengths, buckets):

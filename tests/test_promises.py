@@ -3,7 +3,10 @@
 The files in `released/` are never made again. A later release may only add to them.
 """
 
+import ast
+import importlib
 import json
+import re
 from pathlib import Path
 
 import numpy as np
@@ -19,9 +22,55 @@ STATES = json.loads((RELEASED / "v1/states.json").read_text())
 PINS = record.read_pins()
 
 
+def parts_of(line):
+    """A line of `surface.txt` as its name, what is given by position, and all its arguments or choices."""
+    if line.startswith(("command ", "config ")):
+        name, rest = re.fullmatch(r"(command \S+|config [^:]+:) (.*)", line).groups()
+        return name, [], set(rest.split())
+    call = ast.parse(f"def f({line.partition('(')[2] or ')'}: pass").body[0].args
+    listed = ast.unparse(call)
+    arguments = re.split(r", (?=[*\w]+(?:=|,|$))", listed) if listed else []
+    return line.partition("(")[0], arguments[: len(call.args)], set(arguments) - {"*"}
+
+
+def still_offers(line, pinned):
+    (name, positions, arguments), (old_name, old_positions, old_arguments) = parts_of(line), parts_of(pinned)
+    are_optional = "(" not in line or all("=" in added for added in arguments - old_arguments)
+    # An argument that was required may have gained a default.
+    positions = [given.partition("=")[0] if given.partition("=")[0] in old_positions else given for given in positions]
+    arguments |= set(positions)
+    is_kept = positions[: len(old_positions)] == old_positions and old_arguments <= arguments
+    return name == old_name and is_kept and are_optional
+
+
+@pytest.mark.parametrize(
+    ("line", "is_kept"),
+    [
+        ("f(a, b=(1, 2), c=3, *, d=4, e=5)", True),
+        ("f(a=0, b=(1, 2), d=4)", True),
+        ("f(a, c=3, b=(1, 2), *, d=4)", False),
+        ("f(a, b=(1, 3), *, d=4)", False),
+        ("f(a, b=(1, 2), *, d=4, e)", False),
+        ("f(a, b=(1, 2))", False),
+    ],
+)
+def test_a_break_of_the_surface_is_seen(line, is_kept):
+    assert still_offers(line, "f(a, b=(1, 2), *, d=4)") == is_kept
+
+
 def test_the_public_surface_is_as_pinned():
-    """To add a name or a trailing option, add it to the file. Nothing that is there may go or change."""
-    assert make_reference.surface() == (RELEASED / "surface.txt").read_text().splitlines()
+    """To add a name or an option, add its new line to the end of the file. No line that is there may go or change."""
+    pinned, surface = (RELEASED / "surface.txt").read_text().splitlines(), make_reference.surface()
+    assert [line for line in surface if line not in pinned] == []
+    by_name = {parts_of(line)[0]: line for line in surface}
+    assert [line for line in pinned if not still_offers(by_name[parts_of(line)[0]], line)] == []
+
+
+@pytest.mark.parametrize("module", ["transforms", "features", "samplers", "tts", "jax", "torch"])
+def test_every_released_import_path_works(module):
+    pinned = (RELEASED / "surface.txt").read_text()
+    names = set(re.findall(rf"^grainspeech\.{module}\.(\w+)(?:\(|$)", pinned, re.MULTILINE))
+    assert names and names <= set(importlib.import_module(f"grainspeech.{module}").__all__)
 
 
 def test_the_reference_is_up_to_date():

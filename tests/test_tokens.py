@@ -113,8 +113,8 @@ def test_a_bad_text_names_its_example_unless_it_is_filtered_out(here):
     assert rows_of(one_batch(corpus.filter(where="tokens is not None", tokens=field), field)) == [[1, 2, 3], []]
     with refused("int32 ids"):
         one_batch(corpus.filter(where="id == 'a'"), gs.Tokens(tokenizer=str.split))
-    with refused("window"):
-        one_batch(corpus.windows(1), field)
+    with refused(r"'a\[0\]'", "supervision"):
+        one_batch(corpus[:1].windows(0.005), field)
 
 
 def test_added_ids_are_no_character_s(texts):

@@ -87,8 +87,6 @@ def test_a_billion_windows_need_no_table(here):
 def test_what_windows_cannot_do_is_refused(corpus):
     with refused("at least one sample"):
         corpus.windows(1, 1e-9)
-    with refused("whole examples"):
-        corpus.windows(1).windows(0.5)
     with refused("line up"):
         gs.Loader(corpus.windows(1), gs.Fixed(2), [gs.Label(kind="class_sequence")])
     with refused("60 examples too short"):

@@ -1,7 +1,6 @@
 """Resampling with soxr at high quality, to a length that is known beforehand."""
 
 import math
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -31,22 +30,14 @@ def resample(signal: Signal, source_rate: float, rate: float) -> Signal:
     return fit_length(soxr.resample(to_float(signal), source_rate, rate, quality="HQ"), length)
 
 
-def resample_part(
-    read: Callable[[int, int], Signal], source_rate: int, rate: int, start: int, samples: int, clip: bool = False
-) -> Signal:
-    """A slice of what `resample` gives, or with `clip` `resample_within`, to within its rounding.
-
-    `read(start, samples)` gives the source, up to its end.
-    """
-    if source_rate == rate:
-        return read(start, samples)
+def source_range(source_rate: int, rate: int, start: int, samples: int) -> tuple[int, int, int]:
+    """For a slice of what `resample` gives: the first and end sample of the source to resample in place of all of it,
+    and how many of the result to pass over. The two agree to within rounding."""
     # Only at whole periods do the samples of the two rates fall together.
     source_period, period = (value // math.gcd(source_rate, rate) for value in (source_rate, rate))
     margin = _FILTER_REACH * max(source_rate / rate, 1)
     periods = max(int(start * source_rate / rate - margin), 0) // source_period
-    first, stop = periods * source_period, math.ceil((start + samples) * source_rate / rate + margin)
-    resampled = (resample_within if clip else resample)(read(first, stop - first), source_rate, rate)
-    return fit_length(resampled[start - periods * period :], samples)
+    return periods * source_period, math.ceil((start + samples) * source_rate / rate + margin), start - periods * period
 
 
 def resample_within(signal: Signal, source_rate: float, rate: float) -> Signal:

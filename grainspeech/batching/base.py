@@ -5,7 +5,7 @@ import dataclasses
 import functools
 import math
 from collections.abc import Callable
-from typing import Any, NamedTuple, Protocol
+from typing import Any, Literal, NamedTuple, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
@@ -32,13 +32,37 @@ class Facts(Protocol):
         """The lengths of `audio`, a `Tokens` field or an array, or a column's numbers; and the values in one step."""
 
 
+class Budget(NamedTuple):
+    """What a batching counts lengths in."""
+
+    unit: Literal["seconds", "frames", "tokens"] = "seconds"
+    array: str | None = None  # whose frames or tokens, if the user said
+
+    @classmethod
+    def of(cls, batching: Any) -> "Budget":
+        """From its options `frames`, `tokens` and `of`."""
+        if batching.of and not (batching.frames or batching.tokens):
+            raise GrainspeechError(f"{batching.describe()}: of needs frames or tokens.")
+        return cls("frames" if batching.frames else "tokens" if batching.tokens else "seconds", batching.of)
+
+
+class MixStart(NamedTuple):
+    """From the state of another Mix."""
+
+    step: int
+    record: dict[str, Any]  # its plan's
+
+
 class Mixture(NamedTuple):
-    parts: "list[Examples]"
+    parts: "list[PlanInput]"
     chances: dict[int, tuple[float, ...]]  # from a first step, each part's share of the examples
+    identities: list[str]
+    order: str | None
+    start: MixStart | None
 
 
 @dataclasses.dataclass(frozen=True)
-class Examples:
+class PlanInput:
     """A corpus as a plan sees it. A rank is a place in the order from shortest to longest."""
 
     lengths: Indices  # the distinct lengths in samples, ascending
@@ -50,7 +74,8 @@ class Examples:
     window_counts: Indices  # of each source example, if these are windows
     tokens: Callable[[Indices], Indices] | None = None  # the token counts of examples, if a field has them
     facts: Facts | None = None
-    mixture: Mixture | None = None
+    unit: str = "seconds"  # in any other, lengths are counts and `sample_rate` is 1
+    is_released: bool = True  # whether release 0.1.0 could plan it, whose order then stays the default
 
     def __len__(self) -> int:
         return int(self.counts.sum())
@@ -59,18 +84,19 @@ class Examples:
         return self.lengths[np.searchsorted(np.cumsum(self.counts), ranks, side="right")]
 
     def each_length(self) -> Indices:
-        found = np.zeros(len(self), np.int64)
-        found[self.at_ranks(np.arange(len(self)))] = np.repeat(self.lengths, self.counts)
-        return found
-
-    def refuse_mix(self, user: str) -> None:
-        if self.mixture:
-            raise GrainspeechError(f"{user} cannot follow the weights of a Mix. Use Buckets or Fixed.")
+        lengths = np.zeros(len(self), np.int64)
+        lengths[self.at_ranks(np.arange(len(self)))] = np.repeat(self.lengths, self.counts)
+        return lengths
 
     def refuse_longer(self, limit: int, user: str, cure: str) -> None:
         """`cure` is the other way out, besides a filter."""
         if too_long := int(self.counts[self.lengths > limit].sum()):
             longest = self.id_of(int(self.at_ranks(np.array([len(self) - 1]))[0]))
+            if self.unit != "seconds":
+                raise GrainspeechError(
+                    f"{too_long:,} examples do not fit {user}; the longest, {longest!r}, has {self.lengths[-1]:,} "
+                    f"{self.unit}. {cure}, or filter them out."
+                )
             raise GrainspeechError(
                 f"{too_long:,} examples do not fit {user}; the longest, {longest!r}, lasts "
                 f"{self.lengths[-1] / self.sample_rate:g} s. {cure}, or drop them with "
@@ -85,7 +111,7 @@ class Shape(NamedTuple):
     segments: int = 0  # examples that share a row of `length`, if they are packed
 
 
-class Rows(NamedTuple):
+class PlannedRows(NamedTuple):
     """Some rows of a batch. Where they are packed, the first three have a column for each segment."""
 
     indices: Indices  # -1 where a packed row has no segment
@@ -93,12 +119,12 @@ class Rows(NamedTuple):
     valid: NDArray[np.bool_]
     is_filler: NDArray[np.bool_]  # there only to keep the shape; a sampler's own repeats are not
 
-    def at(self, places: Any) -> "Rows":
-        return Rows(self.indices[places], self.draws[places], self.valid[places], self.is_filler[places])
+    def at(self, places: Any) -> "PlannedRows":
+        return PlannedRows(self.indices[places], self.draws[places], self.valid[places], self.is_filler[places])
 
 
-def plain_rows(indices: Indices, draws: Indices | None = None) -> Rows:
-    return Rows(indices, indices if draws is None else draws, indices >= 0, np.zeros(len(indices), bool))
+def plain_rows(indices: Indices, draws: Indices | None = None) -> PlannedRows:
+    return PlannedRows(indices, indices if draws is None else draws, indices >= 0, np.zeros(len(indices), bool))
 
 
 class PlannedBatch(NamedTuple):
@@ -106,23 +132,25 @@ class PlannedBatch(NamedTuple):
 
     shape: Shape
     size: int  # at least one and at most `shape.rows`; filler makes up the rest
-    pick: Callable[[Indices], Rows]  # from positions below `size`
+    pick: Callable[[Indices], PlannedRows]  # from positions below `size`
 
     @classmethod
-    def listing(cls, shape: Shape, rows: Rows) -> "PlannedBatch":
+    def listing(cls, shape: Shape, rows: PlannedRows) -> "PlannedBatch":
         return cls(shape, len(rows.indices), lambda positions: rows.at(positions))
 
-    def rows(self, positions: Indices) -> Rows:
+    def rows(self, positions: Indices) -> PlannedRows:
         indices, draws, valid, is_filler = self.pick(positions % self.size)
         is_past = positions >= self.size
-        return Rows(indices, draws, (valid.T & ~is_past).T, is_filler | is_past)
+        return PlannedRows(indices, draws, (valid.T & ~is_past).T, is_filler | is_past)
 
-    def examples(self) -> tuple[Indices, Rows]:
+    def examples(self) -> tuple[Indices, PlannedRows]:
         """Every example that is no filler, and the row of each."""
         rows = self.pick(np.arange(self.size))
         is_real = ((rows.indices >= 0).T & ~rows.is_filler).T
         numbers = np.nonzero(is_real)[0]
-        return numbers, Rows(rows.indices[is_real], rows.draws[is_real], rows.valid[is_real], rows.is_filler[numbers])
+        return numbers, PlannedRows(
+            rows.indices[is_real], rows.draws[is_real], rows.valid[is_real], rows.is_filler[numbers]
+        )
 
     @property
     def indices(self) -> Indices:
@@ -137,11 +165,16 @@ class Plan(abc.ABC):
     is_static = True  # whether `steps_by_shape` has every shape; if not, batches are padded only as they need
     is_regular = True  # whether every epoch has the same number of steps
     dropped: Indices = np.zeros(0, np.int64)  # examples that a sampler's rules leave out of the first epoch
+    record: dict[str, Any] | None = None  # what a state must hold for another plan to go on from this one
     checksum = ""  # of what it depends on besides the lengths and `Batching.columns`
 
     @functools.cached_property
     def steps(self) -> int:
         return sum(self.steps_by_shape.values())
+
+    def examples_in_epoch(self, examples: int) -> int:
+        """How many the first epoch draws, of so many."""
+        return examples - len(self.dropped)
 
     def steps_in(self, epoch: int) -> int:
         return self.steps
@@ -161,4 +194,11 @@ class Batching(Options, abc.ABC):
         return None
 
     @abc.abstractmethod
-    def plan(self, examples: Examples, seed: int, shuffle: bool) -> Plan: ...
+    def plan(self, examples: PlanInput, seed: int, shuffle: bool) -> Plan: ...
+
+    def budget(self) -> Budget:
+        return Budget()
+
+    def plan_mix(self, examples: PlanInput, mixture: Mixture, seed: int) -> Plan | None:
+        """None if it has no way of its own to mix corpora within a batch."""
+        return None

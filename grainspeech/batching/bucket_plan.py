@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from grainspeech.batching.base import Examples, Indices, Plan, PlannedBatch, Rows, Shape, plain_rows
+from grainspeech.batching.base import Indices, Plan, PlanInput, PlannedBatch, PlannedRows, Shape, plain_rows
 from grainspeech.bitmap import Bitmap
 from grainspeech.keyed import make_key, permute_near
 
@@ -32,7 +32,7 @@ class BucketPlan(Plan):
 
     def __init__(
         self,
-        examples: Examples,
+        examples: PlanInput,
         buckets: list[Bucket],
         seed: int,
         shuffle: bool,
@@ -65,7 +65,7 @@ class BucketPlan(Plan):
         start = (step - self._first_steps[number]) * shape.rows
         count = min(shape.rows, size - start)
 
-        def pick(positions: Indices) -> Rows:
+        def pick(positions: Indices) -> PlannedRows:
             members = start + (count - 1 - positions if backwards else positions)
             if shuffle:
                 members = permute_near(size, make_key(self._seed, epoch, "bucket", number), members)

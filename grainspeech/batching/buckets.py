@@ -1,6 +1,7 @@
 """Batches of similar lengths, at a few static shapes."""
 
 import abc
+import bisect
 import dataclasses
 import itertools
 import math
@@ -10,15 +11,15 @@ import numpy as np
 import pydantic
 
 from grainspeech.audio.samples import to_samples
-from grainspeech.batching.base import Batching, Examples, Plan, Shape
+from grainspeech.batching.base import Batching, Budget, Mixture, Plan, PlanInput, Shape
+from grainspeech.batching.bucket_mix import BucketMix, earlier_shapes, weighted
 from grainspeech.batching.bucket_plan import Bucket, BucketPlan, ceil_div
 from grainspeech.batching.edges import best_edges
-from grainspeech.batching.mix_plan import MixPlan, weighted
 from grainspeech.batching.token_buckets import with_token_buckets
 from grainspeech.errors import GrainspeechError
-from grainspeech.options import Count, Positive
+from grainspeech.options import Count, Name, Positive
 
-Cuts = list[tuple[int, int]]  # each bucket's last position in `Examples.lengths`, and its rows
+Cuts = list[tuple[int, int]]  # each bucket's last position in `PlanInput.lengths`, and its rows
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -32,7 +33,7 @@ class _Bucketing(Batching):
             raise GrainspeechError(f"{self.describe()}: sort_epochs needs sort='ascending' or 'descending'.")
 
     @abc.abstractmethod
-    def _cuts(self, examples: Examples, count: int) -> Cuts: ...
+    def _cuts(self, examples: PlanInput, count: int) -> Cuts: ...
 
     @abc.abstractmethod
     def _rows(self, length: int, rate: int) -> int:
@@ -42,14 +43,39 @@ class _Bucketing(Batching):
         """The rows in each batch of a bucket of `count` examples."""
         return most
 
-    def _plan(self, examples: Examples, shapes: int, is_by_hand: bool, seed: int, shuffle: bool) -> Plan:
-        if examples.mixture:
-            if self.sort or not shuffle:
-                raise GrainspeechError(
-                    "A Mix draws at random, so it needs shuffle=True and no sort. To evaluate, use a Corpus."
-                )
-            cuts = self._cuts(weighted(examples), shapes)
-            return MixPlan(examples, [Shape(rows, int(examples.lengths[edge])) for edge, rows in cuts], seed)
+    @abc.abstractmethod
+    def _shape_count(self, examples: PlanInput) -> tuple[int, bool]:
+        """The most shapes, and whether they were given by hand. It refuses examples that cannot fit."""
+
+    def plan_mix(self, examples: PlanInput, mixture: Mixture, seed: int) -> Plan:
+        if self.sort:
+            raise GrainspeechError("A Mix draws at random, so it takes no sort. To evaluate, use gs.Corpus([mix]).")
+        count, is_by_hand = self._shape_count(examples)
+        is_shuffled = mixture.order == "shuffled" or (mixture.order is None and not examples.is_released)
+        drawn, ends = weighted(examples, mixture), np.append(0, np.cumsum(examples.counts)).tolist()
+
+        def by_length(count: int) -> list[Bucket]:
+            cuts = self._cuts(drawn, count)
+            firsts = [0, *(ends[edge + 1] for edge, _ in cuts)]
+            return [
+                Bucket(first, stop - first, Shape(rows, int(examples.lengths[edge])))
+                for (edge, rows), (first, stop) in zip(cuts, itertools.pairwise(firsts), strict=True)
+            ]
+
+        shapes = earlier_shapes(
+            examples, mixture, lambda length, rows: self._rows_as_before(length, examples.sample_rate, rows)
+        )
+        if shapes is None and is_shuffled and examples.tokens and count > 1 and not is_by_hand:
+            shapes = [
+                bucket.shape for bucket in with_token_buckets(examples, count, by_length, lambda size, rows: rows)
+            ]
+        return BucketMix(examples, mixture, shapes or [bucket.shape for bucket in by_length(count)], seed, is_shuffled)
+
+    def _rows_as_before(self, length: int, rate: int, before: int) -> int:
+        return self._rows(length, rate)
+
+    def plan(self, examples: PlanInput, seed: int, shuffle: bool) -> Plan:
+        shapes, is_by_hand = self._shape_count(examples)
 
         def by_length(count: int) -> list[Bucket]:
             return self._fill(examples, self._cuts(examples, count), is_by_hand)
@@ -61,11 +87,11 @@ class _Bucketing(Batching):
         sorted_epochs = (self.sort_epochs or math.inf) if self.sort else 0
         return BucketPlan(examples, buckets, seed, shuffle, sorted_epochs, self.sort == "descending")
 
-    def _best_cuts(self, examples: Examples, count: int) -> Cuts:
+    def _best_cuts(self, examples: PlanInput, count: int) -> Cuts:
         edges = best_edges(examples.lengths, examples.counts, count).tolist()
         return [(edge, self._rows(int(examples.lengths[edge]), examples.sample_rate)) for edge in edges]
 
-    def _fill(self, examples: Examples, cuts: Cuts, is_by_hand: bool) -> list[Bucket]:
+    def _fill(self, examples: PlanInput, cuts: Cuts, is_by_hand: bool) -> list[Bucket]:
         """Deals with each bucket's part-filled last batch.
 
         Its examples either move up into the next bucket, or stay and are spread over the bucket's batches,
@@ -101,6 +127,13 @@ class Buckets(_Bucketing):
       rows: The rows of each bucket, in place of `seconds`. Without `edges`, their number is that of the shapes.
       sort: Go through the examples by length, unshuffled.
       sort_epochs: Sort only this many epochs, from the first.
+      frames: A budget in padded frames, in place of `seconds`. `edges` and `quadratic` are then in frames too.
+      tokens: The same in tokens.
+      of: The array whose frames or tokens count, if the batch has several.
+
+    >>> loader = gs.Loader(corpus, gs.Buckets(seconds=20, shapes=2))
+    >>> len(loader.specs()), all(batch["audio"].size <= 20 * 8000 for batch in loader)
+    (2, True)
     """
 
     seconds: Positive | None = None
@@ -110,11 +143,17 @@ class Buckets(_Bucketing):
     quadratic: Positive | None = None
     edges: Annotated[tuple[Positive, ...], pydantic.Field(min_length=1)] | None = None
     rows: Annotated[tuple[Count, ...], pydantic.Field(min_length=1)] | None = None
+    frames: Count | None = None
+    tokens: Count | None = None
+    of: Name | None = None
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if bool(self.seconds) == bool(self.rows):
-            raise GrainspeechError("Buckets needs the key 'seconds', or else 'rows' for each bucket, and not both.")
+        if sum(map(bool, (self.seconds, self.frames, self.tokens, self.rows))) != 1:
+            raise GrainspeechError(
+                "Buckets needs the key 'seconds', or else 'frames', 'tokens', or 'rows' for each bucket, and only one."
+            )
+        self.budget()
         if self.rows and (self.quadratic or any(rows % self.rows_multiple for rows in self.rows)):
             raise GrainspeechError(
                 f"{self.describe()}: rows take no quadratic, and must be multiples of rows_multiple."
@@ -124,30 +163,36 @@ class Buckets(_Bucketing):
         ):
             raise GrainspeechError(f"{self.describe()}: edges must ascend, with one for each of any rows.")
 
-    def plan(self, examples: Examples, seed: int, shuffle: bool) -> Plan:
+    def budget(self) -> Budget:
+        return Budget.of(self)
+
+    @property
+    def _amount(self) -> float:
+        return self.seconds or self.frames or self.tokens or 0
+
+    def _shape_count(self, examples: PlanInput) -> tuple[int, bool]:
         rate = examples.sample_rate
         if self.edges:
             examples.refuse_longer(to_samples(self.edges[-1], rate), self.describe(), "Add an edge")
-        if self.seconds:
-            limit, cost = (
-                to_samples(self.seconds, rate) // self.rows_multiple,
-                self._cost(int(examples.lengths[-1]), rate),
-            )
+        if self._amount:
+            limit = to_samples(self._amount, rate) // self.rows_multiple
+            needed = math.ceil(self._cost(int(examples.lengths[-1]), rate) / rate * self.rows_multiple)
             if self.quadratic:
                 limit = int(examples.lengths[self._cost(examples.lengths, rate) <= limit].max(initial=0))
-            examples.refuse_longer(
-                limit, self.describe(), f"Raise seconds to {math.ceil(cost / rate * self.rows_multiple)}"
-            )
+            examples.refuse_longer(limit, self.describe(), f"Raise {examples.unit} to {needed}")
         by_hand = self.edges or self.rows
-        return self._plan(examples, len(by_hand) if by_hand else self.shapes, bool(by_hand), seed, shuffle)
+        return len(by_hand) if by_hand else self.shapes, bool(by_hand)
+
+    def _rows_as_before(self, length: int, rate: int, before: int) -> int:
+        if self.rows and self.edges:
+            return self.rows[bisect.bisect_left([to_samples(edge, rate) for edge in self.edges], length)]
+        return before if self.rows else self._rows(length, rate)
 
     def _cost(self, length: Any, rate: int) -> Any:
         return length + length * length // max(to_samples(self.quadratic, rate), 1) if self.quadratic else length
 
     def _rows(self, length: int, rate: int) -> int:
-        return (
-            to_samples(self.seconds or 0, rate) // self._cost(length, rate) // self.rows_multiple * self.rows_multiple
-        )
+        return to_samples(self._amount, rate) // self._cost(length, rate) // self.rows_multiple * self.rows_multiple
 
     def _spread(self, count: int, most: int) -> int:
         return (
@@ -156,7 +201,7 @@ class Buckets(_Bucketing):
             else ceil_div(ceil_div(count, ceil_div(count, most)), self.rows_multiple) * self.rows_multiple
         )
 
-    def _cuts(self, examples: Examples, count: int) -> Cuts:
+    def _cuts(self, examples: PlanInput, count: int) -> Cuts:
         if not self.edges:
             cuts = self._best_cuts(examples, count)
             return list(zip((edge for edge, _ in cuts), self.rows[-len(cuts) :], strict=True)) if self.rows else cuts
@@ -181,6 +226,9 @@ class Fixed(_Bucketing):
         epoch. They are other ones each epoch only if it is shuffled and not sorted. Needs one shape.
       sort: Go through the examples by length, unshuffled.
       sort_epochs: Sort only this many epochs, from the first.
+
+    >>> [int(batch["valid"].sum()) for batch in gs.Loader(corpus, gs.Fixed(16))]
+    [16, 16, 8]
     """
 
     size: Count
@@ -190,12 +238,15 @@ class Fixed(_Bucketing):
     def _rows(self, length: int, rate: int) -> int:
         return self.size
 
-    def _cuts(self, examples: Examples, count: int) -> Cuts:
+    def _cuts(self, examples: PlanInput, count: int) -> Cuts:
         return self._best_cuts(examples, count)
 
-    def plan(self, examples: Examples, seed: int, shuffle: bool) -> Plan:
-        plan = self._plan(examples, self.shapes, False, seed, shuffle)
-        if self.drop_last and isinstance(plan, BucketPlan):  # a mix has no short batch
+    def _shape_count(self, examples: PlanInput) -> tuple[int, bool]:
+        return self.shapes, False
+
+    def plan(self, examples: PlanInput, seed: int, shuffle: bool) -> Plan:
+        plan = super().plan(examples, seed, shuffle)
+        if self.drop_last and isinstance(plan, BucketPlan):
             if self.shapes > 1 or len(examples) < self.size:
                 raise GrainspeechError(
                     f"{self.describe()} needs shapes=1 and a full batch; there are {len(examples)} examples."

@@ -4,7 +4,7 @@ import dataclasses
 
 import numpy as np
 
-from grainspeech.batching.base import Batching, Examples, Indices, Plan, PlannedBatch, Shape, plain_rows
+from grainspeech.batching.base import Batching, Indices, Plan, PlanInput, PlannedBatch, Shape, plain_rows
 from grainspeech.errors import GrainspeechError
 from grainspeech.keyed import Permutation, make_key, permute_each, subkey
 from grainspeech.options import Count, Name
@@ -17,6 +17,10 @@ class Balanced(Batching):
     Args:
       size: Rows in one global batch.
       by: The column that holds the class.
+
+    >>> batch = gs.Loader(corpus, gs.Balanced(6, by="label"), [gs.Label()]).batches[0]
+    >>> sorted(batch["label"].tolist())
+    [0, 0, 1, 1, 2, 2]
     """
 
     size: Count
@@ -25,7 +29,7 @@ class Balanced(Batching):
     def columns(self) -> tuple[str, ...]:
         return (self.by,)
 
-    def plan(self, examples: Examples, seed: int, shuffle: bool) -> Plan:
+    def plan(self, examples: PlanInput, seed: int, shuffle: bool) -> Plan:
         return _BalancedPlan(self, examples, self.size, seed, shuffle)
 
 
@@ -37,6 +41,10 @@ class Groups(Batching):
       groups: P, in one global batch.
       size: K.
       by: The column that holds the speaker.
+
+    >>> speakers = gs.Loader(corpus, gs.Groups(groups=4, size=3), [gs.Label("speaker")]).batches[0]["speaker"]
+    >>> len(set(speakers.tolist())), len(speakers)
+    (4, 12)
     """
 
     groups: Count
@@ -46,15 +54,14 @@ class Groups(Batching):
     def columns(self) -> tuple[str, ...]:
         return (self.by,)
 
-    def plan(self, examples: Examples, seed: int, shuffle: bool) -> Plan:
+    def plan(self, examples: PlanInput, seed: int, shuffle: bool) -> Plan:
         return _GroupPlan(self, examples, seed, shuffle)
 
 
 class _ClassPlan(Plan):
     is_a_cover = False
 
-    def __init__(self, batching: Balanced | Groups, examples: Examples, rows: int, seed: int, shuffle: bool) -> None:
-        examples.refuse_mix(batching.describe())
+    def __init__(self, batching: Balanced | Groups, examples: PlanInput, rows: int, seed: int, shuffle: bool) -> None:
         if not shuffle:
             raise GrainspeechError(
                 f"{batching.describe()} draws at random, so it needs shuffle=True. To evaluate, use Fixed."
@@ -65,6 +72,9 @@ class _ClassPlan(Plan):
         self._firsts = np.cumsum(self._sizes) - self._sizes
         self._seed, self._shape = seed, Shape(rows, int(examples.lengths[-1]))
         self.steps_by_shape = {self._shape: -(-len(examples) // rows)}
+
+    def examples_in_epoch(self, examples: int) -> int:
+        return self.steps * self._shape.rows
 
     def _pick(self, step: int, classes: Indices, passes: Indices, places: Indices) -> PlannedBatch:
         """For each row, a place in its class's order for that pass."""
@@ -84,7 +94,7 @@ class _BalancedPlan(_ClassPlan):
 
 
 class _GroupPlan(_ClassPlan):
-    def __init__(self, batching: Groups, examples: Examples, seed: int, shuffle: bool) -> None:
+    def __init__(self, batching: Groups, examples: PlanInput, seed: int, shuffle: bool) -> None:
         super().__init__(batching, examples, batching.groups * batching.size, seed, shuffle)
         self._groups, self._size = batching.groups, batching.size
         if self._groups > len(self._sizes):

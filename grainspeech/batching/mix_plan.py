@@ -1,129 +1,138 @@
-"""An endless draw from several corpora, in which any step can be worked out directly.
+"""What the plans of a Mix have in common, and the one that suits any batching."""
 
-Steps are dealt out to the buckets, and each bucket's rows to the corpora, in fixed proportions and as evenly as
-whole numbers allow. So how much of everything came before a step is a closed formula, and the shares hold over any
-stretch of steps. Each corpus has its own shuffled passes over its part of each bucket.
-"""
-
-import bisect
-import dataclasses
-import math
-from typing import NamedTuple
+import json
+from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from grainspeech.batching.base import Examples, Indices, Plan, PlannedBatch, Rows, Shape, plain_rows
-from grainspeech.keyed import Permutation, make_key, permute_each, subkey
+from grainspeech.batching.base import Indices, Mixture, Plan, PlanInput, PlannedBatch, PlannedRows, Shape
+from grainspeech.batching.calendar import Calendar
+from grainspeech.batching.dealing import Deal
+from grainspeech.errors import GrainspeechError
+from grainspeech.fingerprints import hash_texts
+from grainspeech.keyed import make_key
 
-_PRECISION = 40  # bits of a share; whole numbers deal alike on every machine
-_WEIGHTED_TOTAL = 1 << 26
-
-
-class _Dealer:
-    """Deals turns in proportion to weights. Each takes its share of what those before it in `order` left."""
-
-    def __init__(self, weights: list[float], order: list[int]) -> None:
-        self._order, left = order, np.cumsum([weights[taker] for taker in reversed(order)])[::-1].tolist()
-        self._shares = [
-            round(weights[taker] / rest * 2**_PRECISION) if rest else 0 for taker, rest in zip(order, left, strict=True)
-        ]
-
-    def dealt(self, turns: int) -> Indices:
-        counts = np.zeros(len(self._order), np.int64)
-        for taker, share in zip(self._order, self._shares, strict=True):
-            counts[taker] = own = (turns * share + 2 ** (_PRECISION - 1)) >> _PRECISION
-            turns -= own
-        return counts
-
-
-class _Phase(NamedTuple):
-    start: int
-    buckets: _Dealer
-    corpora: list[_Dealer]  # for each bucket
-    before: Indices  # (buckets, corpora): rows drawn in earlier phases
-    frequencies: NDArray[np.float64]  # of the buckets
-
-
-def weighted(examples: Examples) -> Examples:
-    """With each length counted as often as the mix draws it, on average over its weights."""
-    assert examples.mixture
-    parts, phases = examples.mixture
-    counts = np.ones(len(examples.lengths), np.int64)
-    for part, chance in zip(parts, np.mean(list(phases.values()), axis=0).tolist(), strict=True):
-        drawn = np.rint(part.counts * (chance / len(part) * _WEIGHTED_TOTAL)).astype(np.int64)
-        counts[np.searchsorted(examples.lengths, part.lengths)] += drawn
-    return dataclasses.replace(examples, counts=counts)
+_MOST_ROWS = 1 << 20  # of a batch, for keying draws
 
 
 class MixPlan(Plan):
-    """An epoch has as many rows as the corpora have examples."""
+    """An epoch draws as many examples as the corpora have. Each corpus has its own shuffled passes.
+
+    `record` goes into a loader's state. From it and a step, a plan for other corpora or weights works out where each
+    corpus had got to.
+    """
 
     is_a_cover = False
 
-    def __init__(self, examples: Examples, shapes: list[Shape], seed: int) -> None:
-        assert examples.mixture
-        (self._parts, chances), self._shapes, self._seed = examples.mixture, shapes, seed
-        self._rows, edges = np.array([shape.rows for shape in shapes]), [0, *(shape.length for shape in shapes)]
+    def __init__(self, mixture: Mixture, seed: int, is_shuffled: bool) -> None:
+        self._mixture, self._parts, self._seed, self._is_shuffled = mixture, mixture.parts, seed, is_shuffled
+        self._firsts = np.cumsum([0, *map(len, mixture.parts)])
+        self._old = mixture.start.record if mixture.start else None
+        if self._old and (self._old["seed"], self._old["plan"]) != (seed, type(self).__name__):
+            raise GrainspeechError(
+                "start_state: a Mix can keep its places only with the same seed and kind of batching."
+            )
+        unmatched, self._old_places = list(enumerate(self._old["corpora"] if self._old else ())), dict[int, int]()
+        for part, identity in enumerate(mixture.identities):
+            if match := next((pair for pair in unmatched if pair[1] == identity), None):
+                unmatched.remove(match)
+                self._old_places[part] = match[0]
+        # A corpus's orders are keyed by the number that it had when it came.
+        unused = iter(range(self._old["used"] if self._old else 0, 2**62))
+        self._numbers = np.array(
+            [
+                self._old["numbers"][self._old_places[part]] if self._old and part in self._old_places else next(unused)
+                for part in range(len(self._parts))
+            ]
+        )
+        self._used_numbers = next(unused)
 
-        def up_to_edges(part: Examples, values: Indices) -> Indices:
-            return np.append(0, np.cumsum(values))[np.searchsorted(part.lengths, edges, side="right")]
+    def _part_seed(self, part: int) -> int:
+        return make_key(self._seed, "corpus", int(self._numbers[part])) % 2**31
 
-        self._firsts = np.array([up_to_edges(part, part.counts) for part in self._parts]).T
-        self._sizes = np.diff(self._firsts, axis=0)
-        self._samples = np.diff([up_to_edges(part, part.counts * part.lengths) for part in self._parts]).T
-        self._phases: list[_Phase] = []
-        for start, chance in sorted(chances.items()):
-            self._phases.append(self._phase(start, np.array(chance)))
-        steps = math.ceil(len(examples) / float(self._phases[0].frequencies @ self._rows) - 1e-6)
-        self.steps_by_shape = dict.fromkeys(shapes, 0)
-        for shape, rows in zip(shapes, self.drawn(steps).sum(axis=1).tolist(), strict=True):
-            self.steps_by_shape[shape] += rows // shape.rows
+    def _start(self, items: Any, rows: list[int], examples: list[int] | None = None, layout: Any = None) -> None:
+        """`items` is (buckets, corpora). `layout` is whatever else a later plan needs in order to cut the same."""
+        items, start = np.array(items, np.int64), self._mixture.start
+        drawn = self._carried(items, start.step).tolist() if start else None
+        chances = [[step, list(shares)] for step, shares in sorted(self._mixture.chances.items())]
+        examples = examples or list(map(len, self._parts))
+        self._deal = Deal(
+            items.tolist(), examples, rows, chances, self._seed, self._is_shuffled, start.step if start else 0, drawn
+        )
+        self.steps = self._deal.steps_for(int(self._firsts[-1]))
+        self.record = {
+            "plan": type(self).__name__,
+            "seed": self._seed,
+            "corpora": self._mixture.identities,
+            "numbers": self._numbers.tolist(),
+            "used": self._used_numbers,
+            "layout": layout,
+            "deal": self._deal.arguments,
+        }
+        if start:
+            self.checksum = hash_texts(
+                json.dumps([start.step, drawn, self.record["numbers"], layout, self._is_shuffled])
+            )
+        elif self._is_shuffled:
+            self.checksum = "shuffled"
 
-    def _phase(self, start: int, chances: NDArray[np.float64]) -> _Phase:
-        rates = self._sizes * (chances / self._sizes.sum(axis=0))
-        frequencies = rates.sum(axis=1) / self._rows
-        # The first to be dealt to is the most exact, so that is the bucket with the most rows, and the rarest corpus.
-        buckets = _Dealer(frequencies.tolist(), np.argsort(-self._rows, kind="stable").tolist())
-        corpora = [_Dealer(own.tolist(), np.argsort(own, kind="stable").tolist()) for own in rates]
-        before = self.drawn(start) if self._phases else np.zeros_like(self._sizes)
-        return _Phase(start, buckets, corpora, before, frequencies / frequencies.sum())
-
-    def _phase_at(self, step: int) -> _Phase:
-        return self._phases[bisect.bisect_right(self._phases, step, key=lambda phase: phase.start) - 1]
-
-    def drawn(self, step: int) -> Indices:
-        """(buckets, corpora): the rows before this step."""
-        phase = self._phase_at(step)
-        rows = (phase.buckets.dealt(step - phase.start) * self._rows).tolist()
-        return phase.before + np.stack([dealer.dealt(count) for dealer, count in zip(phase.corpora, rows, strict=True)])
+    def _carried(self, items: Indices, step: int) -> Indices:
+        assert self._old
+        old, drawn = Deal(**self._old["deal"]), np.zeros_like(items)
+        if not self._old_places:
+            raise GrainspeechError("start_state: this Mix has none of that state's corpora. Pass start_step instead.")
+        before = old.drawn(step)
+        for part, place in self._old_places.items():
+            if not np.array_equal(old.items[:, place], items[:, part]):
+                raise GrainspeechError(
+                    f"start_state: corpus {part} of the Mix falls into other buckets or rows than before, so it cannot "
+                    "keep its place. Keep the fields and the batching as they were, or pass start_step instead."
+                )
+            drawn[:, part] = before[:, place]
+        return drawn
 
     def totals(self, steps: int) -> tuple[Indices, NDArray[np.float64]]:
-        """Each corpus's rows and expected samples in the first steps."""
-        drawn = self.drawn(steps)
-        return drawn.sum(axis=0), (drawn * (self._samples / np.maximum(self._sizes, 1))).sum(axis=0)
+        """Each corpus's examples and their expected lengths in the first steps."""
+        passes = self._deal.drawn(steps).sum(axis=0) / np.maximum(self._deal.items.sum(axis=0), 1)
+        lengths = [int(part.lengths @ part.counts) for part in self._parts]
+        return np.rint(passes * self._deal.arguments["examples"]).astype(np.int64), passes * lengths
+
+
+class WholeBatchMix(MixPlan):
+    """Each corpus is batched by itself, and the steps are dealt to the corpora."""
+
+    def __init__(self, mixture: Mixture, seed: int, plan_of: Callable[[PlanInput, int], Plan]) -> None:
+        super().__init__(mixture, seed, is_shuffled=mixture.order != "even")
+        self._plans = {
+            number: plan_of(part, self._part_seed(number)) for number, part in enumerate(self._parts) if len(part)
+        }
+        self._calendars = {number: Calendar(plan) for number, plan in self._plans.items()}
+        steps = [self._plans[part].steps if part in self._plans else 0 for part in range(len(self._parts))]
+        self._start(
+            [steps],
+            [1],
+            [
+                self._plans[part].examples_in_epoch(len(self._parts[part])) if count else 0
+                for part, count in enumerate(steps)
+            ],
+        )
+        self.is_static = all(plan.is_static for plan in self._plans.values())
+        self.dropped = np.concatenate([self._firsts[part] + plan.dropped for part, plan in self._plans.items()])
+        self.checksum = hash_texts(self.checksum, *(plan.checksum for plan in self._plans.values()))
+        passes, shapes = self._deal.drawn(self.steps)[0] / np.maximum(steps, 1), dict[Shape, int]()
+        for part, plan in self._plans.items():
+            for shape, count in plan.steps_by_shape.items():
+                shapes[shape] = shapes.get(shape, 0) + round(count * passes[part])
+        self.steps_by_shape = dict(sorted(shapes.items(), key=lambda item: (item[0].length, item[0].rows)))
 
     def batch(self, epoch: int, step: int) -> PlannedBatch:
-        overall = epoch * self.steps + step
-        phase = self._phase_at(overall)
-        earlier, after = (phase.buckets.dealt(overall - phase.start + more) for more in (0, 1))
-        bucket = int((after - earlier).argmax())
-        shape, dealer = self._shapes[bucket], phase.corpora[bucket]
-        begins, ends = (dealer.dealt((int(earlier[bucket]) + more) * shape.rows) for more in (0, 1))
+        part, turn = (int(values[0]) for values in self._deal.step(epoch * self.steps + step).at(np.zeros(1, np.int64)))
+        batch = self._plans[part].batch(*self._calendars[part].locate(turn))
 
-        def pick(positions: Indices) -> Rows:
-            # Shuffled, so that each host's slice is a mix too.
-            places, stops = (
-                Permutation(shape.rows, make_key(self._seed, overall, "rows")).take(positions),
-                np.cumsum(ends - begins),
-            )
-            corpora = np.searchsorted(stops, places, side="right")
-            sizes = self._sizes[bucket, corpora]
-            passes, turns = np.divmod((phase.before[bucket] + ends - stops)[corpora] + places, sizes)
-            keys = subkey(subkey(make_key(self._seed, "mix", bucket), corpora), passes)
-            indices = self._firsts[bucket, corpora] + permute_each(turns, sizes, keys)
-            for corpus in set(corpora.tolist()):
-                indices[corpora == corpus] = self._parts[corpus].at_ranks(indices[corpora == corpus])
-            return plain_rows(indices, step * int(self._rows.max()) + positions)
+        def pick(positions: Indices) -> PlannedRows:
+            rows = batch.pick(positions)
+            return rows._replace(indices=self._firsts[part] + rows.indices, draws=step * _MOST_ROWS + positions)
 
-        return PlannedBatch(shape, shape.rows, pick)
+        return batch._replace(pick=pick)

@@ -5,7 +5,7 @@ from collections.abc import Callable
 import numpy as np
 from numpy.typing import NDArray
 
-from grainspeech.batching.base import Examples
+from grainspeech.batching.base import PlanInput
 from grainspeech.batching.bucket_plan import Bucket
 from grainspeech.batching.edges import best_edges
 from grainspeech.bitmap import Bitmap
@@ -16,10 +16,10 @@ _TOKEN_WEIGHT = 0.5  # a point of token padding, in points of audio padding: tex
 
 
 def with_token_buckets(
-    examples: Examples, shapes: int, by_length: Callable[[int], list[Bucket]], spread: Callable[[int, int], int]
+    examples: PlanInput, shapes: int, by_length: Callable[[int], list[Bucket]], spread: Callable[[int, int], int]
 ) -> list[Bucket]:
     """Tries several numbers of audio buckets, cuts them by tokens with the shapes that are left, and keeps the best."""
-    tokens = _tokens_by_rank(examples)
+    tokens = tokens_by_rank(examples)
     totals = int(examples.lengths @ examples.counts), max(int(tokens.sum(dtype=np.int64)), 1)
 
     def waste(choice: list[list[Bucket]]) -> float:
@@ -42,7 +42,7 @@ def with_token_buckets(
     return [part for group in min(choices, key=waste) for part in _with_members(group, tokens)]
 
 
-def _tokens_by_rank(examples: Examples) -> NDArray[np.unsignedinteger]:
+def tokens_by_rank(examples: PlanInput) -> NDArray[np.unsignedinteger]:
     assert examples.tokens
     chunks = (np.arange(start, min(start + _CHUNK, len(examples))) for start in range(0, len(examples), _CHUNK))
     counts = (examples.tokens(examples.at_ranks(ranks)) for ranks in chunks)
@@ -73,6 +73,6 @@ def _with_members(group: list[Bucket], tokens: NDArray[np.unsignedinteger]) -> l
         [part.shape.tokens or 0 for part in group],
     )
     return [
-        part._replace(members=Bitmap.of_masks([(own >= low) & (own <= high)]))
+        part._replace(members=Bitmap(Bitmap.pack([(own >= low) & (own <= high)])))
         for part, low, high in zip(group, [0, *(edge + 1 for edge in edges)], edges, strict=False)
     ]

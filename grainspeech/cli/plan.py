@@ -92,14 +92,11 @@ def _lines(report: Report) -> Iterator[str]:
         f"{format_count(report['steps_per_epoch'], 'step')} an epoch at {format_count(len(report['shapes']), 'shape')}:"
     )
     if report["static"]:
-        keys = [
-            "rows",
-            "samples",
-            "seconds",
-            *(key for key in ("tokens", "segments") if key in report["shapes"][-1]),
-            "steps",
+        shapes = [
+            {key: f"{value:.2f}" if key == "seconds" else value for key, value in shape.items()}
+            for shape in report["shapes"]
         ]
-        shapes = [shape | {"seconds": f"{shape['seconds']:.2f}"} for shape in report["shapes"]]
+        keys = [*(key for key in shapes[-1] if key != "steps"), "steps"]
         yield from table([keys, *([shape.get(key, 0) for key in keys] for shape in shapes)])
     else:
         yield "  Each batch is padded to its own longest row. For JAX, give the batching shapes=."

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import click
 
@@ -22,11 +23,11 @@ _EXAMPLES_SHOWN = 20
     help="skip passes over rows whose id the corpus lacks.",
 )
 @json_option
-def relabel(corpus: str, manifest: Path, encoding: str | None, on_error: str, as_json: bool) -> None:
+def relabel(corpus: str, manifest: Path, encoding: str | None, on_error: Any, as_json: bool) -> None:
     """Add or replace columns from a JSON, CSV or TSV manifest, joined on id. No audio is touched."""
     from grainspeech.upkeep.relabel import relabel
 
-    show(relabel(corpus, manifest, encoding, on_error == "skip"), as_json, _relabel_lines)
+    show(relabel(corpus, manifest, encoding=encoding, on_error=on_error), as_json, _relabel_lines)
 
 
 def _relabel_lines(report: Report) -> Iterator[str]:
@@ -76,11 +77,11 @@ def _verify_lines(report: Report) -> Iterator[str]:
     "--format", type=click.Choice(["nemo", "lhotse"]), default="nemo", help="Of the manifest; nemo by default."
 )
 @json_option
-def export(corpus: tuple[str, ...], output: Path, format: str, as_json: bool) -> None:
+def export(corpus: tuple[str, ...], output: Path, format: Any, as_json: bool) -> None:
     """Write a corpus out as WAV files, .npy arrays and a manifest, in the new folder OUTPUT."""
     from grainspeech.corpus.corpus import Corpus
     from grainspeech.upkeep.export import export
 
     opened = Corpus(corpus)
-    report = {"manifest": export(opened, output, format), "examples": len(opened)}
+    report = {"manifest": export(opened, output, format=format), "examples": len(opened)}
     show(report, as_json, lambda _: [f"{report['manifest']}: {format_count(len(opened), 'example')}."])

@@ -9,7 +9,6 @@ from numpy.typing import NDArray
 
 from grainspeech.audio.samples import to_float
 from grainspeech.conversion.run_writer import Span
-from grainspeech.conversion.sidecars import SIDECARS
 from grainspeech.conversion.sources import Opener
 from grainspeech.conversion.through_lhotse import load_with_lhotse
 from grainspeech.errors import BadEntryError, GrainspeechError, import_extra
@@ -45,7 +44,9 @@ def storable(values: NDArray[Any]) -> NDArray[Any]:
 def _read(array: Array, opener: Opener) -> NDArray[Any]:
     if array.format == "lhotse":
         return load_with_lhotse(array.source.detail)[0]
-    if array.format in SIDECARS:
+    if array.format not in ("ark", "audio", "npy", "lilcom", "bytes"):
+        from grainspeech.compat.megatts.sidecars import SIDECARS
+
         return SIDECARS[array.format](array.source)
     if array.format == "ark":
         return ark.read_array(opener.seek(array.source), array.source.detail)

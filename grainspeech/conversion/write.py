@@ -27,7 +27,7 @@ from grainspeech.formats.entry import (
     parse_number,
 )
 from grainspeech.options import Channels, Count, Positive, checked
-from grainspeech.store.column_types import MAX_NESTING
+from grainspeech.store.column_types import plain_value
 from grainspeech.store.folders import locate
 
 _MAX_CHANNELS = 256
@@ -80,7 +80,7 @@ def _entry(place: str, name: str, example: Any, file: BinaryIO, frame_rates: Map
         raise BadEntryError(f"an example is a dict with the key 'audio', and this is {brief(example)}")
     fields = dict(example)
     audio = fields.pop("audio")
-    entry = Entry(place, (), {}, parse_id(_plain(fields.pop("id", None))), name)
+    entry = Entry(place, (), {}, parse_id(plain_value(fields.pop("id", None))), name)
     if isinstance(audio, str | os.PathLike | bytes):
         start, duration = (parse_number(key, fields.get(key)) for key in ("offset", "duration"))
         if start is not None:
@@ -95,7 +95,7 @@ def _entry(place: str, name: str, example: Any, file: BinaryIO, frame_rates: Map
         if hasattr(value, "__array__") and np.ndim(value):
             entry.arrays[str(key)] = Array("npy", _spool(file, _to_npy(key, value)), frame_rates.get(key, 0.0))
         elif value is not None:  # it may stand for an array that this example lacks
-            entry.columns[str(key)] = _plain(value)
+            entry.columns[str(key)] = plain_value(value)
     return entry
 
 
@@ -130,15 +130,3 @@ def _to_npy(key: str, value: Any) -> bytes:
     except (ValueError, TypeError, RuntimeError) as error:
         raise BadEntryError(f"{key} is not an array of numbers ({error})") from None
     return file.getvalue()
-
-
-def _plain(value: Any, depth: int = 0) -> Any:
-    if depth > MAX_NESTING:
-        return value  # refused when its column's type is sought
-    if isinstance(value, Mapping):
-        return {str(key): _plain(item, depth + 1) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return [_plain(item, depth + 1) for item in value]
-    if isinstance(value, os.PathLike):
-        return os.fspath(value)
-    return value.tolist() if hasattr(value, "tolist") else value

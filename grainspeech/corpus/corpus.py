@@ -1,45 +1,88 @@
 """`Corpus`: stored examples, and views of them."""
 
-import functools
 import operator
+import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any, Literal, Protocol, runtime_checkable
+from typing import Annotated, Any, Literal, Protocol, overload, runtime_checkable
 
 import numpy as np
 import pyarrow as pa
+import pydantic
 from numpy.typing import NDArray
 
 from grainspeech.corpus import sampling
-from grainspeech.corpus.pairs import PairView
-from grainspeech.corpus.selection import Selection
+from grainspeech.corpus.added_columns import WithColumn, column_of
+from grainspeech.corpus.columns import field_of, python_values
+from grainspeech.corpus.concatenation import Concatenation
+from grainspeech.corpus.crops import CropView
+from grainspeech.corpus.example import whole_example
+from grainspeech.corpus.filters import filtered
+from grainspeech.corpus.joins import JoinView
+from grainspeech.corpus.pairs import read_pairs
+from grainspeech.corpus.partners import Candidates, PartnerView
+from grainspeech.corpus.segments import SegmentView
+from grainspeech.corpus.selection import Picked, Selection
+from grainspeech.corpus.speeds import SpeedView
 from grainspeech.corpus.stores import Indices, Stores
-from grainspeech.corpus.views import Everything, View
-from grainspeech.corpus.where import evaluate
+from grainspeech.corpus.view_files import write_view
+from grainspeech.corpus.views import Everything, Stage, View
 from grainspeech.corpus.windows import WindowView
-from grainspeech.errors import DamageError, GrainspeechError, brief, suggest
-from grainspeech.options import Count, NonNegative, Positive, checked
-from grainspeech.store.column_types import to_python
+from grainspeech.errors import GrainspeechError, brief
+from grainspeech.options import Count, Factor, Name, NonNegative, Positive, checked
 from grainspeech.store.store import Store
+
+Change = Callable[[View, int], View]  # from a view, and the index that its first example has in the corpus
 
 
 @runtime_checkable
 class TokenCounter(Protocol):
-    def counter(self, view: View) -> Callable[[Indices], Indices]: ...
+    def counter(self, corpus: Any) -> Callable[[Indices], Indices]: ...
 
 
 class Corpus:
-    """One corpus folder, or several in a row. A Grain random-access source.
+    """One corpus folder, or several folders and views in a row. A Grain random-access source.
 
-    Methods return new views and leave this one as it is. A view keeps its examples in stored order.
+    Methods return new views and leave this one as it is. A view keeps its examples in order, unless it says otherwise.
+
+    >>> corpus = gs.Corpus("corpora/train")
+    >>> len(gs.Corpus([corpus[:10], "corpora/train"])) - len(corpus)
+    10
     """
 
-    @checked
-    def __init__(self, path: str | Path | Sequence[str | Path]) -> None:
-        paths = [path] if isinstance(path, str | Path) else path
-        if not paths:
+    def __init__(self, path: "str | Path | Corpus | Sequence[str | Path | Corpus]") -> None:
+        listed: Any = [path] if isinstance(path, str | os.PathLike | Corpus) else path
+        listed = list(listed) if hasattr(listed, "__iter__") else [None]
+        if not all(isinstance(item, str | os.PathLike | Corpus) for item in listed):
+            raise GrainspeechError(f"Corpus: path is {brief(path)}; it should be a path, a view, or a list of those.")
+        if not listed:
             raise GrainspeechError("Corpus: the list of paths is empty.")
-        self._view: View = Everything(Stores([Store(path) for path in paths]))
+        self._view: View
+        if any(isinstance(item, Corpus) for item in listed):
+            corpora = [item if isinstance(item, Corpus) else Corpus(item) for item in listed]
+            self._view = Concatenation([view for corpus in corpora for view in corpus._parts()])
+        else:
+            self._view = Everything(Stores([Store(item) for item in listed]))
+
+    # A Mix overrides these four, and so every method below works on it.
+
+    def _parts(self) -> list[View]:
+        return [self._view]
+
+    def _changed(self, change: Change, warn: bool = True) -> "Corpus":
+        return corpus_of(change(self._view, 0))
+
+    def _picked(self, indices: Indices, description: str) -> "Corpus":
+        return corpus_of(Picked(self._view, indices, description))
+
+    def _changed_as_a_whole(self, change: Callable[[View], View]) -> "Corpus":
+        return corpus_of(change(self._view))
+
+    def _kept(self, indices: Indices, description: str) -> "Corpus":
+        def keep(view: View, first: int) -> View:
+            return Selection.of(view, indices[(first <= indices) & (indices < first + len(view))] - first, description)
+
+        return self._changed(keep)
 
     def __len__(self) -> int:
         return len(self._view)
@@ -49,44 +92,80 @@ class Corpus:
         return f"Corpus({len(self):,} examples, {self._view.stores.fingerprint}{self._view.fingerprint})"
 
     def __iter__(self) -> Iterator[dict[str, Any]]:
-        return map(self.__getitem__, range(len(self)))
+        return (self[index] for index in range(len(self)))
 
-    def __getitem__(self, index: int) -> dict[str, Any]:
-        """`id`, `audio`, `sample_rate`, every column and every named array.
+    @overload
+    def __getitem__(self, index: slice) -> "Corpus": ...
+    @overload
+    def __getitem__(self, index: int) -> dict[str, Any]: ...
+    def __getitem__(self, index: int | slice) -> Any:
+        """An example: `id`, `audio`, `sample_rate`, every column and every named array. A slice gives a view.
 
         Audio is float32, (samples,) or (samples, channels). What an example lacks is None.
         """
-        view, indices = self._view, self._indices([operator.index(index)])
-        example = {name: self.column(name, indices)[0] for name in self.columns}
-        try:
-            signals = [view.stretches(indices, side).signal() for side in range(view.sides)]
-            for name in view.stores.arrays if view.has_whole_examples and view.sides == 1 else ():
-                values = view.stores.read_array(name, view.rows(indices))
-                example[name] = example.get(name) if values is None else values
-        except DamageError as error:
-            raise view.named(error, int(indices[0])) from None
-        audio = ({0: None, 1: signal.reshape(-1)}.get(signal.shape[1], signal) for signal in signals)
-        return {"id": example["id"], **dict(zip(("audio", "audio2"), audio, strict=False)), **example}
+        if isinstance(index, slice):
+            return self._picked(np.arange(*index.indices(len(self))), "a slice")
+        return whole_example(self._view, int(self._indices([operator.index(index)])[0]))
 
     def _indices(self, indices: Any) -> Indices:
-        found = np.asarray(indices)
-        if found.ndim != 1 or (len(found) and found.dtype.kind not in "iu"):
+        given = np.asarray(indices)
+        if given.ndim != 1 or (len(given) and given.dtype.kind not in "iu"):
             raise GrainspeechError(f"Indices must be a list or array of whole numbers, and are {brief(indices)}.")
-        found = found.astype(np.int64)
-        outside = (found < -len(self)) | (found >= len(self))
+        given = given.astype(np.int64)
+        outside = (given < -len(self)) | (given >= len(self))
         if outside.any():
-            raise IndexError(f"There is no example {found[outside][0]} in a corpus of {len(self)}.")
-        return np.where(found < 0, found + len(self), found)
+            raise IndexError(f"There is no example {given[outside][0]} in a corpus of {len(self)}.")
+        return np.where(given < 0, given + len(self), given)
 
     @property
     def columns(self) -> list[str]:
         return list(self._view.columns)
 
     def column(self, name: str, indices: Any = None) -> list[Any]:
-        """One column, for every example or for `indices`, such as a batch's `index`. Reads no audio."""
-        field = self._view.field(name)
+        """One column, for every example or for `indices`, such as a batch's `index`. Reads no audio.
+
+        >>> corpus.column("id", [0, 2])
+        ['clip0', 'clip2']
+        """
+        field_of(self._view, name)
         chunks = self._view.chunks() if indices is None else [self._indices(indices)]
-        return [value for chunk in chunks for value in to_python(self._view.column(name, chunk), field)]
+        return [value for chunk in chunks for value in python_values(self._view, name, chunk)]
+
+    @checked
+    def to_arrow(self, columns: Sequence[Name] | None = None) -> pa.Table:
+        """The columns as a pyarrow Table, with no audio. Irregular lists and objects are JSON text.
+
+        >>> corpus.to_arrow(["id", "duration"]).num_rows == len(corpus)
+        True
+        """
+        fields = [field_of(self._view, name) for name in (self.columns if columns is None else columns)]
+        return pa.table([self._view.whole_column(field.name) for field in fields], pa.schema(fields))
+
+    @checked
+    def with_column(self, name: Name, values: Any) -> "Corpus":
+        """With one more column, or new values in one, held in memory. `gs.relabel` stores one.
+
+        Args:
+          values: One for each example in order, or a mapping from every id to its value.
+
+        >>> corpus.with_column("shout", [text.upper() for text in corpus.column("text")])[0]["shout"]
+        'AA'
+        """
+        table = column_of(self._view, name, values)
+        return self._changed(lambda view, first: WithColumn(view, table.slice(first, len(view))))
+
+    def select(self, indices_or_mask: Any) -> "Corpus":
+        """The examples at these indices, in the order given, or those at which a boolean mask is true.
+
+        >>> corpus.select([3, 1]).column("id")
+        ['clip3', 'clip1']
+        """
+        given = np.asarray(indices_or_mask)
+        if given.dtype != bool:
+            return self._picked(self._indices(given), "select")
+        if given.shape != (len(self),):
+            raise GrainspeechError(f"select: the mask has shape {given.shape}, and there are {len(self):,} examples.")
+        return self._picked(np.flatnonzero(given), "select")
 
     @checked
     def filter(
@@ -94,7 +173,7 @@ class Corpus:
         *,
         min_duration: NonNegative | None = None,
         max_duration: NonNegative | None = None,
-        where: str | Mapping[str, Any] | None = None,
+        where: str | Mapping[str, Any] | Callable[[Mapping[str, Any]], Any] | None = None,
         tokens: TokenCounter | None = None,
         arrays: Sequence[str] = (),
     ) -> "Corpus":
@@ -103,47 +182,37 @@ class Corpus:
         Args:
           min_duration: Seconds, included.
           max_duration: Seconds, included.
-          where: An expression on columns, such as `"lang == 'en' and snr > 10"`, or a mapping from
-            columns to a value or a list of values.
+          where: An expression on columns, such as `"lang == 'en' and snr > 10"`; a mapping from columns to a value or
+            a list of values; or a function of an example, which has the columns and no audio.
           tokens: A `Tokens` field. `where` can then use `tokens` and `tokens_per_second`, which are None for a text
             that is missing or cannot be tokenised.
           arrays: Named arrays that an example must have.
+
+        >>> corpus.filter(max_duration=20, where=lambda example: example["id"].endswith("p7")).column("id")
+        ['clip7']
         """
-        view = self._view
-        count = tokens and tokens.counter(view)
-        if unknown := [name for name in arrays if name not in view.stores.arrays]:
-            raise GrainspeechError(
-                f"{view.stores} has no array {unknown[0]!r}. {suggest(unknown[0], view.stores.arrays)}"
-            )
-
-        def column(name: str, indices: Indices) -> pa.Array:
-            if not count or name not in ("tokens", "tokens_per_second"):
-                return view.column(name, indices)
-            counts = count(indices)
-            return pa.array(counts if name == "tokens" else counts / view.durations(indices), mask=counts < 0)
-
-        low, high = min_duration or 0, np.inf if max_duration is None else max_duration
-
-        def is_kept(indices: Indices) -> NDArray[np.bool_]:
-            mask = evaluate(where, functools.partial(column, indices=indices)) if where else np.ones(len(indices), bool)
-            if min_duration or max_duration is not None:
-                mask &= (low <= (seconds := view.durations(indices))) & (seconds <= high)
-            for name in arrays:
-                mask &= view.stores.has_array(view.rows(indices), name)
-            return mask
-
+        for name in arrays:
+            self._view.stores.require_array(name)
+        shown = "a function" if callable(where) else where
         description = _call(
-            "filter", min_duration=min_duration, max_duration=max_duration, where=where, arrays=arrays or None
+            "filter", min_duration=min_duration, max_duration=max_duration, where=shown, arrays=arrays or None
         )
-        if where or arrays:
-            return corpus_of(Selection.where(view, is_kept, description))
-        return corpus_of(Selection.between(view, low, high, description))
+        bounds = min_duration or 0, np.inf if max_duration is None else max_duration
+
+        def keep(view: View, first: int) -> View:
+            count = tokens.counter(corpus_of(view)) if tokens and len(view) else None
+            return filtered(view, self._view.columns, bounds, where, count, arrays, description)
+
+        return self._changed(keep)
 
     @checked
     def subset(self, *, examples: Count | None = None, hours: Positive | None = None, seed: int = 0) -> "Corpus":
         """A random part: exactly `examples`, or as close to `hours` as the next example allows.
 
         With one seed, a larger subset contains every smaller one.
+
+        >>> len(corpus.subset(examples=5))
+        5
         """
         if examples is not None and hours is None:
             kept = sampling.pick_examples(self._view, examples, seed)
@@ -151,17 +220,92 @@ class Corpus:
             kept = sampling.pick_hours(self._view, hours, seed)
         else:
             raise GrainspeechError("subset takes either examples= or hours=.")
-        return corpus_of(Selection.of(self._view, kept, _call("subset", examples=examples, hours=hours, seed=seed)))
+        return self._kept(kept, _call("subset", examples=examples, hours=hours, seed=seed))
 
     @checked
-    def split(self, fractions: tuple[Positive, ...], *, by: str | None = None, seed: int = 0) -> "list[Corpus]":
+    def split(
+        self, fractions: tuple[Positive, ...], *, by: str | None = None, seed: int = 0, stable: bool = False
+    ) -> "list[Corpus]":
         """Random parts that share no example and together hold all of them.
 
-        With `by="speaker"` no speaker is in two parts, and sizes are as near to `fractions` as that allows.
+        Args:
+          by: A column. With `speaker`, no speaker is in two parts, and sizes are as near to `fractions` as that allows.
+          stable: An example's part depends on its id, or its `by` value, and the seed alone, so none moves when others
+            come or go. Sizes are then right only on average.
+
+        >>> train, valid = corpus.split([0.7, 0.3], by="speaker", stable=True)
+        >>> set(train.column("speaker")) & set(valid.column("speaker"))
+        set()
         """
-        description = _call("split", fractions=list(fractions), by=by, seed=seed)
-        parts = sampling.split(self._view, fractions, seed, by)
-        return [corpus_of(Selection.of(self._view, kept, f"{description}[{i}]")) for i, kept in enumerate(parts)]
+        description = _call("split", fractions=list(fractions), by=by, seed=seed, stable=stable or None)
+        parts = (sampling.stable_split if stable else sampling.split)(self._view, fractions, seed, by)
+        return [self._kept(kept, f"{description}[{number}]") for number, kept in enumerate(parts)]
+
+    @checked
+    def partition(self, by: Name) -> "dict[Any, Corpus]":
+        """A view for each value of a column, in the order of the values.
+
+        >>> mix = gs.Mix(list(corpus.partition("label").values()), temperature=2)
+        """
+        groups = sampling.partition(self._view, by)
+        return {value: self._picked(indices, f"partition({by!r})[{value!r}]") for value, indices in groups.items()}
+
+    @checked
+    def crop(self, seconds: Positive) -> "Corpus":
+        """A random stretch of each example, new in each epoch. A shorter example stays whole.
+
+        Every field shows that stretch. It starts on the frame grid of the arrays that the loader reads.
+
+        >>> gs.Loader(corpus.crop(0.5), gs.Fixed(4)).batches[0]["audio"].shape
+        (4, 4000)
+        """
+        return self._changed(lambda view, first: CropView(view, seconds))
+
+    @checked
+    def speeds(self, factors: Annotated[tuple[Factor, ...], pydantic.Field(min_length=1)]) -> "Corpus":
+        """All the examples once for each factor, played that much faster, pitch included. Adds the column `speed`.
+
+        Ids gain `_sp0.9` and the like. Arrays and frame labels keep their rate, by taking the nearest frame.
+
+        >>> corpus[:1].speeds([0.9, 1.0]).column("id")
+        ['clip0_sp0.9', 'clip0']
+        """
+        if len(set(factors)) < len(factors):
+            raise GrainspeechError(f"speeds: {list(factors)} has a factor twice.")
+
+        def played(view: View, first: int) -> View:
+            stage = Stage(f"speeds({list(factors)})", len(view), len(view) * len(factors))
+            return Concatenation([SpeedView(view, factor) for factor in factors], (*view.stages, stage))
+
+        return self._changed(played)
+
+    @checked
+    def join(self, seconds: Positive, *, by: Name | Sequence[Name] | None = None) -> "Corpus":
+        """Runs of neighbours as one example each, end to end, of up to `seconds`. A longer example stays whole.
+
+        A run has `text` (joined by spaces), `supervisions`, and `previous_text`: that of the run before, or empty at
+        the start of a group. Any other column has the value that its members share, or None.
+
+        Args:
+          by: A column, or several, that must not change within a run. Nor do the rate and the channels.
+
+        >>> corpus[:3].join(30)[0]["text"]
+        'aa bb cc'
+        """
+        return self._changed(lambda view, first: JoinView(view, seconds, _names(by)))
+
+    @checked
+    def segments(self, max_seconds: Positive = 30) -> "Corpus":
+        """Long recordings as runs of whole supervisions, with their true gaps, of up to `max_seconds`.
+
+        A segment has `text`, `supervisions` and `previous_text` as for `join`. Examples and batches gain
+        `segment_example`, an index into this corpus, and `segment_start`, in samples. Supervisions that overlap stay
+        together, even if that makes a longer segment.
+
+        >>> gs.Corpus("corpora/meetings").segments(max_seconds=4).column("text")
+        ['good morning all', 'shall we start']
+        """
+        return self._changed(lambda view, first: SegmentView(view, max_seconds, first))
 
     @checked
     def windows(
@@ -186,30 +330,78 @@ class Corpus:
           centered: NeMo's VAD frames instead: `samples // hop` windows, centred on the multiples of the hop,
             with zeros outside the example.
           normalize: Give each whole example mean 0 and peak 1 before it is cut.
+
+        >>> gs.Corpus("corpora/meetings").windows(3).column("duration")
+        [3.0, 3.0, 2.0]
         """
         if centered and last != "pad":
             raise GrainspeechError("windows: centered frames are all whole, so they take no last=.")
         policy = "centered" if centered else last
         description = _call("windows", seconds=seconds, hop=hop, last=policy)
-        return Windows(WindowView(self._view, seconds, hop or seconds, policy, normalize, description))
+        return self._changed(  # type: ignore[return-value]
+            lambda view, first: WindowView(view, seconds, hop or seconds, policy, normalize, description, first)
+        )
+
+    @checked
+    def with_partner(
+        self,
+        name: Name,
+        *,
+        same: Name | Sequence[Name] | None = None,
+        different: Name | Sequence[Name] | None = None,
+        drop_alone: bool = False,
+    ) -> "Corpus":
+        """Gives each example a partner: another example of this view, drawn anew in each epoch.
+
+        It is on a clock of its own, which later views leave alone. `Audio(stream=name)` loads its audio, and any field
+        reads its columns and arrays as `name.text` and so on. Batches gain `<name>_index`, an index into this view.
+
+        Args:
+          same: A column, or several, in which the two must be equal.
+          different: A column in which they must differ. With several, they differ in at least one.
+          drop_alone: Leave out the examples that can have no partner. Otherwise they are an error.
+
+        >>> fields = [gs.Label("speaker"), gs.Audio(name="prompt", stream="prompt"), gs.Label("prompt.speaker")]
+        >>> batch = gs.Loader(corpus.with_partner("prompt", same="speaker"), gs.Fixed(4), fields).batches[0]
+        >>> bool((batch["speaker"] == batch["prompt_speaker"]).all())
+        True
+        """
+        corpus, conditions = self, (_names(same), _names(different))
+        if drop_alone:
+            counts = self._view.each(Candidates(self._view, *conditions).counts)
+            corpus = self._kept(np.flatnonzero(counts), f"with_partner({name!r}, drop_alone=True)")
+        return corpus._changed_as_a_whole(lambda view: PartnerView(view, name, *conditions))
 
     @checked
     def pairs(self, trials: Path) -> "Corpus":
         """A view in which each line of a NeMo pair manifest or of a trial list is an example.
 
-        The lines name this corpus's examples by path or id. A pair has `audio`, `audio2` and the line's
-        `label`; its `duration` is the longer recording's. Load both with `Audio()` and `Audio(name=..., side=1)`.
+        The lines name this corpus's examples by path or id. A pair has `audio`, `audio2` and the line's `label`; its
+        `duration` is the longer recording's, and its other columns are the first's. Fields read the second as they do
+        a partner called `audio2`. `crop` and `speeds` change both.
+
+        >>> fields = [gs.Audio(), gs.Audio(name="audio2", stream="audio2"), gs.Label()]
+        >>> gs.Loader(corpus.pairs("trials.txt"), gs.Fixed(2), fields, shuffle=False).batches[0]["label"].tolist()
+        [1, 0]
         """
-        return corpus_of(PairView(self._view, trials))
+        return self._changed(lambda view, first: read_pairs(view, trials))
+
+    @checked
+    def save(self, path: str | Path) -> None:
+        """Writes this view to one file, for `gs.load_view`. It holds the choices, and no audio or code.
+
+        >>> corpus.filter(where=lambda example: example["snr"] > 15).crop(2).save("clean.view")
+        """
+        write_view(self._description(), Path(path))
+
+    def _description(self) -> Any:
+        return self._view
 
 
 class Windows(Corpus):
     """What `Corpus.windows` returns."""
 
     _view: WindowView
-
-    def __init__(self, view: WindowView) -> None:
-        self._view = view
 
     @property
     def counts(self) -> Indices:
@@ -226,6 +418,9 @@ class Windows(Corpus):
         Returns:
           For each source example that has a score, (steps, ...): at `k * hop` seconds, the mean over the
           scored windows that cover that instant, and NaN where none does.
+
+        >>> gs.Corpus("corpora/meetings").windows(4, hop=2).timeline([0, 1, 2], [1.0, 0.0, 1.0])[0].tolist()
+        [1.0, 0.5, 0.5, 1.0]
         """
         indices, values = self._indices(index), np.asarray(scores)
         if values.shape[:1] != indices.shape or not np.isfinite(values).all():
@@ -236,7 +431,7 @@ class Windows(Corpus):
 
 
 def corpus_of(view: View) -> Corpus:
-    corpus = object.__new__(Corpus)
+    corpus = object.__new__(Windows if isinstance(view, WindowView) else Corpus)
     corpus._view = view
     return corpus
 
@@ -244,6 +439,10 @@ def corpus_of(view: View) -> Corpus:
 def view_of(corpus: Corpus) -> View:
     """The package's way in. Views are not public."""
     return corpus._view
+
+
+def _names(given: str | Sequence[str] | None) -> list[str]:
+    return [given] if isinstance(given, str) else list(given or ())
 
 
 def _call(name: str, **arguments: Any) -> str:

@@ -31,7 +31,7 @@ class Encoded(NamedTuple):
         place = np.arange(len(row)) - (np.cumsum(lengths) - lengths)[row]
         return row, place, self.values[self.starts[rows][row] + place]
 
-    def padded(self, rows: Indices, width: int, fill: int = 0) -> NDArray[Any]:
+    def padded(self, rows: Indices, width: int, fill: float = 0) -> NDArray[Any]:
         padded, (row, place, items) = np.full((len(rows), width), fill, self.values.dtype), self.items(rows)
         padded[row, place] = items
         return padded

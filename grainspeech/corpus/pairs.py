@@ -1,52 +1,24 @@
 """A view in which each verification trial is an example with two recordings."""
 
+import copy
 import functools
-import json
 from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
 
+from grainspeech.corpus.columns import ColumnTable, MemoryTable
 from grainspeech.corpus.lookup import ExampleFinder
 from grainspeech.corpus.selection import Selection
 from grainspeech.corpus.stores import Indices
-from grainspeech.corpus.stretches import Stretches
-from grainspeech.corpus.views import Stage, View
-from grainspeech.errors import BadEntryError, GrainspeechError, suggest
+from grainspeech.corpus.views import SECOND, Derived, View
+from grainspeech.errors import BadEntryError, GrainspeechError
 from grainspeech.fingerprints import hash_texts
 from grainspeech.formats.entry import Rejected
 from grainspeech.formats.trials import read_trials
-from grainspeech.store.column_types import arrow_field, kind_of, merge_kinds, to_arrow
+from grainspeech.store.layout import Table
 
-
-class TrialTable:
-    """The trials' own columns, with the part of `Stores` that fields read columns through."""
-
-    def __init__(self, path: Path, rows: list[dict[str, object]]) -> None:
-        self._path, self._size = path, len(rows)
-        self.columns: dict[str, pa.Field] = {}
-        self._values = {}
-        for name in dict.fromkeys(name for row in rows for name in row):
-            values = [row.get(name) for row in rows]
-            kind = functools.reduce(merge_kinds, map(kind_of, values))
-            self.columns[name], self._values[name] = arrow_field(name, kind), to_arrow(values, kind)
-
-    def __len__(self) -> int:
-        return self._size
-
-    def field(self, name: str) -> pa.Field:
-        if name not in self.columns:
-            raise GrainspeechError(f"The pairs of {self._path} have no column {name!r}. {suggest(name, self.columns)}")
-        return self.columns[name]
-
-    def column(self, name: str, rows: Indices) -> pa.Array:
-        return self._values[self.field(name).name].take(rows)
-
-    def column_checksum(self, name: str) -> str:
-        return hash_texts(json.dumps(self._values[name].to_pylist()))
-
-    def cache_key(self, name: str) -> str:
-        return self.column_checksum(name)
+_OF_THE_LONGER = ("sample_rate", "duration")
 
 
 def _find(finder: ExampleFinder, name: str, view: View) -> int:
@@ -57,68 +29,78 @@ def _find(finder: ExampleFinder, name: str, view: View) -> int:
     return index
 
 
-class PairView(View):
-    sides = 2
-    own_columns = frozenset({"sample_rate", "duration"})
-
-    def __init__(self, parent: View, path: Path) -> None:
-        if not parent.has_whole_examples or parent.sides > 1:
-            raise GrainspeechError("pairs() needs whole examples, not windows or pairs.")
-        self._parent, self.stores = parent, parent.stores
-        finder, pairs, rows = ExampleFinder(parent), [], []
-        for trial in read_trials(path, None):
-            try:
-                if isinstance(trial, Rejected):
-                    raise BadEntryError(trial.cause)
-                pairs.append([_find(finder, name, parent) for name in trial.names])
-            except BadEntryError as error:
-                raise GrainspeechError(f"{trial.place}: {error}.") from None
-            rows.append(
-                {"id": " ".join(trial.names), **trial.columns, "first": trial.names[0], "second": trial.names[1]}
-            )
-        if not rows:
-            raise GrainspeechError(f"{path}: there are no trials.")
+def read_pairs(parent: View, path: Path) -> "PairView":
+    finder, pairs, rows = ExampleFinder(parent), [], []
+    for trial in read_trials(path, None):
         try:
-            self._table = TrialTable(path, rows)
-        except (BadEntryError, UnicodeEncodeError) as error:
-            raise GrainspeechError(f"{path}: {error}.") from None
-        self._pairs = np.array(pairs, np.int64)
-        self.stages = (*parent.stages, Stage(f"pairs({path.name!r})", len(parent), len(rows)))
-        durations = [parent.durations(side) for side in self._pairs.T]
-        self._longer = np.where(durations[0] >= durations[1], *self._pairs.T)
+            if isinstance(trial, Rejected):
+                raise BadEntryError(trial.cause)
+            pairs.append([_find(finder, name, parent) for name in trial.names])
+        except BadEntryError as error:
+            raise GrainspeechError(f"{trial.place}: {error}.") from None
+        rows.append({"id": " ".join(trial.names), **trial.columns, "first": trial.names[0], "second": trial.names[1]})
+    if not rows:
+        raise GrainspeechError(f"{path}: there are no trials.")
+    names = dict.fromkeys(name for row in rows for name in row)
+    try:
+        trials = MemoryTable.of({name: [row.get(name) for row in rows] for name in names}, f"The trial list {path}")
+    except (BadEntryError, UnicodeEncodeError) as error:
+        raise GrainspeechError(f"{path}: {error}.") from None
+    return PairView(parent, np.array(pairs, np.int64), trials, f"pairs({path.name!r})")
+
+
+class PairView(Derived):
+    """It is planned for the longer recording. Columns that the trial lacks, but for `label`, are the first's."""
+
+    def __init__(self, parent: View, pairs: Indices, trials: MemoryTable, description: str) -> None:
+        names = dict.fromkeys((*trials.columns, *_OF_THE_LONGER))
+        self.made_columns = {name: (trials.columns | parent.columns)[name].type for name in names}
+        self.is_released = not parent.time_edits
+        super().__init__(parent, pairs=pairs, trials=trials, description=description)
+        self._refuse_pairs("pairs()")
+        self._pairs, self._trials, self.partners, self.has_exact_lengths = pairs, trials, (SECOND,), True
+        self.columns = trials.columns | {name: parent.columns[name] for name in _OF_THE_LONGER}
+        self.columns |= {name: field for name, field in parent.columns.items() if name not in (*self.columns, "label")}
+        self.unstored_columns |= set(trials.columns)
+        self._longer = np.where(parent.durations(pairs[:, 0]) >= parent.durations(pairs[:, 1]), *pairs.T)
+        self._note(description)
 
     def __len__(self) -> int:
         return len(self._pairs)
 
     @functools.cached_property
     def fingerprint(self) -> str:
-        return hash_texts(self._parent.fingerprint, "pairs", self._pairs.tobytes().hex())
+        return hash_texts(self.parent.fingerprint, "pairs", self._pairs.tobytes().hex())
 
-    def rows(self, indices: Indices) -> Indices:
-        """Of the longer recording, which is the one to plan for."""
-        return self._parent.rows(self._longer[indices])
+    def in_parent(self, indices: Indices) -> Indices:
+        return self._pairs[indices, 0]
 
-    def stretches(self, indices: Indices, side: int = 0) -> Stretches:
-        return self._parent.stretches(self._pairs[indices, side])
+    def spans(self, indices: Indices) -> Table:
+        return self.parent.spans(self._longer[indices])
+
+    def table(self, name: str) -> ColumnTable:
+        return self._trials if self._is_of_trial(name) else super().table(name)
+
+    def _is_of_trial(self, name: str) -> bool:
+        return name in self._trials.columns and name not in _OF_THE_LONGER
+
+    def make_column(self, name: str, indices: Indices) -> pa.Array:
+        if self._is_of_trial(name):
+            return self._trials.column(name, indices)
+        return self.parent.column(name, self._longer[indices])
+
+    def column_checksum(self, name: str) -> str:
+        return self._trials.column_checksum(name) if self._is_of_trial(name) else super().column_checksum(name)
+
+    def text_tables(self, name: str) -> list[tuple[ColumnTable, str]]:
+        return [(self._trials, name)] if self._is_of_trial(name) else super().text_tables(name)
+
+    def partner_view(self, name: str) -> View:
+        swapped = copy.copy(self)
+        swapped._pairs = self._pairs[:, ::-1]
+        vars(swapped).pop("fingerprint", None)  # it keys the cache of columns, which differ between the sides
+        return swapped
 
     @functools.cached_property
     def recordings(self) -> View:
-        return Selection.of(self._parent, self._pairs.ravel(), "pairs")
-
-    @property
-    def table(self) -> TrialTable:
-        return self._table
-
-    def table_rows(self, indices: Indices) -> Indices:
-        return indices
-
-    @property
-    def columns(self) -> dict[str, pa.Field]:
-        return self._table.columns | {
-            name: self.stores.columns[name] for name in sorted(self.own_columns, reverse=True)
-        }
-
-    def column(self, name: str, indices: Indices) -> pa.Array:
-        if name in self.own_columns:
-            return self._parent.column(name, self._longer[indices])
-        return self._table.column(name, indices)
+        return Selection.of(self.parent, self._pairs.ravel(), "pairs")

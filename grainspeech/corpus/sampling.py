@@ -1,12 +1,15 @@
-"""Seeded subsets and splits, as sorted indices."""
+"""Seeded subsets, splits and partitions, as sorted indices."""
+
+from typing import Any
 
 import numpy as np
-import pyarrow as pa
 
+from grainspeech.corpus.groups import group_numbers, single_values
 from grainspeech.corpus.stores import Indices
 from grainspeech.corpus.views import View
 from grainspeech.errors import GrainspeechError
-from grainspeech.keyed import Permutation, make_key
+from grainspeech.keyed import Permutation, fraction, make_key
+from grainspeech.store.column_types import class_key
 
 
 def pick_examples(view: View, count: int, seed: int) -> Indices:
@@ -31,12 +34,16 @@ def pick_hours(view: View, hours: float, seed: int) -> Indices:
     return np.sort(np.concatenate(picked))
 
 
-def split(view: View, fractions: tuple[float, ...], seed: int, by: str | None) -> list[Indices]:
+def _check_fractions(fractions: tuple[float, ...]) -> None:
     if len(fractions) < 2 or abs(sum(fractions) - 1) > 1e-6:
         raise GrainspeechError(
             f"split needs two or more fractions that add up to 1, such as [0.9, 0.1]; got {list(fractions)}."
         )
-    groups = np.arange(len(view)) if by is None or not len(view) else _group_numbers(view, by)
+
+
+def split(view: View, fractions: tuple[float, ...], seed: int, by: str | None) -> list[Indices]:
+    _check_fractions(fractions)
+    groups = np.arange(len(view)) if by is None else group_numbers(view, [by], "split")
     sizes = np.bincount(groups)
     if len(sizes) < len(fractions):
         what = "examples" if by is None else f"distinct values of {by!r}"
@@ -53,14 +60,20 @@ def split(view: View, fractions: tuple[float, ...], seed: int, by: str | None) -
     return [np.flatnonzero(parts == part) for part in range(len(fractions))]
 
 
-def _group_numbers(view: View, column: str) -> Indices:
-    values = pa.concat_arrays([view.column(column, indices) for indices in view.chunks()])
-    if values.null_count:
-        first = int(values.is_null().to_numpy(zero_copy_only=False).argmax())
-        raise GrainspeechError(
-            f"split(by={column!r}): example {view.id_of(first)!r} has no {column}. "
-            f'Filter such examples out first: where="{column} is not None".'
-        )
-    if pa.types.is_nested(values.type):
-        raise GrainspeechError(f"split(by={column!r}): the column holds lists or objects, not single values.")
-    return values.dictionary_encode().indices.to_numpy().astype(np.int64)
+def stable_split(view: View, fractions: tuple[float, ...], seed: int, by: str | None) -> list[Indices]:
+    """Each value goes where its hash falls, so sizes are right only on average."""
+    _check_fractions(fractions)
+    values, key = single_values(view, by or "id", "split").dictionary_encode(), make_key(seed, "stable split")
+    hashes = (make_key(key, class_key(value)) for value in values.dictionary.to_pylist())
+    chances = fraction(np.fromiter(hashes, np.uint64, len(values.dictionary)))
+    parts = np.searchsorted(np.cumsum(fractions[:-1]), chances, side="right")[values.indices.to_numpy()]
+    return [np.flatnonzero(parts == part) for part in range(len(fractions))]
+
+
+def partition(view: View, column: str) -> dict[Any, Indices]:
+    """In the order of the values, with None last."""
+    values = single_values(view, column, "partition", allow_null=True).dictionary_encode("encode")
+    codes = values.indices.to_numpy()
+    members = np.split(np.argsort(codes, kind="stable"), np.cumsum(np.bincount(codes))[:-1])
+    groups = zip(values.dictionary.to_pylist(), members, strict=False)
+    return dict(sorted(groups, key=lambda group: (group[0] is None, group[0])))

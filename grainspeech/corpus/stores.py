@@ -1,37 +1,53 @@
 """Several corpus folders, read as one. A row is a position in their concatenation."""
 
-import contextlib
 import itertools
-import math
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
 from grainspeech.audio.samples import to_float
+from grainspeech.corpus.columns import Indices as Indices
+from grainspeech.corpus.columns import MemoryTable, common_fields, converted, field_of, in_order, split_by_part
 from grainspeech.errors import DamageError, GrainspeechError, suggest
 from grainspeech.fingerprints import hash_texts
-from grainspeech.store.block_reader import BlockReader, Checkpoint
-from grainspeech.store.column_types import arrow_field, is_json, to_arrow, to_python
+from grainspeech.store.block_reader import BlockReader, CancelCheck, never_cancelled
 from grainspeech.store.folders import Location
 from grainspeech.store.layout import AUDIO, RAW_TYPES, SPAN, Encoding, Table
 from grainspeech.store.store import Store
-from grainspeech.store.stream import PIECE
+from grainspeech.store.stream import EXTENT
 
-Indices = NDArray[np.int64]
+
+class Overlay(NamedTuple):
+    """A column that is held in memory, in place of any that a folder has. It is null for the other rows."""
+
+    table: MemoryTable
+    rows: Indices  # of the folder, ascending
+    places: Indices  # of those in `table`
+
+    def take(self, name: str, rows: Indices) -> pa.Array:
+        if not len(self.rows):
+            return pa.nulls(len(rows), self.table.columns[name].type)
+        at = np.minimum(np.searchsorted(self.rows, rows), len(self.rows) - 1)
+        return self.table.column(name, pa.array(self.places[at], mask=self.rows[at] != rows))
 
 
 class Stores:
-    def __init__(self, parts: list[Store]) -> None:
-        self.parts = parts
-        self._starts = np.cumsum([0, *map(len, parts)])
-        names = dict.fromkeys(name for part in parts for name in part.index.fields if name != "audio")
-        self.columns: dict[str, pa.Field] = {name: self._common_field(name) for name in names}
+    """`arrays` has every stream but the main audio, and `recordings` those that are audio, the main one too."""
+
+    def __init__(self, parts: list[Store], overlays: Sequence[Mapping[str, Overlay]] = ()) -> None:
+        self.parts, self.overlays = parts, list(overlays) or [{} for _ in parts]
+        self._firsts = np.cumsum([0, *map(len, parts)])
+        self._fields = [
+            part.index.fields | {name: overlay.table.columns[name] for name, overlay in added.items()}
+            for part, added in zip(parts, self.overlays, strict=True)
+        ]
+        self.columns = {name: field for name, field in common_fields(self._fields).items() if name != AUDIO}
         self.arrays = list(dict.fromkeys(name for part in parts for name in part.streams if name != AUDIO))
+        self.recordings = {name for part in parts for name, stream in part.streams.items() if stream.info.is_audio}
         self.fingerprint = hash_texts(*(part.metadata.fingerprint for part in parts))
-        # One reader for all, so that open files are bounded however many folders there are.
         paths: list[Location] = []
         self._first_shards = {}
         for part in parts:
@@ -41,155 +57,153 @@ class Stores:
         self._reader = BlockReader(paths)
         self.is_remote = self._reader.is_remote
 
+    @classmethod
+    def joined(cls, listed: Sequence["Stores"]) -> "Stores":
+        if len(listed) == 1:
+            return listed[0]
+        parts = [part for stores in listed for part in stores.parts]
+        return cls(parts, [added for stores in listed for added in stores.overlays])
+
+    def overlaid(self, table: MemoryTable, rows: Indices) -> "Stores":
+        """With the table's one column at these distinct rows."""
+        (name,), order = table.columns, np.argsort(rows)
+        edges = np.searchsorted(rows[order], self._firsts).tolist()
+        overlays = [
+            {**added, name: Overlay(table, rows[order[first:stop]] - start, order[first:stop])}
+            for added, start, (first, stop) in zip(self.overlays, self._firsts, itertools.pairwise(edges), strict=False)
+        ]
+        return Stores(self.parts, overlays)
+
     def __len__(self) -> int:
-        return int(self._starts[-1])
+        return int(self._firsts[-1])
 
     def __str__(self) -> str:
         return " + ".join(str(part.folder) for part in self.parts)
 
-    def _common_field(self, name: str) -> pa.Field:
-        fields = [part.index.fields[name] for part in self.parts if name in part.index.fields]
-        fields = [field for field in fields if field.type != pa.null()] or fields
-        if len({is_json(field) for field in fields}) == 1:
-            try:
-                return pa.unify_schemas([pa.schema([field]) for field in fields], promote_options="permissive")[0]
-            except (pa.ArrowTypeError, pa.ArrowInvalid):
-                pass
-        is_nested = any(is_json(field) or pa.types.is_nested(field.type) for field in fields)
-        return arrow_field(name, "json" if is_nested else "mixed")
-
-    def field(self, name: str) -> pa.Field:
-        if name not in self.columns:
-            raise GrainspeechError(f"{self} has no column {name!r}. {suggest(name, self.columns)}")
-        return self.columns[name]
-
     def by_length(self, part: int, ranks: Indices) -> Indices:
         """The rows at these places in one folder's order by length."""
-        return self._starts[part] + self.parts[part].by_length[ranks]
+        return self._firsts[part] + self.parts[part].by_length[ranks]
+
+    def folder_numbers(self, rows: Indices) -> Indices:
+        return np.searchsorted(self._firsts, rows, side="right") - 1
+
+    def _raise_if_replaced(self, rows: Indices, stream: str) -> None:
+        for number, _, _ in split_by_part(self._firsts, rows):
+            self.parts[number].raise_if_replaced(stream)
 
     def column_checksum(self, name: str) -> str:
-        return hash_texts(*(part.index.checksums.get(name, "") for part in self.parts))
+        checksums = (
+            added[name].table.column_checksum(name) if name in added else part.index.checksums.get(name, "")
+            for part, added in zip(self.parts, self.overlays, strict=True)
+        )
+        return hash_texts(*checksums)
 
     def cache_key(self, name: str) -> str:
-        """Unlike the checksum, it also covers which rows the column's values are in."""
-        return hash_texts(self.fingerprint, self.column_checksum(name))
-
-    def _by_part(self, rows: Indices) -> Iterator[tuple[Store, Indices, Indices]]:
-        """Yields (store, positions in `rows`, its own row numbers)."""
-        if len(self.parts) == 1:
-            yield self.parts[0], np.arange(len(rows)), rows
-            return
-        parts = np.searchsorted(self._starts, rows, side="right") - 1
-        for part in np.unique(parts).tolist():
-            positions = np.flatnonzero(parts == part)
-            yield self.parts[part], positions, rows[positions] - self._starts[part]
-
-    @contextlib.contextmanager
-    def _telling_replacement(self, rows: Indices, stream: str) -> Iterator[None]:
-        try:
-            yield
-        except DamageError:
-            for store, _, _ in self._by_part(rows):
-                store.raise_if_replaced(stream)
-            raise
+        placed = [np.append(*added[name][1:]).tobytes().hex() for added in self.overlays if name in added]
+        return hash_texts(self.fingerprint, self.column_checksum(name), *placed)
 
     def column(self, name: str, rows: Indices) -> pa.Array:
         """Null where a folder lacks the column."""
-        field = self.field(name)
-        pieces, places = [pa.array([], field.type)], [np.zeros(0, np.int64)]
-        for store, positions, own in self._by_part(rows):
-            with self._telling_replacement(rows[positions], AUDIO):
-                pieces.append(_take_as(store, field, own))
-            places.append(positions)
-        if len(pieces) == 2:
-            return pieces[1]
-        return pa.concat_arrays(pieces).take(np.argsort(np.concatenate(places)))
+        field, parts, positions = field_of(self, name), [], []
+        for number, places, local_rows in split_by_part(self._firsts, rows):
+            positions.append(places)
+            if name not in self._fields[number]:
+                parts.append(pa.nulls(len(places), field.type))
+                continue
+            source = self.overlays[number].get(name) or self.parts[number].index
+            try:
+                parts.append(converted(source.take(name, local_rows), self._fields[number][name], field))
+            except DamageError:
+                self._raise_if_replaced(rows, AUDIO)
+                raise
+        return in_order(parts, positions)
 
     def spans(self, rows: Indices, stream: str = AUDIO) -> Table:
-        with self._telling_replacement(rows, stream):
+        try:
             if len(self.parts) == 1 and stream in self.parts[0].streams:
                 return self.parts[0].streams[stream].spans.take(rows)
             spans = np.zeros(len(rows), SPAN)
-            for store, positions, own in self._by_part(rows):
-                if stream in store.streams:
-                    spans[positions] = store.streams[stream].spans[own]
+            for number, places, local_rows in split_by_part(self._firsts, rows):
+                if stream in self.parts[number].streams:
+                    spans[places] = self.parts[number].streams[stream].spans[local_rows]
             return spans
+        except DamageError:
+            self._raise_if_replaced(rows, stream)
+            raise
 
-    def _pieces(self, rows: Indices, spans: Table, stream: str) -> Table:
+    def _extents(self, rows: Indices, spans: Table, stream: str) -> Table:
         if len(self.parts) == 1:
-            pieces = self.parts[0].streams[stream].pieces(spans)
-            pieces["shard"] += self._first_shards[self.parts[0], stream]
-            return pieces
-        found = [np.zeros(0, PIECE)]
-        for store, positions, _ in self._by_part(rows):
-            if stream in store.streams:
-                pieces = store.streams[stream].pieces(spans[positions])
-                pieces["span"] = positions[pieces["span"]]
-                pieces["shard"] += self._first_shards[store, stream]
-                found.append(pieces)
-        pieces = np.concatenate(found)
-        return pieces[np.argsort(pieces["span"], kind="stable")]
+            extents = self.parts[0].streams[stream].extents(spans)
+            extents["shard"] += self._first_shards[self.parts[0], stream]
+            return extents
+        listed = [np.zeros(0, EXTENT)]
+        for number, places, _ in split_by_part(self._firsts, rows):
+            if stream in (store := self.parts[number]).streams:
+                extents = store.streams[stream].extents(spans[places])
+                extents["span"] = places[extents["span"]]
+                extents["shard"] += self._first_shards[store, stream]
+                listed.append(extents)
+        extents = np.concatenate(listed)
+        return extents[np.argsort(extents["span"], kind="stable")]
 
     def read_each(
-        self, rows: Indices, spans: Table, stream: str = AUDIO, checkpoint: Checkpoint = lambda: None
+        self, rows: Indices, spans: Table, stream: str = AUDIO, raise_if_cancelled: CancelCheck = never_cancelled
     ) -> Iterator[NDArray[Any]]:
         """Yields each span's (frames, width) in its stored type. Audio files decode to float32."""
-        with self._telling_replacement(rows, stream):
-            pieces = self._pieces(rows, spans, stream)
-            parts = self._reader.parts(pieces, spans["encoding"], spans["width"], checkpoint)
-            counts = np.bincount(pieces["span"], minlength=len(spans)).tolist()
+        try:
+            extents = self._extents(rows, spans, stream)
+            parts = self._reader.parts(extents, spans["encoding"], spans["width"], raise_if_cancelled)
+            counts = np.bincount(extents["span"], minlength=len(spans)).tolist()
             for count, (_, _, length, _, _, width, encoding) in zip(counts, spans.tolist(), strict=True):
                 frames = np.empty((length, width), RAW_TYPES.get(encoding, np.float32))
                 for _, done, part in itertools.islice(parts, count):
                     frames[done : done + len(part)] = to_float(part) if encoding == Encoding.FILE else part
                 yield frames
-
-    def read_array(self, name: str, row: Indices) -> NDArray[Any] | None:
-        """The named array of one row, in its own shape, or None if the example has none."""
-        span = self.spans(row, name)
-        if span["encoding"][0] == Encoding.ABSENT:
-            return None
-        frames = next(self.read_each(row, span, name))
-        *outer, last = next(self._by_part(row))[0].metadata.streams[name].frame_shape or [0]
-        return frames.reshape(len(frames), *outer, frames.shape[1] // math.prod(outer)) if last else frames[:, 0]
+        except DamageError:
+            self._raise_if_replaced(rows, stream)
+            raise
 
     def read_rows(
         self,
         rows: Indices,
         spans: Table,
         stream: str,
-        leads: Indices,
+        target_rows: Indices,
+        places: Indices,
         target: NDArray[Any],
         fill: float,
-        checkpoint: Checkpoint,
+        raise_if_cancelled: CancelCheck,
     ) -> None:
-        with self._telling_replacement(rows, stream):
-            pieces = self._pieces(rows, spans, stream)
-            self._reader.read_rows(pieces, spans["encoding"], leads, target, stream == AUDIO, fill, checkpoint)
+        """Puts each span at a place in a row of `target`, in order. The spans of one row have one encoding."""
+        encodings = np.empty(len(target), np.int32)
+        encodings[target_rows] = spans["encoding"]
+        try:
+            extents = self._extents(rows, spans, stream)
+            extents["done"] += places[extents["span"]]
+            extents["span"] = target_rows[extents["span"]]
+            self._reader.read_rows(extents, encodings, target, stream in self.recordings, fill, raise_if_cancelled)
+        except DamageError:
+            self._raise_if_replaced(rows, stream)
+            raise
 
     def has_array(self, rows: Indices, name: str) -> NDArray[np.bool_]:
         return self.spans(rows, name)["encoding"] != Encoding.ABSENT
 
-    def frame_shape(self, name: str) -> list[int]:
-        """Of a named array, with -1 if its last axis varies."""
-        shapes = [part.metadata.streams[name].frame_shape or [] for part in self.parts if name in part.streams]
-        if not shapes:
+    def require_array(self, name: str) -> None:
+        if name not in self.arrays:
             known = suggest(name, self.arrays) if self.arrays else "It has none; `grainspeech features` adds some."
-            raise GrainspeechError(f"{self} has no array {name!r}. {known}")
+            raise GrainspeechError(f"{self} has no array {name!r}. {known} Open a corpus again after adding one.")
+        if len({part.streams[name].info.is_audio for part in self.parts if name in part.streams}) > 1:
+            raise GrainspeechError(f"{name!r} is a recording in some of {self} and an array in others. Convert again.")
+
+    def frame_shape(self, name: str, row: int | None = None) -> list[int]:
+        """Of a named array, in the folder of one row or in all, with -1 if its last axis varies."""
+        self.require_array(name)
+        parts = self.parts if row is None else [self.parts[int(self.folder_numbers(np.array(row)))]]
+        shapes = [part.streams[name].info.frame_shape or [] for part in parts if name in part.streams]
         if any(len(shape) != len(shapes[0]) or shape[:-1] != shapes[0][:-1] for shape in shapes):
             raise GrainspeechError(f"The frames of the array {name!r} of {self} differ in shape: {shapes}.")
         return list(shapes[0]) if all(shape == shapes[0] for shape in shapes) else [*shapes[0][:-1], -1]
 
     def array_checksum(self, name: str) -> str:
         return hash_texts(*(part.streams[name].info.fingerprint for part in self.parts if name in part.streams))
-
-
-def _take_as(store: Store, field: pa.Field, rows: Indices) -> pa.Array:
-    if field.name not in store.index.fields:
-        return pa.nulls(len(rows), field.type)
-    own, values = store.index.fields[field.name], store.index.take(field.name, rows)
-    if own.type == field.type and is_json(own) == is_json(field):
-        return values
-    if field.type == pa.string():
-        return to_arrow(to_python(values, own), "json" if is_json(field) else "mixed")
-    return pa.array(values.to_pylist(), field.type)

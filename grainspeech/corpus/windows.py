@@ -6,40 +6,40 @@ from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
 from numpy.typing import NDArray
 
 from grainspeech.audio.levels import centre_and_scale
+from grainspeech.corpus.parts import PartsView
+from grainspeech.corpus.pieces import Floats, Pieces
+from grainspeech.corpus.recording import Recording
 from grainspeech.corpus.stores import Indices
-from grainspeech.corpus.stretches import Stretches
-from grainspeech.corpus.views import Stage, View
+from grainspeech.corpus.views import Draw, Uses, View
 from grainspeech.errors import GrainspeechError
 from grainspeech.fingerprints import hash_texts
 from grainspeech.store.layout import MAX_EXAMPLES, SPAN, Table, sort_by_length
-
-_STATISTICS_PIECE = 1 << 20
-_OWN_COLUMNS = {"window_example": pa.int32(), "window_start": pa.int32()}
 
 
 def _samples(seconds: float, rates: Table) -> Indices:
     return np.floor(seconds * rates + 1e-6).astype(np.int64)
 
 
-class WindowView(View):
+class WindowView(PartsView):
     """`last` is `pad`, `align`, `drop` or `centered`."""
 
-    has_whole_examples = False
-    extra_keys = tuple(_OWN_COLUMNS)
-    own_columns = frozenset({"id", "num_samples", "duration", *_OWN_COLUMNS})
-    first_example = 0  # the index that the parent's first example has in a Mix that was windowed as a whole
+    noun, edits_time = "window", "windows"
 
-    def __init__(self, parent: View, seconds: float, hop: float, last: str, normalize: bool, description: str) -> None:
-        if not parent.has_whole_examples or parent.sides > 1:
-            raise GrainspeechError("windows() needs whole examples, not windows or pairs.")
-        self._parent, self._last, self.stores = parent, last, parent.stores
-        self._hop_seconds = hop
+    def __init__(
+        self, parent: View, seconds: float, hop: float, last: str, normalize: bool, description: str, first_example: int
+    ) -> None:
+        self.is_released = not parent.time_edits
+        super().__init__(
+            parent, first_example, seconds=seconds, hop=hop, last=last, normalize=normalize, description=description
+        )
+        if normalize and parent.is_random:
+            raise GrainspeechError("windows(normalize=True) cannot follow crop(), whose examples change every epoch.")
+        self._last, self._hop_seconds, self.has_exact_lengths = last, hop, False
         self._settings = repr((seconds, hop, last, normalize))
-        spans = np.concatenate([np.zeros(0, SPAN), *map(parent.spans, parent.chunks())])
+        spans = parent.each(parent.spans)
         self._totals, self._rates, self._channels = spans["frames"].copy(), spans["rate"].copy(), spans["width"].copy()
         self._sizes, self.hops = _samples(seconds, self._rates), _samples(hop, self._rates)
         if len(spans) and min(self._sizes.min(), self.hops.min()) < 1:
@@ -54,7 +54,7 @@ class WindowView(View):
         self._scaling = np.full((len(spans), 2), np.nan, np.float32) if normalize else None
         if without := int((self.counts == 0).sum()):
             description += f", with {without:,} examples too short for any,"
-        self.stages = (*parent.stages, Stage(description, len(parent), len(self)))
+        self._note(description)
 
     def _count(self) -> Indices:
         if self._last == "centered":
@@ -69,10 +69,9 @@ class WindowView(View):
 
     @property
     def fingerprint(self) -> str:
-        return hash_texts(self._parent.fingerprint, self._settings)
+        return hash_texts(self.parent.fingerprint, self._settings)
 
     def locate(self, indices: Indices) -> tuple[Indices, Indices, Indices]:
-        """Each window's example, first sample and length."""
         examples = np.searchsorted(self._firsts, indices, side="right") - 1
         starts = (indices - self._firsts[examples]) * self.hops[examples]
         sizes, totals = self._sizes[examples], self._totals[examples]
@@ -82,40 +81,22 @@ class WindowView(View):
             starts = np.minimum(starts, np.maximum(totals - sizes, 0))
         return examples, starts, np.minimum(sizes, totals - starts)
 
-    def rows(self, indices: Indices) -> Indices:
-        return self._parent.rows(self.locate(indices)[0])
-
-    def spans(self, indices: Indices) -> Table:
-        examples, _, lengths = self.locate(indices)
-        spans = self._parent.spans(examples)
-        spans["frames"] = lengths
-        return spans
-
-    def stretches(self, indices: Indices, side: int = 0) -> Stretches:
-        examples, starts, lengths = self.locate(indices)
-        scaling = None if self._scaling is None else self._scaling_of(examples, self._scaling)
-        return self._parent.stretches(examples)._replace(starts=starts, lengths=lengths, scaling=scaling)
+    def clock(self, indices: Indices, draw: Draw | None) -> Pieces:
+        clock = super().clock(indices, draw)
+        if self._scaling is None or draw is None:
+            return clock
+        return clock._replace(scaling=self._scaling_of(self.in_parent(indices), self._scaling)[clock.owners])
 
     def _scaling_of(self, examples: Indices, known: NDArray[np.float32]) -> NDArray[np.float32]:
         """An example is read whole, once, when its first window is wanted. Racing threads find the same."""
         for example in np.unique(examples[np.isnan(known[examples]).any(axis=1)]).tolist():
-            starts = np.arange(0, self._totals[example], _STATISTICS_PIECE)
-            pieces = self._parent.stretches(np.full(len(starts), example)).part(starts, _STATISTICS_PIECE)
-            found = np.array([(x.min(), x.sum(dtype=np.float64), x.size, x.max()) for _, x in pieces.signals()])
-            known[example] = centre_and_scale(
-                found[:, 0].min(), found[:, 1].sum() / found[:, 2].sum(), found[:, 3].max()
-            )
+            parts = Recording(self.parent.clock(np.array([example]), None)).parts()
+            lows, sums, sizes, highs = np.array([(x.min(), x.sum(dtype=float), x.size, x.max()) for x in parts]).T
+            known[example] = centre_and_scale(lows.min(), sums.sum() / sizes.sum(), highs.max())
         return known[examples]
 
-    def extra_arrays(self, indices: Indices) -> dict[str, NDArray[np.int32]]:
-        examples, starts, _ = self.locate(indices)
-        return {
-            "window_example": (self.first_example + examples).astype(np.int32),
-            "window_start": starts.astype(np.int32),
-        }
-
-    def planned_durations(self, indices: Indices) -> NDArray[np.float64]:
-        examples = self.locate(indices)[0]
+    def planned_durations(self, indices: Indices) -> Floats:
+        examples = self.in_parent(indices)
         return self._sizes[examples] / self._rates[examples]
 
     def seconds(self) -> float:
@@ -124,26 +105,18 @@ class WindowView(View):
         samples = (self.counts[used] - 1) * self._sizes[used] + self.locate(self._firsts[used + 1] - 1)[2]
         return float((samples / self._rates[used]).sum())
 
-    @property
-    def columns(self) -> dict[str, pa.Field]:
-        return self._parent.columns | {name: pa.field(name, type) for name, type in _OWN_COLUMNS.items()}
+    def _sources(self) -> Iterator[Indices]:
+        return (examples[self.counts[examples] > 0] for examples in self.parent.chunks())
 
-    def column(self, name: str, indices: Indices) -> pa.Array:
-        examples, starts, lengths = self.locate(indices)
-        if name in _OWN_COLUMNS:
-            return pa.array(self.extra_arrays(indices)[name])
-        if name in ("num_samples", "duration"):
-            return pa.array(lengths if name == "num_samples" else lengths / self._rates[examples])
-        values = self._parent.column(name, examples)
-        if name == "id":
-            named = zip(values.to_pylist(), (starts / self._rates[examples]).tolist(), strict=True)
-            return pa.array([f"{example}[{start:.10g}]" for example, start in named], pa.string())
-        return values
+    def table_uses(self, name: str) -> Uses:
+        if name in self.made_columns:
+            return super().table_uses(name)
+        return ((self.parent.table_rows(name, examples), self.counts[examples]) for examples in self._sources())
 
-    def table_uses(self) -> Iterator[tuple[Indices, Indices]]:
-        for examples in self._parent.chunks():
-            examples = examples[self.counts[examples] > 0]
-            yield self._parent.rows(examples), self.counts[examples]
+    def stored_uses(self) -> Uses:
+        for examples in self._sources():
+            clock = self.parent.clock(examples, None)
+            yield clock.rows, self.counts[examples][clock.owners]
 
     @functools.cached_property
     def _kinds(self) -> tuple[Table, Indices, Indices]:
@@ -170,17 +143,17 @@ class WindowView(View):
         scores = scores[first].astype(np.float64)
         examples, starts, lengths = self.locate(indices)
         edges = np.flatnonzero(np.diff(examples, prepend=-1, append=-1))
-        found = {}
-        for own in map(slice, edges[:-1], edges[1:]):
-            example = int(examples[own.start])
+        timelines = {}
+        for run in map(slice, edges[:-1], edges[1:]):
+            example = int(examples[run.start])
             hop = self._hop_seconds * self._rates[example]  # not rounded to samples, or the timeline would drift
             steps = math.ceil(self._totals[example] / hop - 1e-6)
-            ends = (np.ceil(at / hop - 1e-6).astype(np.int64) for at in (starts[own], starts[own] + lengths[own]))
+            ends = (np.ceil(at / hop - 1e-6).astype(np.int64) for at in (starts[run], starts[run] + lengths[run]))
             begin, end = (np.clip(at, 0, steps) for at in ends)
             sums, cover = np.zeros((steps + 1, *scores.shape[1:])), np.zeros((steps + 1, *[1] * (scores.ndim - 1)))
-            for totals, added in ((sums, scores[own]), (cover, 1)):
+            for totals, added in ((sums, scores[run]), (cover, 1)):
                 np.add.at(totals, begin, added)
                 np.subtract.at(totals, end, added)
             cover = np.cumsum(cover[:-1], axis=0)
-            found[example] = (np.cumsum(sums[:-1], axis=0) / np.where(cover > 0, cover, np.nan)).astype(np.float32)
-        return found
+            timelines[example] = (np.cumsum(sums[:-1], axis=0) / np.where(cover > 0, cover, np.nan)).astype(np.float32)
+        return timelines

@@ -6,10 +6,10 @@ functions that work under `jax.jit` and row sharding, and a row's result depends
 neighbours. Those that draw at random take a third argument: an integer seed or a JAX key for each row.
 """
 
+from grainspeech.features.extractor import Extractor
 from grainspeech.features.kaldi import Fbank, Mfcc
 from grainspeech.features.log_mel import NemoLogMel, WhisperLogMel
 from grainspeech.features.normalize import GlobalNormalize, Normalize
-from grainspeech.features.own import Extractor
 from grainspeech.features.spec_augment import SpecAugment
 from grainspeech.features.vits import VitsSpectrogram
 

@@ -132,7 +132,7 @@ class FrontEnd(Options, abc.ABC):
         return self._bins(ops, ops.widen(signal, 0, missing) if missing else signal)
 
     def on_host(
-        self, audio: Array, lengths: NDArray[np.int32], seeds: Any, width: int, checkpoint: Callable[[], None]
+        self, audio: Array, lengths: NDArray[np.int32], seeds: Any, width: int, raise_if_cancelled: Callable[[], None]
     ) -> tuple[NDArray[np.float32], NDArray[np.int32]]:
         """A row and a few frames at a time, with no work on padding."""
         features, audio = (
@@ -142,7 +142,7 @@ class FrontEnd(Options, abc.ABC):
         keep_freed_memory()
         step = max(1, _CACHED_VALUES // self.framing.size)
         for row, length in enumerate(lengths.tolist()):
-            checkpoint()
+            raise_if_cancelled()
             own, reach = lengths[row : row + 1], max(self._reach(length), 1)
             signal = self._extend(NUMPY, audio[row : row + 1, : max(length, 1)], own)
             parts = [self._some(NUMPY, signal, first, min(step, reach - first)) for first in range(0, reach, step)]

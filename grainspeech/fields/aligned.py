@@ -4,6 +4,7 @@ import dataclasses
 import functools
 import math
 import warnings
+from collections.abc import Mapping
 from typing import Annotated, Any
 
 import numpy as np
@@ -11,28 +12,17 @@ import pydantic
 from numpy.typing import NDArray
 
 from grainspeech.audio.samples import adapt_channels
-from grainspeech.batching.base import Indices
-from grainspeech.corpus.stretches import Stretches
-from grainspeech.corpus.views import View
+from grainspeech.buffers import BufferPool
+from grainspeech.corpus.pieces import Pieces, whole_if_near
+from grainspeech.corpus.reading import can_copy, copy_rows, signals
+from grainspeech.corpus.stores import Indices
 from grainspeech.errors import GrainspeechError
-from grainspeech.fields.audio_format import output_format
-from grainspeech.fields.base import (
-    Batch,
-    BoundField,
-    Field,
-    Placement,
-    Request,
-    Room,
-    Series,
-    Spec,
-    Timing,
-    keyed_starts,
-    spec,
-    stored_timing,
-)
-from grainspeech.fields.buffers import BufferPool
-from grainspeech.fields.stored import StoredArray
-from grainspeech.fields.timeline import Timeline, whole_if_near
+from grainspeech.fields.audio_format import formats_of, output_format
+from grainspeech.fields.examples import Examples
+from grainspeech.fields.field import Field
+from grainspeech.fields.rows import Rows, Timed
+from grainspeech.fields.specs import Placement, Spec, Timing, Track, stored_timing
+from grainspeech.fields.timeline import Timeline
 from grainspeech.fingerprints import hash_texts
 from grainspeech.options import Count, Name, NonNegative
 from grainspeech.store.layout import AUDIO
@@ -53,6 +43,11 @@ class Aligned(Field):
       stride: Extend every example to a multiple of this many frames.
       crop: Take a random part of this many frames, anew each epoch. Only that part is read.
       tolerance: Seconds by which an array may differ from the first, and that from the audio. More is an error.
+
+    >>> crops = gs.Corpus("corpora/meetings").crop(1)
+    >>> batch = gs.Loader(crops, gs.Fixed(1), [gs.Aligned(["codes", "audio"])]).batches[0]
+    >>> batch["codes"].shape, batch["audio"].shape
+    ((1, 50, 2), (1, 8000))
     """
 
     arrays: Annotated[tuple[Name, ...], pydantic.Field(min_length=1)]
@@ -72,20 +67,17 @@ class Aligned(Field):
     def key(self) -> str:
         return self.arrays[0]
 
-    def bind(self, view: View, seed: int) -> "BoundAligned":
-        if not view.has_whole_examples:
-            raise GrainspeechError(f"{self.describe()} takes whole examples, not windows. For parts, pass crop=.")
-        return BoundAligned(self, view, seed)
+    def bind(self, examples: Examples) -> "BoundAligned":
+        return BoundAligned(self, examples)
 
 
-class BoundAligned(BoundField):
+class BoundAligned:
     """What `loader.fields[first]` gives for `Aligned`: its `frame_rate`, and in `ratios` each array's steps a frame."""
 
-    def __init__(self, field: Aligned, view: View, seed: int) -> None:
-        self.field, self._view, self._seed, self._pool = field, view, seed, BufferPool()
-        self._arrays = {name: StoredArray(view, name) for name in field.arrays if name != AUDIO}
-        self._short: set[str] = set()
-        self.data_checksum = hash_texts(*(array.checksum for array in self._arrays.values()))
+    def __init__(self, field: Aligned, examples: Examples) -> None:
+        self.field, self._view, self._pool = field, examples.view, BufferPool()
+        self._arrays = {name: examples.array(name) for name in field.arrays if name != AUDIO}
+        self.checksum = hash_texts(*(array.checksum for array in self._arrays.values()))
         rates = {name: self._rate_of(name) for name in field.arrays}
         self.frame_rate = rates[field.key]
         self.ratios = {name: round(rate / self.frame_rate) for name, rate in rates.items()}
@@ -96,43 +88,32 @@ class BoundAligned(BoundField):
                     f"{self.frame_rate:g} of {field.key!r}. Put the slowest first, and convert audio to the "
                     "rate that the arrays were made from."
                 )
-        sizes, self.timing = view.greatest(self._checked_frames), stored_timing(view)
-        if field.crop:
-            sizes, rate = np.full_like(sizes, field.crop), int(view.lengths["rate"].max())
-            self.timing = Timing(np.full_like(sizes, round(field.crop / self.frame_rate * rate)), rate)
-        seconds = field.crop / self.frame_rate if field.crop else math.inf
-        self.placement = Placement(field.key, "stored", seconds if field.crop else None, field.key, draws=field.key)
-        self.series = {
-            name: Series("sample" if name == AUDIO else "frame", sizes * ratio, 0.0, seconds, False, bool(field.crop))
-            for name, ratio in self.ratios.items()
-        }
+        self._short: set[str] = set()
+        for rows, _ in self._view.stored_uses():
+            self._check(rows)
 
     def _rate_of(self, name: str) -> float:
         if name == AUDIO:
-            return output_format(self._view, None, 1)[0]
+            return output_format(self._view, formats_of(self._view), None, 1)[0]
         array = self._arrays[name]
-        array.require_rate("aligned arrays")
-        if not math.isclose(min(array.rates), max(array.rates), rel_tol=1e-6):
-            raise GrainspeechError(
-                f"The array {name!r} of {self._view.stores} has several frame rates: {sorted(array.rates)}."
-            )
-        return max(array.rates)
+        if not array.frame_rate:
+            raise GrainspeechError(array.lacks_rate("aligned arrays"))
+        array.require_one_rate(tolerance=1e-6)
+        return array.frame_rate
 
-    def stored_frames(self, rows: Indices) -> Indices:
-        return self._view.stores.spans(rows, self.field.key)["frames"]
-
-    def to_stride(self, frames: Indices) -> Indices:
+    def _to_stride(self, frames: Indices) -> Indices:
         return frames + -frames % self.field.stride
 
-    def _checked_frames(self, indices: Indices) -> Indices:
-        rows, first = self._view.rows(indices), self.field.key
-        frames, audio = self.stored_frames(rows), self._view.durations(indices)
+    def _lengths(self, indices: Indices) -> Indices:
+        return self._to_stride(self._arrays[self.field.key].lengths(indices))
+
+    def _check(self, rows: Indices) -> None:
+        first, audio = self.field.key, self._view.stores.spans(rows)
+        first_seconds = self._arrays[first].stored_lengths(rows) / self.frame_rate
         for name, array in self._arrays.items():
-            steps = self._view.stores.spans(rows, name)["frames"]
-            seconds, expected = (
-                steps / (self.frame_rate * self.ratios[name]),
-                audio if name == first else frames / self.frame_rate,
-            )
+            steps = array.stored_lengths(rows)
+            seconds = steps / (self.frame_rate * self.ratios[name])
+            expected = audio["frames"] / audio["rate"] if name == first else first_seconds
             if (is_bad := (np.abs(seconds - expected) > self.field.tolerance + 1e-9) | (steps == 0)).any():
                 bad = int(is_bad.argmax())
                 raise GrainspeechError(
@@ -140,7 +121,7 @@ class BoundAligned(BoundField):
                     f"{AUDIO if name == first else repr(first)} lasts {expected[bad]:g} s. "
                     "Make it again, or raise Aligned's tolerance."
                 )
-            if name != first and name not in self._short and (expected - seconds).max() > _UNNOTICED_SECONDS:
+            if name != first and name not in self._short and (expected - seconds).max(initial=0) > _UNNOTICED_SECONDS:
                 worst = int((expected - seconds).argmax())
                 self._short.add(name)
                 warnings.warn(
@@ -149,56 +130,71 @@ class BoundAligned(BoundField):
                     "again, or lower Aligned's tolerance to refuse such examples.",
                     stacklevel=1,
                 )
-        return self.to_stride(frames)
 
-    def specs(self, room: Room) -> dict[str, Spec]:
-        specs = {}
-        for name, ratio in self.ratios.items():
-            shape = self._arrays[name].frame_shape if name != AUDIO else ()
-            specs[name] = spec(np.float32, room.most(self.series[self.field.key].sizes) * ratio, *shape)
-            specs[f"{name}_lengths"] = spec(np.int32)
+    def specs(self, examples: Examples) -> Mapping[str, Spec]:
+        field, view, first = self.field, self._view, self._arrays[self.field.key]
+        sizes, timing, seconds = self._to_stride(first.sizes), stored_timing(view), None
+        if field.crop:
+            sizes, seconds = np.full_like(sizes, field.crop), field.crop / self.frame_rate
+            timing = Timing(np.full_like(sizes, round(seconds * timing.sample_rate)), timing.sample_rate)
+        track = Track(view, "frame", timing, seconds or math.inf)
+        specs = {
+            field.key: Spec(
+                (None, *first.frame_shape),
+                max_length=sizes,
+                lengths=None if field.crop or view.is_random or not view.has_exact_lengths else self._lengths,
+                frame_rate=self.frame_rate,
+                track=track,
+                placement=Placement("stored", seconds, field.key, is_cut=bool(field.crop)),
+            )
+        }
+        for name in field.arrays[1:]:
+            shape, unit = ((), "sample") if name == AUDIO else (self._arrays[name].frame_shape, "frame")
+            specs[name] = Spec((None, *shape), like=field.key, times=self.ratios[name], track=track._replace(unit=unit))  # type: ignore[arg-type]
+            specs[f"{name}_lengths"] = Spec((), np.int32)
         return specs
 
-    def load(self, request: Request) -> Batch:
-        field, audio = self.field, self._view.stretches(request.indices)
-        whole = {name: audio if name == AUDIO else self._arrays[name].whole(audio.rows) for name in field.arrays}
-        frames = self.to_stride(whole[field.key].lengths)
+    def _streams(self, clock: Pieces) -> dict[str, Pieces]:
+        """Where a view cuts between frames, all keep to the frames of the first."""
+        if clock.is_whole:
+            return {name: clock.on(name) for name in self.ratios}
+        first = clock.on(self.field.key)
+        streams = {name: first.finer(name, ratio) for name, ratio in self.ratios.items()}
+        return streams | ({AUDIO: streams[AUDIO]._replace(scaling=clock.scaling)} if AUDIO in streams else {})
+
+    def load(self, rows: Rows) -> Mapping[str, Any]:
+        field, streams = self.field, self._streams(rows.clock)
+        frames = self._to_stride(streams[field.key].lengths)
         starts = np.zeros_like(frames)
         if field.crop:  # from where every array is real, if that is long enough
-            shared = np.min([whole[name].lengths // ratio for name, ratio in self.ratios.items()], axis=0)
-            starts, frames = (
-                keyed_starts(self._seed, request, field.key, shared - field.crop + 1),
-                np.minimum(frames, field.crop),
-            )
-        width = request.width(self.series[field.key].sizes, frames)
-        batch: Batch = {}
+            shared = np.min([streams[name].lengths // ratio for name, ratio in self.ratios.items()], axis=0)
+            starts, frames = rows.below(field.key, shared - field.crop + 1), np.minimum(frames, field.crop)
+        width, arrays = rows.width(field.key, frames), dict[str, Any]()
         for name, ratio in self.ratios.items():
-            part, lengths = whole[name].part(starts * ratio, frames * ratio), (frames * ratio).astype(np.int32)
+            part, lengths = streams[name].part(starts * ratio, frames * ratio), (frames * ratio).astype(np.int32)
             if name == AUDIO:
-                batch[name] = self._read_audio(part, width * ratio, request)
+                values = self._read_audio(part, width * ratio, rows)
             else:
-                batch[name] = self._arrays[name].read(part, width * ratio, request)
+                values = self._arrays[name].read(part, width * ratio, rows.raise_if_cancelled)
                 for row in np.flatnonzero(part.lengths < lengths).tolist():
-                    _extend(batch[name][row, : lengths[row]], int(part.lengths[row]))
-            batch[f"{name}_lengths"] = lengths
-            request.timelines[name] = functools.partial(self._timeline, name, audio, starts, lengths, width * ratio)
-        return batch
+                    _extend(values[row, : lengths[row]], int(part.lengths[row]))
+            timeline = functools.partial(_timeline, rows.clock, part, lengths, width * ratio)
+            arrays |= {name: Timed(values, timeline), f"{name}_lengths": lengths}
+        return arrays
 
-    def _read_audio(self, part: Stretches, width: int, request: Request) -> NDArray[np.float32]:
-        audio = self._pool.empty((len(part.rows), width, 1), np.float32)
-        is_direct = part.spans["width"] == 1
-        part.read_rows(is_direct, audio, request.checkpoint)
-        for row, signal in part.signals(~is_direct) if not is_direct.all() else ():
+    def _read_audio(self, part: Pieces, width: int, rows: Rows) -> NDArray[np.float32]:
+        audio = self._pool.empty((len(rows), width, 1), np.float32)
+        is_copied = (part.widths == 1) & can_copy(part)
+        copy_rows(part, is_copied, audio, 0, rows.raise_if_cancelled)
+        for row, signal in signals(part, ~is_copied) if not is_copied.all() else ():
             audio[row, : len(signal)] = adapt_channels(signal, 1)
         return audio[..., 0]
 
-    def _timeline(
-        self, name: str, audio: Stretches, starts: Indices, lengths: NDArray[np.int32], width: int
-    ) -> Timeline:
-        rate = audio.spans["rate"]
-        hop = whole_if_near(rate / (self.frame_rate * self.ratios[name]))
-        made = Timeline.of_audio(starts / self.frame_rate, {}, lengths * hop, rate, width)
-        return made._replace(hop=None if name == AUDIO else hop, lengths=lengths, leads=np.zeros_like(lengths))
+
+def _timeline(clock: Pieces, part: Pieces, lengths: NDArray[np.int32], width: int) -> Timeline:
+    samples = lengths * whole_if_near(clock.rates / part.rates)
+    timeline = Timeline.of_frames(clock, part, width, samples=samples)
+    return timeline._replace(hop=None if part.stream == AUDIO else timeline.hop, lengths=lengths)
 
 
 def _extend(row: NDArray[Any], length: int) -> None:

@@ -1,7 +1,6 @@
 """Turns a column into numbers once, for every row of the table that a view uses."""
 
 import json
-import unicodedata
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, BinaryIO, NamedTuple
 
@@ -10,13 +9,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from grainspeech.batching.base import Indices
+from grainspeech.corpus.columns import field_of
 from grainspeech.corpus.encoded import CACHED_FROM, Encoded, row_chunks
-from grainspeech.corpus.selection import OwnTable
+from grainspeech.corpus.stores import Indices
 from grainspeech.corpus.views import View
 from grainspeech.errors import GrainspeechError, brief
 from grainspeech.fingerprints import hash_texts
-from grainspeech.store.column_types import is_json, to_arrow, to_python
+from grainspeech.store.column_types import class_key, is_json, to_arrow, to_python
 from grainspeech.store.derived import cached_arrays
 
 
@@ -32,35 +31,45 @@ class Items(NamedTuple):
         return int(self.rows[np.searchsorted(np.cumsum(self.lengths), position, side="right")])
 
 
-def class_key(value: Any) -> str:
-    """3, 3.0 and "3" are one class, and so are the two ways to write an accented letter."""
-    return unicodedata.normalize("NFC", str(int(value) if isinstance(value, float) and value.is_integer() else value))
-
-
 class ColumnReader:
     def __init__(
-        self, view: View, column: str, is_sequence: bool, delimiter: str | None = None, preferred: Sequence[str] = ()
+        self,
+        view: View,
+        column: str,
+        is_sequence: bool,
+        delimiter: str | None = None,
+        preferred: Sequence[str] = (),
+        of_stored_rows: bool = False,
     ) -> None:
-        """Where a `preferred` column has a value, the first such one wins."""
-        view = OwnTable(view) if column in view.own_columns else view
-        self.table_rows = view.table_rows
+        """Where a `preferred` column has a value, the first such one wins.
+
+        With `of_stored_rows` the table is `view.stores`, whatever the view makes of the column.
+        """
+        field_of(view, column)
         self._view, self._column, self._is_sequence, self._delimiter = view, column, is_sequence, delimiter
-        self._field = view.table.field(column)
-        self._columns = [*(name for name in preferred if name in view.table.columns), column]
-        self.checksum = "".join(map(view.table.column_checksum, self._columns))
+        self._table, self._of_stored_rows = view.stores if of_stored_rows else view.table(column), of_stored_rows
+        self._field = field_of(self._table, column)
+        self._columns = [*(name for name in preferred if name in self._table.columns), column]
+        self.checksum = "".join(map(self._table.column_checksum, self._columns))
+
+    def table_rows(self, indices: Indices) -> Indices:
+        return self._view.table_rows(self._column, indices)
 
     def _read(self, rows: Indices) -> pa.Array:
-        found = [self._view.table.column(name, rows) for name in self._columns]
-        if len({values.type for values in found}) > 1:
-            found = [to_arrow(values.to_pylist(), "mixed") for values in found]
-        return found[0] if len(found) == 1 else pc.coalesce(*found)
+        columns = [self._table.column(name, rows) for name in self._columns]
+        if len({values.type for values in columns}) > 1:
+            columns = [to_arrow(values.to_pylist(), "mixed") for values in columns]
+        return columns[0] if len(columns) == 1 else pc.coalesce(*columns)
 
     def _error(self, row: int, cause: str) -> GrainspeechError:
-        example = self._view.table.column("id", np.array([row]))[0].as_py()
+        if "id" in self._table.columns:
+            example = self._table.column("id", np.array([row]))[0].as_py()
+        else:
+            example = self._view.id_of(int((self._view.each(self.table_rows) == row).argmax()))
         return GrainspeechError(f"Column {self._column!r} of example {example!r} {cause}")
 
     def _chunks(self) -> Iterator[Items]:
-        for rows, uses in self._view.table_uses():
+        for rows, uses in self._view.stored_uses() if self._of_stored_rows else self._view.table_uses(self._column):
             values = self._read(rows)
             if (missing := values.is_null(nan_is_null=True)).true_count:
                 cure = f'Fill it in, or use filter(where="{self._column} is not None").'
@@ -91,7 +100,7 @@ class ColumnReader:
 
     def _encode(self, convert: Any, dtype: type[np.generic]) -> list[NDArray[Any]]:
         """The values, and for sequences the starts and lengths."""
-        size = len(self._view.table)
+        size = len(self._table)
         if not self._is_sequence:
             values = np.zeros(size, dtype)
             for items in self._chunks():
@@ -115,25 +124,24 @@ class ColumnReader:
             for file, array in zip(files[1:], arrays, strict=False):
                 file.write(array.data)
 
-        view, own = (
-            self._view,
-            ascii((self._columns, is_json(self._field), self._is_sequence, self._delimiter, dtype, settings)),
+        options = self._columns, is_json(self._field), self._is_sequence, self._delimiter, self._of_stored_rows
+        keys = self._view.stores.fingerprint, self._view.fingerprint, *map(self._table.cache_key, self._columns)
+        name = f"label-{hash_texts(*keys, ascii((options, dtype, settings)))}"
+        more, *arrays = cached_arrays(
+            write, (np.uint8, dtype, np.int64, np.int32), name if len(self._table) >= CACHED_FROM else None
         )
-        name = f"label-{hash_texts(view.stores.fingerprint, view.fingerprint, self.checksum, own)}"
-        is_kept = len(view.table) >= CACHED_FROM and not isinstance(view, OwnTable)
-        more, *arrays = cached_arrays(write, (np.uint8, dtype, np.int64, np.int32), name if is_kept else None)
         return Encoded(*arrays), json.loads(more.tobytes())
 
     def numbers(self, dtype: type[np.floating] = np.float32) -> Encoded:
         def convert(items: Items) -> NDArray[np.floating]:
             is_text = items.values.type == pa.string()
-            found = (
+            given = (
                 list(map(_to_number, items.values.to_pylist()))
                 if is_text
                 else items.values.to_numpy(zero_copy_only=False)
             )
             with np.errstate(over="ignore"):
-                numbers = np.array(found, dtype)
+                numbers = np.array(given, dtype)
             if not np.isfinite(numbers).all():
                 bad = int(np.isfinite(numbers).argmin())
                 raise self._error(items.row_of(bad), f"holds {brief(items.values[bad].as_py())}, not a finite number.")
@@ -168,10 +176,10 @@ class ColumnReader:
                     ids[class_key(label)] = len(labels)
                     labels.append(label)
                 seen[label] = ids[class_key(label)]
-            found = np.array([seen[label] for label in distinct], np.int64)[coded.indices.to_numpy()]
-            added = np.bincount(found, np.repeat(items.uses, items.lengths), len(labels)).astype(np.int64)
+            class_ids = np.array([seen[label] for label in distinct], np.int64)[coded.indices.to_numpy()]
+            added = np.bincount(class_ids, np.repeat(items.uses, items.lengths), len(labels)).astype(np.int64)
             counts = added + np.pad(counts, (0, len(labels) - len(counts)))
-            return found
+            return class_ids
 
         arrays = self._encode(convert, np.int32)
         order = list(range(len(labels))) if vocabulary else sorted(range(len(labels)), key=labels.__getitem__)
@@ -192,4 +200,42 @@ def class_ids(view: View, column: str) -> NDArray[np.int32]:
     """Each example's class."""
     reader = ColumnReader(view, column, is_sequence=False)
     values = reader.classes()[0].values
-    return np.concatenate([values[reader.table_rows(indices)] for indices in view.chunks()])
+    return view.each(lambda indices: values[reader.table_rows(indices)])
+
+
+class Combinations:
+    """Classes that are the values of several columns together. It holds nothing more for each example."""
+
+    def __init__(self, view: View, columns: Sequence[str], vocabulary: Sequence[Any] | None) -> None:
+        self._readers = [ColumnReader(view, column, is_sequence=False) for column in columns]
+        self.checksum = "".join(reader.checksum for reader in self._readers)
+        self._encoded, labels, _ = zip(*(reader.classes() for reader in self._readers), strict=True)
+        self._sizes = list(map(len, labels))
+        tallies = [np.unique(self._codes(indices), return_counts=True) for indices in view.chunks()]
+        self._seen, places = np.unique(np.concatenate([codes for codes, _ in tallies]), return_inverse=True)
+        counts = np.bincount(places, np.concatenate([counts for _, counts in tallies])).astype(np.int64)
+        seen = [
+            tuple(values[place] for values, place in zip(labels, places, strict=True))
+            for places in zip(*np.unravel_index(self._seen, self._sizes), strict=True)
+        ]
+        self.vocabulary = list(vocabulary or seen)
+        if not all(isinstance(label, tuple) and len(label) == len(columns) for label in self.vocabulary):
+            raise GrainspeechError(f"Label: each class of {list(columns)} must be a list of {len(columns)} values.")
+        ids = {tuple(map(class_key, label)): number for number, label in enumerate(self.vocabulary)}
+        if len(ids) < len(self.vocabulary):
+            raise GrainspeechError(f"The vocabulary of {list(columns)} has a class twice.")
+        self._ids = np.array([ids.get(tuple(map(class_key, label)), -1) for label in seen], np.int32)
+        if (self._ids < 0).any():
+            example = view.id_of(int((view.each(self.ids) < 0).argmax()))
+            raise GrainspeechError(
+                f"Columns {list(columns)} of example {example!r} are not in "
+                f"the vocabulary {brief(self.vocabulary)}. Add them, or filter such examples out."
+            )
+        self.counts = np.bincount(self._ids, counts, len(ids)).astype(np.int64)
+
+    def _codes(self, indices: Indices) -> Indices:
+        ids = [one.values[reader.table_rows(indices)] for one, reader in zip(self._encoded, self._readers, strict=True)]
+        return np.ravel_multi_index(ids, self._sizes)
+
+    def ids(self, indices: Indices) -> NDArray[np.int32]:
+        return self._ids[np.searchsorted(self._seen, self._codes(indices))]

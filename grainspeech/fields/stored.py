@@ -1,105 +1,135 @@
-"""Reads one named array of a corpus into padded rows."""
+"""One named array of a corpus, checked for a view and read into padded rows."""
 
 import math
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from grainspeech.batching.base import Indices
-from grainspeech.corpus.stretches import Stretches
+from grainspeech.buffers import BufferPool
+from grainspeech.corpus.example import NoFrameRateError
+from grainspeech.corpus.pieces import Pieces
+from grainspeech.corpus.reading import read_frames
+from grainspeech.corpus.stores import Indices
 from grainspeech.corpus.views import View
-from grainspeech.errors import GrainspeechError
+from grainspeech.errors import DamageError, GrainspeechError
 from grainspeech.features.rates import warn_of_wrong_rate
-from grainspeech.fields.base import Request
-from grainspeech.fields.buffers import BufferPool
-from grainspeech.fields.timeline import Floats, count_frames, whole_if_near
-from grainspeech.store.layout import Encoding, Table
+from grainspeech.store.block_reader import CancelCheck, never_cancelled
+from grainspeech.store.layout import RAW_TYPES, Encoding, Table
+
+
+def most_frames(view: View, frame_rate: float) -> Indices:
+    """For each kind of example, where frames follow the clock."""
+    return np.maximum.accumulate(np.ceil(view.kind_seconds() * frame_rate - 1e-6).astype(np.int64))
 
 
 class StoredArray:
-    """Checks, when it is made, that every example has the array."""
+    """What `Examples.array` gives. Its methods take indices into `Examples.stored`.
+
+    Attributes:
+      frame_shape: After the first axis.
+      frame_rate: Frames a second, or None.
+      dtype: One that holds every example's values.
+
+    >>> class Second(gs.Field):
+    ...     def specs(self, examples):
+    ...         return {"second": gs.Spec(examples.array("codes").frame_shape, "int16")}
+    ...     def load(self, rows):
+    ...         return {"second": [example["codes"][1] for example in rows]}
+    >>> gs.Loader(gs.Corpus("corpora/meetings"), gs.Fixed(1), [Second()]).batches[0]["second"].tolist()
+    [[2, 3]]
+    """
 
     def __init__(self, view: View, name: str) -> None:
-        if view.sides > 1:
-            raise GrainspeechError(f"The array {name!r} belongs to one recording, and these examples are pairs.")
         self._view, self.name, self._pool = view, name, BufferPool()
         self.frame_shape, self.checksum = view.stores.frame_shape(name), view.stores.array_checksum(name)
-        self.rates: set[float] = set()
-        self._has_warned = False
-        if view.has_whole_examples:
-            self.sizes = view.greatest(lambda indices: self.check(view.rows(indices))["frames"])
-        else:
-            for rows, _ in view.table_uses():
+        self._rates, self._encodings, self._has_warned = set[float](), set[int](), False
+        if view.time_edits:
+            for rows, _ in view.stored_uses():
                 self.check(rows)
-            self.require_rate("windows")
-            self.sizes = np.ceil(view.lengths["frames"] / view.lengths["rate"] * max(self.rates) - 1e-6).astype(
-                np.int64
-            )
-            self.sizes = np.maximum.accumulate(self.sizes)
+            if 0 in self._rates:
+                raise NoFrameRateError.of(name, view)
+            self.sizes = most_frames(view, max(self._rates))
+        else:
+            self.sizes = view.greatest(lambda indices: self.check(view.rows(indices))["frames"])
+        self.frame_rate = None if 0 in self._rates else max(self._rates)
+        is_audio = name in view.stores.recordings
+        self.dtype = np.dtype(np.float32) if is_audio else np.result_type(*map(RAW_TYPES.get, self._encodings))
 
-    def describe(self, row: int) -> str:
-        """With the file that it came from, where the corpus has that as `<name>_file`."""
-        stores, rows, column = self._view.stores, np.array([row]), f"{self.name}_file"
+    def describe(self, index: int) -> str:
+        """For messages: the array and the example, with its file where the corpus has that as `<name>_file`."""
+        stores, rows, column = self._view.stores, np.array([index]), f"{self.name}_file"
         file = stores.column(column, rows)[0].as_py() if column in stores.columns else None
-        return (
-            f"The array {self.name!r} of example {stores.column('id', rows)[0].as_py()!r}"
-            + f" (from {file})" * bool(file)
-        )
+        origin = f" (from {file})" if file else ""
+        return f"The array {self.name!r} of example {stores.column('id', rows)[0].as_py()!r}{origin}"
 
-    def check(self, rows: Indices) -> Table:
-        spans = self._view.stores.spans(rows, self.name)
+    def stored_lengths(self, indices: Indices) -> Indices:
+        """Frames, and -1 for an example that lacks the array."""
+        spans = self._view.stores.spans(indices, self.name)
+        return np.where(spans["encoding"] == Encoding.ABSENT, -1, spans["frames"])
+
+    def check(self, indices: Indices) -> Table:
+        """Raises unless each of these has the array, at its frame shape."""
+        spans = self._view.stores.spans(indices, self.name)
         if (is_absent := spans["encoding"] == Encoding.ABSENT).any():
             raise GrainspeechError(
-                f"{self.describe(rows[is_absent][0])} is missing from {self._view.stores}. "
+                f"{self.describe(indices[is_absent][0])} is missing from {self._view.stores}. "
                 f"Compute it, or use filter(arrays=[{self.name!r}])."
             )
-        if -1 in self.frame_shape and len(rows):  # the usual size is taken for the right one
+        if -1 in self.frame_shape and len(indices):  # the usual size is taken for the right one
             widths, counts = np.unique(spans["width"], return_counts=True)
             self.frame_shape[-1] = int(widths[counts.argmax()]) // math.prod(self.frame_shape[:-1])
+        elif self.name in self._view.stores.recordings and not self._rates and spans["width"].max(initial=0) > 1:
+            self.frame_shape = [int(spans["width"].max())]
         if (is_odd := spans["width"] != (width := math.prod(self.frame_shape))).any():
             raise GrainspeechError(
-                f"{self.describe(rows[is_odd][0])} has {spans['width'][is_odd][0]} values in a frame, "
+                f"{self.describe(indices[is_odd][0])} has {spans['width'][is_odd][0]} values in a frame, "
                 f"and others have {width}."
             )
-        self.rates.update(np.unique(spans["rate"]).tolist())
+        self._rates.update(np.unique(spans["rate"]).tolist())
+        self._encodings.update(np.flatnonzero(np.bincount(spans["encoding"])).tolist())
         if not self._has_warned and spans["rate"].any():
-            audio = self._view.stores.spans(rows)
+            audio = self._view.stores.spans(indices)
             self._has_warned = warn_of_wrong_rate(
-                spans["frames"], spans["rate"], audio["frames"] / audio["rate"], lambda at: self.describe(rows[at])
+                spans["frames"], spans["rate"], audio["frames"] / audio["rate"], lambda at: self.describe(indices[at])
             )
         return spans
 
-    def require_rate(self, purpose: str) -> None:
-        if 0 in self.rates:
-            raise GrainspeechError(
-                f"The array {self.name!r} of {self._view.stores} has no frame rate, which {purpose} need. "
-                "Give it one with frame_rates= when writing the corpus."
-            )
+    def require_one_rate(self, tolerance: float) -> None:
+        if len(rates := self._rates - {0}) > 1 and max(rates) > (1 + tolerance) * min(rates):
+            raise GrainspeechError(f"The array {self.name!r} of {self._view} has several frame rates: {sorted(rates)}.")
 
-    def whole(self, rows: Indices) -> Stretches:
-        spans = self._view.stores.spans(rows, self.name)
-        return Stretches(
-            self._view.stores, rows, spans, np.zeros(len(rows), np.int64), spans["frames"], None, self.name
+    def lacks_rate(self, purpose: str) -> str | None:
+        """The message, if it has no frame rate."""
+        if self.frame_rate:
+            return None
+        return (
+            f"The array {self.name!r} of {self._view} has no frame rate, which {purpose} need. "
+            "Give it one with frame_rates= when writing the corpus."
         )
 
-    def under(self, audio: Stretches) -> Stretches:
-        """The frames that go with these examples or windows."""
-        whole = self.whole(audio.rows)
-        if self._view.has_whole_examples:
-            return whole
-        rate = audio.spans["rate"]
-        starts, lengths = (count_frames(samples / rate, rate, hops(audio, whole)) for samples in audio[3:5])
-        is_inside = audio.starts + audio.lengths <= audio.spans["frames"]
-        stops = np.where(is_inside, np.minimum(starts + lengths, whole.lengths), starts + lengths)
-        return whole._replace(starts=starts, lengths=np.maximum(stops - starts, 0))
+    def lengths(self, indices: Indices) -> Indices:
+        """Of the view's own examples."""
+        return self._view.clock(indices, None).on(self.name).lengths
 
-    def read(self, frames: Stretches, width: int, request: Request, fill: float = 0.0) -> NDArray[np.float32]:
+    def read_stored(self, indices: Indices, starts: Any, lengths: Any, dtype: Any = None) -> list[NDArray[Any]]:
+        """A stretch of frames of each, up to its end at most."""
+        frames = Pieces.whole(self._view.stores, indices, self.name).part(starts, lengths)
+        try:
+            padded = self.read(frames, max(int(frames.lengths.max()), 1), dtype=dtype or self.dtype)
+        except DamageError as error:
+            raise type(error)(f"the array {self.name!r}: {error}") from None
+        return [values[:length] for values, length in zip(padded, frames.lengths.tolist(), strict=True)]
+
+    def read(
+        self,
+        frames: Pieces,
+        width: int,
+        raise_if_cancelled: CancelCheck = never_cancelled,
+        fill: float = 0.0,
+        dtype: Any = np.float32,
+    ) -> NDArray[Any]:
         """(rows, width, ...), with `fill` after each row's frames."""
-        values = self._pool.empty((len(frames.rows), width, math.prod(self.frame_shape)), np.float32)
-        frames.read_rows(True, values, request.checkpoint, fill)
+        values = self._pool.empty((len(frames.lengths), width, math.prod(self.frame_shape)), dtype)
+        read_frames(frames, values, fill, raise_if_cancelled)
         return values.reshape(len(values), width, *self.frame_shape)
-
-
-def hops(audio: Stretches, frames: Stretches) -> Floats:
-    """Samples from one frame to the next."""
-    return whole_if_near(audio.spans["rate"] / frames.spans["rate"])

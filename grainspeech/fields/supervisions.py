@@ -1,18 +1,22 @@
 """The `Intervals` and `Mask` fields: where the supervisions lie in another field's rows."""
 
 import dataclasses
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Mapping
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from grainspeech.batching.base import Indices
-from grainspeech.corpus.views import View
+from grainspeech.corpus.example import require_stored
+from grainspeech.corpus.pieces import Floats, Pieces
+from grainspeech.corpus.stores import Indices
 from grainspeech.errors import GrainspeechError, suggest
-from grainspeech.fields.base import Batch, BoundField, Field, Request, Room, Series, Spec, spec
-from grainspeech.fields.timeline import Floats, Timeline
-from grainspeech.fields.turns import encode_turns, most_within, turns_near
+from grainspeech.fields.examples import Examples
+from grainspeech.fields.field import BoundField, Field
+from grainspeech.fields.rows import Rows
+from grainspeech.fields.specs import Spec, Track
+from grainspeech.fields.timeline import Timeline
+from grainspeech.fields.turns import encode_speakers, encode_turns, most_within, turns_checksum, turns_near
 from grainspeech.options import Count, Name
 
 
@@ -27,6 +31,10 @@ class Intervals(Field):
     Args:
       of: The audio or features that they refer to. Needed if the batch has several.
       prefix: Put before each key, for a batch with several such fields.
+
+    >>> batch = gs.Loader(gs.Corpus("corpora/meetings"), gs.Fixed(1), [gs.Audio(), gs.Intervals()]).batches[0]
+    >>> batch["start_sample"].tolist()
+    [[4000, 20000, 44000]]
     """
 
     of: Name | None = None
@@ -36,8 +44,8 @@ class Intervals(Field):
     def key(self) -> str:
         return f"{self.prefix}sequence_idx"
 
-    def bind(self, view: View, seed: int) -> BoundField:
-        return _BoundIntervals(self, view, None)
+    def bind(self, examples: Examples) -> BoundField:
+        return _BoundIntervals(self, None)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -51,6 +59,10 @@ class Mask(Field):
       per_speaker: (rows, speakers, samples or frames), with an example's speakers in the order of their names.
         `<name>_speakers`, int32 (rows,), says how many it has.
       speakers: The size of that axis. By default, the most in one example; fewer is an error.
+
+    >>> batch = gs.Loader(gs.Corpus("corpora/meetings"), gs.Fixed(1), [gs.Array("codes"), gs.Mask()]).batches[0]
+    >>> batch["mask"].shape, float(batch["mask"].sum())
+    ((1, 400), 225.0)
     """
 
     of: Name | None = None
@@ -64,121 +76,167 @@ class Mask(Field):
         if self.speakers and not self.per_speaker:
             raise GrainspeechError("Mask: speakers needs per_speaker=True.")
 
-    @property
-    def key(self) -> str:
-        return self.name
-
-    def bind(self, view: View, seed: int) -> BoundField:
-        return _BoundMask(self, view)
+    def bind(self, examples: Examples) -> BoundField:
+        return _BoundMask(self, self.alignment)
 
 
-def find_series(series: Mapping[str, Series], wanted: str | None, user: str) -> str:
-    """Features are meant rather than the audio that came with them."""
-    frames = [name for name, found in series.items() if found.unit == "frame"]
-    if wanted is None and len(frames or series) == 1:
-        return next(iter(frames or series))
-    if not series:
+def find_track(specs: Mapping[str, Spec], wanted: str | None, user: str) -> str:
+    """Features are meant rather than the audio that came with them, and the example's rather than a partner's."""
+    tracks = {name: spec.track for name, spec in specs.items() if spec.track}
+    if not tracks:
         raise GrainspeechError(f"{user} needs an Audio or a Features field to refer to.")
-    if wanted is None or wanted not in series:
-        raise GrainspeechError(f"{user} must say which array it refers to, with of=. {suggest(wanted or '', series)}")
+    likeliest = [name for name, track in tracks.items() if not track.is_partner] or list(tracks)
+    likeliest = [name for name in likeliest if tracks[name].unit == "frame"] or likeliest
+    if wanted is None and len(likeliest) == 1:
+        return likeliest[0]
+    if wanted is None or wanted not in tracks:
+        raise GrainspeechError(f"{user} must say which array it refers to, with of=. {suggest(wanted or '', tracks)}")
     return wanted
 
 
-def timeline_of(request: Request, name: str, view: View) -> Timeline:
-    timeline = request.timelines[name]()
+def timeline_of(rows: Rows, name: str) -> Timeline:
+    timeline = rows.timeline(name)
     if np.isnan(timeline.scale).any():
-        example = view.id_of(int(request.indices[np.isnan(timeline.scale).argmax()]))
+        example = rows.view.id_of(int(rows.indices[timeline.owners[np.isnan(timeline.scale).argmax()]]))
         raise GrainspeechError(
             f"A Custom transform changed the length of {example!r}, so its supervisions have no place."
         )
     return timeline
 
 
-class _Marking(BoundField):
-    def __init__(self, field: Intervals | Mask, view: View, alignment: str | None) -> None:
-        self._field, self._view = field, view
-        self._turns, self.data_checksum = encode_turns(view, alignment)
+class _Shown(NamedTuple):
+    """The turns that a batch shows."""
 
-    def link(self, series: Mapping[str, Series], fields: Sequence[BoundField]) -> None:
-        self.follows = self._of = find_series(series, self._field.of, self._field.describe())
-        self._series = series[self._of]
+    rows: Indices  # of the batch
+    stored_rows: Indices
+    turns: NDArray[Any]
+    starts: Floats  # in the batch row's time
+    durations: Floats
 
-    def _shown(self, request: Request) -> tuple[Timeline, Indices, NDArray[Any], Floats, Floats]:
-        """The stretches that the rows show: their rows, themselves, and their starts and durations there."""
-        timeline = timeline_of(request, self._of, self._view)
-        row, turns = turns_near(self._turns, self._view.rows(request.indices), *timeline.shown_span())
-        starts, durations = timeline.place(row, turns["start"], turns["duration"])
-        kept = timeline.shows(row, starts, durations)
-        return timeline, row[kept], turns[kept], starts[kept], durations[kept]
+
+class _Marking:
+    def __init__(self, field: Any, alignment: str | None) -> None:
+        self._field, self._alignment = field, alignment
+
+    def _refer(self, examples: Examples) -> Track:
+        self._of = find_track(examples.specs, self._field.of, self._field.describe())
+        track = examples.specs[self._of].track
+        assert track
+        if track.unplaced:
+            raise GrainspeechError(track.unplaced)
+        require_stored(track.view, "supervisions", self._field.describe())
+        self._turns = encode_turns(track.view.stores, self._alignment)
+        self.checksum = turns_checksum(track.view.stores)
+        return track
+
+    def _shown(self, timeline: Timeline) -> _Shown:
+        pieces, turns = turns_near(self._turns, timeline.rows, *timeline.shown_spans())
+        starts, durations, kept = timeline.place(pieces, turns["start"], turns["duration"])
+        return _Shown(
+            timeline.owners[pieces[kept]], timeline.rows[pieces[kept]], turns[kept], starts[kept], durations[kept]
+        )
 
 
 class _BoundIntervals(_Marking):
-    _field: Intervals
-
-    def link(self, series: Mapping[str, Series], fields: Sequence[BoundField]) -> None:
-        super().link(series, fields)
-        view, unit, seconds = self._view, self._series.unit, self._series.seconds
-        names = ("sequence_idx", f"start_{unit}", f"num_{unit}s", "supervision_idx", "supervision_valid")
+    def specs(self, examples: Examples) -> Mapping[str, Spec]:
+        track = self._refer(examples)
+        names = ("sequence_idx", f"start_{track.unit}", f"num_{track.unit}s", "supervision_idx", "supervision_valid")
         self._keys = [self._field.prefix + name for name in names]
-        if not view.has_whole_examples:
-            seconds = min(seconds, (view.lengths["frames"] / view.lengths["rate"]).max())
-        if np.isinf(seconds):
-            self._sizes = view.greatest(lambda indices: self._turns.lengths[view.rows(indices)])
-        else:
-            self._sizes = np.full(
-                len(view.lengths), max(most_within(self._turns, rows, seconds) for rows, _ in view.table_uses())
-            )
+        self._lists_anew = bool(track.view.time_edits - {"windows", "speeds"})
+        slots = self._slots(track)
+        first = Spec((None,), np.int32, max_length=slots.max() if track.is_partner else slots, has_lengths=False)
+        others = {key: Spec((None,), np.int32, like=self._keys[0]) for key in self._keys[1:]}
+        return {self._keys[0]: first} | others | {self._keys[-1]: Spec((None,), np.bool_, like=self._keys[0])}
 
-    def specs(self, room: Room) -> dict[str, Spec]:
-        slots = room.most(self._sizes)
-        return {**dict.fromkeys(self._keys, spec(np.int32, slots)), self._keys[-1]: spec(np.bool_, slots)}
+    def _slots(self, track: Track) -> Indices:
+        view, seconds = track.view, track.seconds
+        if view.time_edits - {"speeds", "join"}:
+            seconds = min(seconds, view.kind_seconds().max())
+        if np.isinf(seconds) and not view.time_edits:
+            return view.greatest(lambda indices: self._turns.lengths[view.rows(indices)])
+        most = np.iinfo(np.int32).max
+        if not np.isinf(seconds):  # of one piece
+            most = max(most_within(self._turns, rows, seconds * view.fastest) for rows, _ in view.stored_uses())
+            if "join" not in view.time_edits:
+                return np.full(len(view.lengths), most)
 
-    def load(self, request: Request) -> Batch:
-        timeline, row, turns, starts, durations = self._shown(request)
-        counts = np.bincount(row, minlength=len(request.indices))
-        slot, shape = (
-            np.arange(len(row)) - (np.cumsum(counts) - counts)[row],
-            (len(counts), request.width(self._sizes, counts)),
+        def in_all_pieces(indices: Indices) -> Indices:
+            clock = view.clock(indices, None)
+            return np.add.reduceat(np.minimum(self._turns.lengths[clock.rows], most), clock.firsts)
+
+        return view.greatest(in_all_pieces)
+
+    def load(self, rows: Rows) -> Mapping[str, Any]:
+        timeline = timeline_of(rows, self._of)
+        shown = self._shown(timeline)
+        counts = np.bincount(shown.rows, minlength=len(rows))
+        slots, width = _places(counts), rows.width(self._keys[0], counts)
+        columns = np.zeros((4, len(rows), width), np.int32)
+        columns[0] = rows.positions[:, None]
+        numbers = self._listed_numbers(timeline.clock, shown) if self._lists_anew else shown.turns["number"]
+        columns[1:, shown.rows, slots] = *timeline.intervals(shown.rows, shown.starts, shown.durations), numbers
+        return dict(zip(self._keys, [*columns, np.arange(width) < counts[:, None]], strict=True))
+
+    def _listed_numbers(self, clock: Pieces, shown: _Shown) -> Indices:
+        """Places among the supervisions that the examples show, which is what such views list."""
+        listed = self._shown(Timeline.of_audio(clock, clock, {}, clock.lengths, clock.rates, 0))
+        places = _places(np.bincount(listed.rows, minlength=len(clock.lengths))).tolist()
+        known, wanted = (
+            list(zip(side.rows.tolist(), side.stored_rows.tolist(), side.turns["number"].tolist(), strict=True))
+            for side in (listed, shown)
         )
-        columns = np.zeros((4, *shape), np.int32)
-        columns[0] = request.positions[:, None]
-        columns[1:, row, slot] = *timeline.intervals(row, starts, durations), turns["number"]
-        return dict(zip(self._keys, [*columns, np.arange(shape[1]) < counts[:, None]], strict=True))
+        numbers = dict(zip(known, places, strict=True))
+        return np.array([numbers.get(key, -1) for key in wanted], np.int64)
+
+
+def _places(counts: Indices) -> Indices:
+    """0 up to each count in turn."""
+    return np.arange(counts.sum()) - np.repeat(np.cumsum(counts) - counts, counts)
 
 
 class _BoundMask(_Marking):
-    _field: Mask
+    def specs(self, examples: Examples) -> Mapping[str, Spec]:
+        view, name = self._refer(examples).view, self._field.name
+        if not self._field.per_speaker:
+            self.speakers = 1
+            return {name: Spec((None,), like=self._of)}
+        self._speakers = encode_speakers(view.stores)
+        if "join" in view.time_edits:
+            groups = ((clock.owners, clock.rows) for clock in (view.clock(at, None) for at in view.chunks()))
+        else:
+            groups = ((np.arange(len(rows)), rows) for rows, _ in view.stored_uses())
+        self.speakers = max(self._most_speakers(view.stores, owners, rows) for owners, rows in groups)
+        return {name: Spec((self.speakers, None), like=self._of), f"{name}_speakers": Spec((), np.int32)}
 
-    def __init__(self, field: Mask, view: View) -> None:
-        super().__init__(field, view, field.alignment)
-        self.speakers = max(self._most_speakers(rows) for rows, _ in view.table_uses()) if field.per_speaker else 1
+    def _speaker_keys(self, owners: Indices, rows: Indices) -> Indices:
+        """Of the examples that own these stored rows: one for each example and speaker, ascending."""
+        pieces, _, speakers = self._speakers.items(rows)
+        return np.unique(owners[pieces] << 32 | speakers)
 
-    def _most_speakers(self, rows: Indices) -> int:
-        row, _, turns = self._turns.items(rows)
-        limit = self._field.speakers
-        if (is_bad := (turns["speaker"] < 0) | (turns["speaker"] >= (limit or np.inf))).any():
-            example = self._view.stores.column("id", rows[row[is_bad][:1]])[0].as_py()
-            cause = (
-                "a supervision with no speaker" if turns["speaker"][is_bad][0] < 0 else f"more than {limit} speakers"
-            )
-            raise GrainspeechError(f"{self._field.describe()}: example {example!r} has {cause}.")
-        return limit or int(turns["speaker"].max(initial=0)) + 1
+    def _most_speakers(self, stores: Any, owners: Indices, rows: Indices) -> int:
+        limit, (pieces, _, turns) = self._field.speakers, self._turns.items(rows)
+        counts = np.bincount(self._speaker_keys(owners, rows) >> 32, minlength=len(rows))
+        for bad, cause in (
+            (rows[pieces[turns["speaker"] < 0]], "a supervision with no speaker"),
+            (rows[counts[owners] > (limit or np.inf)], f"more than {limit} speakers"),
+        ):
+            if len(bad):
+                raise GrainspeechError(
+                    f"{self._field.describe()}: example {stores.column('id', bad[:1])[0].as_py()!r} has {cause}."
+                )
+        return limit or max(int(counts.max(initial=0)), 1)
 
-    def specs(self, room: Room) -> dict[str, Spec]:
-        name, steps = self._field.name, room.most(self._series.sizes)
+    def load(self, rows: Rows) -> Mapping[str, Any]:
+        name, timeline = self._field.name, timeline_of(rows, self._of)
+        shown = self._shown(timeline)
+        mask, speakers = np.zeros((len(rows), self.speakers, timeline.width), np.float32), np.zeros_like(shown.rows)
         if self._field.per_speaker:
-            return {name: spec(np.float32, self.speakers, steps), f"{name}_speakers": spec(np.int32)}
-        return {name: spec(np.float32, steps)}
-
-    def load(self, request: Request) -> Batch:
-        field, (timeline, row, turns, starts, durations) = self._field, self._shown(request)
-        mask = np.zeros((len(request.indices), self.speakers, timeline.width), np.float32)
-        marks = np.array([row, turns["speaker"] * field.per_speaker, *timeline.ranges(row, starts, durations)])
-        for number, speaker, first, stop in marks.T.tolist():
-            mask[number, speaker, first:stop] = 1
-        if not field.per_speaker:
-            return {field.name: mask[:, 0]}
-        rows, counts = self._view.rows(request.indices), np.zeros(len(mask), np.int32)
-        has_turns = self._turns.lengths[rows] > 0
-        counts[has_turns] = self._turns.values["speakers"][self._turns.starts[rows[has_turns]]]
-        return {field.name: mask, f"{field.name}_speakers": counts}
+            keys = self._speaker_keys(timeline.clock.owners, timeline.clock.rows)
+            named = self._speakers.values[self._speakers.starts[shown.stored_rows] + shown.turns["speaker"]]
+            speakers = np.searchsorted(keys, shown.rows << 32 | named) - np.searchsorted(keys, shown.rows << 32)
+        marks = np.array([shown.rows, speakers, *timeline.ranges(shown.rows, shown.starts, shown.durations)])
+        for row, speaker, first, stop in marks.T.tolist():
+            mask[row, speaker, first:stop] = 1
+        if not self._field.per_speaker:
+            return {name: mask[:, 0]}
+        return {name: mask, f"{name}_speakers": np.bincount(keys >> 32, minlength=len(rows)).astype(np.int32)}

@@ -1,14 +1,16 @@
-"""Where the moments of each example ended up in its row, after windows, crops and transforms."""
+"""Where the instants of stored rows ended up in the rows of a batch, after views, crops and transforms."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from grainspeech.batching.base import Indices
+from grainspeech.corpus.pieces import Floats, Pieces, count_hops, whole_if_near
+from grainspeech.corpus.stores import Indices
 
-Floats = NDArray[np.float64]
+_PER_PIECE = ("rows", "scale", "shift", "low", "high", "margin")
+_PER_ROW = ("begin", "end", "seconds", "rate", "lengths", "leads")
 
 
 class Path(NamedTuple):
@@ -24,10 +26,6 @@ class Path(NamedTuple):
         return Path(self.scale * scale, self.shift * scale + shift, begin, end)
 
 
-def whole_if_near(values: Any) -> Floats:
-    return np.where(np.abs(values - np.rint(values)) < 1e-6, np.rint(values), values)
-
-
 def count_samples(seconds: Any, rate: Any) -> Indices:
     """Lhotse's rule: halves go away from zero."""
     exact = np.round(seconds * rate, 8)
@@ -35,18 +33,25 @@ def count_samples(seconds: Any, rate: Any) -> Indices:
 
 
 def count_frames(seconds: Any, rate: Any, hop: Any) -> Indices:
-    """Lhotse's rule, also for a hop that is not a whole number of samples."""
-    return ((np.rint(seconds * rate) + np.where(hop % 1, hop / 2, hop // 2)) // hop).astype(np.int64)
+    return count_hops(np.rint(seconds * rate), hop)
 
 
 class Timeline(NamedTuple):
-    """A value for each row. Times are seconds, and a step is a sample or a frame."""
+    """Times are seconds, and a step is a sample or a frame."""
 
-    scale: Floats
+    clock: Pieces  # of the examples, before anything that the field did
+    # For each piece that a batch row shows:
+    owners: Indices  # that batch row
+    rows: Indices  # the stored row
+    scale: Floats  # from the stored row's time to the batch row's
     shift: Floats
-    begin: Floats  # the part of the row that shows the example
+    low: Floats  # where other pieces end and begin
+    high: Floats
+    margin: Floats  # by which its ends may be off
+    # For each batch row:
+    begin: Floats  # the part that shows the example
     end: Floats
-    seconds: Floats  # the row's own duration
+    seconds: Floats  # its own duration
     rate: Floats
     hop: Floats | None  # samples from one frame to the next; None if the steps are samples
     lengths: NDArray[np.integer]  # steps before the padding
@@ -55,28 +60,76 @@ class Timeline(NamedTuple):
 
     @classmethod
     def of_audio(
-        cls, starts: Floats, paths: Mapping[int, Path], lengths: NDArray[Any], rate: Any, width: int
+        cls, clock: Pieces, read: Pieces, paths: Mapping[int, Path], lengths: NDArray[Any], rate: Any, width: int
     ) -> "Timeline":
-        """Rows were read from `starts`, and those in `paths` then went through transforms."""
+        """The rows in `paths` went through transforms after they were read."""
         moves = np.array([paths.get(row, (1, 0, 0, length)) for row, length in enumerate(lengths.tolist())], float)
-        scale, (shift, begin, end), seconds = moves[:, 0], moves[:, 1:].T / rate, lengths / rate
-        rates, leads = np.full(len(lengths), rate, float), np.zeros_like(lengths)
+        (shift, begin, end), seconds, owners = moves[:, 1:].T / rate, lengths / rate, read.owners
+        scale, shift, read_rates = moves[owners, 0], shift[owners], read.rates[owners]
+        ends = read.offsets + read.sizes
         return cls(
-            scale, shift - starts * scale, begin, np.minimum(end, seconds), seconds, rates, None, lengths, leads, width
+            clock,
+            owners,
+            read.rows,
+            scale / read.each_speed,
+            shift - (read.starts - read.offsets) / read_rates * scale,
+            np.where(read.offsets > 0, read.offsets / read_rates * scale + shift, -np.inf),
+            np.where(ends < read.lengths[owners], ends / read_rates * scale + shift, np.inf),
+            np.where(read.each_speed == 1, 1e-8, 2 / clock.rates[owners]),
+            begin,
+            np.minimum(end, seconds),
+            seconds,
+            np.full(len(lengths), rate, float),
+            None,
+            lengths,
+            np.zeros_like(lengths),
+            width,
         )
 
-    def place(self, row: Indices, starts: Floats, durations: Floats) -> tuple[Floats, Floats]:
-        """The starts and durations of stretches of the examples, in the time of their rows."""
-        return starts * self.scale[row] + self.shift[row], durations * self.scale[row]
+    @classmethod
+    def of_frames(
+        cls, clock: Pieces, frames: Pieces, width: int, is_cropped: bool = False, samples: Any = None
+    ) -> "Timeline":
+        """Of frames that were read as they are. `samples` is how long the rows count as, if not as their examples."""
+        hop = whole_if_near(clock.rates / frames.rates)
+        steps = {name: getattr(frames, name) * hop[frames.owners] for name in ("starts", "sizes", "offsets")}
+        steps["lengths"] = frames.lengths * hop
+        read = frames._replace(rates=clock.rates, **steps)
+        if samples is None:
+            samples = np.minimum(read.lengths, clock.lengths) if is_cropped else clock.lengths
+        timeline = cls.of_audio(clock, read, {}, samples, clock.rates, width)
+        return timeline._replace(hop=hop, lengths=frames.lengths, leads=np.zeros_like(frames.lengths))
 
-    def shown_span(self) -> tuple[Floats, Floats]:
-        """The first and last second of each example that its row shows."""
-        return (self.begin - self.shift) / self.scale, (self.end - self.shift) / self.scale
+    @classmethod
+    def gather(cls, clock: Pieces, parts: Sequence["Timeline"], places: Sequence[Indices]) -> "Timeline":
+        """`places` says where each part's rows go."""
+        owners = np.concatenate([where[part.owners] for part, where in zip(parts, places, strict=True)])
+        orders = dict.fromkeys(_PER_PIECE, np.argsort(owners, kind="stable"))
+        orders |= dict.fromkeys(_PER_ROW, np.argsort(np.concatenate(places)))
+        joined = {
+            name: np.concatenate([getattr(part, name) for part in parts])[order] for name, order in orders.items()
+        }
+        return parts[0]._replace(clock=clock, owners=np.sort(owners), **joined)  # type: ignore[arg-type]
 
-    def shows(self, row: Indices, starts: Floats, durations: Floats) -> NDArray[np.bool_]:
-        """Of placed stretches. One that only touches an end is not shown, unless it has no duration."""
-        margin = np.where(durations > 0, 1e-8, -1e-8)
-        return (starts < self.end[row] - margin) & (starts + durations > self.begin[row] + margin)
+    def shown_spans(self) -> tuple[Floats, Floats]:
+        """The first and last second of its stored row that each piece shows, and a little more."""
+        begins, ends = np.maximum(self.begin[self.owners], self.low), np.minimum(self.end[self.owners], self.high)
+        return (begins - self.shift) / self.scale - 1e-3, (ends - self.shift) / self.scale + 1e-3
+
+    def place(self, piece: Indices, starts: Floats, durations: Floats) -> tuple[Floats, Floats, NDArray[np.bool_]]:
+        """Stretches of stored rows in the time of their batch rows, cut at other pieces, and whether each is shown.
+
+        One that only touches an end is not, unless it has no duration.
+        """
+        row, low, high = self.owners[piece], self.low[piece], self.high[piece]
+        starts, durations = starts * self.scale[piece] + self.shift[piece], durations * self.scale[piece]
+        margin, ends = np.where(durations > 0, self.margin[piece], -1e-8), starts + durations
+        is_shown = (starts < np.minimum(self.end[row], high) - margin) & (
+            ends > np.maximum(self.begin[row], low) + margin
+        )
+        cut_starts = np.maximum(starts, low)
+        durations = np.where((starts < low) | (ends > high), np.minimum(ends, high) - cut_starts, durations)
+        return cut_starts, durations, is_shown
 
     def _count(self, row: Indices, seconds: Floats) -> Indices:
         if self.hop is None:

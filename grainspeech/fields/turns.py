@@ -1,5 +1,6 @@
 """The `supervisions` column as numbers, for fields that mark time."""
 
+import array
 import math
 import warnings
 from collections.abc import Iterator
@@ -8,60 +9,31 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from grainspeech.batching.base import Indices
 from grainspeech.corpus.encoded import CACHED_FROM, Encoded, encode, row_chunks
-from grainspeech.corpus.stores import Stores
-from grainspeech.corpus.views import View
-from grainspeech.errors import GrainspeechError
+from grainspeech.corpus.stores import Indices, Stores
+from grainspeech.corpus.supervisions import stored_supervisions
 from grainspeech.fingerprints import hash_texts
-from grainspeech.formats.supervisions import Supervision, supervision
-from grainspeech.store.column_types import to_python
+from grainspeech.formats.supervisions import Supervision
 
-# `number` is the supervision's place in its example, and `speaker` the place of its name among that example's
-# `speakers`. An example's turns are sorted by `tier` and then by start, and last at most 4 ** tier seconds.
-TURN = np.dtype(
-    [("start", "<f8"), ("duration", "<f8"), ("number", "<i4"), ("speaker", "<i4"), ("speakers", "<i4"), ("tier", "<i4")]
-)
-_FEW = 32  # turns of an example that are quicker to go through than to search
-_SUMMARY = ("id", "text", "speaker", "language", "gender")
+# `number` is the supervision's place in its stored row, and `speaker` the place of its name among that row's.
+# A row's turns are sorted by `tier` and then by start, and last at most 4 ** tier seconds.
+TURN = np.dtype([("start", "<f8"), ("duration", "<f8"), ("number", "<i4"), ("speaker", "<i4"), ("tier", "<i4")])
+_FEW = 32  # turns of a row that are quicker to go through than to search
 
 
-def read_supervisions(stores: Stores, rows: Indices) -> list[list[Supervision]]:
-    """An example that has no such column is one supervision, from end to end."""
-
-    def column(name: str, wanted: Indices) -> list[Any]:
-        return (
-            to_python(stores.column(name, wanted), stores.field(name))
-            if name in stores.columns
-            else [None] * len(wanted)
-        )
-
-    found = column("supervisions", rows)
-    for position, turns in enumerate(found):
-        try:
-            _stretches(turns or [], None)
-        except (KeyError, TypeError, ValueError, AttributeError) as error:
-            raise GrainspeechError(
-                f"The supervisions of example {column('id', rows[position : position + 1])[0]!r} must be a list of "
-                f"objects with start and duration in seconds ({error!r})."
-            ) from None
-    if plain := [position for position, turns in enumerate(found) if turns is None]:
-        columns = {name: column(name, rows[plain]) for name in (*_SUMMARY, "duration")}
-        for number, position in enumerate(plain):
-            found[position] = [supervision(start=0.0, **{name: values[number] for name, values in columns.items()})]
-    return found
+def _speaker_names(turns: list[Supervision]) -> list[str]:
+    return sorted({str(turn["speaker"]) for turn in turns if turn.get("speaker") is not None})
 
 
-def _stretches(turns: list[Supervision], alignment: str | None) -> list[tuple[float, float, int, int, int, int]]:
-    names = sorted({str(turn["speaker"]) for turn in turns if turn.get("speaker") is not None})
-    speakers, stretches = {name: place for place, name in enumerate(names)}, []
+def _stretches(turns: list[Supervision], alignment: str | None) -> list[tuple[float, float, int, int, int]]:
+    speakers, stretches = {name: place for place, name in enumerate(_speaker_names(turns))}, []
     for number, turn in enumerate(turns):
         speaker = -1 if turn.get("speaker") is None else speakers[str(turn["speaker"])]
         items = (turn.get("alignment") or {}).get(alignment)
         for item in [turn] if items is None else items:
             start, duration = float(item["start"]), float(item["duration"])
             tier = math.ceil(math.log(min(duration, 1e9), 4)) if duration > 1 else 0
-            stretches.append((start, duration, number, speaker, len(speakers), tier))
+            stretches.append((start, duration, number, speaker, tier))
     return sorted(stretches, key=lambda stretch: (stretch[-1], stretch[0]))
 
 
@@ -93,18 +65,38 @@ def _search(values: NDArray[Any], low: Any, high: Any, tiers: Indices, starts: A
     return low
 
 
-def encode_turns(view: View, alignment: str | None) -> tuple[Encoded, str]:
-    """With the checksum of what it read. A supervision that has this kind of alignment gives its items instead."""
-    stores = view.stores
-    if view.sides > 1:
-        raise GrainspeechError("Supervisions belong to one recording, and these examples are pairs.")
-    checksum = hash_texts(*(stores.column_checksum(name) for name in ("supervisions", "speaker")))
+def turns_checksum(stores: Stores) -> str:
+    return hash_texts(*(stores.column_checksum(name) for name in ("supervisions", "speaker")))
+
+
+def _cache_name(stores: Stores, kind: str, alignment: str | None) -> str | None:
+    name = f"{kind}-{hash_texts(stores.cache_key('supervisions'), stores.cache_key('speaker'), repr(alignment))}"
+    return name if len(stores) >= CACHED_FROM else None
+
+
+def encode_speakers(stores: Stores) -> Encoded:
+    """Each stored row's speakers, ascending, as places among all their names."""
+
+    def chunks() -> Iterator[tuple[Any, Any]]:
+        numbers, listed, counts = dict[str, int](), array.array("i"), array.array("i")
+        for rows in row_chunks(len(stores)):
+            for names in map(_speaker_names, stored_supervisions(stores, rows)):
+                listed.extend(numbers.setdefault(name, len(numbers)) for name in names)
+                counts.append(len(names))
+        places = np.argsort([numbers[name] for name in sorted(numbers)])
+        yield places[np.array(listed, np.int64)], np.array(counts)
+
+    return encode(chunks, np.int32, _cache_name(stores, "speakers", None))
+
+
+def encode_turns(stores: Stores, alignment: str | None) -> Encoded:
+    """A supervision that has this kind of alignment gives its items instead."""
 
     def chunks() -> Iterator[tuple[Any, Any]]:
         kinds: set[str] = set()
         for rows in row_chunks(len(stores)):
             listed = []
-            for turns in read_supervisions(stores, rows):
+            for turns in stored_supervisions(stores, rows):
                 kinds.update(*(turn.get("alignment") or () for turn in turns))
                 listed.append(_stretches(turns, alignment))
             yield np.array([item for items in listed for item in items], TURN), np.array(list(map(len, listed)))
@@ -113,8 +105,7 @@ def encode_turns(view: View, alignment: str | None) -> tuple[Encoded, str]:
                 f"No supervision of {stores} has a {alignment!r} alignment, only {sorted(kinds)}.", stacklevel=1
             )
 
-    name = f"turns-{hash_texts(stores.fingerprint, checksum, repr(alignment))}"
-    return encode(chunks, TURN, name if len(stores) >= CACHED_FROM else None), checksum
+    return encode(chunks, TURN, _cache_name(stores, "turns", alignment))
 
 
 def most_within(turns: Encoded, rows: Indices, seconds: float) -> int:
@@ -123,10 +114,9 @@ def most_within(turns: Encoded, rows: Indices, seconds: float) -> int:
     for row in rows[np.argsort(-lengths)].tolist():
         if turns.lengths[row] <= most:
             break
-        own = turns.values[turns.starts[row] :][: turns.lengths[row]]
-        starts, ends = np.sort(own["start"]), np.sort(own["start"] + np.maximum(own["duration"], 0))
-        touched = np.searchsorted(starts, ends + seconds + 0.05) - np.searchsorted(
-            ends, ends
-        )  # a span from each end on
+        listed = turns.values[turns.starts[row] :][: turns.lengths[row]]
+        starts, ends = np.sort(listed["start"]), np.sort(listed["start"] + np.maximum(listed["duration"], 0))
+        # A span from each end on.
+        touched = np.searchsorted(starts, ends + seconds + 0.05) - np.searchsorted(ends, ends)
         most = max(most, int(touched.max()))
     return most

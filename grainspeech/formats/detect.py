@@ -22,7 +22,6 @@ from grainspeech.formats.tables import audio_column_names
 from grainspeech.formats.tars import is_tar_name
 from grainspeech.formats.text import read_lines
 from grainspeech.formats.trials import is_trial_line
-from grainspeech.formats.tts import has_sidecars
 from grainspeech.remote.mirror import open_file
 from grainspeech.store.layout import METADATA_FILE
 
@@ -47,7 +46,7 @@ def detect_formats(paths: list[Path], format: str | None, options: ReadOptions) 
             )
         is_table = follows_scp and name in ("csv", "filelist") and file.suffix not in (".csv", ".tsv")
         found.append(("kaldi" if is_table or name is None else name, file))
-    if any(name == "filelist" and not options.columns and has_sidecars(file, options) for name, file in found):
+    if any(name == "filelist" and not options.columns and _has_sidecars(file, options) for name, file in found):
         found = [("tts" if name == "filelist" else name, file) for name, file in found]
     names = {name for name, _ in found}
     # Beside a manifest that needs them, tars and audio are its parts and not inputs of their own.
@@ -164,3 +163,9 @@ def _detect_file(path: Path, options: ReadOptions) -> str | None:
     if any(line.lstrip().startswith("{") for line in lines):
         return "nemo"  # its first line is broken; the reader says so
     return "csv" if {".csv", ".tsv"} & set(path.suffixes) or all(set(line) & set(",;") for line in lines) else None
+
+
+def _has_sidecars(path: Path, options: ReadOptions) -> bool:
+    from grainspeech.compat.megatts.filelists import has_sidecars
+
+    return has_sidecars(path, options)

@@ -19,8 +19,14 @@ from grainspeech.formats.rttm import read_rttm
 from grainspeech.formats.supervisions import is_timed, one_per_supervision
 from grainspeech.formats.tables import read_csv
 from grainspeech.formats.trials import read_pairs
-from grainspeech.formats.tts import read_tts
 from grainspeech.formats.webdataset import read_webdataset
+
+
+def read_tts(paths: list[Path], options: ReadOptions) -> Iterator[Item]:
+    from grainspeech.compat.megatts import filelists
+
+    return filelists.read_tts(paths, options)
+
 
 Reader = Callable[[list[Path], ReadOptions], Iterator[Item]]
 READERS: dict[str, Reader] = {

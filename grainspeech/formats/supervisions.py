@@ -82,8 +82,8 @@ def relabelled(turns: list[Supervision], example_id: str, labels: dict[str, Any]
     """
     turns, is_whole, summary = [dict(turn) for turn in turns], True, summary_columns(turns)
     for key, value in labels.items():
-        owners = [turn for turn in turns if turn["id"] == example_id and turn["start"] <= 0] or turns
-        owners = [turn for turn in owners if turn[key] is not None]
+        owners = [turn for turn in turns if turn.get("id") == example_id and turn["start"] <= 0] or turns
+        owners = [turn for turn in owners if turn.get(key) is not None]
         if value == summary.get(key):
             continue
         if len(owners) > 1 and (key == "text" or any(turn[key] != owners[0][key] for turn in owners)):

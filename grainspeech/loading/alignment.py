@@ -1,55 +1,104 @@
-"""Warns of arrays that look as if they lined up in time, and do not. It can be deliberate, so it is not refused."""
+"""Crops and transforms inside a field are that field's own. This warns where arrays then only look as if they lined up.
 
+It can be deliberate, so it is not refused. The views of a corpus have no such trouble.
+"""
+
+import dataclasses
 import itertools
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
-from grainspeech.fields.base import BoundField, Placement
+from grainspeech.corpus.views import View
+from grainspeech.fields.audio import Audio
+from grainspeech.fields.features import Features
+from grainspeech.fields.field import Field
+from grainspeech.fields.specs import Placement, Spec
+from grainspeech.store.layout import AUDIO
+
+Placed = Mapping[str, Placement]
+_USE_VIEWS = "corpus.crop() and corpus.speeds() move everything together."
 
 
-def warn_of_misalignment(fields: Sequence[BoundField]) -> None:
-    placed = [field.placement for field in fields if field.placement]
-    for message in (*_lone_keys(placed), *_shared_by_accident(placed), *_unrelated(placed), *_stale_labels(placed)):
+def separate_twins(view: View, fields: Sequence[Field]) -> Iterator[Field]:
+    """A `Features` field that repeats an earlier one, on the same recording or a partner, gets draws of its own."""
+    seen = []
+    for field in fields:
+        if isinstance(field, Features) and field.audio and not field.return_audio:
+            partner, _, rest = field._source().partition(".")
+            audio = field.audio._reading(rest or AUDIO) if partner in view.partners else field.audio
+            recipe = field.source, field.transforms, audio
+            if recipe in seen:
+                name = f"{audio.name} of {field.key}"
+                field = dataclasses.replace(field, audio=dataclasses.replace(field.audio, name=name))
+            seen.append(recipe)
+        yield field
+
+
+def warn_of_misalignment(view: View, fields: Sequence[Field], specs: Mapping[str, Spec]) -> None:
+    placed = {name: spec.placement for name, spec in specs.items() if spec.placement}
+    signals = {name: placement for name, placement in placed.items() if placement.kind not in ("labels", "text")}
+    checks = _misnamed(view, fields), _lone_keys(signals), _shared_by_accident(signals), _unrelated(signals)
+    for message in itertools.chain(*checks, _whole_beside_parts(placed, signals)):
         warnings.warn(message, stacklevel=1)
 
 
-def _lone_keys(placed: list[Placement]) -> Iterator[str]:
-    for one in placed:
-        if one.asks_to_share and not any(other.key == one.key and other is not one for other in placed):
-            yield f"{one.name!r} has crop_key={one.key!r}, which is no other field's name or key, so it shares no crop."
-
-
-def _shared_by_accident(placed: list[Placement]) -> Iterator[str]:
-    for one, other in itertools.combinations([one for one in placed if one.is_hidden and not one.asks_to_share], 2):
-        differ = one.transforms and other.transforms and one.transforms != other.transforms
-        if one.draws == other.draws and (differ or (one.crop and other.crop)):
+def _misnamed(view: View, fields: Sequence[Field]) -> Iterator[str]:
+    for field in fields:
+        if (
+            isinstance(field, Audio)
+            and field._source() == AUDIO
+            and field.name in (*view.stores.arrays, *view.partners)
+        ):
             yield (
-                f"{one.name!r} and {other.name!r} get the same random draws, because their audio has one name. Give "
+                f"Audio(name={field.name!r}) gives the main audio under that name, and not the stored array "
+                f"{field.name!r} or a partner. For that, pass stream={field.name!r}."
+            )
+
+
+def _lone_keys(signals: Placed) -> Iterator[str]:
+    keys = [placement.crop_key for placement in signals.values()]
+    for name, placement in signals.items():
+        if placement.asks_to_share and keys.count(placement.crop_key) == 1:
+            yield f"{name!r} has crop_key={placement.crop_key!r}, which is no other field's name or key."
+
+
+def _shared_by_accident(signals: Placed) -> Iterator[str]:
+    hidden = [(name, one) for name, one in signals.items() if one.is_hidden and not one.asks_to_share]
+    for (name, one), (other_name, other) in itertools.combinations(hidden, 2):
+        differ = one.transforms and other.transforms and one.transforms != other.transforms
+        if one.draws_key == other.draws_key and (differ or (one.crop and other.crop)):
+            yield (
+                f"{name!r} and {other_name!r} get the same random draws, because their audio has one name. Give "
                 "each Audio its own name= for independent views, or one crop_key= if they are meant to line up."
             )
 
 
-def _unrelated(placed: list[Placement]) -> Iterator[str]:
-    """Two crops of the audio with different keys are two views of it, and are meant to differ."""
-    for one, other in itertools.combinations([one for one in placed if one.kind != "labels"], 2):
-        both_audio, one_key = one.kind == other.kind == "audio", one.key == other.key
-        if both_audio and (not one_key or not (one.crop or other.crop)):
+def _unrelated(signals: Placed) -> Iterator[str]:
+    """Two crops of one recording with different keys are two views of it, and are meant to differ."""
+    timed = [(name, one) for name, one in signals.items() if one.kind != "untimed"]
+    for (name, one), (other_name, other) in itertools.combinations(timed, 2):
+        shares_crop = one.kind == other.kind == "audio" and one.crop_key == other.crop_key
+        if (
+            one.kind == other.kind == "audio"
+            and one.stream == other.stream
+            and not (shares_crop and (one.crop or other.crop))
+        ):
             continue
-        in_step = one.moves == other.moves and (not one.moves or one.draws == other.draws)
-        if not in_step or one.crop != other.crop or (one.crop and not both_audio):
+        in_step = one.moves == other.moves and (not one.moves or one.draws_key == other.draws_key)
+        if not in_step or one.crop != other.crop or (one.crop and not shares_crop):
             yield (
-                f"{one.name!r} ({one.history()}) and {other.name!r} ({other.history()}) show different stretches of "
-                "an example, so they do not line up. Aligned crops arrays and audio together, and Audio fields line up "
-                "if they have one crop_key, one crop, and no transform that moves time."
+                f"{name!r} ({one.history()}) and {other_name!r} ({other.history()}) show different stretches of "
+                f"an example, so they do not line up. {_USE_VIEWS}"
             )
 
 
-def _stale_labels(placed: list[Placement]) -> Iterator[str]:
-    signals = [one for one in placed if one.kind != "labels"]
-    if signals and all(one.crop or one.moves for one in signals):
-        for labels in (one for one in placed if one.kind == "labels"):
+def _whole_beside_parts(placed: Placed, signals: Placed) -> Iterator[str]:
+    for name, placement in placed.items() if signals else ():
+        if placement.kind == "text" and all(signal.is_cut for signal in signals.values()):
+            yield f"{name!r} is the whole transcript, and {min(signals)!r} is cut short."
+        if placement.kind == "labels" and all(signal.crop or signal.moves for signal in signals.values()):
             yield (
-                f"{labels.name!r} is the sequence of the whole example, and {signals[0].name!r} is "
-                f"{signals[0].history()}, so labels for each frame would not line up with it. Supervisions and "
-                "Mask do follow."
+                f"{name!r} is the sequence of the whole example, and {min(signals)!r} is "
+                f"{signals[min(signals)].history()}. If it has a label for each frame, give it frame_rate=. "
+                f"Then {_USE_VIEWS}"
             )

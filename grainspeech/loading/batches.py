@@ -1,6 +1,5 @@
 """`batch = read(plan(index, config, seed)[step])`, with no threads, state or Grain."""
 
-import functools
 import math
 import time
 from collections.abc import Callable, Sequence
@@ -9,16 +8,21 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from grainspeech.batching.base import Batching, Indices, PlannedBatch, Shape
+from grainspeech.batching.base import Batching, Indices, MixStart, Plan, PlannedBatch, Shape, plain_rows
 from grainspeech.batching.calendar import Calendar
+from grainspeech.batching.mix_plan import WholeBatchMix
+from grainspeech.corpus.mix import MixView
 from grainspeech.corpus.views import View
 from grainspeech.errors import GrainspeechError
-from grainspeech.fields.base import Batch, Field, Request, Room, Spec
-from grainspeech.fields.packing import Packer
+from grainspeech.fields.field import Batch, Field
 from grainspeech.fingerprints import describe_value, function_name, hash_texts
 from grainspeech.loading.assembly import Assembly
-from grainspeech.loading.examples import describe_examples
+from grainspeech.loading.binding import ArrayType, Binding
+from grainspeech.loading.outputs import Outputs, Request
+from grainspeech.loading.packing import Packer
+from grainspeech.loading.plan_input import Ruler, mixture_of, plan_input
 from grainspeech.loading.timings import Timings
+from grainspeech.store.block_reader import CancelCheck, never_cancelled
 
 
 class HostRows(NamedTuple):
@@ -37,54 +41,76 @@ class Step(NamedTuple):
     batch: PlannedBatch
 
 
+class Read(NamedTuple):
+    arrays: Batch
+    outputs: Outputs  # that made them, before any packing
+    is_real: NDArray[np.bool_]  # whether each row is neither filler nor a stand-in
+
+
 class Batches:
     """Every batch of an endless run, by step number. Thread-safe."""
 
     def __init__(
-        self, view: View, batching: Batching, fields: Sequence[Field], seed: int, shuffle: bool, skip_damaged: bool
+        self,
+        view: View,
+        batching: Batching,
+        fields: Sequence[Field],
+        seed: int,
+        shuffle: bool,
+        skip_damaged: bool,
+        mix_start: MixStart | None = None,
     ) -> None:
         if not len(view):
             raise GrainspeechError(f"There are no examples to load: {view.history()}.")
         self.view, self.batching, self.seed, self.shuffle = view, batching, seed, shuffle
-        self.timings = Timings()
-        self.assembly = Assembly(view, fields, seed, skip_damaged, self.timings)
-        self.fields = {field.key: made for field, made in zip(fields, self.assembly.bound, strict=True)}
-        self.examples, self._planned = describe_examples(view, self.assembly, self.fields)
-        self.plan = batching.plan(self.examples, seed, shuffle)
+        self.timings, self.binding = Timings(), Binding(view, fields)
+        self.assembly = Assembly(self.binding, seed, skip_damaged, self.timings)
+        self.ruler = Ruler(self.binding, batching.budget())
+        self.examples = plan_input(self.binding, self.ruler)
+        self.plan = (
+            self._plan_mix(view, mix_start)
+            if isinstance(view, MixView)
+            else batching.plan(self.examples, seed, shuffle)
+        )
         self.calendar = Calendar(self.plan)
-        fills = {key: fill for field in self.assembly.bound for key, fill in field.fills.items()}
         shape = next(iter(self.plan.steps_by_shape))
-        self._packer = Packer(self.assembly.series, fills, self._planned, shape) if shape.segments else None
-        if self._packer and any(field.follows for field in self.assembly.bound):
-            raise GrainspeechError("Intervals and masks cannot be packed. A packed batch has its segments' own.")
-        self._row_specs(shape)  # refuses two arrays of one name
-        checksums = [(key, made.data_checksum) for key, made in self.fields.items()]
-        checksums += [(name, view.table.column_checksum(name)) for name in batching.columns()]
-        self.fingerprint: dict[str, Any] = {
+        self._packer = Packer(self.binding, self.ruler, shape) if shape.segments else None
+        self.fingerprint = self._fingerprint(fields)
+
+    def _plan_mix(self, view: MixView, start: MixStart | None) -> Plan:
+        if not self.shuffle:
+            raise GrainspeechError(
+                "A Mix draws at random, so it needs shuffle=True. To evaluate, use gs.Corpus([mix])."
+            )
+        mixture = mixture_of(self.binding, self.ruler, view, start)
+        return self.batching.plan_mix(self.examples, mixture, self.seed) or WholeBatchMix(
+            mixture, self.seed, lambda part, seed: self.batching.plan(part, seed, True)
+        )
+
+    def _fingerprint(self, fields: Sequence[Field]) -> dict[str, Any]:
+        view, batching, checksums = self.view, self.batching, self.binding.checksums()
+        listed = [*checksums.items(), *((name, view.column_checksum(name)) for name in batching.columns())]
+        fingerprint = {
             "corpus": f"{len(view.stores)} examples <{view.stores.fingerprint}>",
             "selection": f"{len(view)} examples <{view.fingerprint}>" if view.fingerprint else "everything",
             "batching": batching.describe() + (f" <{self.plan.checksum}>" if self.plan.checksum else ""),
             "fields": ", ".join(field.describe() for field in fields),
-            "columns": ", ".join(f"{name} <{checksum}>" for name, checksum in checksums if checksum),
-            "seed": seed,
-            "shuffle": shuffle,
+            "columns": ", ".join(f"{name} <{checksum}>" for name, checksum in listed if checksum),
+            "seed": self.seed,
+            "shuffle": self.shuffle,
         }
         if functions := [function for part in (batching, *fields) for function in part.functions()]:
-            self.fingerprint["functions"] = ", ".join(
+            described = (
                 f"{function_name(function)} <{hash_texts(describe_value(function))}>" for function in functions
             )
+            fingerprint["functions"] = ", ".join(described)
+        if None in checksums.values():
+            fingerprint["data"] = self.binding.data_checksums()
+        return fingerprint
 
-    def _room(self, shape: Shape) -> Room:
-        return Room(int(np.searchsorted(self._planned, shape.length, side="right")), shape.tokens)
-
-    def planned_lengths(self, indices: Indices) -> Indices:
-        """The most that the plan allows for, which for a short window is a whole one."""
-        seconds = self.view.lengths["frames"] / self.view.lengths["rate"]
-        return self._planned[np.searchsorted(seconds, self.view.planned_durations(indices))]
-
-    def _row_specs(self, shape: Shape) -> dict[str, Spec]:
-        row = self.assembly.specs(self._room(shape))
-        return self._packer.specs(row) if self._packer else row
+    def _row_types(self, shape: Shape) -> dict[str, ArrayType]:
+        row = self.binding.row_types(self.ruler.room(shape))
+        return self._packer.row_types(row) if self._packer else row
 
     def require_static_shapes(self, user: str) -> None:
         if not self.plan.is_static:
@@ -93,37 +119,45 @@ class Batches:
                 "Give it shapes=, as in shapes=8."
             )
 
-    def specs(self, count_rows: Callable[[int], int]) -> list[dict[str, Spec]]:
-        """The distinct batch shapes, shortest first."""
+    def specs(self, count_rows: Callable[[int], int]) -> dict[Shape, dict[str, ArrayType]]:
+        """The distinct types of batch, shortest first, each under the first planned shape that has it."""
         self.require_static_shapes("specs()")
-        found: list[dict[str, Spec]] = []
+        types: dict[Shape, dict[str, ArrayType]] = {}
         for shape in self.plan.steps_by_shape:
-            row = self._row_specs(shape)
-            batch = {key: Spec((count_rows(shape.rows), *value.shape), value.dtype) for key, value in row.items()}
-            if batch not in found:
-                found.append(batch)
-        return found
+            row = self._row_types(shape)
+            batch = {key: ArrayType((count_rows(shape.rows), *value.shape), value.dtype) for key, value in row.items()}
+            if batch not in types.values():
+                types[shape] = batch
+        return types
 
     def most_bytes(self, rows: HostRows) -> int:
         """Of a host's share of the batch that has the most padded audio."""
         shape = max(self.plan.steps_by_shape, key=lambda shape: shape.rows * shape.length)
-        return len(rows.of(shape.rows)) * sum(
-            math.prod(own.shape) * own.dtype.itemsize for own in self._row_specs(shape).values()
-        )
+        row_bytes = sum(math.prod(array.shape) * array.dtype.itemsize for array in self._row_types(shape).values())
+        return len(rows.of(shape.rows)) * row_bytes
 
     def step(self, number: int) -> Step:
         epoch, step = self.calendar.locate(number)
         return Step(epoch, self.plan.batch(epoch, step))
 
+    def sample_step(self, shape: Shape) -> Step:
+        """One example in every row of a shape, for finding out what a user's function makes of it."""
+        ranks = np.arange(min(self.examples.counts[self.examples.lengths <= shape.length].sum(), 1 << 16))
+        indices = self.examples.at_ranks(ranks)
+        if shape.tokens is not None:
+            indices = indices[np.argsort(self.binding.token_counts(indices), kind="stable")]
+        row = np.append(indices[0], np.full(max(shape.segments - 1, 0), -1))[None] if shape.segments else indices[:1]
+        return Step(0, PlannedBatch.listing(shape, plain_rows(row)))
+
     def read(
         self,
         step: Step,
         positions: Indices,
-        checkpoint: Callable[[], None],
+        raise_if_cancelled: CancelCheck,
         numbers: Indices | None = None,
         is_tight: bool = False,
-    ) -> tuple[Batch, Request, NDArray[np.bool_]]:
-        """These rows of a step, the request that made them, and which are neither filler nor stand-ins.
+    ) -> Read:
+        """These rows of a step.
 
         Args:
           numbers: The rows' places in the arrays that the user gets. By default they count from 0.
@@ -131,26 +165,27 @@ class Batches:
         """
         started, rows = time.perf_counter(), step.batch.rows(positions)
         self.timings.add_work("plan", time.perf_counter() - started)
-        room: Room | None = self._room(step.batch.shape)
-        if is_tight or not self.plan.is_static:
+        room = None if is_tight or not self.plan.is_static else self.ruler.room(step.batch.shape)
+        if room is None:
             kept = np.array([0]) if rows.is_filler.all() else np.flatnonzero(~rows.is_filler)
-            rows, room = rows.at(kept), None
+            rows = rows.at(kept)
             if numbers is not None:  # the global batch has no filler either
                 is_real = ~step.batch.rows(np.arange(numbers.max() + 1)).is_filler
                 numbers = (np.cumsum(is_real) - is_real)[numbers[kept]]
         indices, draws, valid, is_filler = rows
-        make_request = functools.partial(Request, room=room, epoch=step.epoch, checkpoint=checkpoint, timelines={})
+        numbers = np.arange(len(indices)) if numbers is None else numbers
         if not self._packer:
-            request = make_request(indices, draws, np.arange(len(indices)) if numbers is None else numbers)
-            batch, is_sound = self.assembly.load(request, valid, is_packed=False)
-            return batch, request, is_sound & ~is_filler
+            request = Request(indices, draws, numbers, room, step.epoch, raise_if_cancelled)
+            batch, outputs, is_sound = self.assembly.load(request, valid)
+            return Read(batch, outputs, is_sound & ~is_filler)
         is_used = indices >= 0
-        request = make_request(indices[is_used], draws[is_used], np.nonzero(is_used)[0])
-        flat, is_sound = self.assembly.load(request, valid[is_used], is_packed=True)
-        return self._packer.pack(flat, is_used, is_sound), request, ~is_filler
+        places, joined = numbers[np.nonzero(is_used)[0]], self._packer.widths
+        request = Request(indices[is_used], draws[is_used], places, room, step.epoch, raise_if_cancelled, joined)
+        flat, outputs, is_sound = self.assembly.load(request, valid[is_used])
+        return Read(self._packer.pack(flat, is_used, is_sound), outputs, ~is_filler)
 
-    def load(self, number: int, rows: HostRows, checkpoint: Callable[[], None] = lambda: None) -> Batch:
+    def load(self, number: int, rows: HostRows, raise_if_cancelled: CancelCheck = never_cancelled) -> Batch:
         """A host's slice of the global batch."""
         step = self.step(number)
         positions = rows.of(step.batch.shape.rows)
-        return self.read(step, positions, checkpoint, positions)[0]
+        return self.read(step, positions, raise_if_cancelled, positions).arrays

@@ -29,8 +29,8 @@ def default_threads() -> int:
     return min(max(cores // max(int(ranks) if ranks.isdecimal() else 1, 1), 2), _MAX_THREADS)
 
 
-class _CancelledError(Exception):
-    pass
+class _CancelledError(BaseException):
+    """Not an `Exception`, so that a user's field cannot swallow it."""
 
 
 class _Run(Generic[T]):
@@ -77,7 +77,7 @@ class _Run(Generic[T]):
             self.wake()
         return element  # type: ignore[return-value]
 
-    def _checkpoint(self) -> None:
+    def _raise_if_cancelled(self) -> None:
         if self._cancelled:
             raise _CancelledError
 
@@ -96,7 +96,7 @@ class _Run(Generic[T]):
     def _work(self) -> None:
         while (step := self._claim()) is not None:
             try:
-                self._deliver(step, self._make(step, self._checkpoint), None)
+                self._deliver(step, self._make(step, self._raise_if_cancelled), None)
             except BaseException as error:
                 self._deliver(step, None, error)
 

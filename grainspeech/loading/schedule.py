@@ -1,6 +1,7 @@
 """What a loader and its adapters iterate over: a range of steps, cut into epochs."""
 
 import sys
+from collections.abc import Callable
 from typing import Any, NamedTuple, TypeVar
 
 from grainspeech.loading.batches import Batches, HostRows
@@ -28,6 +29,12 @@ class Schedule(NamedTuple):
     epoch_steps: int | None  # if the user chose the length of an epoch
     start: int = 0
     stop: int = ENDLESS
+    maps: tuple[Callable[[Any, int], Any], ...] = ()  # the user's functions, of a batch and its step
+
+    def mapped(self, batch: Any, step: int) -> Any:
+        for function in self.maps:
+            batch = function(batch, step)
+        return batch
 
     def first_step(self, epoch: int) -> int:
         return epoch * self.epoch_steps if self.epoch_steps else self.batches.calendar.first_step(epoch)
@@ -44,7 +51,7 @@ class Schedule(NamedTuple):
         return self.stop
 
     def state(self, step: int) -> dict[str, Any]:
-        return make_state(step, self.batches.fingerprint, self.batches.calendar.anchor(step))
+        return make_state(step, self.batches.fingerprint, self.batches.calendar.anchor(step), self.batches.plan.record)
 
     def restore(self, state: Any) -> int:
         step, anchor = restore_step(state, self.batches.fingerprint)

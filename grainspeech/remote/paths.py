@@ -71,7 +71,7 @@ class RemotePath:
 
 
 def read_ranges(
-    ranges: Sequence[tuple[RemotePath, int, int]], checkpoint: Callable[[], None] = lambda: None
+    ranges: Sequence[tuple[RemotePath, int, int]], raise_if_cancelled: Callable[[], None] = lambda: None
 ) -> list[bytes | OSError]:
     """The bytes from each start to its stop, all requested at once. A missing object gives its error."""
     settings = read_settings()
@@ -79,7 +79,7 @@ def read_ranges(
         Request(str(path), functools.partial(path._client(settings).read, path.key, start, stop), stop - start)
         for path, start, stop in ranges
     ]
-    return run_all(requests, settings, checkpoint)
+    return run_all(requests, settings, raise_if_cancelled)
 
 
 def upload(files: Sequence[Path], folder: RemotePath, when_done: Callable[[Path], object]) -> None:

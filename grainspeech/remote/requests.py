@@ -63,7 +63,7 @@ class _Progress:
 
 
 def run_all(
-    requests: Sequence[Request], settings: Settings, checkpoint: Callable[[], None] = lambda: None
+    requests: Sequence[Request], settings: Settings, raise_if_cancelled: Callable[[], None] = lambda: None
 ) -> list[Any]:
     """Each request's answer, or its `FileNotFoundError`."""
     traffic, outcomes = (
@@ -98,7 +98,7 @@ def run_all(
 
     try:
         while waiting or active:
-            checkpoint()
+            raise_if_cancelled()
             while waiting and traffic.slots.acquire(timeout=0 if active else _POLL):
                 active[waiting.popleft()] = _Progress(time.monotonic())
             for number, progress in active.items():

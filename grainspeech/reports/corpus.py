@@ -47,7 +47,7 @@ def describe_corpus(view: View) -> dict[str, Any]:
 
 def _describe_column(view: View, name: str) -> dict[str, Any]:
     """`distinct` is None for nested values, and beyond `_MAX_DISTINCT`."""
-    field = view.stores.field(name)
+    field = view.columns[name]
     distinct: set[Any] | None = None if field.type.num_fields else set()
     missing, example = 0, None
     for indices in view.chunks():

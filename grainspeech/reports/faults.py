@@ -13,11 +13,12 @@ from grainspeech.audio.samples import to_int16
 from grainspeech.batching.base import Indices
 from grainspeech.corpus.corpus import Corpus, view_of
 from grainspeech.corpus.encoded import row_chunks
+from grainspeech.corpus.reading import signals
 from grainspeech.corpus.views import View
 from grainspeech.errors import DamageError
-from grainspeech.fields.classes import class_key
-from grainspeech.fields.tokens import own_characters
+from grainspeech.fields.texts import characters_in
 from grainspeech.loading.prefetch import Prefetcher, default_threads
+from grainspeech.store.column_types import class_key
 from grainspeech.store.layout import Table
 
 _DEFAULT_HOURS = 100
@@ -29,15 +30,17 @@ _PIECE, _GROUP = 1 << 20, 32  # samples and examples at a time
 _HEARD = np.dtype([("row", "<i8"), ("hash", "<u8"), ("is_silent", "?"), ("is_clipped", "?"), ("is_damaged", "?")])
 
 
-def _hear(view: View, indices: Indices, checkpoint: Callable[[], None]) -> list[tuple[int, int, bool, bool, bool]]:
+def _hear(
+    view: View, indices: Indices, raise_if_cancelled: Callable[[], None]
+) -> list[tuple[int, int, bool, bool, bool]]:
     """The hash is of 16-bit samples, so it is the same for any lossless codec."""
-    audio = view.stretches(indices)
-    counts = -(-audio.lengths // _PIECE) * (audio.spans["width"] > 0)
+    audio = view.preview(indices)
+    counts = -(-audio.lengths // _PIECE) * (audio.widths > 0)
     owners = np.repeat(np.arange(len(indices)), counts)
     starts = (np.arange(len(owners)) - (np.cumsum(counts) - counts)[owners]) * _PIECE
     digests, totals = [xxhash.xxh3_64() for _ in indices], np.zeros((len(indices), 3), np.int64)
     try:
-        for piece, signal in view.stretches(indices[owners]).part(starts, _PIECE).signals(True, checkpoint):
+        for piece, signal in signals(view.preview(indices[owners]).part(starts, _PIECE), None, raise_if_cancelled):
             digests[owners[piece]].update(samples := to_int16(signal))
             peak = max(int(samples.max()), -int(samples.min()))
             clipped = (
@@ -47,7 +50,7 @@ def _hear(view: View, indices: Indices, checkpoint: Callable[[], None]) -> list[
     except DamageError:
         if len(indices) == 1:
             return [(int(audio.rows[0]), 0, False, False, True)]
-        return [found for index in indices for found in _hear(view, np.array([index]), checkpoint)]
+        return [found for index in indices for found in _hear(view, np.array([index]), raise_if_cancelled)]
     return [
         (row, digest.intdigest(), not loud, clipped >= max(_CLIPPED_SAMPLES, _CLIPPED_SHARE * size), False)
         for row, digest, (loud, clipped, size) in zip(audio.rows.tolist(), digests, totals.tolist(), strict=True)
@@ -60,9 +63,9 @@ def _listen(corpus: Corpus, hours: float) -> Table:
         return np.zeros(0, _HEARD)
     view = view_of(corpus.subset(hours=hours) if hours < view_of(corpus).seconds() / 3600 else corpus)
 
-    def hear_group(number: int, checkpoint: Callable[[], None]) -> Table:
+    def hear_group(number: int, raise_if_cancelled: Callable[[], None]) -> Table:
         return np.array(
-            _hear(view, np.arange(number * _GROUP, min((number + 1) * _GROUP, len(view))), checkpoint), _HEARD
+            _hear(view, np.arange(number * _GROUP, min((number + 1) * _GROUP, len(view))), raise_if_cancelled), _HEARD
         )
 
     count = -(-len(view) // _GROUP)
@@ -71,7 +74,7 @@ def _listen(corpus: Corpus, hours: float) -> Table:
 
 
 def _text_faults(view: View) -> dict[str, Indices]:
-    if "text" not in view.columns or view.field("text").type not in (pa.string(), pa.null()):
+    if "text" not in view.columns or view.columns["text"].type not in (pa.string(), pa.null()):
         return {}
 
     def rates(indices: Indices) -> Any:
@@ -94,14 +97,14 @@ def _values(view: View, column: str) -> set[str]:
 
 
 def _characters(view: View, column: str) -> set[str]:
-    return set(own_characters(view.table, column))
+    return set(characters_in(view, column))
 
 
 def _compare_vocabularies(view: View, other: View) -> dict[str, dict[str, list[str]]]:
     """Where a field's default vocabulary would give the two corpora different ids."""
     differences = {}
     for column, symbols in (("text", _characters), ("label", _values)):
-        if all(column in side.columns and not side.field(column).type.num_fields for side in (view, other)):
+        if all(column in side.columns and not side.columns[column].type.num_fields for side in (view, other)):
             here, there = symbols(view, column), symbols(other, column)
             if here != there:
                 differences[column] = {"only_here": sorted(here - there), "only_there": sorted(there - here)}

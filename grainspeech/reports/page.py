@@ -11,10 +11,12 @@ from grainspeech.audio.resample import resample
 from grainspeech.audio.samples import to_float
 from grainspeech.batching.edges import best_edges
 from grainspeech.corpus.corpus import Corpus, view_of
+from grainspeech.corpus.recording import Recording
 from grainspeech.corpus.views import View
 from grainspeech.features.kaldi import Fbank
-from grainspeech.fields.base import Batch, Request
+from grainspeech.fields.field import Batch
 from grainspeech.loading.batches import Batches
+from grainspeech.loading.outputs import Outputs, Request
 from grainspeech.reports import drawing
 from grainspeech.reports.drawing import text
 
@@ -97,13 +99,9 @@ def _card(view: View, index: int, media: Iterable[str]) -> str:
 
 
 def _stored_card(view: View, index: int) -> str:
-    audio = view.stretches(np.array([index]))
-    rate = int(audio.spans["rate"][0])
-    return _card(
-        view,
-        index,
-        [_sound(audio.part(0, _SECONDS * rate + 1).signal(), rate, "audio")] if audio.spans["width"][0] else [],
-    )
+    audio = Recording(view.preview(np.array([index])))
+    media = [_sound(audio.read(0, _SECONDS * audio.rate + 1), audio.rate, "audio")] if audio.stored_channels else []
+    return _card(view, index, media)
 
 
 def corpus_page(title: str, summary: Iterable[str], corpus: Corpus, faults: dict[str, Any]) -> str:
@@ -117,11 +115,13 @@ def corpus_page(title: str, summary: Iterable[str], corpus: Corpus, faults: dict
     )
 
 
-def _media(batches: Batches, batch: Batch, request: Request, row: int) -> Iterator[str]:
-    for name, series in batches.assembly.series.items():
-        timeline = request.timelines[name]()
-        values = batch[name][row, timeline.leads[row] :][: batch[f"{name}_lengths"][row]]
-        if len(values) and series.unit == "sample":
+def _media(batches: Batches, batch: Batch, outputs: Outputs, row: int) -> Iterator[str]:
+    for name, track in ((name, spec.track) for name, spec in batches.binding.specs.items() if spec.track):
+        if batches.binding.specs[name].axis:
+            continue
+        timeline = None if track.unplaced else outputs.timeline(name)
+        values = batch[name][row, timeline.leads[row] if timeline else 0 :][: batch[f"{name}_lengths"][row]]
+        if len(values) and timeline and track.unit == "sample":
             yield _sound(values, int(timeline.rate[row]), name)
         elif len(values):
             yield f"<small>{text(name)}: {values.shape}</small>{drawing.picture(values.reshape(len(values), -1), name)}"
@@ -131,17 +131,21 @@ def _loaded_cards(batches: Batches, number: int, most: int) -> list[str]:
     """The fields run on the step's own examples and draws. Those of a packed row are shown one by one."""
     step = batches.step(number)
     indices, draws, _, _ = step.batch.examples()[1].at(slice(most))
-    request = Request(indices, draws, np.arange(len(indices)), None, step.epoch, lambda: None, {})
-    batch, is_sound = batches.assembly.load(request, np.ones(len(indices), bool), is_packed=False)
+    request = Request(indices, draws, np.arange(len(indices)), None, step.epoch, lambda: None)
+    batch, outputs, is_sound = batches.assembly.load(request, np.ones(len(indices), bool))
     return [
-        _card(batches.view, int(indices[row]), _media(batches, batch, request, row))
+        _card(batches.view, int(indices[row]), _media(batches, batch, outputs, row))
         for row in np.flatnonzero(is_sound).tolist()
     ]
 
 
 def plan_page(title: str, summary: Iterable[str], batches: Batches, step: int | None) -> str:
-    examples, plan = batches.examples, batches.plan
-    marks = sorted({shape.length / examples.sample_rate for shape in plan.steps_by_shape}) if plan.is_static else []
+    examples, plan, view = batches.examples, batches.plan, batches.view
+    seconds, counts, marks = examples.lengths / examples.sample_rate, examples.counts, list[float]()
+    if examples.unit != "seconds":
+        seconds, counts = np.maximum.accumulate(view.kind_seconds()), view.lengths["count"]
+    elif plan.is_static:
+        marks = sorted({shape.length / examples.sample_rate for shape in plan.steps_by_shape})
     if step is None:
         steps = range(min(plan.steps, _ROWS // 2))
         rows = {
@@ -151,6 +155,4 @@ def plan_page(title: str, summary: Iterable[str], batches: Batches, step: int | 
         }
     else:
         rows = {f"Step {step:,}, as the model gets it": _loaded_cards(batches, step, _MOST_ROWS)}
-    return _page(
-        title, summary, _charts(batches.view, examples.lengths / examples.sample_rate, examples.counts, marks), rows
-    )
+    return _page(title, summary, _charts(view, seconds, counts, marks), rows)

@@ -5,15 +5,17 @@ from typing import Any
 
 import numpy as np
 
+from grainspeech.batching.base import PlanInput
+from grainspeech.batching.listing.plan import ListPlan
 from grainspeech.batching.mix_plan import MixPlan
 from grainspeech.corpus.mix import MixView
-from grainspeech.fields.base import Request
-from grainspeech.fields.tokens import BoundTokens
 from grainspeech.keyed import Permutation, make_key
 from grainspeech.loading.batches import Batches
+from grainspeech.loading.outputs import Request
 from grainspeech.loading.schedule import ENDLESS, Schedule
-from grainspeech.samplers.plan import ListPlan
+from grainspeech.store.block_reader import never_cancelled
 from grainspeech.store.column_types import to_python
+from grainspeech.transforms.simple import Trim
 
 _SAMPLED_ROWS = 20_000
 
@@ -29,13 +31,13 @@ def describe_plan(schedule: Schedule) -> dict[str, Any]:
     if isinstance(plan, ListPlan):
         valid, samples, rows, padded = plan.totals()
     elif isinstance(plan, MixPlan) and isinstance(view, MixView):
-        samples = float(plan.totals(plan.steps)[1].sum())
+        samples = float(plan.totals(plan.steps)[1].sum()) if plan.is_static else None
         report["mix"] = _describe_mix(
-            view, plan, schedule.first_step(1) if schedule.stop == ENDLESS else schedule.stop, examples.sample_rate
+            view, plan, schedule.first_step(1) if schedule.stop == ENDLESS else schedule.stop, examples
         )
     filled, is_estimate = _filled_share(batches)
     shapes = [
-        {"rows": shape.rows, "samples": shape.length, "seconds": shape.length / examples.sample_rate, "steps": steps}
+        {"rows": shape.rows, **_lengths(shape.length, examples), "steps": steps}
         | {key: value for key, value in (("tokens", shape.tokens), ("segments", shape.segments)) if value}
         for shape, steps in plan.steps_by_shape.items()
     ]
@@ -54,34 +56,46 @@ def describe_plan(schedule: Schedule) -> dict[str, Any]:
         "padding": samples and 1 - samples * filled / padded,
         "padding_is_estimate": is_estimate,
         "unknown_tokens": {
-            key: field.unknown_share for key, field in batches.fields.items() if isinstance(field, BoundTokens)
+            key: field.unknown_share for key, field in batches.binding.bound.items() if hasattr(field, "unknown_share")
         },
         **report,
     }
 
 
+def _lengths(length: int, examples: PlanInput) -> dict[str, float]:
+    return (
+        {"samples": length, "seconds": length / examples.sample_rate}
+        if examples.unit == "seconds"
+        else {examples.unit: length}
+    )
+
+
 def _filled_share(batches: Batches) -> tuple[float, bool]:
     """How much of its planned length a row really has, by the first epoch's own draws; and whether that is a guess."""
-    field, view, examples = batches.assembly.planned_field(), batches.view, batches.examples
-    shown, planned, rows = 0.0, 0.0, 0
+    track, ruler = batches.binding.planned_track()[0], batches.ruler
+    if ruler.array:
+        return 1.0, batches.binding.specs[ruler.array].lengths is None
+    shown, planned, count = 0.0, 0.0, 0
     steps = Permutation(batches.plan.steps, make_key("report")).take(np.arange(min(batches.plan.steps, _SAMPLED_ROWS)))
     for step in steps.tolist():
         _, (indices, draws, valid, _) = batches.plan.batch(0, step).examples()
-        request = Request(indices[valid], draws[valid], np.arange(valid.sum()), None, 0, lambda: None, {})
-        seconds = view.durations(request.indices)
-        shown += (field.shown_seconds(request, seconds) if field else seconds).sum()
-        planned += batches.planned_lengths(request.indices).sum() / examples.sample_rate
-        if (rows := rows + len(indices)) >= _SAMPLED_ROWS:
+        request = Request(indices[valid], draws[valid], np.arange(valid.sum()), None, 0, never_cancelled)
+        outputs = batches.assembly.outputs(request)
+        if track and track.shown_seconds:
+            shown += track.shown_seconds(outputs.rows).sum()
+        else:
+            shown += np.minimum(batches.view.durations(request.indices), track.seconds if track else np.inf).sum()
+        planned += ruler.lengths(request.indices).sum() / ruler.rate
+        if (count := count + len(indices)) >= _SAMPLED_ROWS:
             break
-    is_unknown = (
-        field is not None and field.placement is not None and any("Trim" in move for move in field.placement.moves)
-    )
+    placements = (spec.placement for spec in batches.binding.specs.values() if spec.placement)
+    is_unknown = any(isinstance(step, Trim) for placement in placements for step in placement.transforms)
     if math.isclose(shown, planned, rel_tol=1e-9):
         return 1.0, is_unknown
-    return shown / planned, is_unknown or rows >= _SAMPLED_ROWS or isinstance(batches.plan, MixPlan)
+    return shown / planned, is_unknown or count >= _SAMPLED_ROWS or isinstance(batches.plan, MixPlan)
 
 
-def _describe_mix(view: MixView, plan: MixPlan, steps: int, rate: int) -> dict[str, Any]:
+def _describe_mix(view: MixView, plan: MixPlan, steps: int, examples: PlanInput) -> dict[str, Any]:
     """What the whole run draws from each corpus, or one epoch if the run has no end."""
     rows, samples = plan.totals(steps)
     corpora = [
@@ -90,10 +104,15 @@ def _describe_mix(view: MixView, plan: MixPlan, steps: int, rate: int) -> dict[s
             "examples": len(part),
             "hours": part.seconds() / 3600,
             "rows_drawn": count,
-            "hours_drawn": own / rate / 3600,
-            "passes": count / len(part),
+            "hours_drawn": (
+                length / examples.sample_rate
+                if examples.unit == "seconds"
+                else count * part.seconds() / max(len(part), 1)
+            )
+            / 3600,
+            "passes": count / max(len(part), 1),
         }
-        for part, count, own in zip(view.parts, rows.tolist(), samples.tolist(), strict=True)
+        for part, count, length in zip(view.parts, rows.tolist(), samples.tolist(), strict=True)
     ]
     return {"steps": steps, "corpora": corpora}
 
@@ -105,6 +124,6 @@ def describe_step(schedule: Schedule, number: int) -> dict[str, Any]:
     columns = {"row": numbers.tolist(), "index": indices.tolist(), "valid": valid.tolist()}
     for name in ("id", "duration", "speaker", "label", "text"):
         if name in view.columns:
-            columns[name] = to_python(view.column(name, indices), view.field(name))
+            columns[name] = to_python(view.column(name, indices), view.columns[name])
     examples = [dict(zip(columns, values, strict=True)) for values in zip(*columns.values(), strict=True)]
     return {"step": number, "epoch": schedule.epoch_of(number), "examples": examples}

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from grainspeech.fields.audio import BoundAudio
-from grainspeech.fields.base import Batch
+from grainspeech.fields.field import Batch
 from grainspeech.loader import Loader, schedule_of
 from grainspeech.store import native
 
@@ -20,7 +20,8 @@ def measure_speed(loader: Loader, limit: float) -> dict[str, Any]:
         if audio:
             return int(batch[f"{audio[0][0]}_lengths"][batch["valid"]].sum()) / audio[0][1]
         durations = batches.view.durations(batch["index"][batch["valid"]].astype(np.int64))
-        return float(np.minimum(durations, batches.examples.lengths[-1] / batches.examples.sample_rate).sum())
+        timing = batches.binding.planned_track()[1]
+        return float(np.minimum(durations, timing.lengths.max() / timing.sample_rate).sum())
 
     started = time.perf_counter()
     iterator = iter(loader)

@@ -19,7 +19,11 @@ from grainspeech.store.native import NativeReader
 from grainspeech.store.remote_blocks import fetch_blocks
 
 _CALL_BYTES = 64 << 20  # of a batch at a time, so that one that is no longer wanted is soon given up
-Checkpoint = Callable[[], None]
+CancelCheck = Callable[[], None]  # raises if the batch is no longer wanted
+
+
+def never_cancelled() -> None:
+    pass
 
 
 class DamagedSpanError(DamageError):
@@ -27,7 +31,7 @@ class DamagedSpanError(DamageError):
 
 
 class BlockReader:
-    """Thread-safe. A piece's `shard` is a position in `paths`."""
+    """Thread-safe. An extent's `shard` is a position in `paths`."""
 
     def __init__(self, paths: Sequence[Path | RemotePath]) -> None:
         self._paths = paths
@@ -38,16 +42,16 @@ class BlockReader:
     def __reduce__(self) -> tuple[Any, ...]:
         return BlockReader, (self._paths,)
 
-    def payloads(self, blocks: Table, checkpoint: Checkpoint = lambda: None) -> Iterator[NDArray[np.uint8]]:
+    def payloads(self, blocks: Table, raise_if_cancelled: CancelCheck = never_cancelled) -> Iterator[NDArray[np.uint8]]:
         """The bytes of each row of `blocks`. Those in buckets are all requested at once."""
         listed = list(
             zip(*(blocks[name].tolist() for name in ("shard", "record", "offset", "size", "checksum")), strict=True)
         )
-        fetched = fetch_blocks(self._paths, listed, checkpoint) if self.is_remote else {}
+        fetched = fetch_blocks(self._paths, listed, raise_if_cancelled) if self.is_remote else {}
         last = None
         for block in listed:
             if block != last:  # overlapping windows share a block
-                checkpoint()
+                raise_if_cancelled()
                 payload, last = self._checked(fetched.get(block), *block), block
             yield payload
 
@@ -68,11 +72,11 @@ class BlockReader:
         return payload
 
     def parts(
-        self, pieces: Table, encodings: Table, widths: Table, checkpoint: Checkpoint
+        self, extents: Table, encodings: Table, widths: Table, raise_if_cancelled: CancelCheck
     ) -> Iterator[tuple[int, int, NDArray[Any]]]:
-        """Yields each piece's span, the frames of that span before it, and its own (frames, width) as stored."""
-        places = zip(*(pieces[name].tolist() for name in ("span", "start", "count", "done")), strict=True)
-        for (span, start, count, done), payload in zip(places, self.payloads(pieces, checkpoint), strict=True):
+        """Yields each extent's span, the frames of that span before it, and its own (frames, width) as stored."""
+        places = zip(*(extents[name].tolist() for name in ("span", "start", "count", "done")), strict=True)
+        for (span, start, count, done), payload in zip(places, self.payloads(extents, raise_if_cancelled), strict=True):
             if encodings[span] == Encoding.FILE:
                 yield span, done, _decode_block(payload.data, start, count)
             else:
@@ -84,44 +88,42 @@ class BlockReader:
 
     def read_rows(
         self,
-        pieces: Table,
+        extents: Table,
         encodings: Table,
-        leads: Table,
         target: NDArray[Any],
         is_audio: bool,
         fill: float,
-        checkpoint: Checkpoint,
+        raise_if_cancelled: CancelCheck,
     ) -> None:
-        """Fills `target`, (rows, frames, width): in each row, `lead` frames of `fill`, its pieces, and `fill` again.
+        """Fills `target`, (rows, frames, width): each extent in its row, and `fill` around them.
 
         Audio is scaled to the target's type.
         """
         step = len(target) if self.is_remote else max(1, _CALL_BYTES // max(target[0].nbytes, 1))
         for first in range(0, len(target), step):
-            checkpoint()
-            own, rows = pieces, slice(first, first + step)
+            raise_if_cancelled()
+            own, rows = extents, slice(first, first + step)
             if step < len(target):
-                own = pieces[(first <= pieces["span"]) & (pieces["span"] < first + step)]
+                own = extents[(first <= extents["span"]) & (extents["span"] < first + step)]
                 own["span"] -= first
-            if not self._native.read_rows(
-                own, encodings[rows], leads[rows], target[rows], 2.0**-15 if is_audio else 1, fill
-            ):
+            if not self._native.read_rows(own, encodings[rows], target[rows], 2.0**-15 if is_audio else 1, fill):
                 convert = (to_int16 if target.dtype == np.int16 else to_float) if is_audio else np.asarray
-                self._read_in_python(own, encodings[rows], leads[rows], target[rows], convert, fill, checkpoint)
+                self._read_in_python(own, encodings[rows], target[rows], convert, fill, raise_if_cancelled)
 
     def _read_in_python(
         self,
-        pieces: Table,
+        extents: Table,
         encodings: Table,
-        leads: Table,
         target: NDArray[Any],
         convert: Any,
         fill: float,
-        checkpoint: Checkpoint,
+        raise_if_cancelled: CancelCheck,
     ) -> None:
         flat, filled = target.reshape(-1, target.shape[2]), 0
-        for row, done, frames in self.parts(pieces, encodings, np.full(len(target), target.shape[2]), checkpoint):
-            place = row * target.shape[1] + leads[row] + done
+        for row, done, frames in self.parts(
+            extents, encodings, np.full(len(target), target.shape[2]), raise_if_cancelled
+        ):
+            place = row * target.shape[1] + done
             flat[filled:place], filled = fill, place + len(frames)
             flat[place:filled] = convert(frames)
         flat[filled:] = fill

@@ -1,6 +1,9 @@
 """Finds one Arrow type for a column from all of its JSON values, in any order."""
 
 import json
+import os
+import unicodedata
+from collections.abc import Mapping
 from typing import Any
 
 import pyarrow as pa
@@ -90,3 +93,26 @@ def is_json(field: pa.Field) -> bool:
 def to_python(values: pa.Array, field: pa.Field) -> list[Any]:
     items = values.to_pylist()
     return [None if item is None else json.loads(item) for item in items] if is_json(field) else items
+
+
+def like_column(values: list[Any], field: pa.Field) -> pa.Array:
+    """The inverse of `to_python`."""
+    return to_arrow(values, "json") if is_json(field) else pa.array(values, field.type)
+
+
+def class_key(value: Any) -> str:
+    """3, 3.0 and "3" are one class, and so are the two ways to write an accented letter."""
+    return unicodedata.normalize("NFC", str(int(value) if isinstance(value, float) and value.is_integer() else value))
+
+
+def plain_value(value: Any, depth: int = 0) -> Any:
+    """As JSON would have it."""
+    if depth > MAX_NESTING:
+        return value  # refused when its column's type is sought
+    if isinstance(value, Mapping):
+        return {str(key): plain_value(item, depth + 1) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [plain_value(item, depth + 1) for item in value]
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
+    return value.tolist() if hasattr(value, "tolist") else value

@@ -172,6 +172,11 @@ class Index:
     def take(self, name: str, rows: NDArray[np.int64]) -> pa.Array:
         if not len(rows):
             return pa.array([], self.fields[name].type)
+        if len(rows) == 1:
+            group = int(np.searchsorted(self.starts, rows[0], side="right")) - 1
+            return self._cached_group(name, group).slice(rows[0] - self.starts[group], 1)
+        if len(self.starts) == 2:
+            return self._cached_group(name, 0).take(rows)
         if (rows[1:] < rows[:-1]).any():
             order = np.argsort(rows)
             return self.take(name, rows[order]).take(np.argsort(order))

@@ -37,6 +37,11 @@ class StreamInfo(pydantic.BaseModel):
     frame_shape: list[int] | None  # None for audio, whose channel count may vary
     shards: list[ShardInfo]
     revision: pydantic.NonNegativeInt = 0  # names its tables, so that new ones can be put beside the old
+    scaled: bool | None = None  # from version 2: a recording that has a `frame_shape`, and is read as audio is
+
+    @property
+    def is_audio(self) -> bool:
+        return self.frame_shape is None or bool(self.scaled)
 
 
 class Metadata(pydantic.BaseModel):
@@ -71,6 +76,8 @@ def read_metadata(folder: Path | RemotePath) -> Metadata:
             if isinstance(folder, Path) and not folder.is_dir()
             else f"it has no {METADATA_FILE}"
         )
+        if isinstance(folder, Path) and folder.is_file():
+            cause = "it is a file; gs.load_view opens a saved view"
         raise GrainspeechError(
             f"{folder} is not a corpus: {cause}. `grainspeech convert INPUT OUTPUT` makes one, "
             "and continues a conversion that was interrupted."

@@ -40,7 +40,7 @@ class _Target(ctypes.Structure):
 def _library() -> tuple[Any, list[Any]] | None:
     try:
         library: Any = ctypes.CDLL(str(Path(__file__).with_name("librows.so")))
-        library.read_rows.argtypes = [ctypes.c_void_p, ctypes.c_int64] * 2 + [ctypes.c_void_p] * 3
+        library.read_rows.argtypes = [ctypes.c_void_p, ctypes.c_int64] * 2 + [ctypes.c_void_p] * 2
         library.close_shards.argtypes = [ctypes.c_void_p, ctypes.c_int64]
         checksum = ctypes.cast(ctypes.CDLL(xxhash._xxhash.__file__).XXH3_64bits, ctypes.c_void_p).value
     except (OSError, AttributeError):
@@ -72,13 +72,13 @@ class NativeReader:
         if self._library:
             self._library.close_shards(self._reader, len(self._kept))
 
-    def read_rows(
-        self, pieces: Table, encodings: Table, leads: Table, target: NDArray[Any], int16_step: float, fill: float
-    ) -> bool:
+    def read_rows(self, extents: Table, encodings: Table, target: NDArray[Any], int16_step: float, fill: float) -> bool:
         """As `BlockReader.read_rows`. False means that the target must be filled the ordinary way."""
         if self._library is None or target.dtype not in (np.float32, np.int16) or not target.flags.c_contiguous:
             return False
-        pieces, encodings, leads = map(np.ascontiguousarray, (pieces, encodings, leads), (None, np.int32, np.int64))
+        if target.dtype == np.int16 and fill:
+            return False
+        extents, encodings = np.ascontiguousarray(extents), np.ascontiguousarray(encodings, np.int32)
         described = _Target(target.ctypes.data, *target.shape, target.dtype == np.int16, int16_step, fill)
-        tables = pieces.ctypes.data, len(pieces), encodings.ctypes.data, leads.ctypes.data
+        tables = extents.ctypes.data, len(extents), encodings.ctypes.data
         return bool(self._library.read_rows(self._reader, len(self._kept), *tables, ctypes.byref(described)))

@@ -15,7 +15,7 @@ _REQUEST_BYTES = 8 << 20
 
 
 def fetch_blocks(
-    paths: Sequence[Path | RemotePath], blocks: list[Block], checkpoint: Callable[[], None]
+    paths: Sequence[Path | RemotePath], blocks: list[Block], raise_if_cancelled: Callable[[], None]
 ) -> dict[Block, bytes | OSError]:
     """Leaves out blocks of local shards. A missing shard gives its error."""
     wanted = sorted({block for block in blocks if isinstance(paths[block[0]], RemotePath)})
@@ -40,7 +40,7 @@ def fetch_blocks(
         for run in runs
     ]
     new = {}
-    for run, (_, start, _), data in zip(runs, ranges, read_ranges(ranges, checkpoint), strict=True):  # type: ignore[arg-type]
+    for run, (_, start, _), data in zip(runs, ranges, read_ranges(ranges, raise_if_cancelled), strict=True):  # type: ignore[arg-type]
         for block in run:
             found[block] = payload = data if isinstance(data, OSError) else framing.cut_out(data, start, *block[2:4])
             if cache and isinstance(payload, bytes) and xxh3_64_intdigest(payload) == block[4]:

@@ -18,11 +18,11 @@ enum { FILE_ = 1, INT16 = 2, FLOAT32 = 3, FLOAT16 = 4 }; /* layout.Encoding */
 enum { PAGE_HEADER = 24, PAGE_DATA = 65536 - PAGE_HEADER, CHUNK_GAP = 64 }; /* framing.py */
 enum { RUN_BYTES = 1 << 18, MOST_BYTES = 1 << 24, DECODED_VALUES = 1 << 14 };
 
-typedef struct { /* stream.PIECE */
+typedef struct { /* stream.EXTENT */
     uint32_t shard, record;
     uint64_t offset, size, checksum;
     int64_t span, start, count, done;
-} Piece;
+} Extent;
 
 typedef struct { /* libsndfile's SF_INFO */
     int64_t frames;
@@ -115,17 +115,17 @@ static int64_t memory_read(void *to, int64_t count, Memory *file) {
     return count;
 }
 
-static int put_flac(const Reader *reader, const Target *target, int64_t place, const char *bytes, const Piece *piece) {
+static int put_flac(const Reader *reader, const Target *target, int64_t place, const char *bytes, const Extent *extent) {
     void *calls[] = {memory_size, memory_seek, memory_read, NULL, memory_tell};
-    Memory file = {bytes, piece->size, 0};
+    Memory file = {bytes, extent->size, 0};
     SoundInfo info = {0};
     int16_t decoded[DECODED_VALUES];
-    void *sound = piece->size > 4 && !memcmp(bytes, "fLaC", 4) ? reader->sound_open(calls, 0x10, &info, &file) : NULL;
+    void *sound = extent->size > 4 && !memcmp(bytes, "fLaC", 4) ? reader->sound_open(calls, 0x10, &info, &file) : NULL;
     if (!sound) return 0;
     int is_good = (info.format & 0xffff) == 2 /* 16 bits */ && info.channels == target->width &&
-                  (!piece->start || reader->sound_seek(sound, piece->start, SEEK_SET) == piece->start);
-    for (int64_t done = 0, step; is_good && done < piece->count; done += step) {
-        step = piece->count - done < DECODED_VALUES / info.channels ? piece->count - done : DECODED_VALUES / info.channels;
+                  (!extent->start || reader->sound_seek(sound, extent->start, SEEK_SET) == extent->start);
+    for (int64_t done = 0, step; is_good && done < extent->count; done += step) {
+        step = extent->count - done < DECODED_VALUES / info.channels ? extent->count - done : DECODED_VALUES / info.channels;
         is_good = reader->sound_read(sound, decoded, step) == step;
         put(target, place + done * info.channels, decoded, step * info.channels, INT16);
     }
@@ -156,9 +156,9 @@ void close_shards(Reader *reader, int64_t shards) {
 
 static off_t file_offset(uint64_t logical) { return logical + PAGE_HEADER * (logical / PAGE_DATA + 1); }
 
-/* The end of the pieces from `first` that one read can fetch, and the bytes of that read. */
-static const Piece *end_of_run(const Piece *first, const Piece *end, uint64_t *size) {
-    const Piece *next = first + 1;
+/* The end of the extents from `first` that one read can fetch, and the bytes of that read. */
+static const Extent *end_of_run(const Extent *first, const Extent *end, uint64_t *size) {
+    const Extent *next = first + 1;
     for (*size = first->size; next < end && next->shard == first->shard; next++) {
         uint64_t at = next->offset - first->offset;
         if (at > *size + CHUNK_GAP || next->size > RUN_BYTES || at + next->size > RUN_BYTES) break;
@@ -168,79 +168,79 @@ static const Piece *end_of_run(const Piece *first, const Piece *end, uint64_t *s
 }
 
 /* When the page cache lacks one run it will lack others, so the disk is told of them all. */
-static void announce(Reader *reader, const Piece *piece, const Piece *end) {
+static void announce(Reader *reader, const Extent *extent, const Extent *end) {
 #ifdef POSIX_FADV_WILLNEED
-    for (uint64_t size; piece < end;) {
-        const Piece *next = end_of_run(piece, end, &size);
-        int file = borrow(reader, piece->shard);
-        off_t start = file_offset(piece->offset);
-        if (file >= 0) posix_fadvise(file, start, file_offset(piece->offset + size) - start, POSIX_FADV_WILLNEED);
-        give_back(reader, piece->shard, file);
-        piece = next;
+    for (uint64_t size; extent < end;) {
+        const Extent *next = end_of_run(extent, end, &size);
+        int file = borrow(reader, extent->shard);
+        off_t start = file_offset(extent->offset);
+        if (file >= 0) posix_fadvise(file, start, file_offset(extent->offset + size) - start, POSIX_FADV_WILLNEED);
+        give_back(reader, extent->shard, file);
+        extent = next;
     }
 #endif
 }
 
-static int fetch(Reader *reader, const Piece *piece, const Piece *end, uint64_t size, char *to, int *is_announced) {
+static int fetch(Reader *reader, const Extent *extent, const Extent *end, uint64_t size, char *to, int *is_announced) {
     struct iovec parts[2 * (MOST_BYTES / PAGE_DATA + 2)];
     char header[PAGE_HEADER];
-    int count = 0, file = borrow(reader, piece->shard);
+    int count = 0, file = borrow(reader, extent->shard);
     ssize_t total = 0, got = -1;
     for (uint64_t done = 0, step; done < size; done += step) {
-        step = PAGE_DATA - (piece->offset + done) % PAGE_DATA;
+        step = PAGE_DATA - (extent->offset + done) % PAGE_DATA;
         if (step > size - done) step = size - done;
         if (done) parts[count++] = (struct iovec){header, PAGE_HEADER};
         parts[count++] = (struct iovec){to + done, step};
         total += step + (done ? PAGE_HEADER : 0);
     }
 #ifdef RWF_NOWAIT
-    if (file >= 0 && !*is_announced && (got = preadv2(file, parts, count, file_offset(piece->offset), RWF_NOWAIT)) != total) {
-        if (got >= 0 || errno == EAGAIN) announce(reader, piece, end);
+    if (file >= 0 && !*is_announced && (got = preadv2(file, parts, count, file_offset(extent->offset), RWF_NOWAIT)) != total) {
+        if (got >= 0 || errno == EAGAIN) announce(reader, extent, end);
         *is_announced = 1;
     }
 #endif
-    if (file >= 0 && got != total) got = preadv(file, parts, count, file_offset(piece->offset));
-    give_back(reader, piece->shard, file);
+    if (file >= 0 && got != total) got = preadv(file, parts, count, file_offset(extent->offset));
+    give_back(reader, extent->shard, file);
     return got == total;
 }
 
-/* Pieces come in the order of their places in the target. A row has `leads[row]` frames of padding first. */
-int read_rows(Reader *reader, int64_t shards, const Piece *piece, int64_t count, const int32_t *encodings,
-              const int64_t *leads, const Target *target) {
-    const Piece *end = piece + count, *run = piece, *run_end = piece;
+/* Extents come in the order of their places in the target. */
+int read_rows(Reader *reader, int64_t shards, const Extent *extent, int64_t count, const int32_t *encodings,
+              const Target *target) {
+    const Extent *end = extent + count, *run = extent, *run_end = extent;
     uint64_t capacity = RUN_BYTES, size;
     int64_t filled = 0, width = target->width;
     int is_announced = 0;
-    for (const Piece *each = piece; each < end; each++) { /* a damaged table must not lead outside any memory */
+    for (const Extent *each = extent; each < end; each++) { /* a damaged table must not lead outside any memory */
         if (each->shard >= shards || each->size > MOST_BYTES || each->offset >> 60 || each->start < 0 ||
             each->start >> 40 || each->count < 0 || each->count > target->frames || each->span < 0 || each->span >= target->rows)
             return 0;
         if (each->size > capacity) capacity = each->size;
     }
     char *scratch = malloc(capacity + 8);
-    for (; scratch && piece < end; piece++) {
-        int encoding = encodings[piece->span];
-        int64_t first = leads[piece->span] + piece->done, place = (piece->span * target->frames + first) * width;
+    for (; scratch && extent < end; extent++) {
+        int encoding = encodings[extent->span];
+        int64_t first = extent->done, place = (extent->span * target->frames + first) * width;
         int64_t frame_bytes = width * (encoding == FLOAT32 ? 4 : 2);
-        if (first < 0 || first + piece->count > target->frames || place < filled) break;
+        if (first < 0 || first + extent->count > target->frames || place < filled) break;
         if (encoding < FILE_ || encoding > (target->is_int16 ? INT16 : FLOAT16)) break;
-        if (encoding != FILE_ && (uint64_t)((piece->start + piece->count) * frame_bytes) > piece->size) break;
-        if (piece == run_end) {
-            run_end = end_of_run(run = piece, end, &size);
+        if (encoding != FILE_ && (uint64_t)((extent->start + extent->count) * frame_bytes) > extent->size) break;
+        if (extent == run_end) {
+            run_end = end_of_run(run = extent, end, &size);
             if (!fetch(reader, run, end, size, scratch, &is_announced)) break;
         }
-        const char *bytes = scratch + (piece->offset - run->offset);
-        int is_checked = piece > run && piece->offset == piece[-1].offset && piece->size == piece[-1].size;
-        if (!is_checked && reader->checksum(bytes, piece->size) != piece->checksum) break;
+        const char *bytes = scratch + (extent->offset - run->offset);
+        int is_checked = extent > run && extent->offset == extent[-1].offset && extent->size == extent[-1].size;
+        if (!is_checked && reader->checksum(bytes, extent->size) != extent->checksum) break;
         pad(target, filled, place);
-        if (encoding != FILE_) put(target, place, bytes + piece->start * frame_bytes, piece->count * width, encoding);
-        else if (!reader->sound_open || !put_flac(reader, target, place, bytes, piece)) break;
-        filled = place + piece->count * width;
+        if (encoding != FILE_) put(target, place, bytes + extent->start * frame_bytes, extent->count * width, encoding);
+        else if (!reader->sound_open || !put_flac(reader, target, place, bytes, extent)) break;
+        filled = place + extent->count * width;
     }
-    if (piece == end) pad(target, filled, target->rows * target->frames * width);
+    if (extent == end) pad(target, filled, target->rows * target->frames * width);
 #ifdef __SSE2__
     _mm_sfence();
 #endif
     free(scratch);
-    return piece == end;
+    return extent == end;
 }

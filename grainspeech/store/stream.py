@@ -9,7 +9,7 @@ from grainspeech.store.layout import BLOCK, Table, blocks_file, spans_file
 from grainspeech.store.metadata import StreamInfo
 
 # The part of one block that one span needs: `count` frames from `start`, after `done` from earlier blocks.
-PIECE = np.dtype([*BLOCK.descr, ("span", "<i8"), ("start", "<i8"), ("count", "<i8"), ("done", "<i8")])
+EXTENT = np.dtype([*BLOCK.descr, ("span", "<i8"), ("start", "<i8"), ("count", "<i8"), ("done", "<i8")])
 
 
 class Stream:
@@ -19,7 +19,7 @@ class Stream:
         self.blocks = open_table(blocks_file(name, info.revision))
         self.paths = [folder / shard.file for shard in info.shards]
 
-    def pieces(self, spans: Table) -> Table:
+    def extents(self, spans: Table) -> Table:
         """Only the blocks that the spans overlap. Spans are passed in, so a view or a crop can narrow them."""
         size, frames = np.maximum(spans["block_frames"], 1), spans["frames"] * (spans["width"] > 0)
         first, skip = np.divmod(spans["skip"], size)
@@ -28,10 +28,10 @@ class Stream:
         nth = np.arange(len(span)) - (np.cumsum(counts) - counts)[span]
         begins = nth * size[span] - skip[span]  # where each block starts, counted in its span
         done = np.maximum(begins, 0)
-        pieces = np.empty(len(span), PIECE)
+        extents = np.empty(len(span), EXTENT)
         blocks = self.blocks.take((spans["block"] + first)[span] + nth)
         for name in BLOCK.names or ():
-            pieces[name] = blocks[name]
-        pieces["span"], pieces["start"], pieces["done"] = span, done - begins, done
-        pieces["count"] = np.minimum(begins + size[span], frames[span]) - done
-        return pieces
+            extents[name] = blocks[name]
+        extents["span"], extents["start"], extents["done"] = span, done - begins, done
+        extents["count"] = np.minimum(begins + size[span], frames[span]) - done
+        return extents

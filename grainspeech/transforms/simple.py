@@ -14,10 +14,8 @@ from grainspeech.audio.samples import Signal, to_samples
 from grainspeech.batching.base import Indices
 from grainspeech.errors import GrainspeechError
 from grainspeech.keyed import Draws
-from grainspeech.options import Count, Natural, NonNegative, Positive
+from grainspeech.options import Count, Factor, Natural, NonNegative, Positive
 from grainspeech.transforms.base import Finite, Moved, Range, SimpleTransform, Step, bounds
-
-Factor = Annotated[float, pydantic.Field(ge=0.1, le=10)]
 
 
 @dataclasses.dataclass(frozen=True)

@@ -23,6 +23,8 @@ class Sounds:
         self._view, self._rate, self._channels = view_of(corpus), rate, channels
         if not len(corpus):
             raise GrainspeechError(f"{user} has no examples to draw from: {self._view.history()}.")
+        if self._view.is_random:
+            raise GrainspeechError(f"{user} chooses its own stretch of a recording. Give it the corpus without crop().")
         for have in np.unique(self._view.recordings.lengths["channels"]).tolist():
             if not have or (channels != 1 and have not in (1, channels)):
                 raise GrainspeechError(
@@ -45,7 +47,7 @@ class Sounds:
         return sum(self._sizes[:part]) + draws.below(self._sizes[part])
 
     def _recording(self, index: int) -> Recording:
-        return Recording(self._view, index, self._rate, self._channels)
+        return Recording(self._view.preview(np.array([index])), self._rate, self._channels)
 
     def _read(self, index: int, start: int = 0, samples: int | None = None) -> Signal:
         try:
@@ -85,5 +87,7 @@ def _weights(corpus: Corpus, user: str) -> tuple[list[int], tuple[float, ...] | 
         return [len(view)], None
     if len(set(view.chances.values())) > 1:
         raise GrainspeechError(f"{user} cannot follow a Mix's schedule: its draws are keyed by example, not by step.")
+    if not any(view.chances[0]):
+        raise GrainspeechError(f"{user}: every corpus of its Mix that has a weight has no examples to draw from.")
     sizes = list(map(len, view.parts))
     return sizes, None if np.allclose(view.chances[0], np.divide(sizes, len(view)), atol=0) else view.chances[0]

@@ -6,7 +6,7 @@ import json
 import re
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 import soundfile
@@ -14,21 +14,34 @@ from tqdm import tqdm
 
 from grainspeech.audio.samples import narrowest
 from grainspeech.corpus.corpus import Corpus, view_of
-from grainspeech.corpus.views import View
+from grainspeech.corpus.example import ExampleList
+from grainspeech.corpus.pieces import Pieces
+from grainspeech.corpus.recording import Recording
+from grainspeech.corpus.views import Draw
 from grainspeech.errors import DamageError, GrainspeechError
 from grainspeech.formats.nemo import AUDIO_KEYS
 from grainspeech.formats.supervisions import SUMMARY_KEYS, is_timed, supervision
+from grainspeech.options import checked
 from grainspeech.store.files import replacing
 from grainspeech.store.index import RESERVED_COLUMNS
-from grainspeech.store.layout import Encoding, narrow_spans
+from grainspeech.store.layout import Encoding
 
 Row = dict[str, Any]
-_PIECE = 1 << 22  # samples written at a time
 _FILES_PER_FOLDER = 10_000
 
 
-def export(corpus: Corpus, output: Path, format: str) -> Path:
-    """Returns the manifest, which is written last. The WAV files hold exactly the stored samples."""
+@checked
+def export(corpus: Corpus | str | Path, output: Path, *, format: Literal["nemo", "lhotse"] = "nemo") -> Path:
+    """Writes a corpus or a view into a new folder as WAV files, `.npy` arrays and a manifest, which it returns.
+
+    The WAV files hold exactly the examples' samples. The manifest is written last.
+
+    >>> gs.export(corpus[:3], "exported", format="lhotse").name
+    'cuts.jsonl.gz'
+    """
+    corpus = corpus if isinstance(corpus, Corpus) else Corpus(corpus)
+    if view_of(corpus).is_random or view_of(corpus).partners:
+        raise GrainspeechError("export cannot write crops, partners or pairs, which are not one fixed recording each.")
     if output.exists() and (not output.is_dir() or any(output.iterdir())):
         raise GrainspeechError(f"{output} is not an empty folder. Name a new one.")
     output = output.absolute()
@@ -48,13 +61,22 @@ def export(corpus: Corpus, output: Path, format: str) -> Path:
                 stem = output / "data" / f"{index // _FILES_PER_FOLDER:04d}" / f"{index:08d}_{plain}"
                 stem.parent.mkdir(parents=True, exist_ok=True)
                 try:
-                    audio, arrays = _write_audio(view, index, stem), _write_arrays(view, index, stem)
+                    examples = ExampleList(view, np.array([index]), Draw.of(0, 0, np.array([index])))
+                    audio, arrays = _write_audio(examples.clock, stem), _write_streams(examples, stem)
+                    row |= _shown_labels(examples)
                 except DamageError as error:
                     raise view.named(error, index) from None
                 print(json.dumps(describe(row, audio, arrays, output), ensure_ascii=False), file=file)
     except (OSError, soundfile.LibsndfileError) as error:
         raise GrainspeechError(f"Exporting into {output} failed: {error}.") from None
     return manifest
+
+
+def _shown_labels(examples: ExampleList) -> Row:
+    """A window's `text` and `supervisions` are its source's, and would not go with its file."""
+    names = [name for name in ("text", "supervisions") if name in examples.view.columns]
+    (example,) = examples
+    return {name: example[name] for name in names if examples.view.describes_more(name) and example[name] is not None}
 
 
 def _rows(corpus: Corpus) -> Iterator[tuple[int, Row]]:
@@ -75,45 +97,52 @@ def _finding_the_cause(path: Path) -> Iterator[None]:
         raise
 
 
-def _write_audio(view: View, index: int, stem: Path) -> Path | None:
-    span = view.spans(np.array([index]))
-    _, _, frames, rate, _, channels, encoding = span.item()
-    if encoding == Encoding.ABSENT:
+def _write_audio(clock: Pieces, stem: Path) -> Path | None:
+    if (clock.spans["encoding"] == Encoding.ABSENT).any():
         return None
-    starts = np.arange(0, frames, _PIECE)
-    spans = narrow_spans(np.repeat(span, len(starts)), starts, np.minimum(_PIECE, frames - starts))
-
-    def pieces() -> Iterator[Any]:
-        return view.stores.read_each(view.rows(np.full(len(starts), index)), spans)
-
-    is_int16 = encoding == Encoding.INT16 or all(narrowest(piece).dtype == np.int16 for piece in pieces())
-    container = "WAV" if frames * channels * 4 < 2**31 else "RF64"
-    path = stem.with_suffix(".wav")
+    audio, path = Recording(clock), stem.with_name(f"{stem.name}.wav")
+    is_int16 = all(narrowest(part).dtype == np.int16 for part in audio.parts())
+    container = "WAV" if len(audio) * audio.stored_channels * 4 < 2**31 else "RF64"
     subtype = "PCM_16" if is_int16 else "FLOAT"
     with (
         _finding_the_cause(path),
-        soundfile.SoundFile(path, "w", int(rate), channels, subtype, format=container) as file,
+        soundfile.SoundFile(path, "w", audio.rate, audio.stored_channels, subtype, format=container) as file,
     ):
-        for piece in pieces():
-            file.write(narrowest(piece) if is_int16 else piece)
+        for part in audio.parts():
+            file.write(narrowest(part) if is_int16 else part)
     return path
 
 
-def _write_arrays(view: View, index: int, stem: Path) -> dict[str, tuple[Path, tuple[int, ...], float]]:
-    written = {}
-    row = view.rows(np.array([index]))
-    for name in view.stores.arrays:
-        if (values := view.stores.read_array(name, row)) is not None:
+class _Written(NamedTuple):
+    """A named array's or a second recording's file."""
+
+    path: Path
+    shape: tuple[int, ...]
+    rate: float
+    is_audio: bool
+
+
+def _write_streams(examples: ExampleList, stem: Path) -> dict[str, _Written]:
+    written, clock = {}, examples.clock
+    for name in clock.stores.arrays:
+        if not clock.stores.has_array(clock.rows, name).all():
+            continue
+        rate = float(clock.stores.spans(clock.rows, name)["rate"][0])
+        if name in clock.stores.recordings:
+            audio = clock.on(name)
+            path = _write_audio(audio, stem.with_suffix(f".{name}")) or stem
+            written[name] = _Written(path, (int(audio.lengths[0]), int(audio.widths[0])), rate, True)
+        elif (values := examples.stream(name, 0)) is not None:
             with _finding_the_cause(path := stem.with_suffix(f".{name}.npy")):
                 np.save(path, values)
-            written[name] = path, values.shape, float(view.stores.spans(row, name)["rate"][0])
+            written[name] = _Written(path, values.shape, rate, False)
     return written
 
 
 def _nemo_line(row: Row, audio: Path | None, arrays: dict[str, Any], output: Path) -> Row:
     line = {"audio_filepath": str(audio.relative_to(output))} if audio else {}
     line |= {"duration": row["duration"], "id": row["id"]}
-    line |= {f"{name}_filepath": str(path.relative_to(output)) for name, (path, _, _) in arrays.items()}
+    line |= {f"{name}_filepath": str(path.relative_to(output)) for name, (path, *_) in arrays.items()}
     for name, value in row.items():
         if name not in RESERVED_COLUMNS:
             # These describe the source, and NeMo would apply them to the new file.
@@ -121,6 +150,11 @@ def _nemo_line(row: Row, audio: Path | None, arrays: dict[str, Any], output: Pat
                 name = f"source_{name}"
             line[name] = value
     return line
+
+
+def _lhotse_recording(name: str, path: Path, rate: int, samples: int, channels: int) -> Row:
+    sources = [{"type": "file", "channels": list(range(channels)), "source": str(path)}]
+    return {"id": name, "sources": sources, "sampling_rate": rate, "num_samples": samples, "duration": samples / rate}
 
 
 def _lhotse_cut(row: Row, audio: Path | None, arrays: dict[str, Any], output: Path) -> Row:
@@ -147,15 +181,11 @@ def _lhotse_cut(row: Row, audio: Path | None, arrays: dict[str, Any], output: Pa
         for i, turn in enumerate(turns)
     ]
     if audio:
-        sources = [{"type": "file", "channels": channels, "source": str(audio)}]
-        cut["recording"] = {
-            "id": name,
-            "sources": sources,
-            "sampling_rate": row["sample_rate"],
-            "num_samples": row["num_samples"],
-            "duration": duration,
-        }
-    for key, (path, shape, rate) in arrays.items():
+        cut["recording"] = _lhotse_recording(name, audio, row["sample_rate"], row["num_samples"], len(channels))
+    for key, (path, shape, rate, is_audio) in arrays.items():
+        if is_audio:
+            custom[key] = _lhotse_recording(f"{name}-{key}", path, int(rate), *shape)
+            continue
         stored = {"storage_type": "numpy_files", "storage_path": str(path.parent), "storage_key": path.name}
         if key == "features" and rate and len(shape) == 2:
             sizes = {

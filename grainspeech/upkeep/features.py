@@ -18,8 +18,8 @@ from grainspeech.corpus.mix import MixView
 from grainspeech.corpus.views import View
 from grainspeech.errors import BadEntryError, GrainspeechError
 from grainspeech.features.base import FrontEnd
+from grainspeech.features.extractor import Extractor
 from grainspeech.features.normalize import GlobalNormalize
-from grainspeech.features.own import Extractor
 from grainspeech.fields.features import Features
 from grainspeech.loading.batches import Batches, HostRows
 from grainspeech.loading.prefetch import Prefetcher, default_threads
@@ -82,6 +82,9 @@ def add_features(
       dtype: Of floats. An `Extractor`'s integers stay integers.
       channel: The one to use. By default several are averaged.
       overwrite: Replace an array of that name.
+
+    >>> gs.add_features("corpora/train", gs.features.Fbank(num_filters=40), name="fbank", workers=1)
+    40
     """
     if name in Store(corpus).streams and not overwrite:
         raise GrainspeechError(f"{corpus} already has the array {name!r}. Pass --overwrite, or another --name.")
@@ -98,6 +101,9 @@ def feature_stats(corpus: Corpus, features: Features, *, progress: bool | None =
     """The mean and standard deviation of each bin, over every valid frame that the field gives.
 
     The examples of a Mix count as often as its first weights draw them.
+
+    >>> len(gs.feature_stats(corpus, gs.Features(gs.features.Fbank(num_filters=40))).mean)
+    40
     """
     view = view_of(corpus)
     parts = zip(view.parts, view.chances[0], strict=True) if isinstance(view, MixView) else [(view, 1.0)]
@@ -112,8 +118,8 @@ def _sums(view: View, features: Features, progress: bool | None) -> NDArray[np.f
     longest = float((view.lengths["frames"] / view.lengths["rate"]).max(initial=0)) if len(view) else 0
     batches = Batches(view, Buckets(max(_BATCH_SECONDS, 2 * longest), shapes=32), [features], 0, False, False)
 
-    def sums(step: int, checkpoint: Any) -> NDArray[np.float64]:
-        batch = batches.load(step, HostRows(), checkpoint)
+    def sums(step: int, raise_if_cancelled: Any) -> NDArray[np.float64]:
+        batch = batches.load(step, HostRows(), raise_if_cancelled)
         values, lengths = batch[features.key], batch[f"{features.key}_lengths"] * batch["valid"]
         places = np.arange(values.shape[1])[:: -1 if features.pad_side == "left" else 1]
         frames = values[places < lengths[:, None]].astype(np.float64)

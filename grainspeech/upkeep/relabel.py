@@ -1,42 +1,58 @@
 """Adds or replaces columns from a manifest, joined on id. Only the index is rewritten."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import pyarrow as pa
 
 from grainspeech.conversion.workspace import Workspace
+from grainspeech.corpus.corpus import Corpus
 from grainspeech.corpus.lookup import ExampleFinder
 from grainspeech.corpus.stores import Stores
 from grainspeech.corpus.views import Everything
-from grainspeech.errors import BadEntryError, GrainspeechError
+from grainspeech.errors import BadEntryError, GrainspeechError, brief
 from grainspeech.formats.csv_rows import CsvFile
 from grainspeech.formats.entry import Rejected, parse_id, parse_number
 from grainspeech.formats.json_objects import looks_like_json, read_objects
 from grainspeech.formats.records import SYNONYMS, ColumnMap
 from grainspeech.formats.supervisions import SUMMARY_KEYS, is_timed, relabelled, summary_columns
-from grainspeech.store.column_types import Kind, arrow_field, kind_of, merge_kinds, to_arrow, to_python
+from grainspeech.options import checked
+from grainspeech.store.column_types import Kind, arrow_field, kind_of, merge_kinds, plain_value, to_arrow, to_python
 from grainspeech.store.files import replacing
 from grainspeech.store.folders import require_local
 from grainspeech.store.index import RESERVED_COLUMNS, Index, write_index
 from grainspeech.store.layout import INDEX_FILE
 from grainspeech.store.store import Store
+from grainspeech.upkeep.folders import store_of
 
 Changes = dict[str, dict[int, Any]]  # by column, then by row
 
 
-def relabel(corpus: str, manifest: Path, encoding: str | None, skip_unknown: bool) -> dict[str, Any]:
-    """Examples that the manifest leaves out, and blank cells of a table, keep their values.
+@checked
+def relabel(
+    corpus: Corpus | str | Path, labels: Any, *, encoding: str | None = None, on_error: Literal["fail", "skip"] = "fail"
+) -> dict[str, Any]:
+    """Adds or replaces columns of a corpus folder, joined on id, and reports what changed. No audio is touched.
 
-    Either every change is made or none is.
+    Examples that are left out, and blank cells of a file's table, keep their values. Either every change is made or
+    none is. Open the corpus again to see them.
+
+    Args:
+      labels: A JSON, CSV or TSV file; a pyarrow or pandas table with an `id` column; dicts that have an `id`; or a
+        mapping from ids to dicts.
+      on_error: `skip` passes over rows whose id the corpus lacks.
+
+    >>> scored = corpus.with_column("score", range(len(corpus)))
+    >>> gs.relabel("corpora/train", scored.to_arrow(["id", "score"]))["added"]
+    ['score']
     """
-    folder = require_local(Store(corpus).folder, "relabel")
+    folder = require_local(store_of(corpus, "relabel").folder, "relabel")
     with Workspace(folder).claim_to_edit():
         store = Store(folder)
-        changes, matched, unknown = _read_changes(store, manifest, encoding, skip_unknown)
+        changes, matched, unknown = _read_changes(store, labels, encoding, on_error == "skip")
         index = store.index
         unchanged_turns = _keep_supervisions_in_step(index, changes)
         kinds = {name: _final_kind(index, name, values) for name, values in changes.items()}
@@ -52,6 +68,24 @@ def relabel(corpus: str, manifest: Path, encoding: str | None, skip_unknown: boo
         "added": [name for name in changes if name not in index.schema.names],
         "replaced": [name for name in changes if name in index.schema.names],
     } | ({"unchanged_supervisions": unchanged_turns} if unchanged_turns else {})
+
+
+def _given_rows(labels: Any) -> Iterator[tuple[str, dict[str, Any]] | Rejected]:
+    if hasattr(labels, "__arrow_c_stream__"):
+        table = pa.table(labels)
+        columns = [to_python(table[field.name], field) for field in table.schema]
+        labels = (dict(zip(table.column_names, values, strict=True)) for values in zip(*columns, strict=True))
+    elif isinstance(labels, Mapping):
+        labels = ({**row, "id": name} if isinstance(row, Mapping) else row for name, row in labels.items())
+    elif not isinstance(labels, Iterable):
+        labels = [labels]
+    for number, row in enumerate(labels):
+        place = f"labels[{number}]"
+        yield (
+            (place, plain_value(row))
+            if isinstance(row, Mapping)
+            else Rejected(place, f"{brief(row)} is not a dict of columns")
+        )
 
 
 def _rows(manifest: Path, encoding: str | None) -> Iterator[tuple[str, dict[str, Any]] | Rejected]:
@@ -72,12 +106,16 @@ def _new_values(row: dict[str, Any], columns: ColumnMap, existing: list[str], is
     return {name: value for name, value in values.items() if not (is_table and value in (None, ""))}
 
 
-def _read_changes(store: Store, manifest: Path, encoding: str | None, skip_unknown: bool) -> tuple[Changes, int, int]:
-    find, is_table = ExampleFinder(Everything(Stores([store]))), not looks_like_json(manifest, encoding)
+def _read_changes(store: Store, labels: Any, encoding: str | None, skip_unknown: bool) -> tuple[Changes, int, int]:
+    find, manifest = (
+        ExampleFinder(Everything(Stores([store]))),
+        Path(labels) if isinstance(labels, str | Path) else None,
+    )
+    is_table = manifest is not None and not looks_like_json(manifest, encoding)
     changes: Changes = {}
     places: dict[int, str] = {}
     unknown = 0
-    for item in _rows(manifest, encoding):
+    for item in _rows(manifest, encoding) if manifest else _given_rows(labels):
         try:
             if isinstance(item, Rejected):
                 raise BadEntryError(item.cause)
@@ -106,7 +144,7 @@ def _read_changes(store: Store, manifest: Path, encoding: str | None, skip_unkno
         except (BadEntryError, UnicodeEncodeError) as error:
             raise GrainspeechError(f"{item[0]}: {error}. Nothing was changed.") from None
     if not changes:
-        raise GrainspeechError(f"{manifest} has no column for any example of {store.folder}.")
+        raise GrainspeechError(f"{manifest or 'labels'} has no column for any example of {store.folder}.")
     return changes, len(places), unknown
 
 

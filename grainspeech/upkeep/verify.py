@@ -1,11 +1,13 @@
 """Reads every byte of a corpus against its checksums, and names the examples that damage costs."""
 
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 from tqdm import tqdm
 
+from grainspeech.corpus.corpus import Corpus
 from grainspeech.errors import DamageError, StorageError
 from grainspeech.store.block_reader import BlockReader
 from grainspeech.store.folders import Location, size_and_checksum
@@ -15,14 +17,20 @@ from grainspeech.store.metadata import ShardInfo
 from grainspeech.store.store import Store
 from grainspeech.store.stream import Stream
 from grainspeech.store.tables import check_table
+from grainspeech.upkeep.folders import store_of
 
 _THREADS = 8
 _CHUNK = 1 << 16
 
 
-def verify(corpus: str) -> dict[str, Any]:
-    """A damaged table or index raises, as nothing can then be said about examples."""
-    store = Store(corpus)
+def verify(corpus: Corpus | str | Path) -> dict[str, Any]:
+    """Checks every byte of a corpus folder. `ok` says whether it is whole, and `damaged` lists each bad shard with the
+    examples that it costs. A damaged table or index raises, as nothing can then be said about examples.
+
+    >>> gs.verify("corpora/train")["ok"]
+    True
+    """
+    store = store_of(corpus, "verify")
     for name, info in store.metadata.tables.items():
         check_table(store.folder / name, info)
     _check_index(store)
@@ -86,8 +94,8 @@ def _lost_rows(stream: Stream, shards: list[int]) -> dict[int, np.ndarray[Any, A
                 is_bad[block] = True
     found = []
     for start in range(0, len(stream.spans), _CHUNK):
-        pieces = stream.pieces(stream.spans[start : start + _CHUNK])
-        pieces["span"] += start
-        found.append(pieces[is_bad[firsts[pieces["shard"]] + pieces["record"]]])
+        extents = stream.extents(stream.spans[start : start + _CHUNK])
+        extents["span"] += start
+        found.append(extents[is_bad[firsts[extents["shard"]] + extents["record"]]])
     lost = np.concatenate(found)
     return {number: np.unique(lost["span"][lost["shard"] == number]) for number in shards}

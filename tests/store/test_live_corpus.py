@@ -136,9 +136,9 @@ def test_a_table_that_is_touched_or_truncated_in_mid_run(here, examples, outcome
 
 KILLED_AFTER_PUBLISHING = """
 import os, grainspeech as gs
-from grainspeech.upkeep import extend
-write = extend.write_metadata
-extend.write_metadata = lambda *arguments: (write(*arguments), os._exit(9))
+from grainspeech.upkeep import new_streams
+write = new_streams.write_metadata
+new_streams.write_metadata = lambda *arguments: (write(*arguments), os._exit(9))
 gs.add_features("corpus", gs.features.Mfcc(), overwrite=True, workers=1)
 """
 

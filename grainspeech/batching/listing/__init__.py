@@ -1,0 +1,1 @@
+"""Batchings that list a whole epoch at once."""

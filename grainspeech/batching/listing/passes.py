@@ -1,0 +1,82 @@
+"""ESPnet's epochs over a fixed list of batches. They count from 1 there, and here."""
+
+import dataclasses
+import functools
+import itertools
+from collections.abc import Sequence
+from typing import TypeVar
+
+import numpy as np
+
+from grainspeech.batching.base import Indices
+from grainspeech.batching.listing.base import Listing
+from grainspeech.batching.listing.lister import Lister, Lists, checksum_of, joined, unlisted
+from grainspeech.errors import GrainspeechError
+from grainspeech.options import Count
+
+T = TypeVar("T")
+
+
+def _shuffled(count: int, seed: int) -> Indices:
+    return np.random.RandomState(seed % 2**32).permutation(count)  # the legacy generator is frozen
+
+
+def epoch_order(count: int, steps: int | None, seed: int, shuffle: bool, epoch: int) -> list[int]:
+    """Which batches an epoch has: one pass, or a window of `steps` on the endless run of passes."""
+    if steps and (epoch < 1 or not count):
+        raise GrainspeechError(f"num_iters_per_epoch needs some batches and an epoch from 1; got {count} and {epoch}.")
+    if not count:
+        return []
+    start, stop = (steps * (epoch - 1), steps * epoch) if steps else (count * epoch, count * (epoch + 1))
+    passes = range(start // count, -(-stop // count))
+    orders = [_shuffled(count, seed + number) if shuffle else np.arange(count) for number in passes]
+    return joined(orders)[start % count :][: stop - start].tolist()
+
+
+def reshuffled(batches: Sequence[Sequence[T]], seed: int) -> list[list[T]]:
+    """`shuffle_within_batch`: all the items, shuffled and cut to the size of the first batch."""
+    items = list(itertools.chain.from_iterable(batches))
+    items = [items[place] for place in _shuffled(len(items), seed)]
+    return [items[start : start + len(batches[0])] for start in range(0, len(items), len(batches[0]))] if items else []
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class FixedList(Listing):
+    """Ranks take every so manyth row of each batch. Our epoch 0 is ESPnet's first."""
+
+    num_iters_per_epoch: Count | None = None
+    shuffle_within_batch: bool = False
+
+    def _lister(self, batches: Lists, examples: int, seed: int, shuffle: bool, ranks: int) -> Lister:
+        if (fewest := min(map(len, batches), default=ranks)) < ranks:
+            raise GrainspeechError(f"{self.describe()} has a batch of {fewest} rows, too few for {ranks} ranks.")
+        moves_items, sizes = self.shuffle_within_batch and shuffle, list(map(len, batches))
+        return Lister(
+            examples,
+            ranks,
+            functools.partial(self._epoch, batches, seed, shuffle, ranks),
+            functools.partial(_bounds, batches, ranks, moves_items),
+            is_regular=not moves_items or len(set(sizes)) == 1,
+            checksum=checksum_of(joined(batches), sizes),
+            dropped=functools.partial(_always, unlisted(batches, examples)),
+        )
+
+    def _epoch(self, batches: Lists, seed: int, shuffle: bool, ranks: int, epoch: int) -> Lists:
+        order = epoch_order(len(batches), self.num_iters_per_epoch, seed, shuffle, epoch + 1)
+        shares = [[batches[number][rank::ranks] for number in order] for rank in range(ranks)]
+        if self.shuffle_within_batch and shuffle:
+            shares = [
+                list(map(np.array, reshuffled([batch.tolist() for batch in own], seed + epoch + 1))) for own in shares
+            ]
+        return [batch for step in itertools.zip_longest(*shares, fillvalue=joined([])) for batch in step]
+
+
+def _always(dropped: Indices, epoch: int) -> Indices:
+    return dropped
+
+
+def _bounds(batches: Lists, ranks: int, moves_items: bool, lengths: Indices) -> tuple[Indices, Indices]:
+    rows = -(-np.array(list(map(len, batches))) // ranks)
+    if moves_items:
+        return lengths[joined(batches)], np.full(len(joined(batches)), rows.max())
+    return np.array([lengths[batch].max() for batch in batches]), rows

@@ -1,0 +1,1 @@
+"""The samplers and the iterator factory of ESPnet."""

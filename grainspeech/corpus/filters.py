@@ -1,0 +1,73 @@
+"""The conditions of `Corpus.filter`, on one view."""
+
+import functools
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from grainspeech.corpus.example import Example, ExampleList
+from grainspeech.corpus.selection import Selection
+from grainspeech.corpus.stores import Indices
+from grainspeech.corpus.views import Derived, View
+from grainspeech.corpus.where import evaluate
+from grainspeech.errors import GrainspeechError
+
+Counter = Callable[[Indices], Indices]
+
+
+class _Visible(Derived):
+    """The columns that a condition sees: token counts too, and as nulls those that only other parts of a Mix have."""
+
+    fingerprint = ""
+
+    def __init__(self, parent: View, known: Mapping[str, pa.Field], count: Counter | None) -> None:
+        self.made_columns = {name: field.type for name, field in known.items() if name not in parent.columns}
+        self.made_columns |= {"tokens": pa.int64(), "tokens_per_second": pa.float64()} if count else {}
+        super().__init__(parent)
+        self._count = count
+
+    def make_column(self, name: str, indices: Indices) -> pa.Array:
+        if not self._count or name not in ("tokens", "tokens_per_second"):
+            return pa.nulls(len(indices), self.made_columns[name])
+        counts = self._count(indices)
+        return pa.array(counts if name == "tokens" else counts / self.durations(indices), mask=counts < 0)
+
+
+def filtered(
+    view: View,
+    known: Mapping[str, pa.Field],
+    bounds: tuple[float, float],
+    where: Any,
+    count: Counter | None,
+    arrays: Sequence[str],
+    description: str,
+) -> Selection:
+    if not where and not arrays:
+        return Selection.between(view, *bounds, description)
+    visible = _Visible(view, known, count)
+
+    def is_kept(indices: Indices) -> NDArray[np.bool_]:
+        mask = np.ones(len(indices), bool)
+        if bounds != (0, np.inf):
+            mask &= (bounds[0] <= (seconds := view.durations(indices))) & (seconds <= bounds[1])
+        if arrays:
+            clock = view.clock(indices, None)
+            is_there = np.all([view.stores.has_array(clock.rows, name) for name in arrays], axis=0)
+            mask[clock.owners[~is_there]] = False
+        if callable(where):
+            mask[mask] = [_ask(where, example) for example in ExampleList(visible, indices[mask], None)]
+        elif where:
+            mask &= evaluate(where, functools.partial(visible.column, indices=indices))
+        return mask
+
+    return Selection.where(view, is_kept, description)
+
+
+def _ask(where: Callable[[Example], Any], example: Example) -> bool:
+    try:
+        return bool(where(example))
+    except Exception as error:
+        raise GrainspeechError(f"filter: where failed on example {example['id']!r}: {error!r}") from error

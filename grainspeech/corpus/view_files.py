@@ -1,0 +1,169 @@
+"""A view as one file: a zip of JSON, `.npy` arrays and Arrow tables. Nothing in it is pickled or run."""
+
+import io
+import json
+import os
+import zipfile
+import zlib
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from grainspeech.corpus.added_columns import WithColumn
+from grainspeech.corpus.columns import MemoryTable
+from grainspeech.corpus.concatenation import Concatenation
+from grainspeech.corpus.crops import CropView
+from grainspeech.corpus.joins import JoinView
+from grainspeech.corpus.pairs import PairView
+from grainspeech.corpus.partners import PartnerView
+from grainspeech.corpus.segments import SegmentView
+from grainspeech.corpus.selection import Picked, Selection
+from grainspeech.corpus.speeds import SpeedView
+from grainspeech.corpus.stores import Stores
+from grainspeech.corpus.views import Derived, Everything, Stage, View
+from grainspeech.corpus.windows import WindowView
+from grainspeech.errors import GrainspeechError
+from grainspeech.store.files import replacing
+from grainspeech.store.layout import METADATA_FILE
+from grainspeech.store.store import Store
+
+VERSION = 1
+_CONTENTS = "view.json"
+_KINDS: dict[str, type[Derived]] = {
+    "selection": Selection,
+    "picked": Picked,
+    "column": WithColumn,
+    "crop": CropView,
+    "speed": SpeedView,
+    "join": JoinView,
+    "segments": SegmentView,
+    "windows": WindowView,
+    "partner": PartnerView,
+    "pairs": PairView,
+}
+_NAMES = {kind: name for name, kind in _KINDS.items()}
+
+
+class _Writer:
+    """Each view is listed once, after those that it is made from, which it names by their places."""
+
+    def __init__(self, archive: zipfile.ZipFile, home: Path) -> None:
+        self._archive, self._home, self._places = archive, home, dict[int, int]()
+        self.views: list[dict[str, Any]] = []
+
+    def root(self, described: Any) -> Any:
+        if isinstance(described, View):
+            return self._place(described)
+        return {"mix": list(map(self.root, described["mix"])), "options": described["options"]}
+
+    def _place(self, view: View) -> int:
+        if id(view) not in self._places:
+            self.views.append(self._describe(view) | {"fingerprint": view.fingerprint})
+            self._places[id(view)] = len(self.views) - 1
+        return self._places[id(view)]
+
+    def _describe(self, view: View) -> dict[str, Any]:
+        if isinstance(view, Concatenation):
+            return {"parts": list(map(self._place, view.parts)), "stages": view.stages}
+        if isinstance(view, Derived):
+            arguments = {name: self._value(value) for name, value in view.arguments.items()}
+            return {"kind": _NAMES[type(view)], "parent": self._place(view.parent), "arguments": arguments}
+        folders = [
+            {"path": str(part.folder), "fingerprint": part.metadata.fingerprint}
+            | ({"relative": os.path.relpath(part.folder, self._home)} if isinstance(part.folder, Path) else {})
+            for part in view.stores.parts
+        ]
+        return {"folders": folders}
+
+    def _value(self, value: Any) -> Any:
+        if not isinstance(value, np.ndarray | MemoryTable):
+            return value
+        name = f"{len(self._archive.namelist())}.{'npy' if isinstance(value, np.ndarray) else 'arrow'}"
+        with self._archive.open(name, "w", force_zip64=True) as file:
+            if isinstance(value, np.ndarray):
+                np.save(file, value, allow_pickle=False)
+            else:
+                with pa.ipc.new_stream(file, value.arrow.schema) as stream:
+                    stream.write_table(value.arrow)
+        return {"file": name}
+
+
+def write_view(described: Any, path: Path) -> None:
+    """`described` is a view, or for a Mix its corpora's descriptions and its options."""
+    try:
+        with replacing(path) as temporary, zipfile.ZipFile(temporary, "w", zipfile.ZIP_DEFLATED) as archive:
+            writer = _Writer(archive, path.absolute().parent)
+            contents = {"format": "grainspeech view", "version": VERSION, "root": writer.root(described)}
+            archive.writestr(_CONTENTS, json.dumps(contents | {"views": writer.views}, indent=1))
+    except OSError as error:
+        raise GrainspeechError(f"{path} cannot be written: {error.strerror}.") from None
+
+
+class _Reader:
+    def __init__(self, archive: zipfile.ZipFile, path: Path, folders: Sequence[str | Path]) -> None:
+        self._archive, self._path = archive, path
+        self._given = {store.metadata.fingerprint: store for store in map(Store, folders)}
+        self.views: list[View] = []
+
+    def add(self, described: Mapping[str, Any]) -> None:
+        view: View
+        if "folders" in described:
+            view = Everything(Stores(list(map(self._store, described["folders"]))))
+        elif "parts" in described:
+            stages = tuple(Stage(*stage) for stage in described["stages"])
+            view = Concatenation([self.views[place] for place in described["parts"]], stages)
+        else:
+            arguments = {name: self._value(value) for name, value in described["arguments"].items()}
+            view = _KINDS[described["kind"]](self.views[described["parent"]], **arguments)
+        if view.fingerprint != described["fingerprint"]:
+            raise GrainspeechError(
+                f"{self._path} would give other examples than when it was saved, because a column that its "
+                f"{described.get('kind')} goes by has been changed in {view}."
+            )
+        self.views.append(view)
+
+    def _store(self, folder: Mapping[str, str]) -> Store:
+        if folder["fingerprint"] in self._given:
+            return self._given[folder["fingerprint"]]
+        beside = self._path.parent / folder.get("relative", "")
+        try:
+            store = Store(beside if "relative" in folder and (beside / METADATA_FILE).exists() else folder["path"])
+        except GrainspeechError as error:
+            raise GrainspeechError(f"{self._path}: {error} If the corpus has moved, name it in folders=.") from None
+        if store.metadata.fingerprint != folder["fingerprint"]:
+            raise GrainspeechError(
+                f"{self._path} is a view of another corpus than the one now in {store.folder}. Name it in folders=."
+            )
+        return store
+
+    def _value(self, value: Any) -> Any:
+        if not isinstance(value, dict):
+            return value
+        data = self._archive.read(value["file"])
+        if value["file"].endswith(".npy"):
+            return np.load(io.BytesIO(data), allow_pickle=False)
+        table = pa.ipc.open_stream(data).read_all()
+        table.validate(full=True)
+        return MemoryTable(table, str(self._path))
+
+
+def read_view(path: Path, folders: Sequence[str | Path]) -> tuple[Any, list[View]]:
+    """The root as it was described, with places in the list for its views."""
+    try:
+        with zipfile.ZipFile(path) as archive:
+            contents = json.loads(archive.read(_CONTENTS))
+            if contents["version"] != VERSION:
+                raise GrainspeechError(
+                    f"{path} has version {contents['version']}, and this grainspeech reads {VERSION}. Upgrade it."
+                )
+            reader = _Reader(archive, path, folders)
+            for described in contents["views"]:
+                reader.add(described)
+            return contents["root"], reader.views
+    except OSError as error:
+        raise GrainspeechError(f"{path} cannot be read: {error.strerror or error}.") from None
+    except (zipfile.BadZipFile, zlib.error, LookupError, ValueError, TypeError) as error:
+        raise GrainspeechError(f"{path} is damaged, or is not what Corpus.save writes: {error!r}") from None

@@ -1,0 +1,119 @@
+"""`Examples`: what a field knows of the corpus, and of the other fields, before the first batch."""
+
+import functools
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import Any, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+from grainspeech.corpus.columns import field_of, read_texts
+from grainspeech.corpus.corpus import Corpus, corpus_of, view_of
+from grainspeech.corpus.encoded import row_chunks
+from grainspeech.corpus.stores import Indices
+from grainspeech.corpus.views import Everything
+from grainspeech.fields.specs import Spec
+from grainspeech.fields.stored import StoredArray
+from grainspeech.fingerprints import hash_texts
+from grainspeech.store.derived import cached_arrays
+
+
+class Siblings(Protocol):
+    bound: dict[str, Any]
+
+    def known_specs(self) -> dict[str, Spec]: ...
+    def maker_of(self, name: str) -> Any: ...
+
+
+class Examples:
+    """What `Field.bind` and `Field.specs` are given. It reads no audio.
+
+    Attributes:
+      corpus: The loader's view, for its columns.
+      stored: Every example of the view's folders, whatever was filtered out.
+      specs: Those of the loader's other arrays, by batch key. Only `Field.specs` can use it.
+
+    >>> class Vowels(gs.Field):
+    ...     def specs(self, examples):
+    ...         return {"vowels": gs.Spec((None,), "bool", like="text")}
+    ...     def load(self, rows):
+    ...         return {"vowels": [[letter in "aeiou" for letter in text] for text in rows.column("text")]}
+    >>> gs.Loader(corpus, gs.Fixed(2), [gs.Tokens(), Vowels()], shuffle=False).batches[0]["vowels"].tolist()
+    [[True, True], [False, False]]
+    """
+
+    def __init__(self, corpus: Corpus, siblings: Siblings | None = None) -> None:
+        self.corpus, self.view, self._siblings = corpus, view_of(corpus), siblings
+        self._arrays: dict[str, StoredArray] = {}
+
+    def __len__(self) -> int:
+        return len(self.view)
+
+    @functools.cached_property
+    def stored(self) -> Corpus:
+        return corpus_of(Everything(self.view.stores))
+
+    @property
+    def specs(self) -> Mapping[str, Spec]:
+        return self._siblings.known_specs() if self._siblings else {}
+
+    def maker_of(self, name: str) -> Any:
+        """What `loader.fields` has for the field that makes an array."""
+        assert self._siblings
+        return self._siblings.maker_of(name)
+
+    def partner(self, name: str) -> "Examples":
+        """Those that a partner is drawn from."""
+        return Examples(corpus_of(self.view.partner_view(name)), self._siblings)
+
+    def chunks(self) -> Iterator[Indices]:
+        """Every index, in arrays small enough to work on."""
+        return self.view.chunks()
+
+    def durations(self, indices: Indices) -> NDArray[np.float64]:
+        """In seconds."""
+        return self.view.durations(indices)
+
+    def stored_indices(self, indices: Indices) -> Indices:
+        """Where in `stored` each example comes from; for a joined one, its first part."""
+        return self.view.rows(indices)
+
+    def folder_numbers(self) -> Indices:
+        """Which folder each example of `stored` is in."""
+        return self.view.stores.folder_numbers(np.arange(len(self.view.stores)))
+
+    def array(self, name: str) -> StoredArray:
+        """A stored array, after checking that every example has it, at one frame shape."""
+        if name not in self._arrays:
+            self._arrays[name] = StoredArray(self.view, name)
+        return self._arrays[name]
+
+    def checksum(self, name: str) -> str:
+        """Of a column's or an array's values. That of a column which does not exist is constant."""
+        stores = self.view.stores
+        if name in stores.arrays:
+            return stores.array_checksum(name)
+        return self.view.column_checksum(name) if name in self.view.columns else stores.column_checksum(name)
+
+    def cached(self, key: str, dtype: Any, make: Callable[[], Iterable[Any]]) -> NDArray[Any]:
+        """The flat arrays that `make` yields, joined. They are kept on disk for these folders under `key`, which must
+        cover all else that they depend on."""
+
+        def write(file: Any) -> None:
+            for part in make():
+                file.write(np.asarray(part, dtype).tobytes())
+
+        name = f"field-{hash_texts(self.view.stores.fingerprint, key, str(np.dtype(dtype)))}"
+        return cached_arrays(write, [dtype], name)[0]
+
+    def source_texts(self, column: str) -> Iterator[str]:
+        """Every text that a column is made from. All the splits of a corpus have the same, so it suits a vocabulary."""
+        field_of(self.view, column)
+        for table, name in self.view.text_tables(column):
+            for rows in row_chunks(len(table)):
+                yield from filter(None, read_texts(table, name, rows))
+
+    def source_checksum(self, column: str) -> str:
+        """Of `source_texts`."""
+        field_of(self.view, column)
+        return hash_texts(*(table.cache_key(name) for table, name in self.view.text_tables(column)))

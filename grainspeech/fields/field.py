@@ -1,0 +1,89 @@
+"""`Field`: some arrays of a batch. The built-in ones are written on it too."""
+
+import re
+from collections.abc import Mapping
+from typing import Any, ClassVar, Protocol
+
+from numpy.typing import NDArray
+
+from grainspeech.fields.examples import Examples
+from grainspeech.fields.rows import Rows
+from grainspeech.fields.specs import Spec
+from grainspeech.options import Options
+
+Batch = dict[str, NDArray[Any]]
+
+
+class BoundField(Protocol):
+    """What `Field.bind` returns."""
+
+    def specs(self, examples: Examples) -> Mapping[str, Spec]: ...
+    def load(self, rows: Rows) -> Mapping[str, Any]: ...
+
+
+def config_key(kind: type) -> str:
+    return re.sub("(?<=[a-z0-9])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])", "_", kind.__name__).lower()
+
+
+class Field(Options):
+    """The base of your own field: a dataclass that defines `specs` and `load`.
+
+    Its options are checked against their annotations and go into a checkpoint's fingerprint. Once it is defined, a
+    config can name it in snake case. An exception that it raises names the example.
+
+    >>> @dataclasses.dataclass(frozen=True)
+    ... class Peak(gs.Field):
+    ...     def specs(self, examples):
+    ...         return {"peak": gs.Spec((), "float32")}
+    ...     def load(self, rows):
+    ...         return {"peak": [abs(example["audio"]).max() for example in rows]}
+    >>> gs.Loader(corpus, gs.Fixed(4), [Peak()]).batches[0]["peak"].shape
+    (4,)
+    """
+
+    subclasses: ClassVar[dict[str, type["Field"]]] = {}  # users', by their config keys
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        if not cls.is_built_in():
+            Field.subclasses[config_key(cls)] = cls
+
+    @classmethod
+    def is_built_in(cls) -> bool:
+        return cls.__module__.partition(".")[0] == "grainspeech"
+
+    @property
+    def key(self) -> str:
+        """Its name in `loader.fields`: its option `name` if it has one, or else its config key."""
+        return getattr(self, "name", None) or config_key(type(self))
+
+    def bind(self, examples: Examples) -> BoundField:
+        """Prepares, once for each loader. Returns what has `specs` and `load`; by default, the field itself.
+
+        That is what `loader.fields[key]` gives. If it has a `checksum`, text that covers all that it reads, a
+        checkpoint keeps that. Otherwise a checkpoint is tied to every column and array.
+
+        >>> gs.Loader(corpus, gs.Fixed(4), [gs.Label()]).fields["label"].vocabulary
+        ['a', 'b', 'c']
+        """
+        return self
+
+    def specs(self, examples: Examples) -> Mapping[str, Spec]:
+        """A `Spec` for each of its arrays, by batch key."""
+        raise NotImplementedError(f"{type(self).__name__} must define specs(self, examples).")
+
+    def load(self, rows: Rows) -> Mapping[str, Any]:
+        """Each array: a list with an item for each row, or all of them in one array. Called from many threads at once.
+
+        An array that is already padded along its None axis comes with `<name>_lengths`. A row's values must depend only
+        on its example and its generator, or batches would differ between host counts.
+        """
+        raise NotImplementedError(f"{type(self).__name__} must define load(self, rows).")
+
+    def _source(self) -> str | None:
+        """The stream or column that it reads, which may be `partner.name`."""
+        return None
+
+    def _reading(self, source: str) -> "Field":
+        """The same field, with the same key, on another source."""
+        raise NotImplementedError

@@ -1,0 +1,57 @@
+"""Puts any field on a partner: it is bound to the view that the partner comes from, and loads the partner's rows."""
+
+import dataclasses
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from grainspeech.corpus.views import SECOND
+from grainspeech.fields.examples import Examples
+from grainspeech.fields.field import BoundField, Field
+from grainspeech.fields.rows import Rows
+from grainspeech.fields.specs import Spec
+from grainspeech.store.layout import AUDIO
+
+
+def bind(field: Field, examples: Examples) -> tuple[str, BoundField]:
+    """With its key."""
+    source = field._source() or ""
+    partner, _, rest = source.partition(".")
+    if partner not in examples.view.partners or source in examples.view.columns:
+        return field.key, field.bind(examples)
+    key, inner = bind(field._reading(rest or AUDIO), examples.partner(partner))
+    return key, OnPartner(inner, partner)
+
+
+def key_of(source: str) -> str:
+    return source.replace(".", "_")
+
+
+class OnPartner:
+    """It has the attributes of the field that it wraps."""
+
+    def __init__(self, inner: BoundField, partner: str) -> None:
+        self.inner, self._partner = inner, partner
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_") or name == "inner":
+            raise AttributeError(name)
+        return getattr(self.inner, name)
+
+    def specs(self, examples: Examples) -> Mapping[str, Spec]:
+        partners = examples.partner(self._partner)
+        return {name: self._for_any(spec, partners) for name, spec in self.inner.specs(partners).items()}
+
+    def _for_any(self, spec: Spec, partners: Examples) -> Spec:
+        """A pair is planned for both recordings. Any other partner may be the longest there is, at every shape."""
+        if self._partner == SECOND:
+            return dataclasses.replace(spec, placement=None)
+        if spec.axis is None or spec.like:
+            return spec
+        most = partners.view.greatest(spec.lengths) if spec.max_length is None and spec.lengths else spec.max_length
+        track = spec.track and spec.track._replace(timing=None, is_partner=True, shown_seconds=None)
+        return dataclasses.replace(spec, max_length=int(np.max(most)), lengths=None, track=track, placement=None)
+
+    def load(self, rows: Rows) -> Mapping[str, Any]:
+        return self.inner.load(rows.partner(self._partner))

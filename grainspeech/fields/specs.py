@@ -1,0 +1,126 @@
+"""What a field says about its arrays before the first batch."""
+
+import dataclasses
+import math
+from collections.abc import Callable
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from grainspeech.audio.resample import resampled_length
+from grainspeech.corpus.stores import Indices
+from grainspeech.corpus.views import View
+from grainspeech.errors import GrainspeechError, brief
+from grainspeech.options import Options
+
+
+class Timing(NamedTuple):
+    """The most samples that a field makes of each kind of example."""
+
+    lengths: Indices
+    sample_rate: int
+
+
+def stored_timing(view: View) -> Timing:
+    rate = int(view.lengths["rate"].max())
+    return Timing(resampled_length(view.lengths["frames"], view.lengths["rate"], rate), rate)
+
+
+class Track(NamedTuple):
+    """More about an array that runs along time."""
+
+    view: View  # whose examples it shows
+    unit: Literal["sample", "frame"]
+    timing: Timing | None = None  # the longest one decides the lengths that are planned
+    seconds: float = math.inf  # the most of an example that one row shows
+    can_pack: bool = True
+    is_partner: bool = False
+    filled: Indices | None = None  # as `Spec.max_length`, without any padding that the field itself adds
+    # From the rows, the seconds of each that will not be padding, if that is not simply the example's.
+    shown_seconds: Callable[[Any], NDArray[np.float64]] | None = None
+    unplaced: str | None = None  # why its steps have no place in time, if they have none
+
+
+class Placement(NamedTuple):
+    """Which stretch of its example an array shows, where a field chooses that for itself."""
+
+    kind: Literal["audio", "stored", "untimed", "labels", "text"]
+    crop: float | None = None  # seconds
+    crop_key: str = ""
+    asks_to_share: bool = False  # whether the user gave that key
+    moves: tuple[str, ...] = ()  # the transforms that move time
+    draws_key: str = ""  # what keys the transforms
+    transforms: tuple[Options, ...] = ()
+    stream: str = ""
+    is_hidden: bool = False  # whether it is of the audio inside a Features field
+    is_cut: bool = False  # whether some example loses a part
+
+    def history(self) -> str:
+        steps = [f"cropped to {self.crop:g} s"] if self.crop else []
+        return " and ".join([*steps, *(f"moved by {move}" for move in self.moves)]) or "whole"
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Spec:
+    """One row of one of a field's arrays.
+
+    One axis may be None. The loader pads that axis to a static size, and adds `<name>_lengths`. At least one of
+    `max_length`, `lengths`, `frame_rate` and `like` must then say how long it can be.
+
+    Args:
+      max_length: A bound for every example.
+      lengths: From an array of indices to those examples' lengths, or bounds on them. Each batch shape is then only as
+        wide as its examples need, and `Buckets(tokens=...)` can budget it. Without `max_length`, `Buckets` and `Fixed`
+        also sort examples by it, as they do by tokens.
+      frame_rate: The axis runs along the example's time, at this many steps a second. It may have two steps more
+        than fit. `Packed` joins it, masks can refer to it, and `crop` keeps to its grid.
+      like: The axis is `times` as long as that array's, in every row. It gets no lengths of its own.
+      has_lengths: False leaves `<name>_lengths` out.
+
+    >>> gs.Spec((None, 8), "int16", frame_rate=75, pad_value=-1).axis
+    0
+    """
+
+    shape: tuple[int | None, ...] = ()
+    dtype: Any = "float32"
+    _: dataclasses.KW_ONLY
+    max_length: Any = None  # built-in fields give an array, with one for each kind of example
+    lengths: Callable[[Indices], Any] | None = None
+    frame_rate: float | None = None
+    like: str | None = None
+    times: int = 1
+    pad_value: float = 0
+    has_lengths: bool = True
+    track: Track | None = dataclasses.field(default=None, repr=False)
+    placement: Placement | None = dataclasses.field(default=None, repr=False)
+
+    def __post_init__(self) -> None:
+        try:
+            shape = tuple(size if size is None else range(size).stop for size in self.shape)
+            dtype = np.dtype(self.dtype)
+        except TypeError as error:
+            raise GrainspeechError(
+                f"Spec: shape={brief(self.shape)} or dtype={self.dtype!r} is none: {error}."
+            ) from None
+        if dtype.kind not in "biufc":
+            raise GrainspeechError(f"Spec: a batch holds only numbers, and dtype is {dtype}.")
+        is_sized = any(value is not None for value in (self.max_length, self.lengths, self.frame_rate, self.like))
+        if shape.count(None) != is_sized or any(size < 0 for size in shape if size is not None):
+            raise GrainspeechError(
+                f"Spec: shape is {shape}. It has one None axis if max_length, lengths, frame_rate or like is given, "
+                "and otherwise none."
+            )
+        with np.errstate(invalid="ignore"):
+            if dtype.kind in "iub" and np.array(self.pad_value).astype(dtype) != self.pad_value:
+                raise GrainspeechError(f"pad_value={self.pad_value} does not fit {dtype}. Choose another, or a dtype.")
+        object.__setattr__(self, "shape", shape)
+        object.__setattr__(self, "dtype", dtype)
+
+    @property
+    def axis(self) -> int | None:
+        """The one that is padded."""
+        return self.shape.index(None) if None in self.shape else None
+
+    def row_shape(self, width: int) -> tuple[int, ...]:
+        return tuple(width if size is None else size for size in self.shape)

@@ -1,0 +1,162 @@
+"""A text column as token ids, worked out once for its whole table."""
+
+import itertools
+import weakref
+from collections.abc import Callable, Iterator, Sequence
+from typing import NoReturn
+
+import numpy as np
+import pyarrow as pa
+import xxhash
+
+from grainspeech.corpus.columns import ColumnTable, field_of, read_texts
+from grainspeech.corpus.encoded import Encoded, encode, row_chunks
+from grainspeech.corpus.example import cut_text_error, require_stored
+from grainspeech.corpus.stores import Indices
+from grainspeech.corpus.supervisions import CutTextError, texts_on
+from grainspeech.corpus.views import OneToOne, View
+from grainspeech.errors import BadEntryError, GrainspeechError
+from grainspeech.fields.rows import Rows
+from grainspeech.fields.tokenizers import Tokenizer, characters_of
+from grainspeech.fingerprints import hash_texts
+
+SAMPLED_TEXTS = 20_000
+CANNOT_TOKENISE = (ValueError, LookupError, BadEntryError)
+# So that a filter and a loader share the work for a tokenizer that cannot be cached on disk.
+_DONE: weakref.WeakKeyDictionary[ColumnTable, list[tuple[object, str, Encoded]]] = weakref.WeakKeyDictionary()
+
+
+class _ShownText(OneToOne):
+    """A view that cuts examples, with what is said in each in place of its source's text."""
+
+    def __init__(self, parent: View, column: str, must_have_all: bool) -> None:
+        self.made_columns = {column: pa.string()}
+        super().__init__(parent)
+        self._must_have_all = must_have_all
+
+    @property
+    def fingerprint(self) -> str:
+        return self.parent.fingerprint
+
+    def make_column(self, name: str, indices: Indices) -> pa.Array:
+        texts = texts_on(self.clock(indices, None), name)
+        for index, text in zip(indices.tolist(), texts, strict=True):
+            if self._must_have_all and isinstance(text, CutTextError):
+                raise cut_text_error(self, name, index, text)
+        return pa.array([None if isinstance(text, CutTextError) else text for text in texts], pa.string())
+
+    def column_checksum(self, name: str) -> str:
+        return hash_texts(self.stores.cache_key(name), self.stores.cache_key("supervisions"), str(self._must_have_all))
+
+
+def with_shown_text(view: View, column: str, must_have_all: bool = False) -> View:
+    field_of(view, column)
+    if not view.describes_more(column):
+        return view
+    require_stored(view, column, "Tokens")
+    return _ShownText(view, column, must_have_all)
+
+
+def table_characters(table: ColumnTable, column: str) -> list[str]:
+    def chunks() -> Iterator[tuple[Indices, Indices]]:
+        characters: set[str] = set()
+        for rows in row_chunks(len(table)):
+            characters.update(*map(characters_of, filter(None, read_texts(table, column, rows))))
+        yield np.array(sorted(map(ord, characters)), np.int64), np.array([len(characters)])
+
+    return list(
+        map(chr, encode(chunks, np.int32, f"characters-{table.cache_key(column)}-{hash_texts(column)}").values.tolist())
+    )
+
+
+def characters_in(view: View, column: str) -> list[str]:
+    """Those of the stored texts, sorted, and then any that the view adds, so that the stored ones keep their ids."""
+    stored = sorted({character for source in view.text_tables(column) for character in table_characters(*source)})
+    added = {" "} if view.time_edits - {"speeds"} else set()
+    if not (view.is_random and view.describes_more(column)) and (view.table(column), column) not in view.text_tables(
+        column
+    ):
+        added = set(table_characters(view.table(column), column))
+    return stored + sorted(added - set(stored))
+
+
+def token_ids(tokenizer: Tokenizer, texts: list[str]) -> tuple[Indices, Indices]:
+    """All in a row, and how many each text has."""
+    made = tokenizer.encode(texts)
+    ids = np.array(list(itertools.chain.from_iterable(made)))
+    if len(ids) and (ids.ndim != 1 or ids.dtype.kind not in "iu" or np.abs(ids).max() >= 2**31):
+        raise ValueError(f"it must give a list of int32 ids, and gave {ids.dtype} of shape {ids.shape}")
+    return ids.astype(np.int64), np.array(list(map(len, made)), np.int64)
+
+
+def _attempt(tokenizer: Tokenizer, texts: Sequence[str | None]) -> tuple[Indices, Indices]:
+    """A text that fails is only marked, since a filter may leave it out."""
+    try:
+        if None not in texts:
+            return token_ids(tokenizer, list(map(str, texts)))
+    except CANNOT_TOKENISE:  # raised again, with its example, if that is used
+        pass
+    if len(texts) == 1:
+        return np.zeros(0, np.int64), np.array([-1])
+    halves = _attempt(tokenizer, texts[: len(texts) // 2]), _attempt(tokenizer, texts[len(texts) // 2 :])
+    return np.concatenate([half[0] for half in halves]), np.concatenate([half[1] for half in halves])
+
+
+def explain(tokenizer: Tokenizer, column: str, example: str, text: str | None) -> NoReturn:
+    place = f"Column {column!r} of example {example!r}"
+    if text is None:
+        raise GrainspeechError(f'{place} has no value. Fill it in, or use filter(where="{column} is not None").')
+    try:
+        token_ids(tokenizer, [text])
+    except CANNOT_TOKENISE as error:
+        raise GrainspeechError(f"{place} cannot be tokenised: {error}.") from error
+    raise GrainspeechError(f"{place} failed to tokenise before, and no longer does. Pass another cache_key.")
+
+
+class Texts:
+    def __init__(self, view: View, column: str, tokenizer: Tokenizer, field: object, cache_key: str | None) -> None:
+        self._view, self._column, self._tokenizer = view, column, tokenizer
+        self.encoded = self._encode(view.table(column), field, cache_key)
+        if len(view) and self.encoded.lengths.max() < 0:  # a filter would hide the cause
+            explain(tokenizer, column, *self._example(0))
+
+    def _encode(self, table: ColumnTable, field: object, cache_key: str | None) -> Encoded:
+        tokenizer, column = self._tokenizer, self._column
+
+        def chunks() -> Iterator[tuple[Indices, Indices]]:
+            return (_attempt(tokenizer, read_texts(table, column, rows)) for rows in row_chunks(len(table)))
+
+        if identity := tokenizer.identity or (cache_key and cache_key + tokenizer.symbols):
+            return encode(chunks, np.int32, f"tokens-{hash_texts(table.cache_key(column), column, identity)}")
+        # A function may give other ids by the time that a new field is made of it.
+        for other, symbols, encoded in _DONE.setdefault(table, []):
+            if other is field and symbols == tokenizer.symbols:
+                return encoded
+        _DONE[table].append((field, tokenizer.symbols, encode(chunks, np.int32, None)))
+        return _DONE[table][-1][2]
+
+    def _example(self, index: int) -> tuple[str, str | None]:
+        return self._view.id_of(index), read_texts(self._view, self._column, np.array([index]))[0]
+
+    def checksum(self) -> str:
+        digest = xxhash.xxh3_64(self.encoded.lengths)
+        digest.update(self.encoded.values)
+        return digest.hexdigest()
+
+    def counts(self, indices: Indices) -> Indices:
+        """-1 for a text that is missing or cannot be tokenised."""
+        return self.encoded.lengths[self._view.table_rows(self._column, indices)].astype(np.int64)
+
+    def checked_counts(self, indices: Indices) -> Indices:
+        if ((counts := self.counts(indices)) < 0).any():
+            explain(self._tokenizer, self._column, *self._example(int(indices[counts < 0][0])))
+        return counts
+
+    def sample(self) -> tuple[Indices, Callable[[int], tuple[str, str | None]]]:
+        """Some rows of `encoded`, and from a place among them to the id and the text."""
+        indices = np.linspace(0, len(self._view) - 1, min(len(self._view), SAMPLED_TEXTS), dtype=np.int64)
+        indices = indices[self.counts(indices) >= 0]
+        return self._view.table_rows(self._column, indices), lambda place: self._example(int(indices[place]))
+
+    def of(self, rows: Rows) -> tuple[Encoded, Indices]:
+        return self.encoded, self._view.table_rows(self._column, rows.indices)

@@ -1,0 +1,161 @@
+"""A loader's fields, bound to its view, and the shapes of their arrays."""
+
+import dataclasses
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from grainspeech.corpus.corpus import corpus_of
+from grainspeech.corpus.stores import Indices
+from grainspeech.corpus.views import SECOND, View
+from grainspeech.errors import GrainspeechError, brief, suggest
+from grainspeech.fields.examples import Examples
+from grainspeech.fields.field import BoundField, Field
+from grainspeech.fields.partners import bind
+from grainspeech.fields.specs import Spec, Timing, Track, stored_timing
+from grainspeech.fields.stored import most_frames
+from grainspeech.fingerprints import hash_texts
+from grainspeech.loading.alignment import separate_twins, warn_of_misalignment
+
+_SPARE_STEPS = 2  # that a user's array may have beyond what fits its example
+
+
+class ArrayType(NamedTuple):
+    shape: tuple[int, ...]
+    dtype: np.dtype[Any]
+
+
+class Room(NamedTuple):
+    """What a static shape must have room for."""
+
+    kinds: int  # examples of this many kinds, from the first
+    tokens: int | None = None  # with at most this many tokens, if the plan sees to that
+    budgeted: tuple[str, int] | None = None  # an array that the plan goes by, and its most steps
+
+
+class Binding:
+    """`specs` has every array of a batch, each padded one with a `max_length` for each kind of example."""
+
+    def __init__(self, view: View, fields: Sequence[Field]) -> None:
+        self.view, self._examples = view, Examples(corpus_of(view), self)
+        self.partner_keys = {f"{name}_index": name for name in view.partners if name != SECOND}
+        self.specs = {"index": Spec((), np.int32), "valid": Spec((), np.bool_)}
+        self.specs |= dict.fromkeys((*view.extra_keys, *self.partner_keys), Spec((), np.int32))
+        self.fields: dict[str, Field] = {}
+        self.bound: dict[str, BoundField] = {}
+        self.arrays_of: dict[str, list[str]] = {}
+        self.makers: dict[str, str] = {}  # from an array to its field's key
+        self.token_arrays: list[str] = []  # those that buckets sort by
+        for field in separate_twins(view, fields):
+            key, bound = bind(field, self._examples)
+            self._refuse_twice(key, self.bound)
+            self.fields[key], self.bound[key] = field, bound
+        self.known_specs()
+        for name, spec in self.specs.items():
+            if spec.like and (
+                spec.like not in self.specs or self.specs[spec.like].axis is None or self.root(name) is None
+            ):
+                padded = [other for other, known in self.specs.items() if known.axis is not None and other != name]
+                raise GrainspeechError(
+                    f"{name!r} is like {spec.like!r}, which is no padded array. {suggest(spec.like, padded)}"
+                )
+        self.frame_rates = tuple(sorted({spec.frame_rate for spec in self.specs.values() if spec.frame_rate}))
+        warn_of_misalignment(view, fields, self.specs)
+
+    @staticmethod
+    def _refuse_twice(name: str, taken: Any) -> None:
+        if name in taken:
+            raise GrainspeechError(f"Two arrays of the batch would be called {name!r}. Give a field another name=.")
+
+    def known_specs(self) -> dict[str, Spec]:
+        """Asks every field that has not been asked. One that asks in turn sees all but those waiting for it."""
+        for key, bound in self.bound.items():
+            if key not in self.arrays_of:
+                self.arrays_of[key] = []
+                self._add(key, bound.specs(self._examples))
+        return self.specs
+
+    def _add(self, key: str, specs: Any) -> None:
+        if not hasattr(specs, "items") or not all(isinstance(spec, Spec) for spec in specs.values()):
+            raise GrainspeechError(
+                f"{self.fields[key].describe()}: specs must give a dict of gs.Spec, and gave {brief(specs)}."
+            )
+        for name, spec in specs.items():
+            added = {name: self._sized(name, spec)}
+            if spec.axis is not None and spec.has_lengths and not spec.like and f"{name}_lengths" not in specs:
+                added[f"{name}_lengths"] = Spec((), np.int32)
+            for array in added:
+                self._refuse_twice(array, self.specs)
+                self.makers[array] = key
+            self.specs |= added
+            self.arrays_of[key] += added
+
+    def _sized(self, name: str, spec: Spec) -> Spec:
+        if spec.axis is None or spec.like:
+            return spec
+        view, sizes = self.view, spec.max_length
+        if spec.lengths and not isinstance(sizes, np.ndarray):
+            lengths = spec.lengths
+            self.token_arrays += [name] if sizes is None and not spec.frame_rate else []
+            sizes = np.minimum(
+                view.greatest(lambda indices: np.asarray(lengths(indices))), sizes or np.iinfo(np.int32).max
+            )
+        if spec.frame_rate and not spec.track:
+            fitting = most_frames(view, spec.frame_rate) + _SPARE_STEPS
+            sizes = fitting if sizes is None else np.minimum(sizes, fitting)
+            spec = dataclasses.replace(spec, track=Track(view, "frame"))
+        return dataclasses.replace(spec, max_length=np.broadcast_to(sizes, len(view.lengths)))
+
+    def maker_of(self, name: str) -> BoundField:
+        return self.bound[self.makers[name]]
+
+    def root(self, name: str) -> tuple[str, int] | None:
+        """The array that decides this one's width, and how many of this one's steps each of its own is."""
+        times = 1
+        for _ in self.specs:
+            if (like := self.specs[name].like) is None:
+                return name, times
+            if like not in self.specs:
+                break
+            name, times = like, times * self.specs[name].times
+        return None
+
+    def width(self, name: str, room: Room) -> int:
+        root, times = self.root(name) or (name, 1)
+        width = int(self.specs[root].max_length[room.kinds - 1])
+        if room.budgeted and root == room.budgeted[0]:
+            width = min(width, room.budgeted[1])
+        if room.tokens is not None and root in self.token_arrays:
+            width = min(width, room.tokens)
+        return max(width, 1) * times
+
+    def row_types(self, room: Room) -> dict[str, ArrayType]:
+        return {
+            name: ArrayType(spec.row_shape(0 if spec.axis is None else self.width(name, room)), spec.dtype)
+            for name, spec in self.specs.items()
+        }
+
+    def lengths(self, name: str, indices: Indices) -> Indices:
+        measure = self.specs[name].lengths
+        assert measure
+        return np.asarray(measure(indices), np.int64)
+
+    def token_counts(self, indices: Indices) -> Indices:
+        return np.max([self.lengths(name, indices) for name in self.token_arrays], axis=0)
+
+    def planned_track(self) -> tuple[Track | None, Timing]:
+        """The array that has the longest rows decides the lengths that are planned."""
+        timed = [(spec.track, spec.track.timing) for spec in self.specs.values() if spec.track and spec.track.timing]
+        if not timed:
+            return None, stored_timing(self.view)
+        return max(timed, key=lambda pair: round(pair[1].lengths.max() / pair[1].sample_rate, 2))
+
+    def checksums(self) -> dict[str, str | None]:
+        """Of what each field reads. None where it does not say."""
+        given = {key: getattr(bound, "checksum", None) for key, bound in self.bound.items()}
+        return {key: hash_texts(*value) if isinstance(value, tuple) else value for key, value in given.items()}
+
+    def data_checksums(self) -> dict[str, str]:
+        """Of every column and array."""
+        return {name: self._examples.checksum(name) for name in (*self.view.columns, *self.view.stores.arrays)}
