@@ -11,7 +11,9 @@ from grainspeech.cli.output import json_option, show, work_options
 
 def _parse_columns(context: click.Context, option: click.Parameter, values: tuple[str, ...]) -> dict[str, str]:
     if not all(re.match(r"[^=]+=", value) for value in values):
-        raise click.BadParameter("write it as in audio=path")
+        raise click.BadParameter(
+            f"write it as {option.metavar}, as in {'clean=clean_path' if option.name == 'streams' else 'audio=path'}"
+        )
     return dict(value.split("=", 1) for value in values)
 
 
@@ -49,6 +51,14 @@ def _parse_part(context: click.Context, option: click.Parameter, value: str | No
     metavar="OURS=THEIRS",
     callback=_parse_columns,
     help="Which column of a table is the audio, id, text, start, end and so on. Repeatable.",
+)
+@click.option(
+    "--stream",
+    "streams",
+    multiple=True,
+    metavar="NAME=COLUMN",
+    callback=_parse_columns,
+    help="Store the files that a column or a Kaldi .scp names as a second recording. Repeatable.",
 )
 @click.option("--per-supervision", is_flag=True, help="Make an example of each Lhotse supervision or RTTM turn.")
 @click.option("--symbols", metavar="FILE", help="Check the phonemes of TTS filelists against this table.")

@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from grainspeech.audio.samples import to_float
 from grainspeech.conversion.run_writer import Span
 from grainspeech.conversion.sources import Opener
 from grainspeech.conversion.through_lhotse import load_with_lhotse
@@ -44,15 +43,12 @@ def storable(values: NDArray[Any]) -> NDArray[Any]:
 def _read(array: Array, opener: Opener) -> NDArray[Any]:
     if array.format == "lhotse":
         return load_with_lhotse(array.source.detail)[0]
-    if array.format not in ("ark", "audio", "npy", "lilcom", "bytes"):
+    if array.format not in ("ark", "npy", "lilcom", "bytes"):
         from grainspeech.compat.megatts.sidecars import SIDECARS
 
         return SIDECARS[array.format](array.source)
     if array.format == "ark":
         return ark.read_array(opener.seek(array.source), array.source.detail)
-    if array.format == "audio":
-        with opener.open_audio((array.source,)) as decoder:
-            return to_float(np.concatenate(list(decoder.pieces())))
     with opener.open_bytes(array.source) as file:
         if array.format == "npy":
             return np.lib.format.read_array(file, allow_pickle=False)
@@ -82,3 +78,7 @@ def merge_frame_shapes(name: str, first: list[int], second: list[int]) -> list[i
     if len(first) != len(second) or first[:-1] != second[:-1]:
         raise BadEntryError(f"the array {name!r} has frames of shape {tuple(second)} here and {tuple(first)} elsewhere")
     return first if first == second else [*first[:-1], -1]
+
+
+def mixed_kinds_error(name: str) -> BadEntryError:
+    return BadEntryError(f"{name!r} is a recording in some entries and an array in others")

@@ -12,13 +12,14 @@ import xxhash
 
 from grainspeech.conversion import pipeline
 from grainspeech.conversion.recipe import Codec, Settings
+from grainspeech.conversion.scan import SecondName
 from grainspeech.conversion.summary import Summary
 from grainspeech.conversion.to_bucket import scratch_for
 from grainspeech.errors import GrainspeechError
 from grainspeech.formats.entry import ReadOptions
 from grainspeech.formats.patterns import expand_input
 from grainspeech.formats.registry import read_inputs
-from grainspeech.options import Channels, Count, Natural, checked
+from grainspeech.options import Channels, Count, Name, Natural, checked
 from grainspeech.remote.mirror import Mirror, remote_of
 from grainspeech.remote.paths import is_url
 from grainspeech.store.files import locked
@@ -38,6 +39,7 @@ def convert(
     encoding: str | None = None,
     audio_root: str | Path | None = None,
     columns: Mapping[str, str | int] | None = None,
+    streams: Mapping[SecondName, Name] | None = None,
     per_supervision: bool = False,
     symbols: str | Path | None = None,
     textgrids: str | Path | None = None,
@@ -62,6 +64,8 @@ def convert(
       encoding: Of text files that have no byte-order mark. UTF-8 by default.
       audio_root: Where to look first for the files that a manifest names.
       columns: From our names (`audio`, `id`, `text`, `start`, `end`, or any other) to a table's own.
+      streams: Second recordings, from a name to the column that has their paths, or to a Kaldi `.scp`. They are cut,
+        resampled and stored as the first.
       per_supervision: Make an example of each supervision, not of each cut or recording.
       symbols: For TTS filelists: a symbol table, so that an unknown symbol is a bad entry.
       textgrids: For TTS filelists: the folder of Montreal Forced Aligner's output, to take durations from.
@@ -74,6 +78,9 @@ def convert(
       part: (this job from 0, number of jobs). Does a share of the work and returns None. When all have
         ended, the same call without `part` completes the corpus.
       progress: Show progress bars; by default, on a terminal only.
+
+    >>> gs.convert("train.jsonl", "converted", sample_rate=16000, workers=1).examples
+    40
     """
     written = [os.fspath(item) for item in ([inputs] if isinstance(inputs, str | Path) else inputs)]
     if not written:
@@ -89,7 +96,15 @@ def convert(
         if grids:
             mirror.look_into(grids)
         options = ReadOptions(
-            encoding, root or None, names, allow_commands, per_supervision, table or None, grids or None, mirror
+            encoding,
+            root or None,
+            names,
+            allow_commands,
+            per_supervision,
+            table or None,
+            grids or None,
+            mirror,
+            streams or {},
         )
         items, settings = read_inputs(paths, format, options), Settings(codec, sample_rate, channels, float32)
         title = ", ".join(written[:3]) + ", ..." * (len(written) > 3)

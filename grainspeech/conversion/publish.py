@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from grainspeech.conversion.arrays import merge_frame_shapes
+from grainspeech.conversion.arrays import merge_frame_shapes, mixed_kinds_error
 from grainspeech.conversion.plan import Plan
 from grainspeech.conversion.scan import read_labels, short_name
 from grainspeech.conversion.shard_builder import Result
@@ -41,7 +41,7 @@ def publish(plan: Plan, workspace: Workspace, reword: Callable[[str], str]) -> S
     if not kept.any():
         raise GrainspeechError(f"Every entry is bad. The first: {skipped[0][0]}: {skipped[0][1]}.")
     moves: dict[Path, str] = {}
-    names = [AUDIO, *sorted({name for result in results for name in result.frame_shapes})]
+    names = [AUDIO, *sorted({name for result in results for name in (*result.frame_shapes, *result.recordings)})]
     streams = {name: _join_stream(plan, results, name, kept, stage, moves) for name in names}
     spans, blocks = (np.load(stage / name(AUDIO), mmap_mode="r") for name in (layout.spans_file, layout.blocks_file))
     for name, table in zip((layout.LENGTHS_FILE, layout.BY_LENGTH_FILE), layout.sort_by_length(spans), strict=True):
@@ -100,22 +100,22 @@ def _join_stream(
     spans = np.zeros(len(kept), layout.SPAN)
     tables = [np.zeros(0, layout.BLOCK)]
     shards: list[ShardInfo] = []
-    blocks_before, frame_shape = 0, None
+    blocks_before, frame_shape, is_second = 0, None, any(name in result.recordings for result in results)
     for task, result in zip(plan.tasks, results, strict=True):
         if name not in result.checksums:
             continue
-        own, blocks = (
-            np.load(task.folder / layout.spans_file(name)),
-            np.load(task.folder / layout.blocks_file(name)),
-        )
-        if (shape := result.frame_shapes.get(name)) is not None:
-            try:
+        task_spans = np.load(task.folder / layout.spans_file(name))
+        blocks = np.load(task.folder / layout.blocks_file(name))
+        try:
+            if is_second and name not in result.recordings:
+                raise mixed_kinds_error(name)
+            if (shape := result.frame_shapes.get(name)) is not None:
                 frame_shape = merge_frame_shapes(name, shape if frame_shape is None else frame_shape, shape)
-            except BadEntryError as error:
-                entry = task.work()["entry"][own["encoding"].argmax()]
-                raise GrainspeechError(f"{plan.place(entry)}: {error}. Give the two kinds different names.") from None
-        own["block"] += blocks_before * (own["encoding"] != layout.Encoding.ABSENT)
-        spans[task.work()["entry"]] = own
+        except BadEntryError as error:
+            entry = task.work()["entry"][task_spans["encoding"].argmax()]
+            raise GrainspeechError(f"{plan.place(entry)}: {error}. Give the two kinds different names.") from None
+        task_spans["block"] += blocks_before * (task_spans["encoding"] != layout.Encoding.ABSENT)
+        spans[task.work()["entry"]] = task_spans
         if len(blocks):
             blocks["shard"] = len(shards)
             tables.append(blocks)
@@ -130,7 +130,8 @@ def _join_stream(
     spans, blocks = spans if kept.all() else spans[kept], np.concatenate(tables)
     np.save(stage / layout.spans_file(name), spans)
     np.save(stage / layout.blocks_file(name), blocks)
-    return StreamInfo(fingerprint=stream_fingerprint(spans, blocks), frame_shape=frame_shape, shards=shards)
+    fingerprint = stream_fingerprint(spans, blocks)
+    return StreamInfo(fingerprint=fingerprint, frame_shape=frame_shape, shards=shards, is_second_recording=is_second)
 
 
 def _index_groups(plan: Plan, kept: NDArray[np.bool_], spans: Table, blocks: Table) -> Iterator[list[pa.Array]]:

@@ -35,7 +35,10 @@ class Recipe(NamedTuple):
     @classmethod
     def from_line(cls, line: bytes) -> "Recipe":
         sources, channels, segment, arrays, rate = json.loads(line)
-        arrays = {name: Array(format, Source(*source), *rest) for name, (format, source, *rest) in arrays.items()}
+        arrays = {
+            name: Array(format, Source(*source), *rest, Segment(*cut), picked and tuple(picked))  # type: ignore[call-arg]
+            for name, (format, source, *rest, cut, picked) in arrays.items()
+        }
         return cls(
             tuple(Source(*source) for source in sources), channels and tuple(channels), Segment(*segment), arrays, rate
         )

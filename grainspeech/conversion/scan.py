@@ -8,9 +8,10 @@ import struct
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import IO, Any, NamedTuple
+from typing import IO, Annotated, Any, NamedTuple
 
 import numpy as np
+import pydantic
 import xxhash
 
 from grainspeech.conversion.recipe import Recipe
@@ -44,6 +45,17 @@ SCANNED = np.dtype(
     ]
 )
 _encode_label = json.JSONEncoder(ensure_ascii=False, separators=(",", ":")).encode
+
+
+def _unreserved(name: str) -> str:
+    if name.lower() in RESERVED_COLUMNS:
+        raise ValueError("a corpus needs that name for itself")
+    return name
+
+
+SecondName = Annotated[
+    str, pydantic.Field(pattern="^[A-Za-z][A-Za-z0-9_]{0,47}$"), pydantic.AfterValidator(_unreserved)
+]
 
 
 class Label(NamedTuple):
@@ -170,8 +182,8 @@ class _Spool:
         for key, kind in zip(columns, kinds, strict=True):
             self.kinds[key] = merge_kinds(self.kinds.get(key, "null"), kind)
         self._array_names.update(arrays)
-        if entry.note:
-            self.notes[entry.note] += 1
+        for note in entry.notes:
+            self.notes[note] += 1
         if len(self.kinds) + len(self._array_names) > MAX_COLUMNS:
             raise GrainspeechError(
                 f"{entry.place}: the entries have more than the limit of {MAX_COLUMNS} distinct keys."

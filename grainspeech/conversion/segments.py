@@ -27,6 +27,13 @@ def bounds(segment: Segment, rate: int) -> tuple[int, int]:
     return first, min(convert(extent, rate) + (0 if rule == Rule.ENDS else first), TO_THE_END)
 
 
+def in_seconds(segment: Segment, rate: int) -> Segment:
+    """So that it suits a recording at any other rate."""
+    if segment.rule != Rule.SAMPLES or not rate:
+        return segment
+    return Segment(Rule.ENDS, segment.start / rate, segment.extent and segment.extent / rate, segment.overrun)
+
+
 def look_ahead(segment: Segment, rate: int) -> int:
     """Samples to read past the stop before `fit` is called."""
     return math.ceil(ROUNDING * rate) if segment.rule == Rule.DECLARED else 0

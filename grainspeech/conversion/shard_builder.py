@@ -8,15 +8,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from grainspeech.conversion.arrays import load_array, merge_frame_shapes, store_array
+from grainspeech.conversion.arrays import load_array, merge_frame_shapes, mixed_kinds_error, store_array
 from grainspeech.conversion.original import MAX_SEGMENTS, store_original
 from grainspeech.conversion.recipe import Recipe, Settings
 from grainspeech.conversion.recording import RecordingWriter
 from grainspeech.conversion.run_writer import Target
-from grainspeech.conversion.segments import nearest_sample
+from grainspeech.conversion.segments import in_seconds, nearest_sample
 from grainspeech.conversion.sources import Opener, describe
 from grainspeech.errors import BadEntryError
-from grainspeech.formats.entry import Source
+from grainspeech.formats.entry import Array, Source
 from grainspeech.store.files import file_checksum
 from grainspeech.store.layout import AUDIO, SPAN, Encoding, Table, blocks_file, shard_file, spans_file
 from grainspeech.store.shard_writer import ShardWriter
@@ -28,7 +28,8 @@ class Result(NamedTuple):
     failures: list[tuple[int, str]]  # position in the task, and cause
     notes: dict[str, int]
     checksums: dict[str, str]  # of each stream's shard
-    frame_shapes: dict[str, list[int]]  # of each named array
+    frame_shapes: dict[str, list[int]]  # of each named array, and each framed recording
+    recordings: list[str]  # the second ones
 
 
 class FirstFailureError(Exception):
@@ -39,7 +40,8 @@ class ShardBuilder:
     def __init__(self, folder: Path, entries: int, settings: Settings, opener: Opener, skip_errors: bool) -> None:
         self._folder, self._settings, self._opener, self._skip_errors = folder, settings, opener, skip_errors
         self._audio = np.zeros(entries, SPAN)
-        self._array_names: dict[str, None] = {}
+        self._source_rates = np.zeros(entries, np.int64)  # of the main audio, before it was resampled
+        self._kinds: dict[str, Array] = {}  # the first that each other stream has
         self._notes: Counter[str] = Counter()
         self._failures: dict[int, str] = {}
         self._checksums: dict[str, str] = {}
@@ -47,18 +49,27 @@ class ShardBuilder:
 
     def build(self, recipes: Callable[[], Iterator[Recipe]]) -> Result:
         shard = ShardWriter(self._folder / shard_file(AUDIO, 0))
-        for _, group in itertools.groupby(self._noting_arrays(recipes()), key=lambda item: item[1].recording()):
-            self._store_recording(group, shard)
+        for _, group in itertools.groupby(self._noting_streams(recipes()), key=lambda item: item[1].recording()):
+            self._store_recording(group, shard, self._audio)
         # A pass for each name, so that a compressed tar is only ever read forwards.
-        for name in self._array_names:
-            self._store_arrays(name, enumerate(recipes()))
+        for name in self._kinds:
+            store = self._store_recordings if self._kinds[name].is_recording else self._store_arrays
+            store(name, self._having(name, recipes()))
         self._finish(AUDIO, shard, self._audio)
-        return Result(sorted(self._failures.items()), +self._notes, self._checksums, self._frame_shapes)
+        recordings = [name for name, kind in self._kinds.items() if kind.is_recording]
+        return Result(sorted(self._failures.items()), +self._notes, self._checksums, self._frame_shapes, recordings)
 
-    def _noting_arrays(self, recipes: Iterator[Recipe]) -> Numbered:
+    def _noting_streams(self, recipes: Iterator[Recipe]) -> Numbered:
         for position, recipe in enumerate(recipes):
-            self._array_names |= dict.fromkeys(recipe.arrays)
+            for name, array in recipe.arrays.items():
+                if self._kinds.setdefault(name, array).is_recording != array.is_recording:
+                    self._fail(position, (array.source,), mixed_kinds_error(name))
             yield position, recipe
+
+    def _having(self, name: str, recipes: Iterator[Recipe]) -> Numbered:
+        for position, recipe in enumerate(recipes):
+            if name in recipe.arrays and position not in self._failures:
+                yield position, recipe
 
     def _finish(self, stream: str, shard: ShardWriter, spans: Table) -> None:
         np.save(self._folder / blocks_file(stream), shard.close())
@@ -70,46 +81,72 @@ class ShardBuilder:
         if not self._skip_errors:
             raise FirstFailureError(position, cause)
 
-    def _store_recording(self, group: Numbered, shard: ShardWriter) -> None:
+    def _store_recording(self, group: Numbered, shard: ShardWriter, spans: Table) -> None:
         taken = list(itertools.islice(group, MAX_SEGMENTS + 1))
-        first, head = taken[0]
+        head, is_main = taken[0][1], spans is self._audio
         if not head.sources:
             return
         if self._settings.codec == "original":
-            recipes = [recipe for _, recipe in taken]
-            if spans := store_original(recipes, self._settings, self._opener, shard, self._notes):
-                self._audio[first : first + len(spans)] = spans
+            recipes, positions = [recipe for _, recipe in taken], [position for position, _ in taken]
+            if stored := store_original(recipes, self._settings, self._opener, shard, self._notes):
+                spans[positions] = stored
+                if is_main:
+                    self._source_rates[positions] = spans["rate"][positions]
                 return
             self._notes["not_original"] += 1
-        last, group = first, itertools.chain(taken, group)
+        begun, group = list[int](), itertools.chain(taken, group)
         try:
             with self._opener.open_audio(head.sources) as decoder:
-                writer = RecordingWriter(decoder, Target(decoder, head.channels, self._settings), shard, self._notes)
-                for last, recipe in group:
+                if is_main or decoder.channels > 1:
+                    target = Target(decoder, head.channels, self._settings)
+                else:  # a clean mono recording goes with any channel of a noisy one
+                    target = Target(decoder, None, self._settings._replace(channels=None))
+                writer = RecordingWriter(decoder, target, shard, self._notes)
+                for position, recipe in group:
+                    begun.append(position)
+                    if is_main:
+                        self._source_rates[position] = decoder.rate
                     writer.advance(recipe.segment)
                     try:
-                        self._audio[last] = writer.span(recipe.segment)
+                        spans[position] = writer.span(recipe.segment)
                     except BadEntryError as error:
-                        self._fail(last, head.sources, error)
+                        self._fail(position, head.sources, error)
                 writer.close()
         except BadEntryError as error:
             # Earlier segments fail too: their last block may not have been written.
-            for position in itertools.chain(range(last, first - 1, -1), (position for position, _ in group)):
+            for position in itertools.chain(reversed(begun), (position for position, _ in group)):
                 self._fail(position, head.sources, error)
+
+    def _store_recordings(self, name: str, recipes: Numbered) -> None:
+        def alone(position: int, recipe: Recipe) -> tuple[int, Recipe]:
+            second = recipe.arrays[name]
+            segment = in_seconds(second.segment, int(self._source_rates[position]))
+            return position, Recipe((second.source,), second.channels, segment, {}, 0)
+
+        shard, spans = ShardWriter(self._folder / shard_file(name, 0)), np.zeros(len(self._audio), SPAN)
+        # Starts ascend only within one main recording.
+        for _, neighbours in itertools.groupby(recipes, key=lambda item: item[1].recording()):
+            for _, group in itertools.groupby(itertools.starmap(alone, neighbours), lambda item: item[1].recording()):
+                self._store_recording(group, shard, spans)
+        if self._kinds[name].format == "framed recording" and len(
+            widths := np.unique(spans["width"][spans["width"] > 0])
+        ):
+            self._frame_shapes[name] = widths.tolist() if len(widths) == 1 else [-1]
+        self._finish(name, shard, spans)
 
     def _store_arrays(self, name: str, recipes: Numbered) -> None:
         shard, spans = ShardWriter(self._folder / shard_file(name, 0)), np.zeros(len(self._audio), SPAN)
         for position, recipe in recipes:
-            if (array := recipe.arrays.get(name)) and position not in self._failures:
-                try:
-                    values = load_array(array, self._opener)
-                    shape = list(values.shape[1:])
-                    self._frame_shapes[name] = merge_frame_shapes(name, self._frame_shapes.get(name, shape), shape)
-                    spans[position] = store_array([values], array.rate, shard)
-                    if not recipe.sources and not self._audio["rate"][position]:
-                        self._stand_in_for_audio(position, recipe, len(values), array.rate)
-                except BadEntryError as error:
-                    self._fail(position, (array.source,), error)
+            array = recipe.arrays[name]
+            try:
+                values = load_array(array, self._opener)
+                shape = list(values.shape[1:])
+                self._frame_shapes[name] = merge_frame_shapes(name, self._frame_shapes.get(name, shape), shape)
+                spans[position] = store_array([values], array.rate, shard)
+                if not recipe.sources and not self._audio["rate"][position]:
+                    self._stand_in_for_audio(position, recipe, len(values), array.rate)
+            except BadEntryError as error:
+                self._fail(position, (array.source,), error)
         self._finish(name, shard, spans)
 
     def _stand_in_for_audio(self, position: int, recipe: Recipe, frames: int, frame_rate: float) -> None:

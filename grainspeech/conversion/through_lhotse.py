@@ -10,9 +10,9 @@ from grainspeech.formats.entry import LHOTSE_SHORTFALL
 
 
 def load_with_lhotse(request: str) -> tuple[NDArray[Any], int]:
-    """`request` is what to load and a cut that `lhotse_cuts` has vetted. Returns the array and the sample rate."""
+    """`request` comes from `lhotse_cuts`, which has vetted the cut. Returns the array and the sample rate."""
     lhotse = import_extra("lhotse", "lhotse", "Reading mixed, padded or transformed cuts, or stored features,")
-    wanted, fields = json.loads(request)
+    wanted, fields, custom_rate = json.loads(request)
     tolerance = lhotse.get_audio_duration_mismatch_tolerance()
     lhotse.audio.utils._LHOTSE_AUDIO_DURATION_MISMATCH_TOLERANCE = (
         LHOTSE_SHORTFALL  # its setter logs a warning each time
@@ -24,7 +24,7 @@ def load_with_lhotse(request: str) -> tuple[NDArray[Any], int]:
             if wanted == "recording":
                 return cut.load_audio(), cut.sampling_rate
             if wanted != "features":
-                return cut.load_custom(wanted), 0
+                return cut.load_custom(wanted), custom_rate
             if len(features := cut.load_features()) < cut.num_frames:  # Lhotse would fail only when it makes a batch
                 raise ValueError(f"the cut has {cut.num_frames} frames, and only {len(features)} of them are stored")
             return features, 0

@@ -2,7 +2,7 @@
 
 import io
 import os
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, BinaryIO, Literal
 
@@ -13,6 +13,7 @@ import xxhash
 from grainspeech.audio.samples import narrowest
 from grainspeech.conversion import pipeline
 from grainspeech.conversion.recipe import Codec, Settings
+from grainspeech.conversion.scan import SecondName
 from grainspeech.conversion.summary import Summary
 from grainspeech.errors import BadEntryError, brief
 from grainspeech.formats.entry import (
@@ -26,11 +27,12 @@ from grainspeech.formats.entry import (
     parse_id,
     parse_number,
 )
-from grainspeech.options import Channels, Count, Positive, checked
+from grainspeech.options import Channels, Count, Name, Positive, checked
 from grainspeech.store.column_types import plain_value
 from grainspeech.store.folders import locate
 
 _MAX_CHANNELS = 256
+_CLOCK_RATE = 16000  # that times an example without audio
 
 
 @checked
@@ -43,6 +45,7 @@ def write_corpus(
     channels: Channels | None = None,
     float32: bool = False,
     frame_rates: Mapping[str, Positive] | None = None,
+    streams: Mapping[SecondName, Name] | Sequence[SecondName] = (),
     on_error: Literal["fail", "skip"] = "fail",
     overwrite: bool = False,
     workers: Count | None = None,
@@ -54,20 +57,29 @@ def write_corpus(
       examples: Each has `audio`: a path, the bytes of an audio file, or an int16 or float array of shape
         (samples,) or (samples, channels) with its `sample_rate`. With a path or bytes, an `offset`,
         with or without `duration`, selects a segment. `id` is optional. Other numpy arrays become named arrays, frames
-        first, and everything else becomes a column.
+        first, and everything else becomes a column. An example that has arrays needs no audio: it lasts its
+        `duration`, or as long as its first array with a frame rate.
       frame_rates: Frames a second of the named arrays that are series in time.
+      streams: The keys that hold second recordings, in any form that `audio` can have; or a mapping from names to keys.
+
+    >>> examples = ({"audio": np.zeros(800), "clean": np.zeros(800), "sample_rate": 8000} for _ in range(3))
+    >>> gs.write_corpus(examples, "written", streams=["clean"], workers=1).examples
+    3
     """
     settings = Settings(codec, sample_rate, channels, float32)
     job = pipeline.Job("write_corpus", locate(output), settings, on_error == "skip", overwrite, workers, progress)
-    return pipeline.run(job, _items(examples, job.workspace.root / "inline.bin", frame_rates or {}))
+    keys = streams if isinstance(streams, Mapping) else {name: name for name in streams}
+    return pipeline.run(job, _items(examples, job.workspace.root / "inline.bin", frame_rates or {}, keys))
 
 
-def _items(examples: Iterable[Any], path: Path, frame_rates: Mapping[str, float]) -> Iterator[Item]:
+def _items(
+    examples: Iterable[Any], path: Path, frame_rates: Mapping[str, float], streams: Mapping[str, str]
+) -> Iterator[Item]:
     """Data held in memory waits in one file, so that it takes the same route as any other."""
     with open(path, "wb") as file:
         for number, example in enumerate(examples):
             place = f"examples[{number}]"
-            yield attempt(place, _entry, place, str(number), example, file, frame_rates)
+            yield attempt(place, _entry, place, str(number), example, file, frame_rates, streams)
 
 
 def _spool(file: BinaryIO, data: bytes) -> Source:
@@ -75,37 +87,77 @@ def _spool(file: BinaryIO, data: bytes) -> Source:
     return Source("inline", file.name, start, file.write(data), xxhash.xxh3_128_hexdigest(data))
 
 
-def _entry(place: str, name: str, example: Any, file: BinaryIO, frame_rates: Mapping[str, float]) -> Entry:
-    if not isinstance(example, Mapping) or example.get("audio") is None:
-        raise BadEntryError(f"an example is a dict with the key 'audio', and this is {brief(example)}")
-    fields = dict(example)
-    audio = fields.pop("audio")
+def _is_file(audio: Any) -> bool:
+    return isinstance(audio, str | os.PathLike | bytes)
+
+
+def _is_array(value: Any) -> bool:
+    return hasattr(value, "__array__") and np.ndim(value) > 0
+
+
+def _source(audio: Any, sample_rate: Any, file: BinaryIO) -> Source:
+    if isinstance(audio, str | os.PathLike):
+        return Source("file", os.path.abspath(audio))
+    return _spool(file, audio if isinstance(audio, bytes) else _to_file(audio, sample_rate))
+
+
+def _entry(
+    place: str, name: str, example: Any, file: BinaryIO, frame_rates: Mapping[str, float], streams: Mapping[str, str]
+) -> Entry:
+    fields = dict(example) if isinstance(example, Mapping) else {}
+    audio, sample_rate = fields.pop("audio", None), fields.get("sample_rate")
+    recordings = {stream: fields.pop(key, None) for stream, key in streams.items()}
+    if audio is None and not any(map(_is_array, fields.values())):
+        raise BadEntryError(f"an example is a dict with the key 'audio', or with arrays, and this is {brief(example)}")
     entry = Entry(place, (), {}, parse_id(plain_value(fields.pop("id", None))), name)
-    if isinstance(audio, str | os.PathLike | bytes):
+    if audio is None:
+        _time_by_arrays(entry, fields, frame_rates)
+    else:
+        entry.sources = (_source(audio, sample_rate, file),)
+    if _is_file(audio):
         start, duration = (parse_number(key, fields.get(key)) for key in ("offset", "duration"))
         if start is not None:
             fields.pop("duration", None)
             entry.segment = Segment(start=max(start, 0.0), extent=duration)
-    if isinstance(audio, str | os.PathLike):
-        entry.sources = (Source("file", os.path.abspath(audio)),)
-        entry.name = name_from_path(os.fspath(audio), entry.segment.start)
+        if not isinstance(audio, bytes):
+            entry.name = name_from_path(os.fspath(audio), entry.segment.start)
     else:
-        entry.sources = (_spool(file, audio if isinstance(audio, bytes) else _to_file(audio, fields)),)
+        for measured in ("sample_rate", "num_samples", "channels", "duration"):  # as a Corpus's own examples have
+            fields.pop(measured, None)
     for key, value in fields.items():
-        if hasattr(value, "__array__") and np.ndim(value):
+        if _is_array(value):
             entry.arrays[str(key)] = Array("npy", _spool(file, _to_npy(key, value)), frame_rates.get(key, 0.0))
         elif value is not None:  # it may stand for an array that this example lacks
             entry.columns[str(key)] = plain_value(value)
+    for stream, recording in recordings.items():
+        if recording is None:
+            entry.notes += (f"Examples with no {streams[stream]!r}, stored without the recording {stream!r}",)
+        elif _is_file(recording) and audio is not None:
+            entry.arrays[stream] = entry.recording_beside(_source(recording, sample_rate, file))
+        else:
+            entry.arrays[stream] = Array("recording", _source(recording, sample_rate, file))
     return entry
 
 
-def _to_file(audio: Any, fields: dict[str, Any]) -> bytes:
-    rate = parse_number("sample_rate", fields.pop("sample_rate", None))
+def _time_by_arrays(entry: Entry, fields: Mapping[str, Any], frame_rates: Mapping[str, float]) -> None:
+    timed = (len(value) / frame_rates[key] for key, value in fields.items() if key in frame_rates and _is_array(value))
+    if seconds := parse_number("duration", fields.get("duration")) or next(timed, None):
+        if seconds < 0:
+            raise BadEntryError(f"duration is {seconds:g}; it cannot be negative")
+        entry.rate, entry.segment = _whole_rate(fields.get("sample_rate") or _CLOCK_RATE), Segment(extent=seconds)
+    else:
+        entry.notes += ("Examples with no audio, duration or frame rate, in which a frame counts as a second",)
+
+
+def _whole_rate(sample_rate: Any) -> int:
+    rate = parse_number("sample_rate", sample_rate)
     if not rate or not 0 < rate < 2**31 or not rate.is_integer():
         raise BadEntryError("audio given as samples needs a sample_rate, in whole Hz")
-    for measured in ("num_samples", "channels", "duration"):  # so that a Corpus's own examples can be passed
-        fields.pop(measured, None)
-    signal = np.asarray(audio)
+    return int(rate)
+
+
+def _to_file(audio: Any, sample_rate: Any) -> bytes:
+    rate, signal = _whole_rate(sample_rate), np.asarray(audio)
     signal = signal[:, None] if signal.ndim == 1 else signal
     if (
         signal.ndim != 2
@@ -119,7 +171,7 @@ def _to_file(audio: Any, fields: dict[str, Any]) -> bytes:
     signal = narrowest(signal)
     file = io.BytesIO()
     # Sun's format, unlike a float WAV, carries no time of writing.
-    soundfile.write(file, signal, int(rate), "PCM_16" if signal.dtype == np.int16 else "FLOAT", format="AU")
+    soundfile.write(file, signal, rate, "PCM_16" if signal.dtype == np.int16 else "FLOAT", format="AU")
     return file.getvalue()
 
 

@@ -47,18 +47,28 @@ class Segment(NamedTuple):
 
 
 class Array(NamedTuple):
-    """A named array of an example. `conversion.arrays` reads each format."""
+    """A named array of an example, or a second recording. `conversion.arrays` reads each format of array.
+
+    A recording has the format `recording`, or `framed recording` where examples give it as (samples, channels) even
+    if it is mono, as release 0.1.0 did.
+    """
 
     format: str
     source: Source
     rate: float = 0.0  # frames a second; 0 if it is not a series in time, or that is not known
     axis: int = 0  # the one that counts frames
     window: tuple[float, float] | None = None  # the start and duration to keep, in seconds
+    segment: Segment = Segment()  # of a recording
+    channels: tuple[int, ...] | None = None  # of a recording, to keep
+
+    @property
+    def is_recording(self) -> bool:
+        return self.format.endswith("recording")
 
 
 @dataclasses.dataclass(slots=True)
 class Entry:
-    place: str  # file and line, for messages
+    place: str  # `file:line`
     sources: tuple[Source, ...]  # several are joined as channels; none if there are only arrays
     columns: dict[str, Any]
     id: str | None = None
@@ -68,7 +78,12 @@ class Entry:
     arrays: dict[str, Array] = dataclasses.field(default_factory=dict)
     rate: int = 0  # the sample rate that an entry without audio stands for
     channel_ids: dict[int, int] = dataclasses.field(default_factory=dict)  # a supervision's channel, in the sources
-    note: str = ""  # something to count in the summary
+    notes: tuple[str, ...] = ()  # to count in the summary
+
+    def recording_beside(self, source: Source) -> Array:
+        """A second recording, cut as the first is. A duration that only describes the first file does not cut it."""
+        segment = Segment() if self.segment.rule == Rule.DECLARED else self.segment
+        return Array("recording", source, segment=segment, channels=self.channels)
 
 
 class Rejected(NamedTuple):
@@ -89,6 +104,7 @@ class ReadOptions:
     symbols: Path | None = None
     textgrids: Path | None = None
     mirror: Mirror | None = None
+    streams: Mapping[str, str] = dataclasses.field(default_factory=dict)
 
 
 def command_source(command: str, options: ReadOptions) -> Source:

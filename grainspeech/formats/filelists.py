@@ -62,7 +62,12 @@ def _entry(place: str, fields: list[str], names: list[str], finder: Finder) -> E
     written = row["path"]
     name = name_from_path(written) if is_audio_name(written) else written
     return Entry(
-        place, (finder.clip(written),), row, row.pop("id", None) or None, name, note=f"Lines read as {'|'.join(names)}"
+        place,
+        (finder.clip(written),),
+        row,
+        row.pop("id", None) or None,
+        name,
+        notes=(f"Lines read as {'|'.join(names)}",),
     )
 
 

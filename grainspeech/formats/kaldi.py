@@ -5,12 +5,13 @@ import math
 import os
 import re
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from pathlib import Path
 
 from grainspeech.errors import BadEntryError, GrainspeechError
 from grainspeech.formats.ark import array_at, audio_at
 from grainspeech.formats.entry import (
+    Array,
     Entry,
     Item,
     ReadOptions,
@@ -26,6 +27,7 @@ from grainspeech.formats.paths import Finder
 from grainspeech.formats.text import read_lines
 
 _TABLES = re.compile(r"wav\.scp|feats\.scp|vad\.scp|segments|text([._]\w+)?|(utt|spk)2\w+")
+_RECORDINGS = re.compile(r"(spk|noise|dereverb)\d+\.scp")  # ESPnet's, for enhancement and separation
 _LEFT_OVERS = re.compile(r"spk2utt|.*[._](bak|old|orig|tmp)")
 _ARRAYS = {"feats.scp": "features", "vad.scp": "vad"}
 _COLUMNS = {"utt2spk": "speaker", "text.txt": "text", "utt2dur": "source_duration", "utt2lang": "language"}
@@ -65,10 +67,15 @@ def read_kaldi(paths: list[Path], options: ReadOptions) -> Iterator[Item]:
             groups.append([])
         groups[-1].append(path)
     for main, *extras in groups:
-        yield from _Directory(_find_tables(main, extras), options).items()
+        yield from _Directory(_find_tables(main, extras, options.streams.values()), options).items()
 
 
-def _find_tables(main: Path, extras: list[Path]) -> dict[str, Path]:
+def _is_recordings(table: str, streams: Collection[str]) -> bool:
+    is_asked_for = table.endswith(".scp") and table != "wav.scp" and (table in streams or table[:-4] in streams)
+    return is_asked_for or bool(_RECORDINGS.fullmatch(table))
+
+
+def _find_tables(main: Path, extras: list[Path], streams: Collection[str]) -> dict[str, Path]:
     """By Kaldi's names. `train_wav.scp` goes with `train_text.txt` and `train_emo.txt`."""
     folder = main if main.is_dir() else main.parent
     is_standard = main.is_dir() or main.name.endswith(("wav.scp", "feats.scp"))
@@ -78,7 +85,7 @@ def _find_tables(main: Path, extras: list[Path]) -> dict[str, Path]:
     found = {} if is_standard else {"wav.scp": main}
     for path in sorted(folder.iterdir()) if is_standard else ():
         name = path.name.removeprefix(prefix)
-        is_table = _TABLES.fullmatch(name) or (prefix and name.endswith(".txt"))
+        is_table = _TABLES.fullmatch(name) or (prefix and name.endswith(".txt")) or _is_recordings(name, streams)
         is_other_set = path.name.startswith(longer)
         if (
             path.name.startswith(prefix)
@@ -102,13 +109,16 @@ class _Directory:
         self._tables = {name: KeyedTable(path, options.encoding) for name, path in paths.items()}
         self._audio = self._tables.pop("wav.scp", None)
         self._segments = self._tables.pop("segments", None)
+        names = [name for name in self._tables if _is_recordings(name, options.streams.values())]
+        self._recordings = {name: self._tables.pop(name) for name in names}
         self._leader = self._segments or self._audio or self._tables["feats.scp"]
         self._finder = Finder(self._leader.path, options, cwd_first=True)
         self._frame_rate = self._read_frame_rate()
         self._offsets: dict[str, list[int]] = defaultdict(list)
-        for _, value in self._audio.rows.values() if self._audio else ():
-            if match := _IN_ARCHIVE.fullmatch(value):
-                bisect.insort(self._offsets[match[1]], int(match[2]))
+        for table in filter(None, [self._audio, *self._recordings.values()]):
+            for _, value in table.rows.values():
+                if match := _IN_ARCHIVE.fullmatch(value):
+                    bisect.insort(self._offsets[match[1]], int(match[2]))
 
     def _read_frame_rate(self) -> float:
         path = self._leader.path.with_name("frame_shift")
@@ -142,7 +152,25 @@ class _Directory:
         for name, table in self._tables.items():
             if name.startswith("spk2") and entry.columns.get("speaker") in table.rows:
                 entry.columns.setdefault(name.removeprefix("spk2"), table[entry.columns["speaker"]])
+        for name, table in self._recordings.items():
+            self._add_recording(entry, name, table, recording)
         return entry
+
+    def _add_recording(self, entry: Entry, name: str, table: KeyedTable, recording: str) -> None:
+        """A table is keyed as `wav.scp` is, or else holds files that are already cut."""
+        asked_as = {name, name[:-4]} & set(self._options.streams.values())
+        try:
+            second = entry.recording_beside(
+                self._source(table[recording if recording in table.rows else entry.id or ""])
+            )
+        except BadEntryError:
+            if asked_as:
+                raise
+            entry.notes += (f"Entries stored without {name}, whose line or file was not found or is a command",)
+            return
+        entry.arrays[min(asked_as, default=name[:-4])] = (
+            second if recording in table.rows else Array("recording", second.source)
+        )
 
     def _apply_segment(self, entry: Entry, line: str) -> str:
         fields = line.split()

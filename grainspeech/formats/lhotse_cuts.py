@@ -167,20 +167,18 @@ class CutReader:
         for name, value in custom.items():
             if name in entry.arrays:
                 continue
-            if isinstance(value, dict) and {"sources", "array", "storage_type"} & value.keys():
-                rate = (
-                    value.get("sampling_rate")
-                    if "sources" in value
-                    else value.get("frame_shift") and 1 / value["frame_shift"]
-                )
-                axis = 1 if "sources" in value else value.get("temporal_dim", 0)
-                entry.arrays[name] = Array("lhotse", self._for_lhotse(cut, name, duration), rate or 0.0, axis)
+            if isinstance(value, dict) and "sources" in value:
+                source = self._for_lhotse(cut, name, duration, int(value["sampling_rate"]))
+                entry.arrays[name] = Array("framed recording", source)
+            elif isinstance(value, dict) and {"array", "storage_type"} & value.keys():
+                rate, axis = 1 / value["frame_shift"] if value.get("frame_shift") else 0.0, value.get("temporal_dim", 0)
+                entry.arrays[name] = Array("lhotse", self._for_lhotse(cut, name, duration), rate, axis)
             else:
                 entry.columns.setdefault(f"custom_{name}" if entry.columns.get(name, value) != value else name, value)
 
-    def _for_lhotse(self, cut: Object, wanted: str, duration: float) -> Source:
+    def _for_lhotse(self, cut: Object, wanted: str, duration: float, custom_rate: int = 0) -> Source:
         files: list[str] = []
-        detail = json.dumps([wanted, self._vetted(_only(cut, wanted), files)])
+        detail = json.dumps([wanted, self._vetted(_only(cut, wanted), files), custom_rate])
         if remote := next(filter(remote_of, files), None):
             raise BadEntryError(
                 f"Lhotse itself must load this cut, and cannot read {remote}; give a local copy as --audio-root"

@@ -106,4 +106,6 @@ def _array(extension: str, data: Member, manifest: Member | None) -> Array:
     about = about if isinstance(about, dict) else {}
     shift, axis = about.get("frame_shift"), about.get("temporal_dim")
     rate = 1 / shift if isinstance(shift, int | float) and shift > 0 else 0.0
-    return Array(_ARRAY_FORMATS.get(extension, "audio"), data.source, rate, axis if isinstance(axis, int) else 0)
+    return Array(
+        _ARRAY_FORMATS.get(extension, "framed recording"), data.source, rate, axis if isinstance(axis, int) else 0
+    )

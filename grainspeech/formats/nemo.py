@@ -76,7 +76,7 @@ class _Manifest:
                 turns = turns_of(Path(path), self._encoding, recording)
                 entry.columns["supervisions"] = within(turns, entry.segment.start, entry.segment.extent)
             else:
-                entry.note = "no_rttm"  # NeMo's ASR datasets never open it, so it may well be stale
+                entry.notes += ("no_rttm",)  # NeMo's ASR datasets never open it, so it may well be stale
 
     def _source(self, written: Any, row: Object) -> Source:
         if isinstance(written, str):

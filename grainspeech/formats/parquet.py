@@ -78,7 +78,7 @@ class _File:
             entry = self._columns.entry(place, row, (sources.pop(self._audio),), name)
         else:
             entry = self._columns.file_entry(place, row, self._finder)
-        entry.arrays = {name: Array("audio", source) for name, source in sources.items()}
+        entry.arrays = {name: Array("framed recording", source) for name, source in sources.items()}
         return entry
 
 

@@ -28,6 +28,10 @@ _ROLES = ("audio", "id", "start", "end", "stop", "duration")
 _PLACEHOLDER = re.compile(r"^(\$\w+|\$?\{\w+\})/")  # SpeechBrain's `{data_root}/`
 
 
+def without_placeholder(written: Any) -> Any:
+    return _PLACEHOLDER.sub("", written) if isinstance(written, str) else written
+
+
 class ColumnMap:
     """`given` maps our names to theirs, and overrides the guesses. An empty name turns a guess off."""
 
@@ -98,6 +102,5 @@ class ColumnMap:
 
     def file_entry(self, place: str, row: Mapping[str, Any], finder: Finder) -> Entry:
         """For a row whose audio column holds a path."""
-        written = row.get(self.require("audio"))
-        path = _PLACEHOLDER.sub("", written) if isinstance(written, str) else written
+        path = without_placeholder(row.get(self.require("audio")))
         return self.entry(place, row, (finder.clip(path),), str(path))

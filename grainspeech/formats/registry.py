@@ -16,6 +16,7 @@ from grainspeech.formats.lhotse_shar import read_shar
 from grainspeech.formats.nemo import read_nemo
 from grainspeech.formats.parquet import read_parquet
 from grainspeech.formats.rttm import read_rttm
+from grainspeech.formats.streams import with_streams
 from grainspeech.formats.supervisions import is_timed, one_per_supervision
 from grainspeech.formats.tables import read_csv
 from grainspeech.formats.trials import read_pairs
@@ -66,7 +67,7 @@ def read_inputs(paths: list[Path], format: str | None, options: ReadOptions) -> 
         )
     groups = [(name, [path for _, path in group]) for name, group in itertools.groupby(found, key=lambda item: item[0])]
     items = itertools.chain.from_iterable(_read(name, files, options) for name, files in groups)
-    return _cut_up(items) if options.per_supervision else items
+    return with_streams(_cut_up(items) if options.per_supervision else items, options)
 
 
 def _read(format: str, paths: list[Path], options: ReadOptions) -> Iterator[Item]:

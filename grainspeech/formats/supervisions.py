@@ -6,7 +6,7 @@ import math
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from grainspeech.formats.entry import Array, Entry, Rule, Segment
+from grainspeech.formats.entry import LHOTSE_SHORTFALL, Array, Entry, Rule, Segment
 
 Supervision = dict[str, Any]
 SUMMARY_KEYS = ("text", "speaker", "language", "gender")
@@ -121,4 +121,6 @@ def one_per_supervision(entry: Entry) -> Iterator[Entry]:
 
 
 def _narrowed(array: Array, start: float, duration: float) -> Array:
+    if array.is_recording:
+        return array._replace(segment=Segment(Rule.NEAREST, array.segment.start + start, duration, LHOTSE_SHORTFALL))
     return array._replace(window=((array.window or (0, 0))[0] + start, duration)) if array.rate else array

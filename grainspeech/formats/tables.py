@@ -32,7 +32,7 @@ def read_csv(paths: list[Path], options: ReadOptions) -> Iterator[Item]:
         for row in file:
             item = row if isinstance(row, Rejected) else attempt(row[0], columns.file_entry, *row, finder)
             if ignores_stop and isinstance(item, Entry):
-                item.note = "stop_ignored"
+                item.notes += ("stop_ignored",)
             yield item
 
 

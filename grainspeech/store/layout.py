@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-VERSION = 1
+VERSION = 2  # the newest that is read
 METADATA_FILE = "corpus.json"
 INDEX_FILE = "index.parquet"
 LENGTHS_FILE = "lengths.npy"

@@ -37,16 +37,16 @@ class StreamInfo(pydantic.BaseModel):
     frame_shape: list[int] | None  # None for audio, whose channel count may vary
     shards: list[ShardInfo]
     revision: pydantic.NonNegativeInt = 0  # names its tables, so that new ones can be put beside the old
-    scaled: bool | None = None  # from version 2: a recording that has a `frame_shape`, and is read as audio is
+    is_second_recording: bool = False  # from version 2. It has a `frame_shape` if mono keeps its channel axis
 
     @property
     def is_audio(self) -> bool:
-        return self.frame_shape is None or bool(self.scaled)
+        return self.frame_shape is None or self.is_second_recording
 
 
 class Metadata(pydantic.BaseModel):
     format: str = "grainspeech"
-    version: int = VERSION
+    version: int = 1
     examples: int
     seconds: float
     fingerprint: str
@@ -65,9 +65,9 @@ def read_metadata(folder: Path | RemotePath) -> Metadata:
     try:
         fields = json.loads(path.read_bytes() if isinstance(path, Path) else RemoteFile(path).read())
         version = fields["version"]
-        if version != VERSION:
+        if version not in range(1, VERSION + 1):
             raise GrainspeechError(
-                f"{folder} has format version {version}, and this grainspeech reads {VERSION}. Upgrade it."
+                f"{folder} has format version {version}, and this grainspeech reads up to {VERSION}. Upgrade it."
             )
         return Metadata.model_validate(fields)
     except (FileNotFoundError, NotADirectoryError):
@@ -90,7 +90,13 @@ def read_metadata(folder: Path | RemotePath) -> Metadata:
 
 def write_metadata(folder: Path, metadata: Metadata) -> None:
     """Makes the folder a corpus. Everything else must be in place."""
+    fields = metadata.model_dump()
+    for stream in fields["streams"].values():
+        if not stream["is_second_recording"]:
+            del stream["is_second_recording"]
+    # The lowest version that holds it, so that older releases open whatever they can read.
+    fields["version"] = 2 if any(stream.is_second_recording for stream in metadata.streams.values()) else 1
     sync(folder)
     with replacing(folder / METADATA_FILE) as temporary:
-        temporary.write_text(json.dumps(metadata.model_dump(), indent=1) + "\n")
+        temporary.write_text(json.dumps(fields, indent=1) + "\n")
     sync(folder)

@@ -1,9 +1,12 @@
 """Holds one row against the sources. Its audio says which instants it shows, and the rest must agree."""
 
+import functools
 from typing import NamedTuple
 
 import numpy as np
+import soxr
 
+from oracle import model
 from oracle.sources import ALL, ALPHABET, FRAME_RATE, RATE, SPEAKERS
 
 
@@ -19,12 +22,15 @@ class Shown(NamedTuple):
         return Shown(self.sources[middles], self.seconds[middles], rate)
 
 
-def valid_rows(batch):
-    """Each valid example as a dict of its own arrays. Packed rows are taken apart, and their ids checked."""
+def valid_rows(batch, like=()):
+    """Each valid example as a dict of its own arrays. Packed rows are taken apart, and their ids checked.
+
+    `like` maps an array that has no lengths of its own to the one that it lines up with.
+    """
     if batch["valid"].ndim == 1:
         return [{key: values[row] for key, values in batch.items()} for row in np.flatnonzero(batch["valid"])]
     joined = [key.removesuffix("_segment_ids") for key in batch if key.endswith("_segment_ids")]
-    along_time = {f"{name}{suffix}" for name in joined for suffix in ("", "_segment_ids", "_positions")}
+    along_time = {*like, *(f"{name}{suffix}" for name in joined for suffix in ("", "_segment_ids", "_positions"))}
     rows = []
     for row, segment in np.argwhere(batch["valid"]):
         rows.append({key: values[row, segment] for key, values in batch.items() if key not in along_time})
@@ -33,7 +39,9 @@ def valid_rows(batch):
             steps = np.flatnonzero(batch[f"{name}_segment_ids"][row] == segment + 1)
             assert steps.tolist() == list(range(start, start + length))
             assert batch[f"{name}_positions"][row, steps].tolist() == list(range(length))
-            rows[-1][name] = batch[name][row, steps]
+            rows[-1] |= {key: batch[key][row, steps] for key in [name, *(key for key in like if like[key] == name)]}
+    for key in like:
+        assert not batch[key][batch[f"{like[key]}_segment_ids"] == 0].any()
     return rows
 
 
@@ -44,15 +52,21 @@ def unpadded(row, name, padding=0):
     return row[name][:length]
 
 
+@functools.cache
+def _played(number, speed):
+    samples = ALL[number].samples.astype(float)
+    return samples if speed == 1 else np.append(soxr.resample(samples, RATE * speed, RATE), 0)
+
+
 def _whole(example):
     """The samples of an example, and what they show."""
     samples, sources, seconds = [], [], []
-    for source, start, stop in example.pieces:
-        places = np.arange(start, stop)
-        is_inside = (places >= 0) & (places < source.length)
-        samples.append(np.where(is_inside, source.samples[np.clip(places, 0, source.length - 1)], 0))
+    for source, start, stop, speed in example.pieces:
+        places, played = np.arange(start, stop), _played(source.number, speed)
+        is_inside = (places >= 0) & (places < round(source.length / speed))
+        samples.append(np.where(is_inside, played[np.clip(places, 0, len(played) - 1)], 0))
         sources.append(np.where(is_inside, source.number, -1))
-        seconds.append((places + 0.5) / RATE)
+        seconds.append((places + 0.5) * speed / RATE)
     return np.concatenate(samples), Shown(np.concatenate(sources), np.concatenate(seconds), RATE)
 
 
@@ -60,19 +74,37 @@ def whole(example):
     return _whole(example)[1]
 
 
-def audio(samples, example, crop=None):
-    """With `crop`, it may be any part of that many seconds."""
-    expected, shown = _whole(example)
+def audio(samples, example, crop=None, slack=0):
+    """With `crop`, it may be any part of that many seconds. With `slack`, its ends may be off by so many samples."""
     heard = samples * 32768.0
-    assert len(heard) == min(len(expected), round(crop * RATE) if crop else len(expected))
+    assert abs(len(heard) - min(example.shown_length, round(crop * RATE) if crop else np.inf)) <= slack
+    expected, shown = _whole(model.part(example, -slack, example.length + slack))
     parts = np.lib.stride_tricks.sliding_window_view(expected, len(heard))
-    start = int(np.abs(parts - heard).sum(axis=1).argmin())
-    np.testing.assert_allclose(heard, parts[start], atol=0.01)
+    start = int(np.minimum(np.abs(parts - heard), 50).sum(axis=1).argmin())
+    if slack and len(example.pieces) > 1:  # each piece may have moved. Values rise by one with each sample
+        assert np.median(np.abs(heard - parts[start])) <= slack
+    elif example.is_played:  # the resampler rings where a piece ends, and rounds where it starts
+        assert np.quantile(np.abs(heard - parts[start]), 0.8) < 1.5
+    else:
+        np.testing.assert_allclose(heard, parts[start], atol=0.01)
     return Shown(shown.sources[start:][: len(heard)], shown.seconds[start:][: len(heard)], RATE)
 
 
+def decoded(samples):
+    """What samples show by their values alone, if they were not resampled."""
+    values = np.rint(samples * 32768.0).astype(int)
+    firsts = np.array([source.first_value for source in ALL])
+    sources = np.searchsorted(firsts, values, side="right") - 1
+    return Shown(sources, (values - firsts[sources] + 0.5) / RATE, RATE)
+
+
+def slack_of(example):
+    """In frames. Off the grid the nearest frame is taken, and at another speed the nearest again."""
+    return 0 if example.is_on_grid else 1.1 if example.is_played else 0.5
+
+
 def _near_a_seam(shown):
-    is_seam = (np.diff(shown.sources) != 0) | (np.diff(shown.seconds) < 0)
+    is_seam = (np.diff(shown.sources) != 0) | (np.abs(np.diff(shown.seconds) * shown.rate - 1) > 0.5)
     return np.append(is_seam, False) | np.append(False, is_seam)
 
 
@@ -130,17 +162,17 @@ def intervals(row, unit, steps, shown, rate):
 
 
 def labels(row, example):
-    (speaker,) = {source.speaker for source in example.sources}
-    assert SPEAKERS[row["speaker"]] == speaker
-    assert abs(row["duration"] - example.length / RATE) < 1e-6
+    (team,) = {source.speaker for source in example.sources}
+    assert SPEAKERS[row["team"]] == team
+    assert abs(row["duration"] - max(one.shown_length for one in (example, example.second) if one) / RATE) < 1e-6
 
 
-def tokens(ids, shown):
+def tokens(ids, shown, speed=1):
     """The words whose middles the row shows, in that order."""
     heard = []
     for number in set(shown.sources.tolist()) - {-1}:
         for word in ALL[number].words:
             distances = np.where(shown.sources == number, np.abs(shown.seconds - (word.start + word.end) / 2), 1)
-            if distances.min() <= 0.5 / RATE:
+            if distances.min() <= 0.5 * speed / RATE + 1e-9:
                 heard.append((distances.argmin(), word.text))
     assert "".join(ALPHABET[number] for number in ids) == " ".join(text for _, text in sorted(heard))

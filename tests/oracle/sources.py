@@ -59,6 +59,9 @@ class Source(NamedTuple):
             "sample_rate": RATE,
             "number": self.number,
             "speaker": self.speaker,
+            "team": self.speaker,  # which, unlike the speaker, no supervision has
+            "clean": -self.samples,
+            "codes": frames.astype(np.int16),
             "marks": frames.tolist(),
             "supervisions": [self._supervision(place, turn) for place, turn in enumerate(self.turns)],
             "feats": np.stack([frames, -frames], axis=1).astype(np.float32),
@@ -101,4 +104,4 @@ ALL = _make(23)
 # The last two have no text, and differ in size.
 FOLDERS = {"a": ALL[:10], "b": ALL[10:18], "x": ALL[18:20], "y": ALL[20:]}
 WITH_TEXT = ("a", "b")
-FRAME_RATES = {"feats": FRAME_RATE, "pitch": PITCH_RATE}
+FRAME_RATES = {"feats": FRAME_RATE, "codes": FRAME_RATE, "pitch": PITCH_RATE}

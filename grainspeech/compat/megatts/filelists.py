@@ -98,11 +98,8 @@ class _Reader:
         )
         if mel := not finder.find(written) and finder.find(os.path.splitext(written)[0] + _SIDECARS["mel"][0]):
             # Its neighbours still take it as a reference.
-            stem, entry.rate, entry.note = (
-                mel.removesuffix(_SIDECARS["mel"][0]),
-                SAMPLE_RATE,
-                "Kept with a mel but no audio file",
-            )
+            stem, entry.rate = mel.removesuffix(_SIDECARS["mel"][0]), SAMPLE_RATE
+            entry.notes += ("Kept with a mel but no audio file",)
         else:
             entry.sources = (finder.clip(written),)
             stem = os.path.splitext(entry.sources[0].path)[0]
