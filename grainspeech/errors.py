@@ -7,7 +7,12 @@ from types import ModuleType
 
 
 class GrainspeechError(Exception):
-    """Something the user can put right. The message names the place, the cause and the way out."""
+    """Something the user can put right. The message names the place, the cause and the way out.
+
+    >>> corpus.column("speakr")
+    Traceback (most recent call last):
+    grainspeech.errors.GrainspeechError: ... has no column 'speakr'. Did you mean 'speaker'?...
+    """
 
 
 class BadEntryError(GrainspeechError):

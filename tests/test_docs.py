@@ -38,6 +38,8 @@ def test_every_block_runs(page, here):
     for language, code in re.findall(r"^```(\w*)\n(.*?)^```", page.read_text(), re.DOTALL | re.MULTILINE):
         if language == "python":
             exec(compile(code, str(page), "exec"), names)
+        elif language == "pycon":
+            assert page.name == "reference.md"  # the docstrings' examples, which test_docstrings.py runs
         elif language == "yaml":
             write("config.yaml", code)  # the blocks after it load this
         else:

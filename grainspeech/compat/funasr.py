@@ -32,6 +32,9 @@ class FunASR(Listing):
       length_scale_source: Only for those two limits.
       world_size: The ranks to deal batches to. Without it, a loader's hosts share the rows of each batch.
       shapes: Round batches up to at most this many static shapes.
+
+    >>> len(gs.Loader(corpus, gs.samplers.FunASR(8, "example")))
+    5
     """
 
     batch_size: Count

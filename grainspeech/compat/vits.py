@@ -25,6 +25,9 @@ class VITS(Listing):
       header_bytes: VITS takes lengths from file sizes. 44 counts a plain WAV header as it does.
       world_size: The ranks that each take every so manyth example. Without it, a loader's hosts share the rows.
       shapes: Round batches up to at most this many static shapes.
+
+    >>> len(gs.samplers.VITS(2, [0, 50, 100]).batch_sampler([10, 20, 60, 70]))
+    2
     """
 
     batch_size: Count

@@ -21,6 +21,10 @@ class Extractor(Options):
       function: From one float32 (samples,) to (frames, bins). The `extract` method of a Lhotse extractor fits.
       frame_shift: Seconds from one frame to the next. A signal may give two frames more than fit in it.
       bins: Values in a frame.
+
+    >>> features = gs.Features(gs.features.Extractor(lambda audio, rate: abs(audio[::80, None]), 0.01, 1))
+    >>> gs.Loader(corpus.crop(0.5), gs.Fixed(4), [features]).batches[0]["features_lengths"].tolist()
+    [50, 50, 50, 50]
     """
 
     function: Callable[[Any, int], Any]

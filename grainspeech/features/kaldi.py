@@ -97,6 +97,10 @@ class Fbank(_Kaldi):
     """Log mel filter banks, padded with ln(1e-10). The options are those of Lhotse's `FbankConfig`.
 
     With `use_energy` the log energy comes first, as one more bin. `dither` needs seeds.
+
+    >>> features = gs.Features(gs.features.Fbank(num_filters=40))
+    >>> gs.Loader(corpus.crop(0.5), gs.Fixed(4), [features]).batches[0]["features"].shape
+    (4, 50, 40)
     """
 
     @functools.cached_property
@@ -113,6 +117,10 @@ class Mfcc(_Kaldi):
     """Mel cepstra, padded with ln(1e-10). The options are those of Lhotse's `MfccConfig`.
 
     With `use_energy` the log energy replaces coefficient 0. A `cepstral_lifter` of 0 means none.
+
+    >>> features = gs.Features(gs.features.Mfcc())
+    >>> gs.Loader(corpus.crop(0.5), gs.Fixed(4), [features]).batches[0]["features"].shape
+    (4, 50, 13)
     """
 
     num_filters: Count = 23

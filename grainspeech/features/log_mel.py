@@ -23,6 +23,10 @@ class NemoLogMel(FrontEnd):
     """NeMo's `AudioToMelSpectrogramPreprocessor`, with its options, but as (rows, frames, bins).
 
     It dithers only when it is given seeds, as NeMo does only in training. `exact_pad` keeps every sample.
+
+    >>> features = gs.Features(gs.features.NemoLogMel(features=80))
+    >>> gs.Loader(corpus.crop(0.5), gs.Fixed(4), [features]).batches[0]["features"].shape
+    (4, 64, 80)
     """
 
     sample_rate: Count = 16000
@@ -124,6 +128,10 @@ class WhisperLogMel(FrontEnd):
       features: 80, or 128 for large-v3.
       seconds: Every row is padded to this, as the models need, and longer audio is an error. With None the
         output is only as long as the audio.
+
+    >>> features = gs.Features(gs.features.WhisperLogMel())
+    >>> gs.Loader(corpus.crop(0.5), gs.Fixed(4), [features]).batches[0]["features"].shape
+    (4, 3000, 80)
     """
 
     features: Count = 80

@@ -28,7 +28,11 @@ def moments(ops: Ops, values: Array, counts: Array, per_bin: bool, correction: i
 
 @dataclasses.dataclass(frozen=True)
 class Normalize(FeatureTransform):
-    """Gives each bin of each utterance mean 0 and, with `variance`, variance 1."""
+    """Gives each bin of each utterance mean 0 and, with `variance`, variance 1.
+
+    >>> features = gs.Features(gs.features.Mfcc(), transforms=[gs.features.Normalize()])
+    >>> batch = gs.Loader(corpus, gs.Fixed(4), [features]).batches[0]
+    """
 
     variance: bool = True
 
@@ -40,7 +44,11 @@ class Normalize(FeatureTransform):
 
 @dataclasses.dataclass(frozen=True)
 class GlobalNormalize(FeatureTransform):
-    """Subtracts a mean and divides by a standard deviation, one for each bin."""
+    """Subtracts a mean and divides by a standard deviation, one for each bin.
+
+    >>> stats = gs.features.GlobalNormalize(mean=[-5.0] * 13, std=[2.0] * 13)
+    >>> batch = gs.Loader(corpus, gs.Fixed(4), [gs.Features(gs.features.Mfcc(), transforms=[stats])]).batches[0]
+    """
 
     mean: tuple[float, ...]
     std: tuple[NonNegative, ...]

@@ -24,6 +24,9 @@ class SpecAugment(FeatureTransform):
         masks do not move with it.
       value: What masked values become; by default the row's mean.
       p: The chance that a row is changed at all.
+
+    >>> features = gs.Features(gs.features.Mfcc(), transforms=[gs.features.SpecAugment(features_mask_size=3)])
+    >>> batch = gs.Loader(corpus, gs.Fixed(4), [features]).batches[0]
     """
 
     num_feature_masks: Natural = 2

@@ -15,7 +15,12 @@ from grainspeech.options import Count, NonNegative, Positive
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class VitsSpectrogram(FrontEnd):
-    """Linear magnitudes, or with `mels` their log mel, padded with 0. Frame t belongs to the t-th hop of samples."""
+    """Linear magnitudes, or with `mels` their log mel, padded with 0. Frame t belongs to the t-th hop of samples.
+
+    >>> features = gs.Features(gs.features.VitsSpectrogram())
+    >>> gs.Loader(corpus.crop(0.5), gs.Fixed(4), [features]).batches[0]["features"].shape
+    (4, 43, 513)
+    """
 
     sample_rate: Count = 22050
     n_fft: Count = 1024

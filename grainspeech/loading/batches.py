@@ -20,7 +20,7 @@ from grainspeech.loading.assembly import Assembly
 from grainspeech.loading.binding import ArrayType, Binding
 from grainspeech.loading.outputs import Outputs, Request
 from grainspeech.loading.packing import Packer
-from grainspeech.loading.plan_input import Ruler, mixture_of, plan_input
+from grainspeech.loading.plan_input import Ruler, budget_of, mixture_of, plan_input
 from grainspeech.loading.timings import Timings
 from grainspeech.store.block_reader import CancelCheck, never_cancelled
 
@@ -65,7 +65,7 @@ class Batches:
         self.view, self.batching, self.seed, self.shuffle = view, batching, seed, shuffle
         self.timings, self.binding = Timings(), Binding(view, fields)
         self.assembly = Assembly(self.binding, seed, skip_damaged, self.timings)
-        self.ruler = Ruler(self.binding, batching.budget())
+        self.ruler = Ruler(self.binding, budget_of(batching, self.binding))
         self.examples = plan_input(self.binding, self.ruler)
         self.plan = (
             self._plan_mix(view, mix_start)

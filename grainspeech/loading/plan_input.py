@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from grainspeech.batching.base import Budget, Mixture, PlanInput, Shape
+from grainspeech.batching.base import Batching, Budget, Mixture, PlanInput, Shape
+from grainspeech.batching.buckets import Fixed
 from grainspeech.corpus.example import NoFrameRateError
 from grainspeech.corpus.mix import MixView
 from grainspeech.corpus.stores import Indices
@@ -16,6 +17,7 @@ from grainspeech.corpus.views import View
 from grainspeech.corpus.windows import WindowView
 from grainspeech.errors import GrainspeechError, suggest
 from grainspeech.fields.classes import ColumnReader, class_ids
+from grainspeech.fields.computed import Computed
 from grainspeech.loading.binding import Binding, Room
 from grainspeech.store.layout import AUDIO, Encoding
 
@@ -29,11 +31,23 @@ def _budgeted_array(binding: Binding, budget: Budget) -> str:
     likely = (timed or others) if budget.unit == "frames" else (binding.token_arrays or untimed)
     if budget.array is None and len(likely) == 1:
         return likely[0]
+    if budget.array is None and not likely:
+        fields = "Features or Array" if budget.unit == "frames" else "Tokens"
+        raise GrainspeechError(f"A budget in {budget.unit} needs a field that has them, such as {fields}.")
     if budget.array not in padded:
         raise GrainspeechError(
             f"A budget in {budget.unit} must say which array it counts, with of=. {suggest(budget.array or '', padded)}"
         )
     return budget.array
+
+
+def budget_of(batching: Batching, binding: Binding) -> Budget:
+    """Where nothing runs along time, `Fixed` spends its shapes on the length of a user's array."""
+    fields = [binding.fields[binding.makers[name]] for name in binding.token_arrays]
+    is_users = len(fields) == 1 and (isinstance(fields[0], Computed) or not fields[0].is_built_in())
+    if isinstance(batching, Fixed) and is_users and not any(spec.track for spec in binding.specs.values()):
+        return Budget("tokens", binding.token_arrays[0])
+    return batching.budget()
 
 
 class Ruler:

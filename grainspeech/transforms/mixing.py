@@ -47,6 +47,9 @@ class Noise(_FromCorpus):
 
     Longer noise is cropped at random, and shorter noise is added once at a random place. If either is
     silent, nothing changes.
+
+    >>> augmented = gs.Audio(transforms=[gs.transforms.Noise(corpus[:5], snr=(5, 20))])
+    >>> batch = gs.Loader(corpus, gs.Fixed(4), [augmented]).batches[0]
     """
 
     snr: Range = (10, 50)
@@ -71,6 +74,9 @@ class TiledNoise(_FromCorpus):
     """NeMo's `noise_norm`: noise of 1 s or more, repeated with gaps of 0.25 s over the whole signal.
 
     Both are first brought to `db`, by default the signal's level. `snr_choices` replaces the range `snr`.
+
+    >>> augmented = gs.Audio(transforms=[gs.transforms.TiledNoise(corpus.filter(min_duration=1))])
+    >>> batch = gs.Loader(corpus, gs.Fixed(4), [augmented]).batches[0]
     """
 
     snr: Range = (10, 50)
@@ -99,6 +105,9 @@ class Impulse(_FromCorpus):
     """Convolves with a room impulse response from `corpus`, keeps the length, and scales to a peak of 1.
 
     `normalize` first gives the response mean 0 and peak 1. `shift` removes the delay up to its peak.
+
+    >>> augmented = gs.Audio(transforms=[gs.transforms.Impulse(corpus[:5], p=0.3)])
+    >>> batch = gs.Loader(corpus, gs.Fixed(4), [augmented]).batches[0]
     """
 
     normalize: bool = False

@@ -20,7 +20,11 @@ from grainspeech.transforms.base import Finite, Moved, Range, SimpleTransform, S
 
 @dataclasses.dataclass(frozen=True)
 class Trim(SimpleTransform):
-    """Cuts leading and trailing silence: frames more than `db` below the loudest. Sizes are in samples."""
+    """Cuts leading and trailing silence: frames more than `db` below the loudest. Sizes are in samples.
+
+    >>> augmented = gs.Audio(transforms=[gs.transforms.Trim(db=30)])
+    >>> batch = gs.Loader(corpus, gs.Fixed(4), [augmented]).batches[0]
+    """
 
     db: Positive = 60
     frame: Count = 2048
@@ -36,7 +40,11 @@ class Trim(SimpleTransform):
 
 @dataclasses.dataclass(frozen=True)
 class Normalize(SimpleTransform):
-    """Brings the loudest channel, or `channel`, to an RMS level of `db`. Silence stays silence."""
+    """Brings the loudest channel, or `channel`, to an RMS level of `db`. Silence stays silence.
+
+    >>> augmented = gs.Audio(transforms=[gs.transforms.Normalize(db=-20)])
+    >>> batch = gs.Loader(corpus, gs.Fixed(4), [augmented]).batches[0]
+    """
 
     db: Finite = -25
     channel: Natural | None = None
@@ -53,6 +61,12 @@ class Normalize(SimpleTransform):
 
 @dataclasses.dataclass(frozen=True)
 class Gain(SimpleTransform):
+    """Makes the signal louder by `db`.
+
+    >>> augmented = gs.Audio(transforms=[gs.transforms.Gain(db=(-6, 6))])
+    >>> batch = gs.Loader(corpus, gs.Fixed(4), [augmented]).batches[0]
+    """
+
     db: Range = (-10, 10)
 
     def apply(self, signal: Signal, draws: Draws, rate: int) -> Signal:
@@ -61,7 +75,11 @@ class Gain(SimpleTransform):
 
 @dataclasses.dataclass(frozen=True)
 class Shift(SimpleTransform):
-    """Moves the signal earlier by `ms`, or later if that is negative, and keeps its length."""
+    """Moves the signal earlier by `ms`, or later if that is negative, and keeps its length.
+
+    >>> augmented = gs.Audio(transforms=[gs.transforms.Shift(ms=(-50, 50))])
+    >>> batch = gs.Loader(corpus, gs.Fixed(4), [augmented]).batches[0]
+    """
 
     ms: Range = (-5, 5)
 
@@ -76,7 +94,11 @@ class Shift(SimpleTransform):
 
 @dataclasses.dataclass(frozen=True)
 class Silence(SimpleTransform):
-    """Adds seconds of `value` at the start and at the end."""
+    """Adds seconds of `value` at the start and at the end.
+
+    >>> augmented = gs.Audio(transforms=[gs.transforms.Silence(start=(0, 0.5))])
+    >>> batch = gs.Loader(corpus, gs.Fixed(4), [augmented]).batches[0]
+    """
 
     start: Range = (0, 0)
     end: Range = (0, 0)
@@ -106,7 +128,11 @@ class Silence(SimpleTransform):
 
 @dataclasses.dataclass(frozen=True)
 class WhiteNoise(SimpleTransform):
-    """Adds Gaussian noise at a level in whole dB; the top of the range is left out, as in NeMo."""
+    """Adds Gaussian noise at a level in whole dB; the top of the range is left out, as in NeMo.
+
+    >>> augmented = gs.Audio(transforms=[gs.transforms.WhiteNoise(db=(-70, -50))])
+    >>> batch = gs.Loader(corpus, gs.Fixed(4), [augmented]).batches[0]
+    """
 
     db: Range = (-90, -46)
 
@@ -120,6 +146,9 @@ class Speed(SimpleTransform):
     """Plays faster or slower, pitch included, by one of `factors`. Above 1 shortens.
 
     With `continuous`, any factor from the least to the greatest.
+
+    >>> augmented = gs.Audio(transforms=[gs.transforms.Speed([0.9, 1.1], continuous=True)])
+    >>> batch = gs.Loader(corpus, gs.Fixed(4), [augmented]).batches[0]
     """
 
     factors: Annotated[tuple[Factor, ...], pydantic.Field(min_length=1)] = (0.9, 1.0, 1.1)
@@ -154,6 +183,9 @@ class Segment(SimpleTransform):
     """NeMo's `random_segment`: a crop after the steps before it, drawn up to `trials` times until it reaches `min_db`.
 
     `Audio(crop=...)` reads less. With `pad`, a shorter signal gets zeros up to `seconds`.
+
+    >>> augmented = gs.Audio(transforms=[gs.transforms.Segment(0.5, min_db=-40)])
+    >>> batch = gs.Loader(corpus, gs.Fixed(4), [augmented]).batches[0]
     """
 
     seconds: Positive = 32
@@ -191,6 +223,9 @@ class Custom(SimpleTransform):
 
     Audio is float32, (samples,) or (samples, channels). The function must draw only from the numpy
     `generator`, and may lengthen the audio by at most `extra_seconds`.
+
+    >>> augmented = gs.Audio(transforms=[gs.transforms.Custom(lambda audio, rate, rng: -audio, p=0.5)])
+    >>> batch = gs.Loader(corpus, gs.Fixed(4), [augmented]).batches[0]
     """
 
     function: Callable[[Any, int, np.random.Generator], Any]

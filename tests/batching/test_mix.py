@@ -1,10 +1,21 @@
 import itertools
+import json
 
 import numpy as np
 import pytest
 
 import grainspeech as gs
-from helpers import check_guarantees, command, corpus_of_signals, noise, one_batch, refused, write, written
+from helpers import (
+    assert_same_batches,
+    check_guarantees,
+    command,
+    corpus_of_signals,
+    noise,
+    one_batch,
+    refused,
+    write,
+    written,
+)
 
 RATE = 100
 KINDS = {"clips": (3000, 0.5, 1.5), "books": (400, 10, 20), "tiny": (11, 3, 6)}
@@ -134,3 +145,92 @@ def test_the_statistics_of_a_mix_are_those_of_what_it_draws(here):
 
     stats = gs.feature_stats(gs.Mix([level(0, 5), level(4, 2)], [1, 3]), gs.Features())
     assert (*stats.mean, *stats.std) == pytest.approx((3, 3**0.5))
+
+
+def drawn(loader, steps):
+    """Each valid row's corpus and index."""
+    batches = list(itertools.islice(loader, steps))
+    return (np.concatenate([batch[key][batch["valid"]] for batch in batches]) for key in ("corpus", "index"))
+
+
+@pytest.mark.parametrize("seed", [0, 1])
+def test_every_pair_of_corpora_meets_and_the_shares_hold(parts, seed):
+    mix = gs.Mix([parts[0][i::20] for i in range(20)])
+    batches = [batch["corpus"] for batch in itertools.islice(gs.Loader(mix, gs.Fixed(8), [], epochs=9, seed=seed), 500)]
+    assert len({pair for batch in batches for pair in itertools.combinations(sorted(set(batch)), 2)}) == 190
+    np.testing.assert_allclose(
+        np.bincount(np.concatenate(batches)), 200, atol=10
+    )  # those of a shuffled window, at most
+
+
+@pytest.mark.parametrize(
+    "batching", [gs.Fixed(8), gs.Buckets(60, shapes=3), gs.Packed(40, 2), gs.Groups(1, 4, by="label")]
+)
+@pytest.mark.parametrize("order", ["even", "shuffled"])
+def test_each_corpus_keeps_its_place_when_others_come_and_go(parts, batching, order):
+    first, second, third = (parts[0][i::3] for i in range(3))
+
+    def loader(corpora, weights, **options):
+        return gs.Loader(gs.Mix(corpora, weights, order=order), batching, [], epochs=None, threads=0, **options)
+
+    def run(loader, wanted_rows):
+        batches, ids = iter(loader), []
+        while len(ids) < wanted_rows:
+            batch = next(batches)
+            ids += loader.corpus.column("id", batch["index"][batch["valid"]])
+        return ids, json.loads(json.dumps(batches.get_state()))
+
+    before, state = run(loader([first, second], [1, 1]), 500)
+    changed = loader([third, first, parts[2]], [2, 4, 1], start_state=state)
+    between, later_state = run(changed, 300)
+    after, _ = run(loader([first, third], [1, 1], start_state=later_state), 300)
+    assert len(set(before) & set(first.column("id"))) > 200
+    if not isinstance(batching, gs.Groups):  # which draws with replacement
+        for corpus in (first, third):
+            ids = [name for name in before + between + after if name in set(corpus.column("id"))]
+            assert len(ids) == len(set(ids))
+    resumed = iter(loader([third, first, parts[2]], [2, 4, 1], start_state=state, shard=(0, 1)))
+    resumed.set_state(later_state)
+    assert_same_batches([next(resumed)], [changed.batches[later_state["step"]]])
+    with refused("start_state"):
+        iter(loader([third, first, parts[2]], [2, 4, 1])).set_state(later_state)
+
+
+def test_the_refusal_of_a_changed_mix_names_start_state(parts):
+    state = iter(gs.Loader(gs.Mix(parts[:2]), gs.Fixed(4))).get_state()
+    with refused("start_state"):
+        iter(gs.Loader(gs.Mix(parts), gs.Fixed(4))).set_state(state)
+    with refused("same seed"):
+        gs.Loader(gs.Mix(parts), gs.Fixed(4), start_state=state, seed=1)
+
+
+@pytest.mark.parametrize(
+    "batching", [gs.Packed(40, 4), gs.Balanced(9, by="label"), gs.samplers.ESPnet("sorted", batch_size=5, shapes=4)]
+)
+def test_any_batching_follows_the_weights(parts, batching):
+    mix = gs.Mix([parts[0][:300], parts[1][:50], parts[2]], [5, 3, 2])
+    corpora, _ = drawn(gs.Loader(mix, batching, [], epochs=None, threads=0), 1500)
+    np.testing.assert_allclose(np.bincount(corpora) / len(corpora), [0.5, 0.3, 0.2], rtol=0.03)
+    check_guarantees(mix, batching, hosts=2, exactly_once=False)
+
+
+def test_a_mix_has_token_buckets(here):
+    rng = np.random.default_rng(0)
+    examples = [
+        {"audio": noise(RATE), "sample_rate": RATE, "text": "a" * rng.choice([3, 200], p=[0.9, 0.1])}
+        for _ in range(300)
+    ]
+    mix = gs.Mix([written(examples[:100]), written(examples[100:])], [1, 1], order="shuffled")
+    batches = check_guarantees(mix, gs.Buckets(10, shapes=2), [gs.Audio(), gs.Tokens()], exactly_once=False)
+    assert {(batch["text"].shape[1], *set(batch["text_lengths"].tolist())) for batch in batches} == {(3, 3), (200, 200)}
+
+
+def test_a_mix_can_be_split_and_cut_down_and_a_filter_may_empty_a_part(parts):
+    mix = gs.Mix(parts[:2], [1, 3])
+    train, valid = mix.split([0.9, 0.1])
+    assert sorted(train.column("id") + valid.column("id")) == sorted(mix.column("id"))
+    for view in (train, valid, mix.subset(examples=500)):
+        np.testing.assert_allclose(shares(view, batching=gs.Fixed(8)), [0.25, 0.75], atol=1e-3)
+    with pytest.warns(UserWarning, match="corpus 1 has no examples"):
+        short = gs.Mix(parts, [1, 5, 3]).filter(max_duration=9)
+    np.testing.assert_allclose(shares(short, batching=gs.Fixed(8)), [0.25, 0, 0.75], atol=1e-3)

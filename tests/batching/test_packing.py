@@ -1,4 +1,5 @@
 import numpy as np
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from test_plans import examples_of
@@ -63,3 +64,16 @@ def test_real_durations_waste_under_two_percent(shared_data):
             # Whole meetings fill so few rows that the last alone can be 2 %. There, no packing can use fewer.
             assert wastes[-1] < 0.02 or ("meetings" in path.name and plan.steps == -(-lengths.sum() // (row * 16000)))
         print(path.name, *(f"{waste:.2%}" for waste in wastes))
+
+
+@pytest.mark.parametrize("lengths", [np.full(20_000, 100), np.random.default_rng(0).integers(50, 900, 3000)])
+def test_row_mates_change_between_epochs(lengths):
+    plan = gs.Packed(20, 100, regroup=True).plan(examples_of(lengths), 0, True)
+
+    def rows(epoch):
+        listed = np.concatenate([plan.batch(epoch, step).indices for step in range(plan.steps)])
+        assert sorted(listed[listed >= 0]) == list(range(len(lengths)))
+        assert (np.where(listed >= 0, lengths[listed], 0).sum(axis=1) <= 2000).all()
+        return {frozenset(row[row >= 0].tolist()) for row in listed}
+
+    assert len(rows(0) & rows(1)) < len(rows(0)) / 20

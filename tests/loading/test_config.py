@@ -62,3 +62,36 @@ def test_yes_and_no_are_words_in_a_vocabulary(here):
     write("c.yaml", "batching: {fixed: {size: 3}}\nfields: [label: {vocabulary: [yes, no, on]}]\nshuffle: no")
     (batch,) = gs.Loader.from_config("c.yaml", corpus=corpus_of_signals([noise(9)] * 3, label=["on", "no", "yes"]))
     assert batch["label"].tolist() == [2, 1, 0]
+
+
+@pytest.mark.parametrize(
+    ("keys", "make"),
+    [
+        ("select: [5, 3, 9]", lambda corpus: corpus.select([5, 3, 9])),
+        ("slice: {start: 2, stop: 9}", lambda corpus: corpus[2:9]),
+        ("filter: {where: is_loud}", lambda corpus: corpus.filter(where="snr > 9")),
+        ("slice: 2, with_column: {name: x, values: [1, 2]}", lambda corpus: corpus[:2].with_column("x", [1, 2])),
+        (
+            "split: {fractions: [0.5, 0.5], part: 1, stable: true}",
+            lambda corpus: corpus.split([0.5, 0.5], stable=True)[1],
+        ),
+        ("speeds: [0.9, 1.1], crop: 1", lambda corpus: corpus.speeds([0.9, 1.1]).crop(1)),
+        ("join: {seconds: 9, by: label}, segments: 7", lambda corpus: corpus.join(9, by="label").segments(7)),
+        ("with_partner: {name: p, same: label}", lambda corpus: corpus.with_partner("p", same="label")),
+        (
+            "partition: {by: label, temperature: 2}",
+            lambda corpus: gs.Mix(list(corpus.partition("label").values()), temperature=2, order="shuffled"),
+        ),
+    ],
+)
+def test_every_view_has_its_key(clips, corpus, here, keys, make):
+    write("c.yaml", f"corpus: {{path: x, {keys}}}\nbatching: {{fixed: {{size: 4}}}}")
+    functions = {"is_loud": lambda example: example["snr"] > 9}
+    configured = gs.Loader.from_config("c.yaml", corpus=clips.corpus, functions=functions)
+    assert_same_batches(configured, gs.Loader(make(corpus), gs.Fixed(4)))
+
+
+def test_a_concatenation_in_a_config(clips, corpus):
+    parts = [{"path": clips.corpus, "slice": 3}, str(clips.corpus)]
+    configured = gs.Loader.from_config({"corpus": {"concatenate": parts}, "batching": {"fixed": {"size": 4}}})
+    assert configured.corpus.column("id") == corpus.column("id")[:3] + corpus.column("id")

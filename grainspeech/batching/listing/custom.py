@@ -30,6 +30,9 @@ class Listed(FixedList):
 
     It takes `num_iters_per_epoch`, `shuffle_within_batch`, `world_size` and `shapes` as `ESPnet` does, and
     `batch_sampler` takes no lengths.
+
+    >>> gs.Loader(corpus[:2], gs.samplers.Listed([["clip1", "clip0"]])).batches[0]["index"].tolist()
+    [1, 0]
     """
 
     batches: Any
@@ -74,6 +77,13 @@ class Sampler(Listing):
 
     Its fields go into a checkpoint's fingerprint. It inherits `shapes`, `world_size` (rank r takes batch r of every
     so many) and `batch_sampler`, which takes one list of lengths.
+
+    >>> @dataclasses.dataclass(frozen=True)
+    ... class ShortestFirst(gs.samplers.Sampler):
+    ...     def batches(self, lengths, epoch, seed, shuffle):
+    ...         return np.array_split(np.argsort(lengths), 4)
+    >>> len(gs.Loader(corpus, ShortestFirst()))
+    4
     """
 
     equal_epochs: ClassVar[bool] = False  # whether every epoch has as many batches, which spares counting them

@@ -17,6 +17,9 @@ class IterFactory:
 
     While an item is read, the global generators of Python and numpy are seeded by the seed, the epoch and the
     item, so augmentation depends on neither workers nor ranks. The arguments are ESPnet's.
+
+    >>> [batch.tolist() for batch in gs.samplers.IterFactory([5, 6, 7], [[0, 1], [2]]).build_iter(1)]
+    [[5, 6], [7]]
     """
 
     @checked

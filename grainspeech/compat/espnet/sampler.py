@@ -44,6 +44,9 @@ class ESPnet(FixedList):
       shuffle_within_batch: ESPnet's option, which in fact moves items between batches and so breaks any budget.
       world_size: The ranks that each take every so manyth row. Without it, a loader's hosts take slices.
       shapes: Round batches up to at most this many static shapes.
+
+    >>> len(gs.Loader(corpus, gs.samplers.ESPnet("sorted", batch_size=8)))
+    5
     """
 
     type: Literal["unsorted", "sorted", "folded", "length", "numel"]
