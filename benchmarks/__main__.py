@@ -7,7 +7,7 @@ from pathlib import Path
 
 from benchmarks.harness import describe_machine
 
-NAMES = ["loading", "conversion", "tasks", "asr", "samplers", "tts", "scale", "growth", "buckets", "transfer"]
+NAMES = ["loading", "conversion", "tasks", "views", "asr", "samplers", "tts", "scale", "growth", "buckets", "transfer"]
 
 
 def main() -> None:
@@ -18,11 +18,12 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=5, help="measurements of each contender")
     parser.add_argument("--durations", type=Path, help="a folder of duration lists, for the samplers")
     parser.add_argument("--millions", type=float, nargs="+", default=[1, 10, 100], help="index sizes, for scale")
+    parser.add_argument("--revision", help="also race this git revision, or only that if no NAME is given")
     options = parser.parse_args()
     if unknown := set(options.names) - set(NAMES):
         parser.error(f"there is no benchmark {min(unknown)!r}; choose from {', '.join(NAMES)}")
     print(describe_machine())
-    for name in options.names or NAMES:
+    for name in [*options.names, "revision"] if options.revision else options.names or NAMES:
         with tempfile.TemporaryDirectory() as folder:
             importlib.import_module(f"benchmarks.{name}").run(Path(folder), options)
 

@@ -122,3 +122,23 @@ class Draws:
     def generator(self) -> np.random.Generator:
         """For whole arrays. numpy keeps the right to change what its distributions give for a seed."""
         return np.random.Generator(np.random.PCG64(self._next()))
+
+
+class _Seed(np.random.bit_generator.ISpawnableSeedSequence):
+    """Words that are mixed already. Mixing them again, as numpy would, takes most of a generator's making."""
+
+    def __init__(self, words: NDArray[np.uint64]) -> None:
+        self._words = words
+        self._children: np.random.SeedSequence | None = None
+
+    def generate_state(self, n_words: int, dtype: Any = np.uint32) -> NDArray[Any]:
+        return self._words.view(dtype)[:n_words]
+
+    def spawn(self, n_children: int) -> list[Any]:
+        self._children = self._children or np.random.SeedSequence(self._words.tolist())
+        return self._children.spawn(n_children)
+
+
+def generators(keys: NDArray[np.uint64]) -> list[np.random.Generator]:
+    words = np.stack([subkey(keys, number) for number in range(4)], axis=1)
+    return [np.random.Generator(np.random.PCG64(_Seed(row))) for row in words]  # type: ignore[arg-type]

@@ -1,6 +1,5 @@
 """Examples as mappings. A column is read for all of them at once when one asks, and audio only on demand."""
 
-import functools
 import math
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -31,6 +30,7 @@ class ExampleList:
 
     def __init__(self, view: View, indices: Indices, draw: Draw | None) -> None:
         self.view, self.indices, self.draw = view, indices, draw
+        self._clock: Pieces | None = None
         self._columns: dict[str, list[Any]] = {}
         self._partners: dict[str, ExampleList] = {}
 
@@ -40,9 +40,11 @@ class ExampleList:
     def __iter__(self) -> Iterator["Example"]:
         return (Example(self, position) for position in range(len(self)))
 
-    @functools.cached_property
+    @property
     def clock(self) -> Pieces:
-        return self.view.clock(self.indices, self.draw)
+        if self._clock is None:  # in Python 3.11 a cached_property would make all threads share one lock
+            self._clock = self.view.clock(self.indices, self.draw)
+        return self._clock
 
     def names(self) -> list[str]:
         if self.draw is None:

@@ -10,7 +10,7 @@ from grainspeech.corpus.example import ExampleList
 from grainspeech.corpus.stores import Indices
 from grainspeech.corpus.views import Draw, View
 from grainspeech.fields.timeline import Timeline
-from grainspeech.keyed import fraction, make_key, subkey
+from grainspeech.keyed import fraction, generators, make_key, subkey
 
 
 class Timed(NamedTuple):
@@ -78,7 +78,7 @@ class Rows(ExampleList):
 
     def generators(self, name: str) -> list[np.random.Generator]:
         """One for each row, which depends on the seed, the epoch, the example and `name` alone."""
-        return [np.random.Generator(np.random.PCG64(key)) for key in self.keys("generators", name).tolist()]
+        return generators(self.keys("generators", name))
 
     def below(self, name: str, counts: Indices) -> Indices:
         """For each row, a whole number from 0 up to its count, keyed likewise. No upgrade of numpy can change it."""

@@ -113,7 +113,9 @@ class Spec:
             )
         with np.errstate(invalid="ignore"):
             if dtype.kind in "iub" and np.array(self.pad_value).astype(dtype) != self.pad_value:
-                raise GrainspeechError(f"pad_value={self.pad_value:g} does not fit {dtype}. Choose another, or a dtype.")
+                raise GrainspeechError(
+                    f"pad_value={self.pad_value:g} does not fit {dtype}. Choose another, or a dtype."
+                )
         object.__setattr__(self, "shape", shape)
         object.__setattr__(self, "dtype", dtype)
 

@@ -1,6 +1,5 @@
 """One batch while it is being made. A field runs when its arrays are first wanted, and what it gives is checked."""
 
-import functools
 import time
 import weakref
 from collections.abc import Callable, Collection, Mapping, Sequence
@@ -44,13 +43,9 @@ class Outputs:
         self.arrays: Batch = {}
         self.running: list[str] = []  # the keys of the fields at work, innermost last
         self._timelines: dict[str, Callable[[], Timeline]] = {}
-
-    @functools.cached_property
-    def rows(self) -> Rows:
-        """It refers back weakly. In a cycle, a batch's memory would not be reused until the collector ran."""
-        request = self._request
-        draw = Draw.of(self.seed, self.epoch, request.draws, self._binding.frame_rates)
-        return Rows(self._binding.view, request.indices, draw, request.positions, weakref.proxy(self))
+        draw = Draw.of(seed, request.epoch, request.draws, binding.frame_rates)
+        # It refers back weakly. In a cycle, a batch's memory would not be reused until the collector ran.
+        self.rows = Rows(binding.view, request.indices, draw, request.positions, weakref.proxy(self))
 
     def static_width(self, name: str) -> int | None:
         room = self._request.room
@@ -112,7 +107,7 @@ class Outputs:
                 made.setdefault(f"{name}_lengths", lengths)
             return _padded(name, rows, spec, self.width(name, lengths))
         if not isinstance(values, np.ndarray):
-            values = np.stack([_checked(name, row, spec) for row in values])
+            values = _stacked(name, values, spec)
         values = cast(values, spec.dtype)
         width = 0 if spec.axis is None else self.width(name, values.shape[1 + spec.axis : 2 + spec.axis] or 0)
         if values.shape[1:] == spec.row_shape(width):
@@ -129,6 +124,13 @@ def _checked(name: str, row: Any, spec: Spec) -> NDArray[Any]:
     ):
         raise ValueError(f"{name!r} has shape {values.shape}, and should have {spec.shape}")
     return values
+
+
+def _stacked(name: str, rows: Sequence[Any], spec: Spec) -> NDArray[Any]:
+    try:
+        return np.asarray(rows)
+    except ValueError:  # the rows differ in shape, and this says how
+        return np.stack([_checked(name, row, spec) for row in rows])
 
 
 def _padded(name: str, rows: Sequence[NDArray[Any]], spec: Spec, width: int) -> NDArray[Any]:
