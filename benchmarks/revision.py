@@ -5,39 +5,51 @@ import functools
 import io
 import os
 import shutil
-import statistics
 import subprocess
 import sys
 import tarfile
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from pathlib import Path
+from subprocess import PIPE
 
 import numpy as np
 
 import grainspeech as gs
 from benchmarks.data import RATE, write_files
-from benchmarks.harness import warm_speed
 
 ROOT = Path(__file__).parents[1]
 SHARDS = 10_000
 
 
-def _batches(make: Callable[[], tuple], key: str = "audio_lengths", **options) -> Iterator[float]:
-    for batch in gs.Loader(*make(), epochs=None, **options):
-        yield int(batch[key][batch["valid"]].sum()) / (RATE if key == "audio_lengths" else 100)
+TURNS = 8  # in a round. Short turns share the machine's ups and downs
+Measure = Callable[[float], float]
 
 
-def speed(make: Callable[[], tuple], seconds: float, **options) -> float:
-    return warm_speed(functools.partial(_batches, make, **options), seconds)
+def speed(make: Callable[[], tuple], key: str = "audio_lengths", **options) -> Measure:
+    batches, rate = iter(gs.Loader(*make(), epochs=None, **options)), RATE if key == "audio_lengths" else 100
+
+    def measure(seconds: float) -> float:
+        for window in (seconds / 4, seconds):  # the first drains what was made ahead
+            audio, started = 0, time.perf_counter()
+            while (elapsed := time.perf_counter() - started) < window:
+                batch = next(batches)
+                audio += int(batch[key][batch["valid"]].sum())
+        return audio / rate / elapsed
+
+    return measure
 
 
-def first_batch(seconds: float, with_labels: bool) -> float:
+def first_batch(with_labels: bool) -> Measure:
     make = gs.Loader  # imported before the clock starts
-    started = time.perf_counter()
-    corpus = gs.Corpus("index").filter(min_duration=1.5, max_duration=20) if with_labels else gs.Corpus("index")
-    next(iter(make(corpus, gs.Buckets(200), [gs.Audio(), *[gs.Label()] * with_labels])))
-    return time.perf_counter() - started
+
+    def measure(seconds: float) -> float:
+        started = time.perf_counter()
+        corpus = gs.Corpus("index").filter(min_duration=1.5, max_duration=20) if with_labels else gs.Corpus("index")
+        next(iter(make(corpus, gs.Buckets(200), [gs.Audio(), *[gs.Label()] * with_labels])))
+        return time.perf_counter() - started
+
+    return measure
 
 
 def frames() -> tuple:
@@ -50,7 +62,7 @@ def augmented() -> tuple:
 
 
 # Titles that end in ", s" are times, and the rest audio seconds a second.
-CASES: dict[str, Callable[[float], float]] = {
+CASES: dict[str, Callable[[], Measure]] = {
     "12 s utterances": functools.partial(speed, lambda: (gs.Corpus("long"), gs.Buckets(200))),
     "1 s clips": functools.partial(speed, lambda: (gs.Corpus("short"), gs.Buckets(200))),
     "3 s crops": functools.partial(speed, lambda: (gs.Corpus("long"), gs.Fixed(64), [gs.Audio(crop=3)])),
@@ -86,24 +98,33 @@ def run(folder: Path, options: argparse.Namespace) -> None:
     rows = round(max(options.millions) * 1e6)
     write_index_only(folder / "index", np.random.default_rng(0).integers(RATE, 23 * RATE, rows, np.int32), SHARDS)
 
-    def measure(title: str, code: Path) -> float:
-        environment = os.environ | {"PYTHONPATH": str(code), "XDG_CACHE_HOME": str(folder / f"cache-{code.name}")}
-        command = [sys.executable, "-m", "benchmarks.revision", title, str(options.seconds)]
-        return float(subprocess.run(command, cwd=folder, env=environment, stdout=subprocess.PIPE, check=True).stdout)
-
     print(f"\nThe index has {rows:,} rows.\n")
-    print(f"| case | this | {options.revision} | this is (min to max) |\n|---|--:|--:|--:|")
-    for title in CASES:
-        turns = [[measure(title, code) for code in (ROOT, folder / "other")] for _ in range(options.rounds + 1)]
+    race_revision(folder, folder / "other", list(CASES), options)
+
+
+def race_revision(folder: Path, other: Path, titles: list[str], options: argparse.Namespace) -> None:
+    def start(title: str, code: Path) -> subprocess.Popen:
+        environment = os.environ | {"PYTHONPATH": str(code), "XDG_CACHE_HOME": str(folder / f"cache-{code.name}")}
+        command, pipes = [sys.executable, "-m", "benchmarks.revision", title], {"stdin": PIPE, "stdout": PIPE}
+        return subprocess.Popen(command, cwd=folder, env=environment, text=True, **pipes)
+
+    def measure(process: subprocess.Popen) -> float:
+        print(options.seconds / TURNS, file=process.stdin, flush=True)
+        return float(process.stdout.readline())
+
+    print(f"| case | this | {options.revision} | this is (quartiles) |\n|---|--:|--:|--:|")
+    for title in titles:
+        with start(title, ROOT) as this, start(title, other) as that:
+            turns = [(measure(this), measure(that)) for _ in range(TURNS * options.rounds + 1)]
         ours, theirs = np.array(turns[1:]).T  # the first turn fills the caches
         ratios, digits = (theirs / ours, 2) if title.endswith(", s") else (ours / theirs, 0)
-        cells = " | ".join(f"{statistics.median(values):,.{digits}f}" for values in (ours, theirs))
-        print(
-            f"| {title} | {cells} | {statistics.median(ratios):.2f}x ({min(ratios):.2f} to {max(ratios):.2f}) |",
-            flush=True,
-        )
+        low, middle, high = np.percentile(ratios, [25, 50, 75])
+        cells = " | ".join(f"{np.median(values):,.{digits}f}" for values in (ours, theirs))
+        print(f"| {title} | {cells} | {middle:.2f}x ({low:.2f} to {high:.2f}) |", flush=True)
 
 
 if __name__ == "__main__":
     assert Path(gs.__file__).is_relative_to(os.environ["PYTHONPATH"])
-    print(CASES[sys.argv[1]](float(sys.argv[2])))
+    take_turn = CASES[sys.argv[1]]()
+    for line in sys.stdin:
+        print(take_turn(float(line)), flush=True)

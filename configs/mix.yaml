@@ -4,6 +4,7 @@ corpus:
     corpora: [corpora/books, corpora/calls, corpora/commands]
     weights: [0.6, 0.3, 0.1]
     by: hours
+    order: shuffled
     schedule: {200000: [0.3, 0.3, 0.4]}
   filter: {max_duration: 30}
 batching:

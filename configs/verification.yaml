@@ -7,6 +7,6 @@ batching:
   buckets: {seconds: 200}  # for each of the two sides
 fields:
   - audio
-  - audio: {name: audio2, side: 1}
+  - audio: {name: audio2, stream: audio2}
   - label: {column: label, vocabulary: [0, 1]}
 shuffle: false

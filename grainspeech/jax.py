@@ -185,10 +185,10 @@ def _rows_only(sharding: Sharding) -> Sharding:
 
 def _lay_out(sharding: Sharding, host: HostRows, planned_rows: int) -> _Layout:
     parts = sharding.num_devices // sharding.shard_shape((sharding.num_devices,))[0]
-    own = host.of(planned_rows)
-    share = -(-len(own) // parts)
+    host_rows = host.of(planned_rows)
+    share = -(-len(host_rows) // parts)
     # Any position past the planned batch is filler.
-    positions = np.concatenate([own, planned_rows + np.arange(share * parts - len(own))])
+    positions = np.concatenate([host_rows, planned_rows + np.arange(share * parts - len(host_rows))])
     index_map = sharding.addressable_devices_indices_map((share * parts,))
     starts = {device: (index[0].start or 0) if index else 0 for device, index in index_map.items()}
     distinct = sorted(set(starts.values()))  # devices along a model axis hold the same rows

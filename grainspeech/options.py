@@ -62,7 +62,7 @@ def _validate(owner: Any, name: str, value: Any) -> Any:
         if hasattr(value, "tolist"):  # an array stands for its list
             return _validate(owner, name, value.tolist())
         reasons = dict.fromkeys(
-            found["msg"].removeprefix("Input should ").removeprefix("Value error, ") for found in error.errors()
+            fault["msg"].removeprefix("Input should ").removeprefix("Value error, ") for fault in error.errors()
         )
         title = owner.__qualname__.removesuffix(".__init__")
         raise GrainspeechError(f"{title}: {name} is {brief(value)}; it should {' or '.join(reasons)}.") from None

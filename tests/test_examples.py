@@ -16,7 +16,7 @@ def speech_arrays(samples):
     arrays = {
         name: np.ones((frames * rate // 50, 3)[: 1 if name == "pitch" else 2], "f") for name, rate in RATES.items()
     }
-    return arrays | {"text": "sil m a1 .", "dur": np.full(4, frames / 200)}
+    return arrays | {"text": "sil m a1 .", "dur": np.full(4, frames / 200), "frames": ([0, 1] * frames)[:frames]}
 
 
 @pytest.fixture(scope="module")
@@ -25,12 +25,12 @@ def everything(tmp_path_factory):
     folder = tmp_path_factory.mktemp("everything")
     examples = (
         {"id": f"u{i}", "audio": noise(5000 + 700 * i, i), "sample_rate": RATE, "label": i % 3, "speaker": f"s{i % 5}"}
-        | {"lang": "en", "score": i / 9, "tags": "speech,music"[: 6 + i % 2 * 6], "frames": [0, 1] * i}
+        | {"lang": "en", "score": i / 9, "tags": "speech,music"[: 6 + i % 2 * 6], "clean": noise(5000 + 700 * i)}
         | speech_arrays(5000 + 700 * i)
         for i in range(20)
     )
     write(folder / "trials.txt", "1 u0 u5\n0 u1 u2\n")
-    return gs.write_corpus(examples, folder / "corpus", frame_rates=RATES).output
+    return gs.write_corpus(examples, folder / "corpus", frame_rates=RATES, streams=["clean"]).output
 
 
 @pytest.mark.parametrize("config", sorted((ROOT / "configs").glob("*.yaml")), ids=lambda path: path.stem)

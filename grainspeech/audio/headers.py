@@ -46,9 +46,9 @@ def _promised_size(file: BinaryIO, head: bytes, size: int) -> int:
         start, length = struct.unpack_from(">II", head, 4)
         return start + length if length < _UNKNOWN_SIZE else 0
     if magic == b"NIST":
-        found = dict(re.findall(rb"(sample_count|channel_count|sample_n_bytes) -\w+ (\d+)", head))
-        if len(found) == 3:
-            samples, channels, width = map(int, found.values())
+        sizes = dict(re.findall(rb"(sample_count|channel_count|sample_n_bytes) -\w+ (\d+)", head))
+        if len(sizes) == 3:
+            samples, channels, width = map(int, sizes.values())
             return 1024 + samples * channels * width
     if magic == b"OggS":
         return _end_of_last_page(file, size)

@@ -68,11 +68,11 @@ def _cut(bucket: Bucket, tally: NDArray[np.int64], parts: int, spread: Callable[
 def _with_members(group: list[Bucket], tokens: NDArray[np.unsignedinteger]) -> list[Bucket]:
     if len(group) == 1:
         return group
-    own, edges = (
+    counts, edges = (
         tokens[group[0].first :][: sum(part.size for part in group)],
         [part.shape.tokens or 0 for part in group],
     )
     return [
-        part._replace(members=Bitmap(Bitmap.pack([(own >= low) & (own <= high)])))
+        part._replace(members=Bitmap(Bitmap.pack([(counts >= low) & (counts <= high)])))
         for part, low, high in zip(group, [0, *(edge + 1 for edge in edges)], edges, strict=False)
     ]

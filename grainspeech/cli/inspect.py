@@ -67,12 +67,14 @@ def _lines(report: Report) -> Iterator[str]:
             for name, about in report["columns"].items()
         ]
         yield from table([("name", "type", "distinct", "missing", "example"), *rows])
-    found = {kind: fault for kind, fault in report["faults"].items() if fault["count"]}
+    faults = {kind: fault for kind, fault in report["faults"].items() if fault["count"]}
     heard = f"having listened to {format_count(report['listened_to'], 'example')}"
-    yield f"Faults, {heard}:" if found else f"No faults, {heard}."
-    for kind, fault in found.items():
+    yield f"Faults, {heard}:" if faults else f"No faults, {heard}."
+    for kind, fault in faults.items():
         listed = ", ".join(brief(name, 40) for name in fault["examples"][:_EXAMPLES_SHOWN])
-        yield f"  {kind.replace('_', ' ')}: {fault['count']:,} ({listed}{', ...' * (fault['count'] > _EXAMPLES_SHOWN)})"
+        if fault["count"] > _EXAMPLES_SHOWN:
+            listed += ", ..."
+        yield f"  {kind.replace('_', ' ')}: {fault['count']:,} ({listed})"
     for column, sides in report.get("vocabularies", {}).items():
         field, symbols = ("Tokens", "characters") if column == "text" else ("Label", "classes")
         yield (

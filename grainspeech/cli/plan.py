@@ -75,8 +75,8 @@ def _step_lines(report: Report) -> Iterator[str]:
         [
             list(examples[0]),
             *(
-                [f"{value:.2f}" if isinstance(value, float) else repr(value) for value in own.values()]
-                for own in examples
+                [f"{value:.2f}" if isinstance(value, float) else repr(value) for value in example.values()]
+                for example in examples
             ),
         ]
     )

@@ -60,7 +60,7 @@ def verify(corpus: str, as_json: bool) -> None:
 def _verify_lines(report: Report) -> Iterator[str]:
     for fault in report["damaged"]:
         lost = fault["examples"]
-        listed = ", ".join(lost[:_EXAMPLES_SHOWN]) + ", ... (see --json)" * (len(lost) > _EXAMPLES_SHOWN)
+        listed = ", ".join(lost[:_EXAMPLES_SHOWN]) + (", ... (see --json)" if len(lost) > _EXAMPLES_SHOWN else "")
         cost = f"{format_count(len(lost), 'example')} lost: {listed}" if lost else "No example is lost."
         yield f"{fault['shard']} {fault['problem']}. {cost}"
     if report["ok"]:

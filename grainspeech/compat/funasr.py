@@ -51,11 +51,14 @@ class FunASR(Listing):
 
         frames = (facts.samples(16000) // 160).tolist()
         lengths = [
-            [measured if own is None else own for own, measured in zip(given("source_len"), frames, strict=True)]
+            [
+                measured if stated is None else stated
+                for stated, measured in zip(given("source_len"), frames, strict=True)
+            ]
         ]
         if self.batch_type == "token":
             pairs = zip(given("target_len"), given("text"), strict=True)
-            lengths.append([_count_words(text) if own is None else own for own, text in pairs])
+            lengths.append([_count_words(text) if stated is None else stated for stated, text in pairs])
             if None in lengths[1]:
                 raise GrainspeechError(
                     f"{self.describe()}: example {examples.id_of(lengths[1].index(None))!r} has neither target_len nor "

@@ -12,14 +12,14 @@ from grainspeech.conversion.sources import Opener
 from grainspeech.conversion.through_lhotse import load_with_lhotse
 from grainspeech.errors import BadEntryError, GrainspeechError, import_extra
 from grainspeech.formats import ark
-from grainspeech.formats.entry import Array
+from grainspeech.formats.entry import ArraySource
 from grainspeech.store.layout import RAW_ENCODINGS
 from grainspeech.store.shard_writer import BLOCK_BYTES, ShardWriter
 
 _WIDENED = {"bool": "uint8", "int8": "int16", "uint16": "int32", "uint32": "int64"}
 
 
-def load_array(array: Array, opener: Opener) -> NDArray[Any]:
+def load_array(array: ArraySource, opener: Opener) -> NDArray[Any]:
     try:
         values = np.moveaxis(np.atleast_1d(_read(array, opener)), array.axis, 0)
     except GrainspeechError:
@@ -40,7 +40,7 @@ def storable(values: NDArray[Any]) -> NDArray[Any]:
     return np.ascontiguousarray(values, dtype)
 
 
-def _read(array: Array, opener: Opener) -> NDArray[Any]:
+def _read(array: ArraySource, opener: Opener) -> NDArray[Any]:
     if array.format == "lhotse":
         return load_with_lhotse(array.source.detail)[0]
     if array.format not in ("ark", "npy", "lilcom", "bytes"):

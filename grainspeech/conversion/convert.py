@@ -107,7 +107,7 @@ def convert(
             streams or {},
         )
         items, settings = read_inputs(paths, format, options), Settings(codec, sample_rate, channels, float32)
-        title = ", ".join(written[:3]) + ", ..." * (len(written) > 3)
+        title = ", ".join(written[:3]) + (", ..." if len(written) > 3 else "")
         job = pipeline.Job(
             title, target, settings, on_error == "skip", overwrite, workers, progress, scheduler, mirror.with_urls
         )

@@ -34,14 +34,14 @@ def store_original(
                 return None
             for piece in decoder.pieces():
                 check_finite(piece)
-        total, rate, own_notes = decoder.position, decoder.rate, Counter[str]()
-        parts = [fit(recipe.segment, rate, total, own_notes) for recipe in recipes]
+        total, rate, file_notes = decoder.position, decoder.rate, Counter[str]()
+        parts = [fit(recipe.segment, rate, total, file_notes) for recipe in recipes]
     except BadEntryError:
         return None  # the ordinary path says which entry is at fault
     is_long = total > _MAX_SHARED_SECONDS * rate
     if any(stop > total or (is_long and stop - start < total / 2) for start, stop in parts):
         return None
-    notes += own_notes
+    notes += file_notes
     shard.write(data)
     return [
         (len(shard) - 1, start, stop - start, rate, total, decoder.channels, Encoding.FILE) for start, stop in parts

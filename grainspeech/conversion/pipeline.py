@@ -14,7 +14,7 @@ from typing import NamedTuple
 from tqdm import tqdm
 
 from grainspeech.conversion.executors import run_locally, run_on_dask
-from grainspeech.conversion.plan import Plan, write_plan
+from grainspeech.conversion.plan import TaskPlan, write_plan
 from grainspeech.conversion.publish import publish
 from grainspeech.conversion.recipe import Settings
 from grainspeech.conversion.scan import stop_at
@@ -70,10 +70,10 @@ def run_part(job: Job, items: Iterable[Item], signature: str, part: int, parts: 
     with _explaining_disk_errors(job), job.claim(shared=True):
         folder = workspace.root / f"plan-{signature}"
         with locked(workspace.root / "planning", fcntl.LOCK_EX):
-            if not Plan.exists(folder):
+            if not TaskPlan.exists(folder):
                 shutil.rmtree(folder, ignore_errors=True)
                 _make_plan(job, items, folder)
-        plan = Plan(folder, workspace.tasks, job.settings)
+        plan = TaskPlan(folder, workspace.tasks, job.settings)
         _run_tasks(job, plan, plan.tasks[part::parts])
 
 
@@ -81,14 +81,14 @@ def _hidden(job: Job) -> bool | None:
     return None if job.progress is None else not job.progress
 
 
-def _make_plan(job: Job, items: Iterable[Item], folder: Path) -> Plan:
+def _make_plan(job: Job, items: Iterable[Item], folder: Path) -> TaskPlan:
     folder.mkdir()
     with tqdm(items, "Reading", unit=" entries", leave=False, disable=_hidden(job)) as counted:
         write_plan(counted, folder, job.settings, job.skip_errors, job.inputs)
-    return Plan(folder, job.workspace.tasks, job.settings)
+    return TaskPlan(folder, job.workspace.tasks, job.settings)
 
 
-def _run_tasks(job: Job, plan: Plan, tasks: list[Task]) -> None:
+def _run_tasks(job: Job, plan: TaskPlan, tasks: list[Task]) -> None:
     def check(task: Task, failures: list[tuple[int, str]]) -> None:
         if failures and not job.skip_errors:
             position, cause = failures[0]

@@ -27,7 +27,7 @@ _TASKS_WANTED = 16
 ENTRY_BYTES = 4096  # what an entry costs beyond its audio
 
 
-class Plan:
+class TaskPlan:
     """A plan on disk, which any job of the same conversion can open."""
 
     def __init__(self, folder: Path, tasks_folder: Path, settings: Settings) -> None:
@@ -52,16 +52,16 @@ class Plan:
 
 
 def write_plan(items: Iterable[Item], folder: Path, settings: Settings, skip_errors: bool, inputs: str) -> None:
-    found = scan(items, folder, skip_errors)
-    entries = found.entries
+    scanned = scan(items, folder, skip_errors)
+    entries = scanned.entries
     if not len(entries):
-        example = f" The first: {found.rejected[0][1]}: {found.rejected[0][2]}." if found.rejected else ""
+        example = f" The first: {scanned.rejected[0][1]}: {scanned.rejected[0][2]}." if scanned.rejected else ""
         raise GrainspeechError(f"{inputs}: {'every entry is bad' if example else 'there are no entries'}.{example}")
     if len(entries) > MAX_EXAMPLES:
         raise GrainspeechError(f"{inputs}: a corpus holds at most {MAX_EXAMPLES:,} examples. Convert it in parts.")
     # Ids are file stems if that makes them no more ambiguous than whole paths.
     short_names = len(np.unique(entries["short_name"])) == len(np.unique(entries["name"]))
-    repeats, kept = _count_repeats(found, entries["short_name" if short_names else "name"], folder, skip_errors)
+    repeats, kept = _count_repeats(scanned, entries["short_name" if short_names else "name"], folder, skip_errors)
     table = np.zeros(len(entries), _ENTRY)
     table["label"], table["repeat"] = entries["label"], repeats
     np.save(folder / _ENTRIES_FILE, table)
@@ -76,9 +76,9 @@ def write_plan(items: Iterable[Item], folder: Path, settings: Settings, skip_err
         content = entries["content"][order[first:stop]].tobytes() + repr((VERSION, *settings)).encode()
         tasks.append((first, stop, weight, xxhash.xxh3_128_hexdigest(content)))
     fields = {
-        "kinds": found.kinds,
-        "rejected": found.rejected,
-        "notes": found.notes,
+        "kinds": scanned.kinds,
+        "rejected": scanned.rejected,
+        "notes": scanned.notes,
         "short_names": short_names,
         "tasks": tasks,
     }
@@ -86,9 +86,9 @@ def write_plan(items: Iterable[Item], folder: Path, settings: Settings, skip_err
         temporary.write_text(json.dumps(fields))
 
 
-def _count_repeats(found: Scan, names: Table, folder: Path, skip_errors: bool) -> tuple[Table, NDArray[np.bool_]]:
+def _count_repeats(scanned: Scan, names: Table, folder: Path, skip_errors: bool) -> tuple[Table, NDArray[np.bool_]]:
     """Numbers the entries that share a name, and rejects those that repeat a given id."""
-    has_id = found.entries["has_id"].astype(bool)
+    has_id = scanned.entries["has_id"].astype(bool)
     order = np.lexsort((~has_id, names))
     positions = np.arange(len(order))
     leader = np.maximum.accumulate(np.where(_changes(names[order]), positions, 0))
@@ -96,11 +96,11 @@ def _count_repeats(found: Scan, names: Table, folder: Path, skip_errors: bool) -
     repeats[order], leaders[order] = positions - leader, order[leader]
     kept = ~(has_id & (repeats > 0))
     for entry in np.flatnonzero(~kept).tolist():
-        again, first = (read_label(folder, found.entries["label"][i]) for i in (entry, leaders[entry]))
+        again, first = (read_label(folder, scanned.entries["label"][i]) for i in (entry, leaders[entry]))
         cause = f"the id {again.id!r} is already used at {first.place} (in a table, --column id= makes new ids)"
         if not skip_errors:
             raise stop_at(again.place, cause)
-        found.rejected.append((entry, again.place, cause))
+        scanned.rejected.append((entry, again.place, cause))
     return repeats, kept
 
 

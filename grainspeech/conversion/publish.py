@@ -11,7 +11,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from grainspeech.conversion.arrays import merge_frame_shapes, mixed_kinds_error
-from grainspeech.conversion.plan import Plan
+from grainspeech.conversion.plan import TaskPlan
 from grainspeech.conversion.scan import read_labels, short_name
 from grainspeech.conversion.shard_builder import Result
 from grainspeech.conversion.summary import Summary
@@ -33,7 +33,7 @@ from grainspeech.store.store import corpus_fingerprint
 from grainspeech.store.tables import describe_tables
 
 
-def publish(plan: Plan, workspace: Workspace, reword: Callable[[str], str]) -> Summary:
+def publish(plan: TaskPlan, workspace: Workspace, reword: Callable[[str], str]) -> Summary:
     stage = plan.folder / "corpus"
     stage.mkdir()
     results = [task.result() for task in plan.tasks]
@@ -77,7 +77,7 @@ def publish(plan: Plan, workspace: Workspace, reword: Callable[[str], str]) -> S
 
 
 def _gather_outcomes(
-    plan: Plan, results: list[Result]
+    plan: TaskPlan, results: list[Result]
 ) -> tuple[NDArray[np.bool_], list[tuple[str, str]], dict[str, int]]:
     kept = np.zeros(len(plan.entries), bool)
     skipped = [tuple(item) for item in plan.rejected]
@@ -94,7 +94,7 @@ def _gather_outcomes(
 
 
 def _join_stream(
-    plan: Plan, results: list[Result], name: str, kept: NDArray[np.bool_], stage: Path, moves: dict[Path, str]
+    plan: TaskPlan, results: list[Result], name: str, kept: NDArray[np.bool_], stage: Path, moves: dict[Path, str]
 ) -> StreamInfo:
     """Writes the stream's two tables, and notes in `moves` where its shards belong."""
     spans = np.zeros(len(kept), layout.SPAN)
@@ -134,7 +134,7 @@ def _join_stream(
     return StreamInfo(fingerprint=fingerprint, frame_shape=frame_shape, shards=shards, is_second_recording=is_second)
 
 
-def _index_groups(plan: Plan, kept: NDArray[np.bool_], spans: Table, blocks: Table) -> Iterator[list[pa.Array]]:
+def _index_groups(plan: TaskPlan, kept: NDArray[np.bool_], spans: Table, blocks: Table) -> Iterator[list[pa.Array]]:
     numbered = itertools.compress(zip(read_labels(plan.folder), plan.entries["repeat"], strict=True), kept)
     for first in range(0, len(spans), GROUP_ROWS):
         ids, rows = [], []

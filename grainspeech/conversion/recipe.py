@@ -3,7 +3,7 @@
 import json
 from typing import Literal, NamedTuple
 
-from grainspeech.formats.entry import Array, Rule, Segment, Source
+from grainspeech.formats.entry import ArraySource, Rule, Source, SourceRange
 
 Codec = Literal["pcm", "flac", "opus", "original"]
 
@@ -18,8 +18,8 @@ class Settings(NamedTuple):
 class Recipe(NamedTuple):
     sources: tuple[Source, ...]
     channels: tuple[int, ...] | None
-    segment: Segment
-    arrays: dict[str, Array]
+    segment: SourceRange
+    arrays: dict[str, ArraySource]
     rate: int
 
     def recording(self) -> tuple[object, ...]:
@@ -36,9 +36,13 @@ class Recipe(NamedTuple):
     def from_line(cls, line: bytes) -> "Recipe":
         sources, channels, segment, arrays, rate = json.loads(line)
         arrays = {
-            name: Array(format, Source(*source), *rest, Segment(*cut), picked and tuple(picked))  # type: ignore[call-arg]
+            name: ArraySource(format, Source(*source), *rest, SourceRange(*cut), picked and tuple(picked))  # type: ignore[call-arg]
             for name, (format, source, *rest, cut, picked) in arrays.items()
         }
         return cls(
-            tuple(Source(*source) for source in sources), channels and tuple(channels), Segment(*segment), arrays, rate
+            tuple(Source(*source) for source in sources),
+            channels and tuple(channels),
+            SourceRange(*segment),
+            arrays,
+            rate,
         )

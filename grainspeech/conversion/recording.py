@@ -8,7 +8,7 @@ from grainspeech.audio.decoder import PIECE, Decoder
 from grainspeech.audio.samples import Signal
 from grainspeech.conversion.run_writer import RunWriter, Span, Target
 from grainspeech.conversion.segments import bounds, fit, look_ahead
-from grainspeech.formats.entry import Segment
+from grainspeech.formats.entry import SourceRange
 from grainspeech.store.shard_writer import ShardWriter
 
 
@@ -21,7 +21,7 @@ class RecordingWriter:
         self._tail: Signal = np.zeros((0, decoder.channels), decoder.dtype)
         self._clipped = False
 
-    def advance(self, segment: Segment) -> None:
+    def advance(self, segment: SourceRange) -> None:
         """Decodes and stores up to the segment's end. An error here is the recording's."""
         decoder = self._decoder
         start, stop = bounds(segment, decoder.rate)
@@ -35,7 +35,7 @@ class RecordingWriter:
             is_short = len(self._tail) and len(piece) < PIECE
             self._tail = np.concatenate([self._tail[-decoder.rate :], piece]) if is_short else piece
 
-    def span(self, segment: Segment) -> Span:
+    def span(self, segment: SourceRange) -> Span:
         """Where the segment just advanced to lies. An error here is the segment's alone."""
         run, available = self._run, self._decoder.position
         assert run is not None

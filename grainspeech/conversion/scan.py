@@ -17,7 +17,7 @@ import xxhash
 from grainspeech.conversion.recipe import Recipe
 from grainspeech.conversion.task import RECIPES_FILE
 from grainspeech.errors import BadEntryError, GrainspeechError
-from grainspeech.formats.entry import Array, Entry, Item, Rejected, Source
+from grainspeech.formats.entry import ArraySource, Entry, Item, Rejected, Source
 from grainspeech.store.column_types import Kind, kind_of, merge_kinds
 from grainspeech.store.index import RESERVED_COLUMNS
 from grainspeech.store.layout import Table
@@ -58,7 +58,7 @@ SecondName = Annotated[
 ]
 
 
-class Label(NamedTuple):
+class SpooledColumns(NamedTuple):
     place: str
     id: str | None
     name: str
@@ -80,16 +80,16 @@ def short_name(name: str) -> str:
     return name.rpartition("/")[2] or name
 
 
-def read_label(folder: Path, offset: int) -> Label:
+def read_label(folder: Path, offset: int) -> SpooledColumns:
     with open(folder / LABELS_FILE, "rb") as file:
         file.seek(offset)
-        return Label(*json.loads(file.readline()))
+        return SpooledColumns(*json.loads(file.readline()))
 
 
-def read_labels(folder: Path) -> Iterator[Label]:
+def read_labels(folder: Path) -> Iterator[SpooledColumns]:
     with open(folder / LABELS_FILE, "rb") as file:
         for line in file:
-            yield Label(*json.loads(line))
+            yield SpooledColumns(*json.loads(line))
 
 
 def scan(items: Iterable[Item], folder: Path, skip_errors: bool) -> Scan:
@@ -122,9 +122,9 @@ def free_column_names(columns: dict[str, Any]) -> dict[str, Any]:
     return renamed
 
 
-def _free_array_names(arrays: dict[str, Array], columns: dict[str, Any]) -> dict[str, Array]:
+def _free_array_names(arrays: dict[str, ArraySource], columns: dict[str, Any]) -> dict[str, ArraySource]:
     """An array's name becomes a file name, and shares an example's dict with the columns."""
-    renamed: dict[str, Array] = {}
+    renamed: dict[str, ArraySource] = {}
     for key, value in arrays.items():
         name = re.sub(r"[^A-Za-z0-9_]", "_", key)[:48]
         while not name[:1].isalpha() or name.lower() in RESERVED_COLUMNS or name in columns or name in renamed:

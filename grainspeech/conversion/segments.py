@@ -5,7 +5,7 @@ from collections import Counter
 
 from grainspeech.audio.samples import to_samples
 from grainspeech.errors import BadEntryError
-from grainspeech.formats.entry import Rule, Segment
+from grainspeech.formats.entry import Rule, SourceRange
 
 TO_THE_END = 2**62
 ROUNDING = 0.01  # seconds by which a declared duration may fall short and still mean the whole file
@@ -15,7 +15,7 @@ def nearest_sample(seconds: float, rate: float) -> int:
     return math.floor(round(seconds * rate, 8) + 0.5)
 
 
-def bounds(segment: Segment, rate: int) -> tuple[int, int]:
+def bounds(segment: SourceRange, rate: int) -> tuple[int, int]:
     """The first sample, and the one after the last."""
     rule, start, extent, _ = segment
     if rule == Rule.SAMPLES:
@@ -27,19 +27,19 @@ def bounds(segment: Segment, rate: int) -> tuple[int, int]:
     return first, min(convert(extent, rate) + (0 if rule == Rule.ENDS else first), TO_THE_END)
 
 
-def in_seconds(segment: Segment, rate: int) -> Segment:
+def in_seconds(segment: SourceRange, rate: int) -> SourceRange:
     """So that it suits a recording at any other rate."""
     if segment.rule != Rule.SAMPLES or not rate:
         return segment
-    return Segment(Rule.ENDS, segment.start / rate, segment.extent and segment.extent / rate, segment.overrun)
+    return SourceRange(Rule.ENDS, segment.start / rate, segment.extent and segment.extent / rate, segment.overrun)
 
 
-def look_ahead(segment: Segment, rate: int) -> int:
+def look_ahead(segment: SourceRange, rate: int) -> int:
     """Samples to read past the stop before `fit` is called."""
     return math.ceil(ROUNDING * rate) if segment.rule == Rule.DECLARED else 0
 
 
-def fit(segment: Segment, rate: int, available: int, notes: Counter[str]) -> tuple[int, int]:
+def fit(segment: SourceRange, rate: int, available: int, notes: Counter[str]) -> tuple[int, int]:
     """`bounds` within audio known to have `available` samples. Only a NEAREST segment may end later."""
     start, stop = bounds(segment, rate)
     if available == 0 and stop > 0:

@@ -16,7 +16,7 @@ from grainspeech.conversion.run_writer import Target
 from grainspeech.conversion.segments import in_seconds, nearest_sample
 from grainspeech.conversion.sources import Opener, describe
 from grainspeech.errors import BadEntryError
-from grainspeech.formats.entry import Array, Source
+from grainspeech.formats.entry import ArraySource, Source
 from grainspeech.store.files import file_checksum
 from grainspeech.store.layout import AUDIO, SPAN, Encoding, Table, blocks_file, shard_file, spans_file
 from grainspeech.store.shard_writer import ShardWriter
@@ -41,7 +41,7 @@ class ShardBuilder:
         self._folder, self._settings, self._opener, self._skip_errors = folder, settings, opener, skip_errors
         self._audio = np.zeros(entries, SPAN)
         self._source_rates = np.zeros(entries, np.int64)  # of the main audio, before it was resampled
-        self._kinds: dict[str, Array] = {}  # the first that each other stream has
+        self._kinds: dict[str, ArraySource] = {}  # the first that each other stream has
         self._notes: Counter[str] = Counter()
         self._failures: dict[int, str] = {}
         self._checksums: dict[str, str] = {}

@@ -25,11 +25,14 @@ _IN_MEMORY = 64 << 20  # larger members go through a temporary file
 
 def describe(sources: tuple[Source, ...]) -> str:
     def name(source: Source) -> str:
-        own = {"file": source.path, "command": f"the command {brief(source.detail)}", "inline": "its data"}
-        member = f"{source.detail or f'byte {source.start}'} in {source.path}"
-        return own.get(source.kind) or {"lhotse": "the cut", "parquet": f"column {source.detail}"}.get(
-            source.kind, member
-        )
+        names = {
+            "file": source.path,
+            "command": f"the command {brief(source.detail)}",
+            "inline": "its data",
+            "lhotse": "the cut",
+            "parquet": f"column {source.detail}",
+        }
+        return names.get(source.kind, f"{source.detail or f'byte {source.start}'} in {source.path}")
 
     return " + ".join(map(name, sources))
 

@@ -17,11 +17,11 @@ from grainspeech.conversion.scan import SecondName
 from grainspeech.conversion.summary import Summary
 from grainspeech.errors import BadEntryError, brief
 from grainspeech.formats.entry import (
-    Array,
+    ArraySource,
     Entry,
     Item,
-    Segment,
     Source,
+    SourceRange,
     attempt,
     name_from_path,
     parse_id,
@@ -118,7 +118,7 @@ def _entry(
         start, duration = (parse_number(key, fields.get(key)) for key in ("offset", "duration"))
         if start is not None:
             fields.pop("duration", None)
-            entry.segment = Segment(start=max(start, 0.0), extent=duration)
+            entry.segment = SourceRange(start=max(start, 0.0), extent=duration)
         if not isinstance(audio, bytes):
             entry.name = name_from_path(os.fspath(audio), entry.segment.start)
     else:
@@ -126,7 +126,7 @@ def _entry(
             fields.pop(measured, None)
     for key, value in fields.items():
         if _is_array(value):
-            entry.arrays[str(key)] = Array("npy", _spool(file, _to_npy(key, value)), frame_rates.get(key, 0.0))
+            entry.arrays[str(key)] = ArraySource("npy", _spool(file, _to_npy(key, value)), frame_rates.get(key, 0.0))
         elif value is not None:  # it may stand for an array that this example lacks
             entry.columns[str(key)] = plain_value(value)
     for stream, recording in recordings.items():
@@ -135,7 +135,7 @@ def _entry(
         elif _is_file(recording) and audio is not None:
             entry.arrays[stream] = entry.recording_beside(_source(recording, sample_rate, file))
         else:
-            entry.arrays[stream] = Array("recording", _source(recording, sample_rate, file))
+            entry.arrays[stream] = ArraySource("recording", _source(recording, sample_rate, file))
     return entry
 
 
@@ -144,7 +144,7 @@ def _time_by_arrays(entry: Entry, fields: Mapping[str, Any], frame_rates: Mappin
     if seconds := parse_number("duration", fields.get("duration")) or next(timed, None):
         if seconds < 0:
             raise BadEntryError(f"duration is {seconds:g}; it cannot be negative")
-        entry.rate, entry.segment = _whole_rate(fields.get("sample_rate") or _CLOCK_RATE), Segment(extent=seconds)
+        entry.rate, entry.segment = _whole_rate(fields.get("sample_rate") or _CLOCK_RATE), SourceRange(extent=seconds)
     else:
         entry.notes += ("Examples with no audio, duration or frame rate, in which a frame counts as a second",)
 

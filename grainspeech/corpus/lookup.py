@@ -9,10 +9,10 @@ _SEVERAL = -1
 
 
 def _positions(names: list[str]) -> dict[str, int]:
-    found: dict[str, int] = {}
+    positions: dict[str, int] = {}
     for index, name in enumerate(names):
-        found[name] = _SEVERAL if name in found else index
-    return found
+        positions[name] = _SEVERAL if name in positions else index
+    return positions
 
 
 class ExampleFinder:
@@ -35,11 +35,11 @@ class ExampleFinder:
             return index
         name, whole = name_from_path(written, start), name_from_path(written)
         for candidate in dict.fromkeys((name, name.rpartition("/")[2])):
-            if (found := self.by_id(candidate)) is not None:
-                own = name_from_path(self._paths[found]) if self._paths else whole
+            if (row := self.by_id(candidate)) is not None:
+                stored_name = name_from_path(self._paths[row]) if self._paths else whole
                 # The same stem in another folder is another recording.
-                if f"/{own}".endswith(f"/{whole}") or f"/{whole}".endswith(f"/{own}"):
-                    return _single(written, _SEVERAL if f"{candidate}#2" in self._by_id else found)
+                if f"/{stored_name}".endswith(f"/{whole}") or f"/{whole}".endswith(f"/{stored_name}"):
+                    return _single(written, _SEVERAL if f"{candidate}#2" in self._by_id else row)
         return _single(written, index)
 
     def is_cut_up(self, written: str) -> bool:

@@ -39,10 +39,13 @@ def copy_rows(
     pieces: Pieces, wanted: Flags, target: NDArray[Any], fill: float, raise_if_cancelled: CancelCheck
 ) -> None:
     """Fills all of `target`, (examples, steps, width), in one call. Unwanted examples get only `fill`."""
+    if pieces.is_whole and wanted.all():  # the usual case, in which there is nothing to work out
+        pieces.stores.read_rows(pieces.rows, pieces.spans, pieces.stream, None, None, target, fill, raise_if_cancelled)
+        return
     firsts, counts, places = _inside(pieces)
     counts *= wanted[pieces.owners]
-    spans = narrow_spans(pieces.spans, firsts, counts)
-    pieces.stores.read_rows(pieces.rows, spans, pieces.stream, pieces.owners, places, target, fill, raise_if_cancelled)
+    spans, owners = narrow_spans(pieces.spans, firsts, counts), None if pieces.is_single else pieces.owners
+    pieces.stores.read_rows(pieces.rows, spans, pieces.stream, owners, places, target, fill, raise_if_cancelled)
     if pieces.scaling is not None:
         listed = zip(pieces.owners.tolist(), places.tolist(), counts.tolist(), pieces.scaling, strict=True)
         for example, place, count, (mean, scale) in listed:

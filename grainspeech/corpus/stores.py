@@ -134,7 +134,8 @@ class Stores:
     def _extents(self, rows: Indices, spans: Table, stream: str) -> Table:
         if len(self.parts) == 1:
             extents = self.parts[0].streams[stream].extents(spans)
-            extents["shard"] += self._first_shards[self.parts[0], stream]
+            if first_shard := self._first_shards[self.parts[0], stream]:
+                extents["shard"] += first_shard
             return extents
         listed = [np.zeros(0, EXTENT)]
         for number, places, _ in split_by_part(self._firsts, rows):
@@ -168,19 +169,23 @@ class Stores:
         rows: Indices,
         spans: Table,
         stream: str,
-        target_rows: Indices,
-        places: Indices,
+        target_rows: Indices | None,
+        places: Indices | None,
         target: NDArray[Any],
         fill: float,
         raise_if_cancelled: CancelCheck,
     ) -> None:
-        """Puts each span at a place in a row of `target`, in order. The spans of one row have one encoding."""
-        encodings = np.empty(len(target), np.int32)
-        encodings[target_rows] = spans["encoding"]
+        """Puts each span at a place in a row of `target`, in order; by default at the start of a row of its own.
+
+        The spans of one row have one encoding.
+        """
         try:
-            extents = self._extents(rows, spans, stream)
-            extents["done"] += places[extents["span"]]
-            extents["span"] = target_rows[extents["span"]]
+            extents, encodings = self._extents(rows, spans, stream), spans["encoding"]
+            if places is not None:
+                extents["done"] += places[extents["span"]]
+            if target_rows is not None:
+                extents["span"], encodings = target_rows[extents["span"]], np.empty(len(target), np.int32)
+                encodings[target_rows] = spans["encoding"]
             self._reader.read_rows(extents, encodings, target, stream in self.recordings, fill, raise_if_cancelled)
         except DamageError:
             self._raise_if_replaced(rows, stream)

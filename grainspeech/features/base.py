@@ -143,10 +143,10 @@ class FrontEnd(Options, abc.ABC):
         step = max(1, _CACHED_VALUES // self.framing.size)
         for row, length in enumerate(lengths.tolist()):
             raise_if_cancelled()
-            own, reach = lengths[row : row + 1], max(self._reach(length), 1)
-            signal = self._extend(NUMPY, audio[row : row + 1, : max(length, 1)], own)
+            row_length, reach = lengths[row : row + 1], max(self._reach(length), 1)
+            signal = self._extend(NUMPY, audio[row : row + 1, : max(length, 1)], row_length)
             parts = [self._some(NUMPY, signal, first, min(step, reach - first)) for first in range(0, reach, step)]
-            features[row] = self._finish(NUMPY, np.concatenate(parts, axis=1), own, width)[0]
+            features[row] = self._finish(NUMPY, np.concatenate(parts, axis=1), row_length, width)[0]
         return features, self.count(lengths)
 
 

@@ -39,19 +39,21 @@ class SpecAugment(FeatureTransform):
     p: Share = 0.9
 
     def _apply(self, ops: Ops, features: Array, lengths: Array, seeds: Any) -> Array:
-        xp, (rows, frames, bins), own = ops.xp, features.shape, lengths[:, None]
+        xp, (rows, frames, bins), row_lengths = ops.xp, features.shape, lengths[:, None]
         seeds = noise.row_seeds(ops, seeds, rows, "SpecAugment")
         sizes = noise.below(ops, seeds, 0, self.num_feature_masks, min(self.features_mask_size, bins))
         in_band = _covered(ops, noise.below(ops, seeds, 1, self.num_feature_masks, bins - sizes + 1), sizes, bins)
 
-        budget = ops.cast(ops.cast(own, "float32") * self.max_frames_mask_fraction, "int32")
+        budget = ops.cast(ops.cast(row_lengths, "float32") * self.max_frames_mask_fraction, "int32")
         count = xp.clip(-(-budget // max(self.frames_mask_size, 1)), 1, max(self.num_frame_masks, 1))
         sizes = noise.below(ops, seeds, 2, self.num_frame_masks, xp.clip(budget // count, 0, self.frames_mask_size))
         sizes = sizes * (ops.arange(self.num_frame_masks) < count)
-        in_stretch = _covered(ops, noise.below(ops, seeds, 3, self.num_frame_masks, own - sizes + 1), sizes, frames)
+        in_stretch = _covered(
+            ops, noise.below(ops, seeds, 3, self.num_frame_masks, row_lengths - sizes + 1), sizes, frames
+        )
 
         value = moments(ops, features, lengths, per_bin=False)[0] if self.value is None else self.value
-        warped = self._warp(ops, features, own, seeds) if self.time_warp_factor else features
+        warped = self._warp(ops, features, row_lengths, seeds) if self.time_warp_factor else features
         masked = xp.where(in_band[:, None, :] | in_stretch[:, :, None], value, warped)
         is_chosen = noise.uniform(ops, seeds, 4, 1)[:, :, None] < self.p
         return xp.where(is_chosen & is_within(ops, features, lengths), masked, features)

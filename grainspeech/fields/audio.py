@@ -23,7 +23,7 @@ from grainspeech.fields.examples import Examples
 from grainspeech.fields.field import Field
 from grainspeech.fields.rows import Rows, Timed
 from grainspeech.fields.specs import Placement, Spec, Timing, Track
-from grainspeech.fields.timeline import Path, Timeline
+from grainspeech.fields.timeline import Movement, Timeline
 from grainspeech.keyed import Draws, subkey
 from grainspeech.options import Channels, Count, Name, Positive
 from grainspeech.store.layout import AUDIO
@@ -193,7 +193,7 @@ class BoundAudio:
 
     def read(self, rows: Rows, static_width: int | None) -> tuple[Timed, NDArray[np.int32]]:
         field, pieces = self.field, self._needed(rows)
-        lengths, paths = pieces.lengths.astype(np.int32), dict[int, Path]()
+        lengths, movements = pieces.lengths.astype(np.int32), dict[int, Movement]()
         width = static_width or max(
             int(self._longest_outcome(resampled_length(pieces.lengths, pieces.rates, self.sample_rate)).max()), 1
         )
@@ -210,7 +210,7 @@ class BoundAudio:
             keys = rows.keys("transforms", field.name).tolist()
             for row, signal in signals(pieces, ~is_copied, rows.raise_if_cancelled):
                 if len(signal):
-                    signal, paths[row] = self._process(signal, pieces.rates[row], keys[row])
+                    signal, movements[row] = self._process(signal, pieces.rates[row], keys[row])
                 lengths[row] = length = len(signal := signal[: self._fixed])
                 if length:
                     audio[row, :length] = to_int16(signal) if audio.dtype == np.int16 else signal
@@ -221,18 +221,18 @@ class BoundAudio:
         if field.pad == "repeat":
             for row in np.flatnonzero((lengths > 0) & (lengths < width)).tolist():
                 repeat_into(audio[row], lengths[row])
-        timeline = functools.partial(Timeline.of_audio, rows.clock, pieces, paths, lengths, self.sample_rate, width)
+        timeline = functools.partial(Timeline.of_audio, rows.clock, pieces, movements, lengths, self.sample_rate, width)
         return Timed(audio[..., 0] if self.channels == 1 else audio, timeline), lengths
 
-    def _process(self, signal: Signal, rate: float, key: int) -> tuple[Signal, Path]:
+    def _process(self, signal: Signal, rate: float, key: int) -> tuple[Signal, Movement]:
         is_upmixed = signal.shape[1] == 1 and isinstance(self.field.channels, int)
         signal = adapt_channels(signal, self.field.channels)
         if is_upmixed and self.field.upmix == "zeros":
             signal[:, 1:] = 0
         signal = resample_within(signal, rate, self.sample_rate)
-        path = Path(1.0, 0.0, 0.0, len(signal))
+        movement = Movement(1.0, 0.0, 0.0, len(signal))
         for number, draws in self._chosen_steps(key):
             made = self._steps[number](signal, draws)
             signal, scale, shift = made if isinstance(made, Moved) else Moved(made)
-            path = path.then(scale, shift, len(signal))
-        return signal, path
+            movement = movement.then(scale, shift, len(signal))
+        return signal, movement

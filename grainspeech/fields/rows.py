@@ -20,7 +20,7 @@ class Timed(NamedTuple):
     timeline: Callable[[], Timeline]
 
 
-class Outputs(Protocol):
+class BatchInProgress(Protocol):
     """The batch that is being made."""
 
     seed: int
@@ -51,7 +51,7 @@ class Rows(ExampleList):
 
     draw: Draw
 
-    def __init__(self, view: View, indices: Indices, draw: Draw, positions: Indices, outputs: Outputs) -> None:
+    def __init__(self, view: View, indices: Indices, draw: Draw, positions: Indices, outputs: BatchInProgress) -> None:
         """`positions` are the rows' places in the arrays that the user gets."""
         super().__init__(view, indices, draw)
         self.positions, self.epoch, self._outputs = positions, outputs.epoch, outputs

@@ -13,7 +13,7 @@ _PER_PIECE = ("rows", "scale", "shift", "low", "high", "margin")
 _PER_ROW = ("begin", "end", "seconds", "rate", "lengths", "leads")
 
 
-class Path(NamedTuple):
+class Movement(NamedTuple):
     """Sample `i` of what was read is now at `i * scale + shift`, and still there if that is from `begin` to `end`."""
 
     scale: float
@@ -21,9 +21,9 @@ class Path(NamedTuple):
     begin: float
     end: float
 
-    def then(self, scale: float, shift: float, length: int) -> "Path":
+    def then(self, scale: float, shift: float, length: int) -> "Movement":
         begin, end = (min(max(edge * scale + shift, 0), length) for edge in (self.begin, self.end))
-        return Path(self.scale * scale, self.shift * scale + shift, begin, end)
+        return Movement(self.scale * scale, self.shift * scale + shift, begin, end)
 
 
 def count_samples(seconds: Any, rate: Any) -> Indices:
@@ -60,10 +60,16 @@ class Timeline(NamedTuple):
 
     @classmethod
     def of_audio(
-        cls, clock: Pieces, read: Pieces, paths: Mapping[int, Path], lengths: NDArray[Any], rate: Any, width: int
+        cls,
+        clock: Pieces,
+        read: Pieces,
+        movements: Mapping[int, Movement],
+        lengths: NDArray[Any],
+        rate: Any,
+        width: int,
     ) -> "Timeline":
-        """The rows in `paths` went through transforms after they were read."""
-        moves = np.array([paths.get(row, (1, 0, 0, length)) for row, length in enumerate(lengths.tolist())], float)
+        """The rows in `movements` went through transforms after they were read."""
+        moves = np.array([movements.get(row, (1, 0, 0, length)) for row, length in enumerate(lengths.tolist())], float)
         (shift, begin, end), seconds, owners = moves[:, 1:].T / rate, lengths / rate, read.owners
         scale, shift, read_rates = moves[owners, 0], shift[owners], read.rates[owners]
         ends = read.offsets + read.sizes

@@ -81,13 +81,13 @@ def adapt(given: Any) -> Tokenizer:
         return Tokenizer(encode, identity, len(given), given.decode, given.unk_id())
     fast = getattr(given, "backend_tokenizer", given)
     if hasattr(fast, "to_str") and hasattr(fast, "encode_batch"):
-        own = type(fast).from_str(fast.to_str())
-        own.no_padding()
-        own.no_truncation()
-        identity, encode = own.to_str(), functools.partial(_encode_fast, own)
+        unpadded = type(fast).from_str(fast.to_str())
+        unpadded.no_padding()
+        unpadded.no_truncation()
+        identity, encode = unpadded.to_str(), functools.partial(_encode_fast, unpadded)
         model = json.loads(identity)["model"]
-        unknown = own.token_to_id(model["unk_token"]) if model.get("unk_token") else model.get("unk_id")
-        return Tokenizer(encode, identity, own.get_vocab_size(), given.decode, unknown)
+        unknown = unpadded.token_to_id(model["unk_token"]) if model.get("unk_token") else model.get("unk_id")
+        return Tokenizer(encode, identity, unpadded.get_vocab_size(), given.decode, unknown)
     if hasattr(given, "convert_tokens_to_ids"):  # a transformers tokenizer written in Python
         encode = functools.partial(_each, functools.partial(given.encode, add_special_tokens=False))
         is_ctc = "group_tokens" in inspect.signature(given.convert_tokens_to_string).parameters  # it would merge "ll"

@@ -7,7 +7,7 @@ from typing import IO, Any
 from numpy.typing import NDArray
 
 from grainspeech.errors import BadEntryError, brief, import_extra
-from grainspeech.formats.entry import Array, Source
+from grainspeech.formats.entry import ArraySource, Source
 from grainspeech.formats.paths import Finder
 from grainspeech.remote.mirror import open_file
 
@@ -31,12 +31,12 @@ def audio_at(path: str, start: int, limit: int) -> Source:
     return Source("range", path, start, size, f"byte {start}")
 
 
-def array_at(specifier: str, finder: Finder, rate: float) -> Array:
+def array_at(specifier: str, finder: Finder, rate: float) -> ArraySource:
     """From `path:offset`, with an optional `[rows,columns]` whose ends are included."""
     match = _SPECIFIER.fullmatch(specifier)
     if not match or specifier.endswith("|"):
         raise BadEntryError(f"{brief(specifier)} is not path:offset; write features that a command makes to an archive")
-    return Array(
+    return ArraySource(
         "ark",
         Source("range", finder.require(match[1], "archive"), int(match[2] or 0), _TYPICAL_SIZE, match[3] or ""),
         rate,

@@ -42,15 +42,16 @@ def _plain_name(name: str) -> str:
 
 def find_header(path: Path, encoding: str | None, wanted: Collection[str]) -> Header:
     """The first line with a wanted name, since a title may lie above it; failing that, the widest."""
-    found = []
+    candidates = []
     for number, line in itertools.islice(read_lines(path, encoding), _TITLE_LINES):
         delimiter = max(DELIMITERS, key=lambda delimiter: len(split_line(line, delimiter)))
         names = list(map(_plain_name, split_line(line, delimiter)))
-        found.append(Header(number, line, delimiter, names, any(name.lower() in wanted for name in names)))
-    if not found:
+        candidates.append(Header(number, line, delimiter, names, any(name.lower() in wanted for name in names)))
+    if not candidates:
         raise GrainspeechError(f"{path}: there are no entries.")
     return next(
-        (header for header in found if header.has_wanted), max(found, key=lambda header: sum(map(bool, header.names)))
+        (header for header in candidates if header.has_wanted),
+        max(candidates, key=lambda header: sum(map(bool, header.names))),
     )
 
 

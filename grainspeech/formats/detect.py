@@ -36,29 +36,29 @@ def detect_formats(paths: list[Path], format: str | None, options: ReadOptions) 
     files = [file for path in paths for file in _open_up(path, format, options)]
     if format:
         return [(format, file) for file in files]
-    found: Found = []
+    detected: Found = []
     for file in files:
-        follows_scp = bool(found) and found[-1][0] == "kaldi" and not found[-1][1].is_dir()
+        follows_scp = bool(detected) and detected[-1][0] == "kaldi" and not detected[-1][1].is_dir()
         name = _detect_folder(file) if file.is_dir() else _detect_file(file, options)
         if name is None and not follows_scp:
             raise GrainspeechError(
                 f"{file}: its format was not recognised. Name it with --format; `convert --help` lists them."
             )
         is_table = follows_scp and name in ("csv", "filelist") and file.suffix not in (".csv", ".tsv")
-        found.append(("kaldi" if is_table or name is None else name, file))
-    if any(name == "filelist" and not options.columns and _has_sidecars(file, options) for name, file in found):
-        found = [("tts" if name == "filelist" else name, file) for name, file in found]
-    names = {name for name, _ in found}
+        detected.append(("kaldi" if is_table or name is None else name, file))
+    if any(name == "filelist" and not options.columns and _has_sidecars(file, options) for name, file in detected):
+        detected = [("tts" if name == "filelist" else name, file) for name, file in detected]
+    names = {name for name, _ in detected}
     # Beside a manifest that needs them, tars and audio are its parts and not inputs of their own.
     parts = {"webdataset": "nemo"} if "nemo" in names else {}
     parts |= {"folder": "rttm"} if "rttm" in names else {}
-    for name, file in found:
+    for name, file in detected:
         if name == "webdataset" and "nemo" not in names and file.with_name(TARRED_MANIFEST).exists():
             raise GrainspeechError(
                 f"{file} is a NeMo shard, and its labels are in {file.with_name(TARRED_MANIFEST)}. "
                 "Give that instead, or pass --format webdataset to take the audio alone."
             )
-    return [(parts.get(name, name), file) for name, file in found]
+    return [(parts.get(name, name), file) for name, file in detected]
 
 
 def _open_up(path: Path, format: str | None, options: ReadOptions) -> list[Path]:
@@ -78,8 +78,10 @@ def _open_up(path: Path, format: str | None, options: ReadOptions) -> list[Path]
     containers, described, has_audio = [], [], False
     for file in walk_files(path):
         has_audio = has_audio or (is_audio_name(file.name) and not format)
-        containers += [file] * (is_tar_name(file) or file.suffix == ".parquet")
-        described += [file] * bool(_MANIFEST_NAME.fullmatch(file.name))
+        if is_tar_name(file) or file.suffix == ".parquet":
+            containers.append(file)
+        if _MANIFEST_NAME.fullmatch(file.name):
+            described.append(file)
     if has_audio and (others := described + containers):
         raise GrainspeechError(
             f"{path} holds audio files, but also {', '.join(map(str, others[:3]))}. Name the manifests or shards "

@@ -39,14 +39,14 @@ class Rule(enum.IntEnum):
     SAMPLES = 4  # start and end in samples (SpeechBrain)
 
 
-class Segment(NamedTuple):
+class SourceRange(NamedTuple):
     rule: Rule = Rule.FLOOR
     start: float = 0.0
     extent: float | None = None  # None runs to the end
     overrun: float = 0.5  # seconds past the end of the audio that are forgiven
 
 
-class Array(NamedTuple):
+class ArraySource(NamedTuple):
     """A named array of an example, or a second recording. `conversion.arrays` reads each format of array.
 
     A recording has the format `recording`, or `framed recording` where examples give it as (samples, channels) even
@@ -58,7 +58,7 @@ class Array(NamedTuple):
     rate: float = 0.0  # frames a second; 0 if it is not a series in time, or that is not known
     axis: int = 0  # the one that counts frames
     window: tuple[float, float] | None = None  # the start and duration to keep, in seconds
-    segment: Segment = Segment()  # of a recording
+    segment: SourceRange = SourceRange()  # of a recording
     channels: tuple[int, ...] | None = None  # of a recording, to keep
 
     @property
@@ -73,17 +73,17 @@ class Entry:
     columns: dict[str, Any]
     id: str | None = None
     name: str = ""  # what the id is made from if there is none
-    segment: Segment = Segment()  # noqa: RUF009 - immutable
+    segment: SourceRange = SourceRange()  # noqa: RUF009 - immutable
     channels: tuple[int, ...] | None = None  # of the sources, to keep
-    arrays: dict[str, Array] = dataclasses.field(default_factory=dict)
+    arrays: dict[str, ArraySource] = dataclasses.field(default_factory=dict)
     rate: int = 0  # the sample rate that an entry without audio stands for
     channel_ids: dict[int, int] = dataclasses.field(default_factory=dict)  # a supervision's channel, in the sources
     notes: tuple[str, ...] = ()  # to count in the summary
 
-    def recording_beside(self, source: Source) -> Array:
+    def recording_beside(self, source: Source) -> ArraySource:
         """A second recording, cut as the first is. A duration that only describes the first file does not cut it."""
-        segment = Segment() if self.segment.rule == Rule.DECLARED else self.segment
-        return Array("recording", source, segment=segment, channels=self.channels)
+        segment = SourceRange() if self.segment.rule == Rule.DECLARED else self.segment
+        return ArraySource("recording", source, segment=segment, channels=self.channels)
 
 
 class Rejected(NamedTuple):

@@ -20,7 +20,7 @@ def read_json(paths: list[Path], options: ReadOptions) -> Iterator[Item]:
         is_funasr = "source" in names and "target" in names
         known = {"audio": "source", "text": "target"} if is_funasr else {}
         if "audio_filepath" in names:  # NeMo's, read here for --column; only its own keys select audio
-            known |= {"start": "offset" * ("offset" in names), "end": "", "stop": ""}
+            known |= {"start": "offset" if "offset" in names else "", "end": "", "stop": ""}
         # A key may be absent from some lines; only the audio must be in each.
         given = {ours: theirs * (theirs in names or ours == "audio") for ours, theirs in options.columns.items()}
         return ColumnMap(names, known | given)
@@ -33,7 +33,7 @@ def read_json(paths: list[Path], options: ReadOptions) -> Iterator[Item]:
             row = {
                 **row,
                 **{key: written[key] for key in written if key != "file"},
-                columns.found["audio"]: written["file"],
+                columns.theirs["audio"]: written["file"],
             }
             columns = column_map(tuple(row))
         return columns.file_entry(place, row, finder)

@@ -139,9 +139,9 @@ class _Cursor:
                 return self._text[self._at : self._at + 1]
 
     def take(self, mark: str) -> bool:
-        found = self.peek() == mark
-        self._at += found
-        return found
+        is_next = self.peek() == mark
+        self._at += is_next
+        return is_next
 
     def elements(self, opening: str, closing: str) -> Iterator[int]:
         """Yields the line of each element of the document, for the caller to take."""

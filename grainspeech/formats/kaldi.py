@@ -11,14 +11,14 @@ from pathlib import Path
 from grainspeech.errors import BadEntryError, GrainspeechError
 from grainspeech.formats.ark import array_at, audio_at
 from grainspeech.formats.entry import (
-    Array,
+    ArraySource,
     Entry,
     Item,
     ReadOptions,
     Rejected,
     Rule,
-    Segment,
     Source,
+    SourceRange,
     attempt,
     command_source,
     parse_number,
@@ -82,7 +82,7 @@ def _find_tables(main: Path, extras: list[Path], streams: Collection[str]) -> di
     prefix = "" if main.is_dir() else main.name.removesuffix("wav.scp").removesuffix("feats.scp")
     siblings = (path.name.removesuffix("wav.scp") for path in folder.glob("*wav.scp"))
     longer = tuple(other for other in siblings if len(other) > len(prefix))  # `train_small_` beside `train_`
-    found = {} if is_standard else {"wav.scp": main}
+    tables = {} if is_standard else {"wav.scp": main}
     for path in sorted(folder.iterdir()) if is_standard else ():
         name = path.name.removeprefix(prefix)
         is_table = _TABLES.fullmatch(name) or (prefix and name.endswith(".txt")) or _is_recordings(name, streams)
@@ -94,13 +94,13 @@ def _find_tables(main: Path, extras: list[Path], streams: Collection[str]) -> di
             and not _LEFT_OVERS.fullmatch(name)
             and path.is_file()
         ):
-            found[name] = path
+            tables[name] = path
     for path in extras:
-        if not any(map(path.samefile, found.values())):
-            found["text" if "text" in path.name and not {"text", "text.txt"} & set(found) else path.name] = path
-    if "wav.scp" not in found and "feats.scp" not in found:
+        if not any(map(path.samefile, tables.values())):
+            tables["text" if "text" in path.name and not {"text", "text.txt"} & set(tables) else path.name] = path
+    if "wav.scp" not in tables and "feats.scp" not in tables:
         raise GrainspeechError(f"{main} has neither wav.scp nor feats.scp, so it does not say where its audio is.")
-    return found
+    return tables
 
 
 class _Directory:
@@ -139,7 +139,7 @@ class _Directory:
                     yield Rejected(f"{table.path}:{number}", f"{self._leader.path} has no line for {key!r}")
 
     def _entry(self, place: str, key: str) -> Entry:
-        entry = Entry(place, (), {}, key, segment=Segment(Rule.ENDS))
+        entry = Entry(place, (), {}, key, segment=SourceRange(Rule.ENDS))
         recording = self._apply_segment(entry, self._segments[key]) if self._segments else key
         if self._audio:
             entry.sources = (self._source(self._audio[recording]),)
@@ -169,7 +169,7 @@ class _Directory:
             entry.notes += (f"Entries stored without {name}, whose line or file was not found or is a command",)
             return
         entry.arrays[min(asked_as, default=name[:-4])] = (
-            second if recording in table.rows else Array("recording", second.source)
+            second if recording in table.rows else ArraySource("recording", second.source)
         )
 
     def _apply_segment(self, entry: Entry, line: str) -> str:
@@ -182,7 +182,7 @@ class _Directory:
         if start < 0 or (end != -1 and end <= start):
             raise BadEntryError(f"the segment starts at {start:g} s and ends at {end:g} s")
         # Kaldi recipes write ends far past the audio to mean "to the end". They are cut, and counted.
-        entry.segment = Segment(Rule.ENDS, start, None if end == -1 else end, math.inf)
+        entry.segment = SourceRange(Rule.ENDS, start, None if end == -1 else end, math.inf)
         entry.channels = tuple(int(field[:9]) for field in fields[3:]) or None
         entry.columns |= {"recording_id": fields[0], "offset": start}
         return fields[0]

@@ -72,26 +72,26 @@ def _join(by_kind: dict[str, list[Path]], options: ReadOptions) -> Iterator[Item
             if not isinstance(item, Rejected):
                 name = str(item[1].get("id" if leading == "recordings" else "recording_id"))
                 seen.add(name)
-                own = {kind: [fields for _, fields in found.get(name, ())] for kind, found in held.items()}
-                yield attempt(item[0], _joined_entry, reader, item, f"{name}-{position}", leading, own)
+                matching = {kind: [fields for _, fields in by_name.get(name, ())] for kind, by_name in held.items()}
+                yield attempt(item[0], _joined_entry, reader, item, f"{name}-{position}", leading, matching)
                 position += 1
             else:
                 yield item
-    for kind, found in held.items():
-        for name, items in found.items():
+    for kind, by_name in held.items():
+        for name, items in by_name.items():
             for place, _ in items if name not in seen else ():
                 yield Rejected(place, f"{by_kind[leading][0]} has nothing for recording {name!r} of these {kind}")
 
 
-def _joined_entry(reader: CutReader, item: Placed, name: str, leading: str, own: dict[str, list[Object]]) -> Entry:
+def _joined_entry(reader: CutReader, item: Placed, name: str, leading: str, matching: dict[str, list[Object]]) -> Entry:
     place, fields = item
-    start, duration, turns = seconds(fields, "start", 0), seconds(fields, "duration"), own["supervisions"]
+    start, duration, turns = seconds(fields, "start", 0), seconds(fields, "duration"), matching["supervisions"]
     cut: Object = {"type": "MultiCut", "id": name, "start": start, "duration": duration}
     if leading == "features":
         turns = [turn for turn in turns if start - 1e-3 <= seconds(turn, "start") < start + duration]
         turns = [turn | {"start": round(seconds(turn, "start") - start, 8)} for turn in turns]
         cut |= {"features": fields, "channel": fields.get("channels") or 0}
-        cut |= {"recording": own["recordings"][0]} if own["recordings"] else {}
+        cut |= {"recording": matching["recordings"][0]} if matching["recordings"] else {}
     else:
         try:
             channels = fields.get("channel_ids") or sorted(

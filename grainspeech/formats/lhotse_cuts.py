@@ -8,12 +8,12 @@ from grainspeech.errors import BadEntryError, brief
 from grainspeech.formats.ark import array_at
 from grainspeech.formats.entry import (
     LHOTSE_SHORTFALL,
-    Array,
+    ArraySource,
     Entry,
     ReadOptions,
     Rule,
-    Segment,
     Source,
+    SourceRange,
     command_source,
     parse_id,
     parse_number,
@@ -83,7 +83,7 @@ class CutReader:
         self._finder, self._options = finder, options
 
     def entry(
-        self, place: str, cut: Object, audio: Source | None = None, arrays: dict[str, Array] | None = None
+        self, place: str, cut: Object, audio: Source | None = None, arrays: dict[str, ArraySource] | None = None
     ) -> Entry:
         """`audio` and `arrays` are the members of a Shar, which stand in for the cut's placeholders."""
         kind_of(cut)  # refuses deep nesting before anything recurses
@@ -93,7 +93,7 @@ class CutReader:
             cause = f"it has no {error}" if isinstance(error, KeyError) else str(error)
             raise BadEntryError(f"this is not a valid Lhotse cut: {cause}") from None
 
-    def _entry(self, place: str, cut: Object, audio: Source | None, arrays: dict[str, Array]) -> Entry:
+    def _entry(self, place: str, cut: Object, audio: Source | None, arrays: dict[str, ArraySource]) -> Entry:
         if cut["type"] not in CUT_TYPES:
             raise BadEntryError(f"the cut's type is {brief(cut['type'])}; the known ones are {', '.join(CUT_TYPES)}")
         tracks = _tracks(cut)
@@ -104,7 +104,7 @@ class CutReader:
             for fields in track.get("supervisions") or ()
         ]
         entry = Entry(place, (), summary_columns(turns), parse_id(cut["id"]), arrays=arrays)
-        entry.segment = Segment(Rule.NEAREST, 0.0, duration, LHOTSE_SHORTFALL)
+        entry.segment = SourceRange(Rule.NEAREST, 0.0, duration, LHOTSE_SHORTFALL)
         entry.columns["supervisions"] = turns
         if origin := cut.get("recording") or cut.get("features"):
             entry.columns |= {
@@ -154,14 +154,14 @@ class CutReader:
             )
         return self._finder.source(source["source"])
 
-    def _features(self, cut: Object, features: Object, duration: float) -> Array:
+    def _features(self, cut: Object, features: Object, duration: float) -> ArraySource:
         sample_rate, shift = features.get("sampling_rate"), features["frame_shift"]
         # Frames are a whole number of samples apart, so at 22,050 Hz a shift of 0.01 s is not quite that.
         rate = sample_rate / max(round(shift * sample_rate), 1) if sample_rate else 1 / shift
         if features.get("storage_type") == "kaldiio" and "tracks" not in cut:
             window = seconds(cut, "start") - seconds(features, "start"), duration
             return array_at(features["storage_path"], self._finder, rate)._replace(window=window)
-        return Array("lhotse", self._for_lhotse(cut, "features", duration), rate)
+        return ArraySource("lhotse", self._for_lhotse(cut, "features", duration), rate)
 
     def _add_custom(self, entry: Entry, cut: Object, custom: Object, duration: float) -> None:
         for name, value in custom.items():
@@ -169,10 +169,10 @@ class CutReader:
                 continue
             if isinstance(value, dict) and "sources" in value:
                 source = self._for_lhotse(cut, name, duration, int(value["sampling_rate"]))
-                entry.arrays[name] = Array("framed recording", source)
+                entry.arrays[name] = ArraySource("framed recording", source)
             elif isinstance(value, dict) and {"array", "storage_type"} & value.keys():
                 rate, axis = 1 / value["frame_shift"] if value.get("frame_shift") else 0.0, value.get("temporal_dim", 0)
-                entry.arrays[name] = Array("lhotse", self._for_lhotse(cut, name, duration), rate, axis)
+                entry.arrays[name] = ArraySource("lhotse", self._for_lhotse(cut, name, duration), rate, axis)
             else:
                 entry.columns.setdefault(f"custom_{name}" if entry.columns.get(name, value) != value else name, value)
 

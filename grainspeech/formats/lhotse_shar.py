@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from grainspeech.errors import BadEntryError, GrainspeechError
-from grainspeech.formats.entry import Array, Entry, Item, ReadOptions, Rejected, attempt
+from grainspeech.formats.entry import ArraySource, Entry, Item, ReadOptions, Rejected, attempt
 from grainspeech.formats.json_objects import Object, parse_json, read_objects
 from grainspeech.formats.lhotse_cuts import CutReader
 from grainspeech.formats.paths import Finder
@@ -20,11 +20,11 @@ _ARRAY_FORMATS = {"npy": "npy", "llc": "lilcom"}
 
 def _fields(folder: Path) -> dict[str, dict[str, Path]]:
     """Each field's files, by shard number."""
-    found: dict[str, dict[str, Path]] = {}
+    fields: dict[str, dict[str, Path]] = {}
     for path in sorted(folder.iterdir()):
         if match := _FIELD.fullmatch(path.name):
-            found.setdefault(match[1], {})[match[2] or ""] = path
-    return found
+            fields.setdefault(match[1], {})[match[2] or ""] = path
+    return fields
 
 
 def is_shar(path: Path) -> bool:
@@ -76,7 +76,7 @@ class _Field:
     def __getitem__(self, cut_id: Any) -> Any:
         if (item := self._items.get(posixpath.normpath(str(cut_id)))) is None:
             raise BadEntryError(
-                f"{self._path} has nothing for cut {cut_id!r}" + f": {self._damage}" * bool(self._damage)
+                f"{self._path} has nothing for cut {cut_id!r}" + (f": {self._damage}" if self._damage else "")
             )
         return item
 
@@ -101,11 +101,11 @@ def _entry(place: str, cut: Object, fields: dict[str, _Field], reader: CutReader
     return reader.entry(place, cut, audio, arrays)
 
 
-def _array(extension: str, data: Member, manifest: Member | None) -> Array:
+def _array(extension: str, data: Member, manifest: Member | None) -> ArraySource:
     about = parse_json(manifest.content.decode(errors="replace")) if manifest and manifest.content else {}
     about = about if isinstance(about, dict) else {}
     shift, axis = about.get("frame_shift"), about.get("temporal_dim")
     rate = 1 / shift if isinstance(shift, int | float) and shift > 0 else 0.0
-    return Array(
+    return ArraySource(
         _ARRAY_FORMATS.get(extension, "framed recording"), data.source, rate, axis if isinstance(axis, int) else 0
     )

@@ -12,8 +12,8 @@ from grainspeech.formats.entry import (
     ReadOptions,
     Rejected,
     Rule,
-    Segment,
     Source,
+    SourceRange,
     attempt,
     name_from_path,
     parse_id,
@@ -96,7 +96,7 @@ class _Manifest:
                 row.setdefault(column, row[key])
 
 
-def _segment(row: Object) -> Segment:
+def _segment(row: Object) -> SourceRange:
     offset, duration = (
         parse_number("offset", row.get("offset")),
         parse_number("duration", row.get("duration")),
@@ -105,5 +105,5 @@ def _segment(row: Object) -> Segment:
         row["offset"] = offset
     extent = duration if duration is not None and duration > 0 else None
     if offset is None:
-        return Segment(Rule.DECLARED, 0.0, extent, math.inf)
-    return Segment(Rule.FLOOR, max(offset, 0.0), extent, _OVERRUN)
+        return SourceRange(Rule.DECLARED, 0.0, extent, math.inf)
+    return SourceRange(Rule.FLOOR, max(offset, 0.0), extent, _OVERRUN)

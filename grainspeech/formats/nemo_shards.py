@@ -88,14 +88,14 @@ class TarredSet:
             tables = [self._list(tar)[0] for tar in tars]
         # The exact name comes first: `take-sub2` may be a member of its own.
         for stem in (_stem(written), _SEGMENT_SUFFIX.sub("", _stem(written))):
-            found = [member for table in tables for member in table.get(stem, ())]
-            exact = [member for member in found if member[0] == posixpath.normpath(written)]
-            found = exact or [member for member in found if is_audio_name(member[0])]
-            if len(found) > 1:
-                places = " and ".join(f"{name} in {source.path}" for name, source in found[:2])
+            matches = [member for table in tables for member in table.get(stem, ())]
+            exact = [member for member in matches if member[0] == posixpath.normpath(written)]
+            matches = exact or [member for member in matches if is_audio_name(member[0])]
+            if len(matches) > 1:
+                places = " and ".join(f"{name} in {source.path}" for name, source in matches[:2])
                 raise BadEntryError(f"{written} could be {places}; give the row its shard_id, or the full name")
-            if found:
-                return found[0][1]
+            if matches:
+                return matches[0][1]
         damage = "".join(f"; {tar}: {cause}" for tar in tars if (cause := self._list(tar)[1]))
         looked = tars[0] if len(tars) == 1 else f"any of the {len(tars)} tars"
         raise BadEntryError(f"{written} is not a member of {looked}{damage}")

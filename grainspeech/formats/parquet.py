@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from grainspeech.errors import BadEntryError, GrainspeechError
-from grainspeech.formats.entry import Array, Entry, Item, ReadOptions, Source, attempt
+from grainspeech.formats.entry import ArraySource, Entry, Item, ReadOptions, Source, attempt
 from grainspeech.formats.paths import Finder
 from grainspeech.formats.records import ColumnMap
 from grainspeech.remote.mirror import open_file, remote_of
@@ -47,7 +47,8 @@ class _File:
         uncut = dict.fromkeys(("start", "end", "stop"), "") if guess else {}
         self._columns = ColumnMap(schema.names, {**guessed, **uncut, **options.columns})
         self._audio = self._columns.require("audio")
-        self._embedded += [self._audio] * (self._audio in binary)
+        if self._audio in binary:
+            self._embedded.append(self._audio)
         self._read = [name for name in schema.names if name not in self._embedded]
         self._read += [
             f"{name}.path"
@@ -78,7 +79,7 @@ class _File:
             entry = self._columns.entry(place, row, (sources.pop(self._audio),), name)
         else:
             entry = self._columns.file_entry(place, row, self._finder)
-        entry.arrays = {name: Array("framed recording", source) for name, source in sources.items()}
+        entry.arrays = {name: ArraySource("framed recording", source) for name, source in sources.items()}
         return entry
 
 

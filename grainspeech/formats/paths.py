@@ -128,8 +128,8 @@ class Finder:
     def clip(self, written: Any) -> Source:
         """As `source`, where a row may leave out the `clips/` or `wavs/` folder, or the extension."""
         if isinstance(written, str) and written:
-            if found := self.find(written):
-                return Source("file", found)
+            if as_written := self.find(written):
+                return Source("file", as_written)
             suffixes = [""] if is_audio_name(written) else [".wav", ".flac", ".mp3"]
             for base, folder, suffix in itertools.product(self._near, ("", "clips", "wavs"), suffixes):
                 if self._exists(os.path.isfile, path := os.path.join(base, folder, written + suffix)):

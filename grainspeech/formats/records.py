@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from grainspeech.errors import BadEntryError, brief
-from grainspeech.formats.entry import Entry, Rule, Segment, Source, name_from_path, parse_id, parse_number
+from grainspeech.formats.entry import Entry, Rule, Source, SourceRange, name_from_path, parse_id, parse_number
 from grainspeech.formats.paths import Finder
 
 # Our name for a column, and what others call it, likeliest first.
@@ -38,56 +38,56 @@ class ColumnMap:
     def __init__(self, names: Iterable[str], given: Mapping[str, str]) -> None:
         self.names = list(names)
         spelled = {name.lower(): name for name in reversed(self.names)} | {name: name for name in self.names}
-        self.found: dict[str, str] = {}
+        self.theirs: dict[str, str] = {}
         for ours, candidates in SYNONYMS.items():
             if theirs := next((spelled[name] for name in candidates if name in spelled), None):
-                self.found[ours] = theirs
+                self.theirs[ours] = theirs
         for ours, theirs in given.items():
-            self.found.pop(ours, None)
+            self.theirs.pop(ours, None)
             if theirs:
                 if (name := spelled.get(theirs, spelled.get(theirs.lower()))) is None:
                     raise BadEntryError(f"--column {ours}={theirs} names no column; the columns are {self._listed()}")
-                self.found[ours] = name
+                self.theirs[ours] = name
         if given.get("stop") and "end" not in given:
-            self.found.pop("end", None)
+            self.theirs.pop("end", None)
 
     def _listed(self) -> str:
         return brief(", ".join(self.names), 400)[1:-1]
 
     def require(self, ours: str) -> str:
-        if ours not in self.found:
+        if ours not in self.theirs:
             raise BadEntryError(
                 f"no column holds the {ours}; name it with --column {ours}=NAME, one of: {self._listed()}"
             )
-        return self.found[ours]
+        return self.theirs[ours]
 
     def get(self, row: Mapping[str, Any], ours: str) -> Any:
-        return row.get(self.found[ours]) if ours in self.found else None
+        return row.get(self.theirs[ours]) if ours in self.theirs else None
 
     def columns(self, row: Mapping[str, Any]) -> dict[str, Any]:
         """The row without its id, and with our names beside theirs."""
-        columns = {name: value for name, value in row.items() if name != self.found.get("id") or name.lower() != "id"}
-        for ours, theirs in self.found.items():
+        columns = {name: value for name, value in row.items() if name != self.theirs.get("id") or name.lower() != "id"}
+        for ours, theirs in self.theirs.items():
             if ours not in _ROLES and ours != theirs:
                 if ours in columns:
                     columns[f"source_{ours}"] = columns[ours]
                 columns[ours] = row.get(theirs)
         return columns
 
-    def segment(self, row: Mapping[str, Any]) -> Segment:
+    def segment(self, row: Mapping[str, Any]) -> SourceRange:
         start, end, stop = (
-            parse_number(self.found.get(ours, ""), self.get(row, ours)) for ours in ("start", "end", "stop")
+            parse_number(self.theirs.get(ours, ""), self.get(row, ours)) for ours in ("start", "end", "stop")
         )
         if start is not None and start < 0:
-            raise BadEntryError(f"{self.found['start']} is {start:g}; it cannot be negative")
+            raise BadEntryError(f"{self.theirs['start']} is {start:g}; it cannot be negative")
         last = stop if end is None else end
         if last is None:
             duration = None if start is None else parse_number("duration", self.get(row, "duration"))
-            return Segment(Rule.FLOOR, start or 0.0, duration if duration and duration > 0 else None)
+            return SourceRange(Rule.FLOOR, start or 0.0, duration if duration and duration > 0 else None)
         if 0 <= last <= (start or 0):
             raise BadEntryError(f"the segment ends at {last:g}, and starts at {start or 0:g}")
         in_samples = end is None and "." not in f"{self.get(row, 'start')}{self.get(row, 'stop')}"
-        return Segment(Rule.SAMPLES if in_samples else Rule.ENDS, start or 0.0, last if last > 0 else None)
+        return SourceRange(Rule.SAMPLES if in_samples else Rule.ENDS, start or 0.0, last if last > 0 else None)
 
     def entry(self, place: str, row: Mapping[str, Any], sources: tuple[Source, ...], name: str) -> Entry:
         segment = self.segment(row)

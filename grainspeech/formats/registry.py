@@ -58,14 +58,16 @@ def read_inputs(paths: list[Path], format: str | None, options: ReadOptions) -> 
             raise GrainspeechError(f"--symbols and --textgrids are for the format tts, not {format}.")
         format = "tts"
     try:
-        found = detect_formats(paths, format, options)
+        detected = detect_formats(paths, format, options)
     except OSError as error:
         raise GrainspeechError(f"{error.filename} cannot be read: {error.strerror}.") from None
-    if options.columns and not any(name in _TAKE_COLUMNS for name, _ in found):
+    if options.columns and not any(name in _TAKE_COLUMNS for name, _ in detected):
         raise GrainspeechError(
-            f"{paths[0]} is in {found[0][0]} format, and --column is for {', '.join(_TAKE_COLUMNS)}."
+            f"{paths[0]} is in {detected[0][0]} format, and --column is for {', '.join(_TAKE_COLUMNS)}."
         )
-    groups = [(name, [path for _, path in group]) for name, group in itertools.groupby(found, key=lambda item: item[0])]
+    groups = [
+        (name, [path for _, path in group]) for name, group in itertools.groupby(detected, key=lambda item: item[0])
+    ]
     items = itertools.chain.from_iterable(_read(name, files, options) for name, files in groups)
     return with_streams(_cut_up(items) if options.per_supervision else items, options)
 

@@ -50,20 +50,20 @@ def _read_turns(path: Path, encoding: str | None) -> Iterator[tuple[str, Supervi
 
 @functools.lru_cache(8)  # many lines of a manifest may name one file
 def _turns_by_recording(path: Path, changed: int, encoding: str | None) -> dict[str, list[Supervision]]:
-    found = defaultdict(list)
+    turns = defaultdict(list)
     for item in _read_turns(path, encoding):
         if isinstance(item, Rejected):
             raise BadEntryError(f"{item.place}: {item.cause}")
-        found[item[1]["recording_id"]].append(item[1])
-    return dict(found)
+        turns[item[1]["recording_id"]].append(item[1])
+    return dict(turns)
 
 
 def turns_of(path: Path, encoding: str | None, recording: str) -> list[Supervision]:
     """The turns in a file that goes with one recording. If it holds several, the name decides."""
-    found = _turns_by_recording(path.absolute(), path.stat().st_mtime_ns, encoding)
-    if len(found) > 1 and recording not in found:
-        raise BadEntryError(f"{path} describes {len(found)} recordings, and {recording!r} is not one of them")
-    return found.get(recording) or next(iter(found.values()), [])
+    by_recording = _turns_by_recording(path.absolute(), path.stat().st_mtime_ns, encoding)
+    if len(by_recording) > 1 and recording not in by_recording:
+        raise BadEntryError(f"{path} describes {len(by_recording)} recordings, and {recording!r} is not one of them")
+    return by_recording.get(recording) or next(iter(by_recording.values()), [])
 
 
 def read_rttm(paths: list[Path], options: ReadOptions) -> Iterator[Item]:

@@ -4,7 +4,7 @@ import posixpath
 import re
 
 from grainspeech.errors import BadEntryError
-from grainspeech.formats.entry import Array, Entry, Source, parse_id
+from grainspeech.formats.entry import ArraySource, Entry, Source, parse_id
 from grainspeech.formats.json_objects import parse_json
 from grainspeech.formats.text import MAX_LINE, decode_text
 
@@ -22,7 +22,7 @@ def attach(entry: Entry, suffix: str, source: Source, content: bytes | None, enc
     extension = extension.lower()
     if extension not in _TEXT_SUFFIXES:
         is_numpy = extension == "npy"
-        entry.arrays[middle or "array" if is_numpy else suffix] = Array("npy" if is_numpy else "bytes", source)
+        entry.arrays[middle or "array" if is_numpy else suffix] = ArraySource("npy" if is_numpy else "bytes", source)
         return
     if content is None:
         raise BadEntryError(f"its .{suffix} file is unreadable, or larger than the limit of {MAX_LINE:,} bytes")

@@ -6,7 +6,7 @@ import math
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from grainspeech.formats.entry import LHOTSE_SHORTFALL, Array, Entry, Rule, Segment
+from grainspeech.formats.entry import LHOTSE_SHORTFALL, ArraySource, Entry, Rule, SourceRange
 
 Supervision = dict[str, Any]
 SUMMARY_KEYS = ("text", "speaker", "language", "gender")
@@ -113,14 +113,16 @@ def one_per_supervision(entry: Entry) -> Iterator[Entry]:
         if entry.segment.rule == Rule.NEAREST:
             part.segment = entry.segment._replace(start=columns["offset"], extent=duration)
         else:
-            part.segment = Segment(Rule.ENDS, columns["offset"], columns["offset"] + duration)
+            part.segment = SourceRange(Rule.ENDS, columns["offset"], columns["offset"] + duration)
         part.arrays = {name: _narrowed(array, start, duration) for name, array in entry.arrays.items()}
-        own = sorted(entry.channel_ids[number] for number in turn["channel"] or () if number in entry.channel_ids)
-        part.channels = tuple(own) or entry.channels
+        channels = sorted(entry.channel_ids[number] for number in turn["channel"] or () if number in entry.channel_ids)
+        part.channels = tuple(channels) or entry.channels
         yield part
 
 
-def _narrowed(array: Array, start: float, duration: float) -> Array:
+def _narrowed(array: ArraySource, start: float, duration: float) -> ArraySource:
     if array.is_recording:
-        return array._replace(segment=Segment(Rule.NEAREST, array.segment.start + start, duration, LHOTSE_SHORTFALL))
+        return array._replace(
+            segment=SourceRange(Rule.NEAREST, array.segment.start + start, duration, LHOTSE_SHORTFALL)
+        )
     return array._replace(window=((array.window or (0, 0))[0] + start, duration)) if array.rate else array

@@ -25,7 +25,7 @@ def read_csv(paths: list[Path], options: ReadOptions) -> Iterator[Item]:
             columns.require("audio")
         except BadEntryError as error:
             raise GrainspeechError(f"{path}:{file.line}: {error}.") from None
-        guesses_stop = "stop" in columns.found and "end" not in columns.found and "stop" not in options.columns
+        guesses_stop = "stop" in columns.theirs and "end" not in columns.theirs and "stop" not in options.columns
         meaning = _meaning_of_stop(path, file, columns) if guesses_stop else {}
         columns, ignores_stop = ColumnMap(file.names, meaning | dict(options.columns)), meaning.get("start") == ""
         finder = Finder(path, options)
@@ -44,7 +44,7 @@ def _meaning_of_stop(path: Path, file: CsvFile, columns: ColumnMap) -> dict[str,
             (0, 0) if isinstance(row, Rejected) else (columns.get(row[1], end) or 0 for end in ("start", "stop"))
         )
         if isinstance(start, float) or isinstance(stop, float):
-            return {"end": columns.found["stop"], "stop": ""}
+            return {"end": columns.theirs["stop"], "stop": ""}
         if not isinstance(start, int) or not isinstance(stop, int):
             return {}  # the row will be rejected
         has_later_start, longest = has_later_start or start > 0, max(longest, stop - start)

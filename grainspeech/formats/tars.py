@@ -19,7 +19,7 @@ class Member(NamedTuple):
     content: bytes | None  # if it was asked for and is no larger than MAX_LINE
 
 
-class Listing(NamedTuple):
+class TarContents(NamedTuple):
     members: list[tuple[str, Member]]
     damage: str | None  # why the list may be incomplete
 
@@ -28,7 +28,7 @@ def is_tar_name(path: Path) -> bool:
     return path.name.lower().endswith(_SUFFIXES) and not is_clutter(path.name)
 
 
-def list_tar(path: Path, wants_content: Callable[[str], bool] = lambda name: False) -> Listing:
+def list_tar(path: Path, wants_content: Callable[[str], bool] = lambda name: False) -> TarContents:
     """The regular members, with links resolved, up to any damage."""
     members: list[tuple[str, Member]] = []
     by_name: dict[str, Member] = {}
@@ -58,10 +58,10 @@ def list_tar(path: Path, wants_content: Callable[[str], bool] = lambda name: Fal
                 by_name[name] = member
                 members.append((name, member))
             complete = len(members)
-            return Listing(members, _check_ending(file, tar.offset))
+            return TarContents(members, _check_ending(file, tar.offset))
     except (tarfile.TarError, ValueError, OverflowError, RecursionError, *UNPACK_ERRORS) as error:
         where = f" at or after {members[-1][0]}" if members else ""
-        return Listing(members[:complete], f"the tar is truncated or damaged{where} ({error})")
+        return TarContents(members[:complete], f"the tar is truncated or damaged{where} ({error})")
 
 
 def _check_ending(file: IO[bytes], offset: int) -> str | None:

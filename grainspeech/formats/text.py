@@ -64,9 +64,9 @@ def open_text(path: Path, encoding: str | None) -> Iterator[IO[str]]:
     _check_encoding(encoding)
     try:
         with open_unpacked(path) as file:
-            found = _sniff_encoding(file.read(4), encoding)
+            codec = _sniff_encoding(file.read(4), encoding)
             file.seek(0)
-            yield io.TextIOWrapper(file, found, errors="surrogateescape")
+            yield io.TextIOWrapper(file, codec, errors="surrogateescape")
     except UnicodeError:
         raise _not_text(str(path), encoding) from None
     except UNPACK_ERRORS as error:
@@ -82,7 +82,7 @@ def check_text(text: str, path: Path, first_line: int, encoding: str | None) -> 
             bad = error.start
     if bad >= 0:
         line = first_line + text.count("\n", 0, bad)
-        raise _not_text(f"{path}:{line}" + ", at a NUL character" * (text[bad] == "\0"), encoding)
+        raise _not_text(f"{path}:{line}" + (", at a NUL character" if text[bad] == "\0" else ""), encoding)
 
 
 def read_lines(path: Path, encoding: str | None, keep_blank: bool = False) -> Iterator[tuple[int, str]]:

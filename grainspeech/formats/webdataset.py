@@ -14,10 +14,10 @@ from grainspeech.formats.tars import Member, list_tar
 
 def _prefixes(name: str) -> list[str]:
     """`d/a.b.txt` gives `d/a.b` and `d/a`."""
-    found = []
+    prefixes = []
     while (stem := posixpath.splitext(name)[0]) != name:
-        found.append(name := stem)
-    return found
+        prefixes.append(name := stem)
+    return prefixes
 
 
 def read_webdataset(paths: list[Path], options: ReadOptions) -> Iterator[Item]:

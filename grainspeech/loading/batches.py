@@ -17,7 +17,7 @@ from grainspeech.errors import GrainspeechError
 from grainspeech.fields.field import Batch, Field
 from grainspeech.fingerprints import describe_value, function_name, hash_texts
 from grainspeech.loading.assembly import Assembly
-from grainspeech.loading.binding import ArrayType, Binding
+from grainspeech.loading.binding import ArrayType, Binding, Room
 from grainspeech.loading.outputs import Outputs, Request
 from grainspeech.loading.packing import Packer
 from grainspeech.loading.plan_input import Ruler, budget_of, mixture_of, plan_input
@@ -72,7 +72,7 @@ class Batches:
             if isinstance(view, MixView)
             else batching.plan(self.examples, seed, shuffle)
         )
-        self.calendar = Calendar(self.plan)
+        self.calendar, self._rooms = Calendar(self.plan), dict[Shape, Room]()
         shape = next(iter(self.plan.steps_by_shape))
         self._packer = Packer(self.binding, self.ruler, shape) if shape.segments else None
         self.fingerprint = self._fingerprint(fields)
@@ -149,6 +149,11 @@ class Batches:
         row = np.append(indices[0], np.full(max(shape.segments - 1, 0), -1))[None] if shape.segments else indices[:1]
         return Step(0, PlannedBatch.listing(shape, plain_rows(row)))
 
+    def _room(self, shape: Shape) -> Room:
+        if shape not in self._rooms:
+            self._rooms[shape] = self.ruler.room(shape)
+        return self._rooms[shape]
+
     def read(
         self,
         step: Step,
@@ -165,7 +170,7 @@ class Batches:
         """
         started, rows = time.perf_counter(), step.batch.rows(positions)
         self.timings.add_work("plan", time.perf_counter() - started)
-        room = None if is_tight or not self.plan.is_static else self.ruler.room(step.batch.shape)
+        room = None if is_tight or not self.plan.is_static else self._room(step.batch.shape)
         if room is None:
             kept = np.array([0]) if rows.is_filler.all() else np.flatnonzero(~rows.is_filler)
             rows = rows.at(kept)

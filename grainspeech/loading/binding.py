@@ -46,6 +46,7 @@ class Binding:
         self.bound: dict[str, BoundField] = {}
         self.arrays_of: dict[str, list[str]] = {}
         self.makers: dict[str, str] = {}  # from an array to its field's key
+        self._row_types: dict[Room, dict[str, ArrayType]] = {}
         self.token_arrays: list[str] = []  # those that buckets sort by
         for field in separate_twins(view, fields):
             key, bound = bind(field, self._examples)
@@ -131,10 +132,13 @@ class Binding:
         return max(width, 1) * times
 
     def row_types(self, room: Room) -> dict[str, ArrayType]:
-        return {
-            name: ArrayType(spec.row_shape(0 if spec.axis is None else self.width(name, room)), spec.dtype)
-            for name, spec in self.specs.items()
-        }
+        """They are not to be changed."""
+        if room not in self._row_types:
+            self._row_types[room] = {
+                name: ArrayType(spec.row_shape(0 if spec.axis is None else self.width(name, room)), spec.dtype)
+                for name, spec in self.specs.items()
+            }
+        return self._row_types[room]
 
     def lengths(self, name: str, indices: Indices) -> Indices:
         measure = self.specs[name].lengths

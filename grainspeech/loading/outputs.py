@@ -42,14 +42,16 @@ class Outputs:
         self.seed, self.epoch, self.raise_if_cancelled = seed, request.epoch, request.raise_if_cancelled
         self.arrays: Batch = {}
         self.running: list[str] = []  # the keys of the fields at work, innermost last
+        self._types = binding.row_types(request.room) if request.room else {}
         self._timelines: dict[str, Callable[[], Timeline]] = {}
         draw = Draw.of(seed, request.epoch, request.draws, binding.frame_rates)
         # It refers back weakly. In a cycle, a batch's memory would not be reused until the collector ran.
         self.rows = Rows(binding.view, request.indices, draw, request.positions, weakref.proxy(self))
 
     def static_width(self, name: str) -> int | None:
-        room = self._request.room
-        return None if room is None or name in self._request.joined else self._binding.width(name, room)
+        if not self._types or name in self._request.joined:
+            return None
+        return self._types[name].shape[self._binding.specs[name].axis or 0]
 
     def width(self, name: str, lengths: Any) -> int:
         if width := self.static_width(name):
@@ -100,7 +102,14 @@ class Outputs:
         if len(values) != count:
             raise ValueError(f"{name!r} has {len(values)} rows for {count} examples")
         is_padded = f"{name}_lengths" in made or spec.like or not spec.has_lengths
-        if spec.axis is not None and not (isinstance(values, np.ndarray) and is_padded):
+        is_an_array = isinstance(values, np.ndarray) and (is_padded or spec.axis is None)
+        if (
+            is_an_array
+            and name not in self._request.joined
+            and (values.shape[1:], values.dtype) == self._types.get(name)
+        ):
+            return values
+        if spec.axis is not None and not is_an_array:
             rows = [_checked(name, row, spec) for row in values]
             lengths = np.array([row.shape[spec.axis] for row in rows], np.int32)
             if f"{name}_lengths" in self._binding.specs and self._binding.makers[f"{name}_lengths"] == self.running[-1]:
@@ -140,5 +149,5 @@ def _padded(name: str, rows: Sequence[NDArray[Any]], spec: Spec, width: int) -> 
             raise ValueError(
                 f"{name!r} has length {length}, and room for {width}. Nothing is truncated: raise max_length"
             )
-        target[(*[slice(None)] * (spec.axis or 0), slice(length))] = values
+        target.swapaxes(0, spec.axis or 0)[:length] = values.swapaxes(0, spec.axis or 0)
     return padded

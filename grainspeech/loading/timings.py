@@ -31,7 +31,7 @@ class Timings:
 
     def report(self, reset: bool) -> dict[str, Any]:
         with self._lock:
-            found = {
+            totals = {
                 "batches": self._batches,
                 "first_batch_seconds": self._first,
                 "waited_seconds": self._waited,
@@ -41,4 +41,4 @@ class Timings:
             if reset:
                 self._work.clear()
                 self._batches, self._first, self._waited, self._elsewhere = 0, 0.0, 0.0, 0.0
-        return found
+        return totals

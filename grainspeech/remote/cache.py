@@ -49,13 +49,13 @@ class BlockCache:
         return self._database
 
     def get(self, checksums: list[int]) -> dict[int, bytes]:
-        found = {}
+        cached = {}
         with self._forgiving():
             for checksum in checksums:
                 rows = self._open().execute("SELECT data FROM blocks WHERE checksum = ?", (str(checksum),)).fetchall()
                 if rows and isinstance(rows[0][0], bytes) and xxh3_64_intdigest(rows[0][0]) == checksum:
-                    found[checksum] = rows[0][0]
-        return found
+                    cached[checksum] = rows[0][0]
+        return cached
 
     def put(self, blocks: dict[int, bytes]) -> None:
         with self._forgiving(), self._open() as database:

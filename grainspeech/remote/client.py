@@ -14,12 +14,12 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from grainspeech.errors import GrainspeechError, StorageError, import_extra
-from grainspeech.remote.settings import Settings
+from grainspeech.remote.settings import CloudSettings
 
 _PART_BYTES = 16 << 20
 
 
-class Listed(NamedTuple):
+class BucketObject(NamedTuple):
     key: str
     size: int | None  # None for a folder
     modified: float = 0.0
@@ -30,7 +30,7 @@ def _missing() -> OSError:
 
 
 class Client:
-    def __init__(self, scheme: str, bucket: str, settings: Settings) -> None:
+    def __init__(self, scheme: str, bucket: str, settings: CloudSettings) -> None:
         self._obstore = import_extra("obstore", "cloud", f"{scheme}://")
         self._title = f"{scheme}://{bucket}"
         endpoint = settings.gs_endpoint if scheme == "gs" else settings.s3_endpoint
@@ -85,12 +85,14 @@ class Client:
         with self._translated():
             return self._store.head(key)["size"]
 
-    def list(self, folder: str) -> list[Listed]:
+    def list(self, folder: str) -> list[BucketObject]:
         """One level."""
         with self._translated():
-            found = self._store.list_with_delimiter(folder or None)
-        files = [Listed(item["path"], item["size"], item["last_modified"].timestamp()) for item in found["objects"]]
-        return files + [Listed(prefix, None) for prefix in found["common_prefixes"]]
+            listing = self._store.list_with_delimiter(folder or None)
+        files = [
+            BucketObject(item["path"], item["size"], item["last_modified"].timestamp()) for item in listing["objects"]
+        ]
+        return files + [BucketObject(prefix, None) for prefix in listing["common_prefixes"]]
 
     def upload(self, key: str, file: Path) -> None:
         """The object appears whole or not at all."""
@@ -107,6 +109,6 @@ def _summary(error: Exception) -> str:
 
 
 @functools.lru_cache(64)
-def client_for(scheme: str, bucket: str, settings: Settings, process: int) -> Client:
+def client_for(scheme: str, bucket: str, settings: CloudSettings, process: int) -> Client:
     """A client's connections do not survive a fork, so each `process` has its own."""
     return Client(scheme, bucket, settings)

@@ -9,9 +9,9 @@ from pathlib import Path
 from typing import Any
 
 from grainspeech.errors import GrainspeechError
-from grainspeech.remote.client import Client, Listed, client_for
-from grainspeech.remote.requests import Request, run_all
-from grainspeech.remote.settings import Settings, read_settings
+from grainspeech.remote.client import BucketObject, Client, client_for
+from grainspeech.remote.requests import HttpRequest, run_all
+from grainspeech.remote.settings import CloudSettings, read_settings
 
 _URL = re.compile(r"(gs|s3)://([A-Za-z0-9][\w.-]*)(?:/(.*))?", re.DOTALL)
 _UPLOADS = 4  # at a time
@@ -49,13 +49,13 @@ class RemotePath:
     def name(self) -> str:
         return self.key.rpartition("/")[2]
 
-    def _client(self, settings: Settings) -> Client:
+    def _client(self, settings: CloudSettings) -> Client:
         return client_for(self.scheme, self.bucket, settings, os.getpid())
 
     def _ask(self, method: str, size: int | None) -> Any:
         settings = read_settings()
         call = functools.partial(getattr(self._client(settings), method), self.key)
-        (answer,) = run_all([Request(str(self), call, size)], settings)
+        (answer,) = run_all([HttpRequest(str(self), call, size)], settings)
         if isinstance(answer, FileNotFoundError):
             raise FileNotFoundError(answer.errno, answer.strerror, str(self))
         return answer
@@ -63,7 +63,7 @@ class RemotePath:
     def size(self) -> int:
         return self._ask("size", 0)
 
-    def children(self) -> list[Listed]:
+    def children(self) -> list[BucketObject]:
         return self._ask("list", None)
 
     def delete(self) -> None:
@@ -76,7 +76,7 @@ def read_ranges(
     """The bytes from each start to its stop, all requested at once. A missing object gives its error."""
     settings = read_settings()
     requests = [
-        Request(str(path), functools.partial(path._client(settings).read, path.key, start, stop), stop - start)
+        HttpRequest(str(path), functools.partial(path._client(settings).read, path.key, start, stop), stop - start)
         for path, start, stop in ranges
     ]
     return run_all(requests, settings, raise_if_cancelled)
@@ -89,6 +89,6 @@ def upload(files: Sequence[Path], folder: RemotePath, when_done: Callable[[Path]
         folder._client(settings).upload((folder / file.name).key, file)
         when_done(file)
 
-    requests = [Request(str(folder / file.name), functools.partial(send, file)) for file in files]
+    requests = [HttpRequest(str(folder / file.name), functools.partial(send, file)) for file in files]
     if any(run_all(requests, settings._replace(requests=_UPLOADS))):
         raise GrainspeechError(f"{folder} cannot be written: there is no such bucket.")

@@ -17,7 +17,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from grainspeech.errors import StorageError
-from grainspeech.remote.settings import Settings
+from grainspeech.remote.settings import CloudSettings
 
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.02, 5.0
 _LEAST_PATIENCE = 0.2  # seconds before a twin is sent
@@ -26,7 +26,7 @@ _POLL = 0.05
 _JITTER = random.SystemRandom()  # apart from every seeded generator, and different on every host
 
 
-class Request(NamedTuple):
+class HttpRequest(NamedTuple):
     place: str
     call: Callable[[], Any]
     size: int | None = None  # of the answer, if asking twice at once does no harm
@@ -63,7 +63,7 @@ class _Progress:
 
 
 def run_all(
-    requests: Sequence[Request], settings: Settings, raise_if_cancelled: Callable[[], None] = lambda: None
+    requests: Sequence[HttpRequest], settings: CloudSettings, raise_if_cancelled: Callable[[], None] = lambda: None
 ) -> list[Any]:
     """Each request's answer, or its `FileNotFoundError`."""
     traffic, outcomes = (
@@ -124,7 +124,7 @@ def run_all(
     return answers
 
 
-def _note_failure(request: Request, progress: _Progress, error: BaseException) -> None:
+def _note_failure(request: HttpRequest, progress: _Progress, error: BaseException) -> None:
     if isinstance(error, PermissionError):
         raise StorageError(
             f"{request.place} was refused: {error}. Check the credentials and the region; for a public bucket, set "

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from grainspeech.errors import GrainspeechError
 
 
-class Settings(NamedTuple):
+class CloudSettings(NamedTuple):
     gs_endpoint: str | None
     s3_endpoint: str | None
     anonymous: bool
@@ -27,13 +27,13 @@ def read_number(name: str, default: float, least: float) -> float:
     raise GrainspeechError(f"GRAINSPEECH_{name} is {text!r}; it should be a number, at least {least:g}.")
 
 
-def read_settings() -> Settings:
+def read_settings() -> CloudSettings:
     endpoints = (
         os.environ.get("GRAINSPEECH_GS_ENDPOINT") or os.environ.get("STORAGE_EMULATOR_HOST"),
         os.environ.get("AWS_ENDPOINT_URL_S3") or os.environ.get("AWS_ENDPOINT_URL"),
     )
     gs_endpoint, s3_endpoint = (url and (url if "://" in url else f"http://{url}").rstrip("/") for url in endpoints)
-    return Settings(
+    return CloudSettings(
         gs_endpoint,
         s3_endpoint,
         os.environ.get("GRAINSPEECH_ANONYMOUS", "0").lower() not in ("", "0", "false", "no"),

@@ -84,7 +84,7 @@ def picture(frames: NDArray[Any], name: str) -> str:
     low, high = np.percentile(values, 2), values.max()
     pixels = (np.clip((values - low) / (high - low or 1), 0, 1) * 255).astype(np.uint8)
     palette = np.stack(
-        [np.interp(np.arange(256), np.linspace(0, 255, len(_COLOURS)), own) for own in _COLOURS.T], axis=1
+        [np.interp(np.arange(256), np.linspace(0, 255, len(_COLOURS)), channel) for channel in _COLOURS.T], axis=1
     )
     chunks = (
         b"IHDR" + struct.pack(">IIBBBBB", *pixels.shape[::-1], 8, 3, 0, 0, 0),

@@ -27,10 +27,10 @@ _FULL_SCALE, _CLIPPED_SHARE, _CLIPPED_SAMPLES = 32700, 0.001, 3
 _RATE_FACTOR, _MOST_CHARACTERS = 3, 50  # times the median, either way; and a second, whatever the median
 _LISTED = 1000
 _PIECE, _GROUP = 1 << 20, 32  # samples and examples at a time
-_HEARD = np.dtype([("row", "<i8"), ("hash", "<u8"), ("is_silent", "?"), ("is_clipped", "?"), ("is_damaged", "?")])
+_MEASURES = np.dtype([("row", "<i8"), ("hash", "<u8"), ("is_silent", "?"), ("is_clipped", "?"), ("is_damaged", "?")])
 
 
-def _hear(
+def _measure_audio(
     view: View, indices: Indices, raise_if_cancelled: Callable[[], None]
 ) -> list[tuple[int, int, bool, bool, bool]]:
     """The hash is of 16-bit samples, so it is the same for any lossless codec."""
@@ -50,7 +50,9 @@ def _hear(
     except DamageError:
         if len(indices) == 1:
             return [(int(audio.rows[0]), 0, False, False, True)]
-        return [found for index in indices for found in _hear(view, np.array([index]), raise_if_cancelled)]
+        return [
+            measures for index in indices for measures in _measure_audio(view, np.array([index]), raise_if_cancelled)
+        ]
     return [
         (row, digest.intdigest(), not loud, clipped >= max(_CLIPPED_SAMPLES, _CLIPPED_SHARE * size), False)
         for row, digest, (loud, clipped, size) in zip(audio.rows.tolist(), digests, totals.tolist(), strict=True)
@@ -60,17 +62,18 @@ def _hear(
 
 def _listen(corpus: Corpus, hours: float) -> Table:
     if not hours:
-        return np.zeros(0, _HEARD)
+        return np.zeros(0, _MEASURES)
     view = view_of(corpus.subset(hours=hours) if hours < view_of(corpus).seconds() / 3600 else corpus)
 
     def hear_group(number: int, raise_if_cancelled: Callable[[], None]) -> Table:
         return np.array(
-            _hear(view, np.arange(number * _GROUP, min((number + 1) * _GROUP, len(view))), raise_if_cancelled), _HEARD
+            _measure_audio(view, np.arange(number * _GROUP, min((number + 1) * _GROUP, len(view))), raise_if_cancelled),
+            _MEASURES,
         )
 
     count = -(-len(view) // _GROUP)
     groups = Prefetcher(hear_group, 0, count, default_threads(), 2 * default_threads())
-    return np.concatenate([np.zeros(0, _HEARD), *tqdm(groups, "Listening", count, leave=False, disable=None)])
+    return np.concatenate([np.zeros(0, _MEASURES), *tqdm(groups, "Listening", count, leave=False, disable=None)])
 
 
 def _text_faults(view: View) -> dict[str, Indices]:
@@ -81,12 +84,12 @@ def _text_faults(view: View) -> dict[str, Indices]:
         texts = pc.utf8_trim_whitespace(view.column("text", indices).cast(pa.string()).fill_null(""))
         return (pc.utf8_length(texts).to_numpy() / view.durations(indices)).astype(np.float32)
 
-    found = np.concatenate(list(map(rates, view.chunks())))
-    usual = float(np.median(found[found > 0])) if found.any() else 0.0
-    is_extreme = (found > min(usual * _RATE_FACTOR, _MOST_CHARACTERS)) | (found < usual / _RATE_FACTOR)
+    speeds = np.concatenate(list(map(rates, view.chunks())))
+    usual = float(np.median(speeds[speeds > 0])) if speeds.any() else 0.0
+    is_extreme = (speeds > min(usual * _RATE_FACTOR, _MOST_CHARACTERS)) | (speeds < usual / _RATE_FACTOR)
     return {
-        "empty_text": np.flatnonzero(found == 0),
-        "extreme_characters_per_second": np.flatnonzero(is_extreme & (found > 0)),
+        "empty_text": np.flatnonzero(speeds == 0),
+        "extreme_characters_per_second": np.flatnonzero(is_extreme & (speeds > 0)),
     }
 
 
@@ -116,23 +119,23 @@ def find_faults(corpus: Corpus, other: Corpus | None, hours: float | None) -> di
     hours = hours if hours is not None else np.inf if other else _DEFAULT_HOURS
     view, heard = view_of(corpus), _listen(corpus, hours)
     sound = heard[~heard["is_silent"] & ~heard["is_damaged"]]
-    found = {name: heard["row"][heard[f"is_{name}"]] for name in ("damaged", "silent", "clipped")}
-    found["duplicated"] = np.delete(sound["row"], np.unique(sound["hash"], return_index=True)[1])
-    found |= _text_faults(view)
+    faulty = {name: heard["row"][heard[f"is_{name}"]] for name in ("damaged", "silent", "clipped")}
+    faulty["duplicated"] = np.delete(sound["row"], np.unique(sound["hash"], return_index=True)[1])
+    faulty |= _text_faults(view)
     if other:
         theirs = _listen(other, hours)
         if damaged := int(theirs["is_damaged"].sum()):
             raise DamageError(
                 f"{damaged:,} examples of {view_of(other).stores} cannot be read. Run `grainspeech verify`."
             )
-        found["shared_audio"] = sound["row"][np.isin(sound["hash"], theirs["hash"])]
+        faulty["shared_audio"] = sound["row"][np.isin(sound["hash"], theirs["hash"])]
     faults = {
         kind: {
             "count": len(rows),
             "examples": view.column("id", rows[:_LISTED]).to_pylist(),
             "indices": rows[:_LISTED].tolist(),
         }
-        for kind, rows in found.items()
+        for kind, rows in faulty.items()
     }
     if other:
         shared = sorted(_values(view, "speaker") & _values(view_of(other), "speaker"))

@@ -45,7 +45,9 @@ audio { height: 32px; margin: 4px 0 }
 
 def _page(title: str, summary: Iterable[str], charts: Iterable[str], rows: dict[str, list[str]]) -> str:
     lines = text("\n".join(summary))
-    sections = "".join(f"<h2>{text(name)}</h2><section>{''.join(own)}</section>" for name, own in rows.items() if own)
+    sections = "".join(
+        f"<h2>{text(name)}</h2><section>{''.join(cards)}</section>" for name, cards in rows.items() if cards
+    )
     heading = f"<title>{text(title)}</title><h1>{text(title)}</h1>"
     return f"{_HEAD}{heading}<pre>{lines}</pre><section>{''.join(charts)}</section>{sections}"
 
@@ -59,7 +61,7 @@ def _charts(
     for count in _SHAPE_COUNTS:
         edges = ticks[best_edges(ticks, tally, count)]
         padding = 1 - int(ticks @ tally) / int(edges[np.searchsorted(edges, ticks)] @ tally)
-        paddings.append((f"{count} shape{'s' * (count > 1)}", padding, f"{padding:.1%}"))
+        paddings.append((f"{count} shape{'s' if count > 1 else ''}", padding, f"{padding:.1%}"))
         marks = (edges / 1000).tolist() if marks is None and count == 8 else marks
     heights, edges = np.histogram(seconds, 50, (0, max([seconds[-1], *(marks or ())])), weights=counts)
     yield drawing.bars(
@@ -71,7 +73,9 @@ def _charts(
         if not field.type.num_fields and name not in ("id", "text", "num_samples", "duration"):
             values = Counter(view.column(name, sample).to_pylist())
             if len(values) > 1 and (len(values) <= len(sample) / 2 or name in ("label", "speaker")):
-                title = f"{name}: {len(values):,} values" + f" in {len(sample):,} examples" * (len(sample) < len(view))
+                title = f"{name}: {len(values):,} values" + (
+                    f" in {len(sample):,} examples" if len(sample) < len(view) else ""
+                )
                 yield drawing.shares(
                     title, [(value, count, f"{count:,}") for value, count in values.most_common(_LABELS)]
                 )
@@ -81,19 +85,23 @@ def _sound(signal: NDArray[Any], rate: int, name: str) -> str:
     mono = to_float(signal[: _SECONDS * rate]).reshape(-1, *signal.shape[1:] or (1,)).mean(axis=1)
     padded = np.pad(resample(mono, rate, 16000), (0, 160))
     features, _ = Fbank()(padded[None], [len(padded)])
-    note = f"{name}: {len(signal) / rate:.2f} s at {rate} Hz" + f", the first {_SECONDS} s" * (len(mono) < len(signal))
+    note = f"{name}: {len(signal) / rate:.2f} s at {rate} Hz" + (
+        f", the first {_SECONDS} s" if len(mono) < len(signal) else ""
+    )
     media = drawing.waveform(mono), drawing.picture(features[0], "spectrogram"), drawing.player(mono, rate)
     return f"<small>{text(note)}</small>{''.join(media)}"
 
 
 def _card(view: View, index: int, media: Iterable[str]) -> str:
-    own = {
+    details = {
         name: view.column(name, np.array([index]))[0].as_py()
         for name in ("text", "speaker", "label")
         if name in view.columns
     }
-    labels = ", ".join(f"{name}: {value}" for name, value in own.items() if name != "text" and value is not None)
-    transcript = f'<p class="transcript" dir="auto">{text(own["text"])}</p>' if own.get("text") is not None else ""
+    labels = ", ".join(f"{name}: {value}" for name, value in details.items() if name != "text" and value is not None)
+    transcript = (
+        f'<p class="transcript" dir="auto">{text(details["text"])}</p>' if details.get("text") is not None else ""
+    )
     heading = f'<h3 dir="auto">{text(view.id_of(index))} <small>{text(labels)}</small></h3>'
     return f"<article>{heading}{transcript}{''.join(media)}</article>"
 
@@ -109,7 +117,10 @@ def corpus_page(title: str, summary: Iterable[str], corpus: Corpus, faults: dict
     spread = view.by_length(np.unique(np.linspace(0, len(view) - 1, _ROWS, dtype=np.int64))).tolist()
     shown = {kind.replace("_", " ").capitalize(): fault["indices"][:_FAULTY_ROWS] for kind, fault in faults.items()}
     shown = {"From the shortest to the longest": spread} | shown
-    rows = {name: [_stored_card(view, index) for index in own if index not in damaged] for name, own in shown.items()}
+    rows = {
+        name: [_stored_card(view, index) for index in indices if index not in damaged]
+        for name, indices in shown.items()
+    }
     return _page(
         title, summary, _charts(view, view.lengths["frames"] / view.lengths["rate"], view.lengths["count"], None), rows
     )

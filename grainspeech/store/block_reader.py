@@ -102,13 +102,13 @@ class BlockReader:
         step = len(target) if self.is_remote else max(1, _CALL_BYTES // max(target[0].nbytes, 1))
         for first in range(0, len(target), step):
             raise_if_cancelled()
-            own, rows = extents, slice(first, first + step)
+            in_rows, rows = extents, slice(first, first + step)
             if step < len(target):
-                own = extents[(first <= extents["span"]) & (extents["span"] < first + step)]
-                own["span"] -= first
-            if not self._native.read_rows(own, encodings[rows], target[rows], 2.0**-15 if is_audio else 1, fill):
+                in_rows = extents[(first <= extents["span"]) & (extents["span"] < first + step)]
+                in_rows["span"] -= first
+            if not self._native.read_rows(in_rows, encodings[rows], target[rows], 2.0**-15 if is_audio else 1, fill):
                 convert = (to_int16 if target.dtype == np.int16 else to_float) if is_audio else np.asarray
-                self._read_in_python(own, encodings[rows], target[rows], convert, fill, raise_if_cancelled)
+                self._read_in_python(in_rows, encodings[rows], target[rows], convert, fill, raise_if_cancelled)
 
     def _read_in_python(
         self,

@@ -1,6 +1,7 @@
 """Arrays that are worked out from a corpus once, and memory-mapped from the cache by later runs.
 
-An entry is checked each time that it is opened, and made again if it has changed.
+An entry is checked each time that it is opened, and made again if it has changed. A large file that still has its size
+and time of writing is not read for that, which would double the time to the first batch.
 """
 
 import contextlib
@@ -18,11 +19,12 @@ import numpy as np
 
 from grainspeech.remote.cache import default_cache
 from grainspeech.remote.settings import read_number
-from grainspeech.store.files import file_checksum, locked
+from grainspeech.store.files import file_checksum, locked, sync
 from grainspeech.store.layout import Table
 from grainspeech.store.mapping import MappedFile
+from grainspeech.store.tables import WHOLE_BYTES
 
-CODE_VERSION = 2  # raise it whenever what is cached under a name, or its layout, changes
+CODE_VERSION = 3  # raise it whenever what is cached under a name, or its layout, changes
 _CHECKSUMS = "checksums.json"  # written last. Its time is that of the entry's last use
 
 
@@ -47,9 +49,18 @@ def _map(folder: Path, dtypes: Sequence[Any]) -> list[Table]:
     return [MappedFile(path).bytes.view(dtype) for path, dtype in zip(_paths(folder, dtypes), dtypes, strict=True)]
 
 
+def _stamp(path: Path) -> list[int]:
+    return [(status := path.stat()).st_size, status.st_mtime_ns]
+
+
+def _is_unchanged(path: Path, checksum: str, stamp: list[int]) -> bool:
+    return (stamp[0] > WHOLE_BYTES and _stamp(path) == stamp) or file_checksum(path) == checksum
+
+
 def _open(folder: Path, dtypes: Sequence[Any]) -> list[Table] | None:
-    with contextlib.suppress(OSError, ValueError):
-        if json.loads((folder / _CHECKSUMS).read_bytes()) == list(map(file_checksum, _paths(folder, dtypes))):
+    with contextlib.suppress(OSError, ValueError, TypeError):
+        recorded = zip(_paths(folder, dtypes), json.loads((folder / _CHECKSUMS).read_bytes()), strict=True)
+        if all(_is_unchanged(path, *record) for path, record in recorded):
             with contextlib.suppress(OSError):  # a cache may be read-only
                 os.utime(folder / _CHECKSUMS)
             return _map(folder, dtypes)
@@ -75,7 +86,12 @@ def _make(folder: Path, write: Callable[..., None], dtypes: Sequence[Any]) -> li
         try:
             with contextlib.ExitStack() as stack:
                 write(*(stack.enter_context(open(path, "wb")) for path in _paths(folder, dtypes)))
-            (folder / _CHECKSUMS).write_text(json.dumps(list(map(file_checksum, _paths(folder, dtypes)))))
+            records = []
+            for path in _paths(folder, dtypes):
+                if path.stat().st_size > WHOLE_BYTES:
+                    sync(path)  # or a power cut could leave zeros under that stamp
+                records.append((file_checksum(path), _stamp(path)))
+            (folder / _CHECKSUMS).write_text(json.dumps(records))
         except BaseException:
             shutil.rmtree(folder, ignore_errors=True)
             raise

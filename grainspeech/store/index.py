@@ -138,10 +138,10 @@ class Index:
         """A scan would otherwise wait for each row group in turn."""
 
         def ranges(number: int) -> list[tuple[int, int]]:
-            own = self._file.metadata.row_group(number)
+            part = self._file.metadata.row_group(number)
             chunks = [
                 chunk
-                for chunk in map(own.column, range(own.num_columns))
+                for chunk in map(part.column, range(part.num_columns))
                 if chunk.path_in_schema.partition(".")[0] in self._scanned
             ]
             starts = [chunk.dictionary_page_offset or chunk.data_page_offset for chunk in chunks]
@@ -152,9 +152,9 @@ class Index:
         if is_next and not all(file.holds(start) for start, _ in ranges(group)):
             file.hold(
                 [
-                    own
+                    part
                     for number in range(group, min(group + _GROUPS_AHEAD, len(self.starts) - 1))
-                    for own in ranges(number)
+                    for part in ranges(number)
                 ]
             )
 

@@ -76,7 +76,7 @@ def pages_file(table: str) -> str:
 
 def narrow_spans(spans: Table, starts: Table, frames: Table) -> Table:
     """A part of each span."""
-    spans = spans.copy()
+    spans = spans.view(f"V{SPAN.itemsize}").copy().view(SPAN)  # as bytes, which is faster than by fields
     spans["skip"] += starts
     spans["frames"] = frames
     return spans

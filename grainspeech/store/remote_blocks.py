@@ -21,10 +21,10 @@ def fetch_blocks(
     wanted = sorted({block for block in blocks if isinstance(paths[block[0]], RemotePath)})
     cache = block_cache()
     held = cache.get([block[4] for block in wanted]) if cache else {}
-    found: dict[Block, bytes | OSError] = {block: held[block[4]] for block in wanted if block[4] in held}
+    payloads: dict[Block, bytes | OSError] = {block: held[block[4]] for block in wanted if block[4] in held}
     runs: list[list[Block]] = []
     for block in wanted:
-        if block not in found:
+        if block not in payloads:
             shard, _, offset, size, _ = block
             first, last = (runs[-1][0], runs[-1][-1]) if runs else (None, block)
             if (
@@ -42,9 +42,9 @@ def fetch_blocks(
     new = {}
     for run, (_, start, _), data in zip(runs, ranges, read_ranges(ranges, raise_if_cancelled), strict=True):  # type: ignore[arg-type]
         for block in run:
-            found[block] = payload = data if isinstance(data, OSError) else framing.cut_out(data, start, *block[2:4])
+            payloads[block] = payload = data if isinstance(data, OSError) else framing.cut_out(data, start, *block[2:4])
             if cache and isinstance(payload, bytes) and xxh3_64_intdigest(payload) == block[4]:
                 new[block[4]] = payload
     if cache and new:
         cache.put(new)
-    return found
+    return payloads

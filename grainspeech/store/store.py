@@ -30,8 +30,8 @@ class Store:
         }
         self.lengths, self.by_length = self._table(LENGTHS_FILE)[:], self._table(BY_LENGTH_FILE)
         self.index = Index(self.folder / INDEX_FILE)
-        found = corpus_fingerprint(self.streams[AUDIO].info.fingerprint, self.index.checksums.get("id", ""))
-        if found != self.metadata.fingerprint:
+        fingerprint = corpus_fingerprint(self.streams[AUDIO].info.fingerprint, self.index.checksums.get("id", ""))
+        if fingerprint != self.metadata.fingerprint:
             raise DamageError(f"{self.folder / INDEX_FILE} belongs to another corpus. Copy the right one.")
 
     def _table(self, name: str) -> Any:

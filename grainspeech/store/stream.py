@@ -10,6 +10,8 @@ from grainspeech.store.metadata import StreamInfo
 
 # The part of one block that one span needs: `count` frames from `start`, after `done` from earlier blocks.
 EXTENT = np.dtype([*BLOCK.descr, ("span", "<i8"), ("start", "<i8"), ("count", "<i8"), ("done", "<i8")])
+# An extent begins with its block's record, and numpy copies that faster as bytes than by fields.
+_BLOCK_AS_BYTES = np.dtype({"names": ["block"], "formats": [f"V{BLOCK.itemsize}"], "itemsize": EXTENT.itemsize})
 
 
 class Stream:
@@ -24,14 +26,13 @@ class Stream:
         size, frames = np.maximum(spans["block_frames"], 1), spans["frames"] * (spans["width"] > 0)
         first, skip = np.divmod(spans["skip"], size)
         counts = -(-(skip + frames) // size) * (frames > 0)
-        span = np.repeat(np.arange(len(spans)), counts)
-        nth = np.arange(len(span)) - (np.cumsum(counts) - counts)[span]
-        begins = nth * size[span] - skip[span]  # where each block starts, counted in its span
+        span = np.arange(len(spans)).repeat(counts)
+        nth, size = np.arange(len(span)) - (counts.cumsum() - counts)[span], size[span]
+        begins = nth * size - skip[span]  # where each block starts, counted in its span
         done = np.maximum(begins, 0)
         extents = np.empty(len(span), EXTENT)
         blocks = self.blocks.take((spans["block"] + first)[span] + nth)
-        for name in BLOCK.names or ():
-            extents[name] = blocks[name]
+        extents.view(_BLOCK_AS_BYTES)["block"] = blocks.view(_BLOCK_AS_BYTES["block"])
         extents["span"], extents["start"], extents["done"] = span, done - begins, done
-        extents["count"] = np.minimum(begins + size[span], frames[span]) - done
+        extents["count"] = np.minimum(begins + size, frames[span]) - done
         return extents

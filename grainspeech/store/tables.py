@@ -49,6 +49,14 @@ class _Pages:
         if checksums is not None and xxh3_64_intdigest(head[: self.start]) != checksums[-1]:
             raise _damaged(path)
 
+    def around(self, rows: Table) -> Table:
+        """Pages that hold these rows, some perhaps twice. For a dense scan, all from the first to the last."""
+        if rows.size > self.rows_in_page:
+            first, last = rows.min() // self.rows_in_page, rows.max() // self.rows_in_page
+            if (last - first) * self.rows_in_page < 2 * rows.size:
+                return np.arange(first, last + 1)
+        return rows // self.rows_in_page
+
     def hash(self, data: memoryview, numbers: Iterable[int]) -> Table:
         """`data` starts with page 0."""
         size = self.size
@@ -143,7 +151,7 @@ class LocalTable:
         self._file.raise_if_rewritten(self._has_same_content)
         rows = _positions(rows, len(self))
         if self._is_checked is not None:
-            pages = rows // self._pages.rows_in_page
+            pages = self._pages.around(rows)
             if len(unchecked := pages[~self._is_checked[pages]]):
                 self._pages.check(self._bytes.data, np.unique(unchecked))
                 self._is_checked[unchecked] = True

@@ -97,10 +97,10 @@ def _rows(manifest: Path, encoding: str | None) -> Iterator[tuple[str, dict[str,
 def _new_values(row: dict[str, Any], columns: ColumnMap, existing: list[str], is_table: bool) -> dict[str, Any]:
     """Without what the join used. A synonym such as `sentence` updates `text` only if the corpus has both."""
     joins = ("id",) if columns.get(row, "id") is not None else ("id", "audio", "start")
-    used = {columns.found.get(role) for role in joins} | RESERVED_COLUMNS
+    used = {columns.theirs.get(role) for role in joins} | RESERVED_COLUMNS
     values = {name: value for name, value in row.items() if name not in used}
     for ours in ("text", "speaker"):
-        theirs = columns.found.get(ours)
+        theirs = columns.theirs.get(ours)
         if theirs in values and ours not in values and (theirs in existing or ours not in existing):
             values[ours] = values[theirs]
     return {name: value for name, value in values.items() if not (is_table and value in (None, ""))}

@@ -49,12 +49,12 @@ def verify(corpus: Corpus | str | Path) -> dict[str, Any]:
         pool.shutdown(cancel_futures=True)
     damaged = []
     for stream in store.streams.values():
-        own = {
+        by_shard = {
             number: fault for (owner, number), fault in zip(shards, faults, strict=True) if owner is stream and fault
         }
-        for number, rows in _lost_rows(stream, list(own)).items():
+        for number, rows in _lost_rows(stream, list(by_shard)).items():
             examples = store.index.take("id", rows).to_pylist()
-            damaged.append({"shard": stream.paths[number].name, "problem": own[number], "examples": examples})
+            damaged.append({"shard": stream.paths[number].name, "problem": by_shard[number], "examples": examples})
     return {"ok": not damaged, "examples": len(store), "shards": len(shards), "damaged": damaged}
 
 
@@ -92,10 +92,10 @@ def _lost_rows(stream: Stream, shards: list[int]) -> dict[int, np.ndarray[Any, A
                 next(reader.payloads(stream.blocks[block : block + 1]))
             except DamageError:
                 is_bad[block] = True
-    found = []
+    bad_extents = []
     for start in range(0, len(stream.spans), _CHUNK):
         extents = stream.extents(stream.spans[start : start + _CHUNK])
         extents["span"] += start
-        found.append(extents[is_bad[firsts[extents["shard"]] + extents["record"]]])
-    lost = np.concatenate(found)
+        bad_extents.append(extents[is_bad[firsts[extents["shard"]] + extents["record"]]])
+    lost = np.concatenate(bad_extents)
     return {number: np.unique(lost["span"][lost["shard"] == number]) for number in shards}

@@ -78,7 +78,7 @@ class BatchSampler:
         if epoch != self._epoch:
             self._epoch, self._lists, self._start = int(epoch), None, self._start * (not self._has_begun)
 
-    def _own(self) -> Lists:
+    def _rank_batches(self) -> Lists:
         if self._lists is None:
             lists = self._lister.epoch(self._epoch)
             # A rank that has run out repeats a batch, or the others would wait for it for ever.
@@ -95,8 +95,8 @@ class BatchSampler:
         return self._named(self._lister.dropped_in(self._epoch))
 
     def __len__(self) -> int:
-        return max(len(self._own()) - self._start, 0)
+        return max(len(self._rank_batches()) - self._start, 0)
 
     def __iter__(self) -> Iterator[list[Any]]:
-        self._has_begun, own = True, self._own()
-        return map(self._named, own[self._start :])
+        self._has_begun, batches = True, self._rank_batches()
+        return map(self._named, batches[self._start :])

@@ -16,12 +16,12 @@ from grainspeech.errors import GrainspeechError
 
 
 def _checked(batches: Iterable[Any], examples: int, user: str) -> Lists:
-    found = [whole_numbers(batch, f"{user}: batch {number}") for number, batch in enumerate(batches)]
-    for number, batch in enumerate(found):
+    listed = [whole_numbers(batch, f"{user}: batch {number}") for number, batch in enumerate(batches)]
+    for number, batch in enumerate(listed):
         if not len(batch) or batch.max() >= examples:
             cause = f"has index {batch.max()}, and there are {examples:,} examples" if len(batch) else "is empty"
             raise GrainspeechError(f"{user}: batch {number} {cause}.")
-    return found
+    return listed
 
 
 @dataclasses.dataclass(frozen=True)

@@ -46,13 +46,13 @@ def checksum_of(*arrays: Any) -> str:
 
 def whole_numbers(values: Any, what: str) -> Indices:
     try:
-        found = np.asarray(values if hasattr(values, "__len__") else list(values))
+        numbers = np.asarray(values if hasattr(values, "__len__") else list(values))
     except (TypeError, ValueError):
-        found = np.array(None)
-    is_numeric = found.ndim == 1 and found.dtype.kind in "iuf"
-    if not is_numeric or not (np.isfinite(found) & (found >= 0)).all() or (found % 1).any():
+        numbers = np.array(None)
+    is_numeric = numbers.ndim == 1 and numbers.dtype.kind in "iuf"
+    if not is_numeric or not (np.isfinite(numbers) & (numbers >= 0)).all() or (numbers % 1).any():
         raise GrainspeechError(f"{what} must be a list of whole numbers, none negative, and is {brief(values)}.")
-    return found.astype(np.int64)
+    return numbers.astype(np.int64)
 
 
 class TorchShuffler:

@@ -66,7 +66,8 @@ class FixedList(Listing):
         shares = [[batches[number][rank::ranks] for number in order] for rank in range(ranks)]
         if self.shuffle_within_batch and shuffle:
             shares = [
-                list(map(np.array, reshuffled([batch.tolist() for batch in own], seed + epoch + 1))) for own in shares
+                list(map(np.array, reshuffled([batch.tolist() for batch in share], seed + epoch + 1)))
+                for share in shares
             ]
         return [batch for step in itertools.zip_longest(*shares, fillvalue=joined([])) for batch in step]
 

@@ -135,8 +135,11 @@ class ESPnet(FixedList):
         groups: dict[Any, list[int]] = {}
         for index in order.tolist():
             groups.setdefault(categories and categories[index], []).append(index)
-        sized = ((own, self._sizes_by_folds(folds[own].tolist(), least)) for own in map(np.array, groups.values()))
-        return [batch for own, sizes in sized for batch in self._cut(own, _hand_out(sizes, least, skip=1))]
+        sized = (
+            (members, self._sizes_by_folds(folds[members].tolist(), least))
+            for members in map(np.array, groups.values())
+        )
+        return [batch for members, sizes in sized for batch in self._cut(members, _hand_out(sizes, least, skip=1))]
 
     def _cut_evenly(self, order: Indices) -> Lists:
         size = self.batch_size or 1

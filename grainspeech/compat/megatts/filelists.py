@@ -11,7 +11,7 @@ from pathlib import Path
 from grainspeech.compat.megatts.symbols import SymbolTable, clean, tone_ids
 from grainspeech.errors import BadEntryError, GrainspeechError
 from grainspeech.formats.delimited import split_line
-from grainspeech.formats.entry import Array, Entry, Item, ReadOptions, Source, attempt, name_from_path
+from grainspeech.formats.entry import ArraySource, Entry, Item, ReadOptions, Source, attempt, name_from_path
 from grainspeech.formats.paths import Finder, walk_files
 from grainspeech.formats.text import read_lines
 
@@ -54,13 +54,13 @@ class _Reader:
 
     @functools.cached_property
     def _textgrids(self) -> dict[str, list[Path]]:
-        folder, found = self._options.textgrids, defaultdict(list)
+        folder, by_stem = self._options.textgrids, defaultdict(list)
         for file in walk_files(folder) if folder and folder.is_dir() else ():
             if file.suffix.lower() == _TEXTGRID.lower():
-                found[file.stem].append(file.absolute())
-        if folder and not found:
+                by_stem[file.stem].append(file.absolute())
+        if folder and not by_stem:
             raise GrainspeechError(f"--textgrids {folder} is not a folder with {_TEXTGRID} files.")
-        return found
+        return by_stem
 
     def _find_textgrid(self, stem: str) -> str | None:
         """MFA mirrors the corpus's folders, so of several namesakes it is the one whose path ends most alike."""
@@ -69,17 +69,17 @@ class _Reader:
             pairs = zip(reversed(file.parent.parts), reversed(Path(stem).parent.parts), strict=False)
             return len(list(itertools.takewhile(lambda pair: pair[0] == pair[1], pairs)))
 
-        found = sorted(self._textgrids.get(os.path.basename(stem), ()), key=likeness)
-        if len(found) > 1 and likeness(found[-1]) == likeness(found[-2]):
-            raise BadEntryError(f"both {found[-2]} and {found[-1]} could be its TextGrid")
+        candidates = sorted(self._textgrids.get(os.path.basename(stem), ()), key=likeness)
+        if len(candidates) > 1 and likeness(candidates[-1]) == likeness(candidates[-2]):
+            raise BadEntryError(f"both {candidates[-2]} and {candidates[-1]} could be its TextGrid")
         # One in the folder of a speaker next door is of that speaker's recording of the same name.
-        if not found or (
-            not likeness(found[-1])
-            and (Path(stem).parent.parent / found[-1].parent.name).is_dir()
-            and found[-1].parent != self._root
+        if not candidates or (
+            not likeness(candidates[-1])
+            and (Path(stem).parent.parent / candidates[-1].parent.name).is_dir()
+            and candidates[-1].parent != self._root
         ):
             return stem + _TEXTGRID if os.path.isfile(stem + _TEXTGRID) else None
-        return str(found[-1])
+        return str(candidates[-1])
 
     def entry(self, place: str, line: str, finder: Finder, columns: dict[str, object]) -> Entry:
         fields = [field.strip() for field in split_line(line.strip(), "|")]
@@ -103,16 +103,16 @@ class _Reader:
         else:
             entry.sources = (finder.clip(written),)
             stem = os.path.splitext(entry.sources[0].path)[0]
-        found = {
+        sidecars = {
             name: (stem + suffix, format, rate)
             for name, (suffix, format, rate) in _SIDECARS.items()
             if os.path.isfile(stem + suffix)
         }
-        if ("dur" not in found or self._options.textgrids) and (textgrid := self._find_textgrid(stem)):
-            found["dur"] = textgrid, "textgrid", 0.0
-        for name, (file, format, rate) in found.items():
+        if ("dur" not in sidecars or self._options.textgrids) and (textgrid := self._find_textgrid(stem)):
+            sidecars["dur"] = textgrid, "textgrid", 0.0
+        for name, (file, format, rate) in sidecars.items():
             detail = json.dumps(tokens) if name == "dur" else ""
-            entry.arrays[name] = Array(format, Source("file", file, detail=detail), rate)
+            entry.arrays[name] = ArraySource(format, Source("file", file, detail=detail), rate)
             entry.columns[f"{name}_file"] = (
                 os.path.join(os.path.dirname(written), os.path.basename(file))
                 if file.startswith(stem)

@@ -78,10 +78,12 @@ def _phones(path: str) -> list[tuple[float, str]]:
     names = [name for name in grid.tierNames if re.search(r"\bphones?$", name.strip().lower())]
     if len(names) != 1:
         raise BadEntryError(f"it needs one tier called phones, and has {', '.join(grid.tierNames) or 'none'}")
-    found: list[tuple[float, str]] = []
+    phones: list[tuple[float, str]] = []
     for start, end, label in grid.getTier(names[0]).entries:
-        found += [(start, "")] * (start > (found[-1][0] if found else 0)) + [(end, label.strip())]
-    return found
+        if start > (phones[-1][0] if phones else 0):  # a gap is silence
+            phones.append((start, ""))
+        phones.append((end, label.strip()))
+    return phones
 
 
 def _textgrid(source: Source) -> NDArray[Any]:

@@ -55,19 +55,21 @@ class SymbolTable:
         title = str(given) if isinstance(given, str | Path) else "The symbol table"
         given = _read(Path(given)) if isinstance(given, str | Path) else given
         groups = given if isinstance(given, Mapping) else {None: given}
-        for own in groups.values():
+        for members in groups.values():
             if (
-                not isinstance(own, Sequence)
-                or isinstance(own, str)
-                or not all(isinstance(item, str) and item for item in own)
+                not isinstance(members, Sequence)
+                or isinstance(members, str)
+                or not all(isinstance(item, str) and item for item in members)
             ):
                 raise GrainspeechError(
-                    f"{title} must be a list of symbols, or such lists by group, and has {brief(own)}."
+                    f"{title} must be a list of symbols, or such lists by group, and has {brief(members)}."
                 )
         known = _GROUP_LANGUAGES | dict(languages or {})
         if unknown := [group for group in groups if group is not None and group not in known]:
             raise GrainspeechError(f"{title}: give the group {unknown[0]!r} a language id, with languages=.")
-        self.symbols: list[str] = [unicodedata.normalize("NFC", symbol) for own in groups.values() for symbol in own]
+        self.symbols: list[str] = [
+            unicodedata.normalize("NFC", symbol) for members in groups.values() for symbol in members
+        ]
         self.ids = {symbol: number for number, symbol in enumerate(self.symbols)}
         if len(self.ids) < max(len(self.symbols), 1):
             twice = [symbol for number, symbol in enumerate(self.symbols) if self.ids[symbol] != number]
@@ -78,10 +80,10 @@ class SymbolTable:
             known["punctuation" if item in PUNCTUATION else "english" if _is_english(item) else "mandarin"]
             for item in self.symbols
         ]
-        given_ids = [known.get(group or "") for group, own in groups.items() for _ in own]
+        given_ids = [known.get(group or "") for group, members in groups.items() for _ in members]
         self.languages = [
             0,
-            *(guess if own is None else own for own, guess in zip(given_ids[1:], guessed[1:], strict=True)),
+            *(guess if members is None else members for members, guess in zip(given_ids[1:], guessed[1:], strict=True)),
         ]
 
     def look_up(self, tokens: list[str]) -> list[int]:

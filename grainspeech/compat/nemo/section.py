@@ -72,12 +72,12 @@ def _resolve(value: Any, root: Any, depth: int) -> Any:
         return value
 
     def look_up(match: re.Match[str]) -> Any:
-        found = root
+        node = root
         for key in match[1].split("."):
-            if not isinstance(found, Mapping) or key not in found:
+            if not isinstance(node, Mapping) or key not in node:
                 return match[0]
-            found = found[key]
-        return _resolve(found, root, depth + 1)
+            node = node[key]
+        return _resolve(node, root, depth + 1)
 
     whole = _REFERENCE.fullmatch(value)
     return look_up(whole) if whole else _REFERENCE.sub(lambda match: str(look_up(match)), value)
