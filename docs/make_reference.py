@@ -9,6 +9,7 @@ from typing import Any
 import click
 
 import grainspeech as gs
+import grainspeech.hf
 import grainspeech.jax
 import grainspeech.torch
 from grainspeech import config
@@ -16,7 +17,7 @@ from grainspeech.batching.listing.base import BatchSampler
 from grainspeech.cli import main
 from grainspeech.corpus.corpus import Windows
 
-MODULES = [gs, gs.transforms, gs.features, gs.samplers, gs.tts, gs.jax, gs.torch]
+MODULES = [gs, gs.transforms, gs.features, gs.samplers, gs.tts, gs.jax, gs.torch, gs.hf]
 # Methods that users call. The others of these classes are how the parts talk to each other.
 METHODS = {
     gs.Corpus: [
@@ -36,8 +37,8 @@ METHODS = {
     gs.samplers.Sampler: ["batches", "most_rows", "batch_sampler"],
     BatchSampler: ["set_epoch"],
     gs.samplers.IterFactory: ["build_iter"],
-    gs.jax.JaxLoader: ["specs", "compile"],
-    gs.torch.TorchLoader: ["set_epoch", "state_dict", "load_state_dict"],
+    gs.jax.JaxLoader: ["specs", "compile", "largest_buckets"],
+    gs.torch.TorchLoader: ["set_epoch", "state_dict", "load_state_dict", "largest_buckets"],
 }
 # The loader makes these, and hands them to a field.
 HANDED_OVER = (gs.Examples, gs.Rows, gs.StoredArray)

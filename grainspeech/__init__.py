@@ -1,13 +1,14 @@
 """Speech corpora to fast, static-shape, exactly resumable batches.
 
-The names here, with the modules `transforms`, `features`, `samplers`, `tts`, `jax` and `torch`, are the public
-surface. Each loads on first use, so that converting never pays for importing Grain and JAX.
+The names here, with the modules `transforms`, `features`, `samplers`, `tts`, `jax`, `torch` and `hf`, are the
+public surface. Each loads on first use, so that converting never pays for importing Grain and JAX.
 """
 
 import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from grainspeech.adapters.gathering import gather as gather
     from grainspeech.batching.buckets import Buckets as Buckets
     from grainspeech.batching.buckets import Fixed as Fixed
     from grainspeech.batching.by_class import Balanced as Balanced
@@ -72,6 +73,7 @@ _HOMES = {
     "convert": "conversion.convert",
     "export": "upkeep.export",
     "feature_stats": "upkeep.features",
+    "gather": "adapters.gathering",
     "load_view": "corpus.load_view",
     "relabel": "upkeep.relabel",
     "verify": "upkeep.verify",
@@ -83,7 +85,7 @@ __all__ = list(_HOMES)
 def __getattr__(name: str) -> Any:
     if name == "__version__":
         return importlib.import_module("importlib.metadata").version(__name__)
-    if name in ("features", "jax", "samplers", "torch", "transforms", "tts"):
+    if name in ("features", "hf", "jax", "samplers", "torch", "transforms", "tts"):
         return importlib.import_module(f"{__name__}.{name}")
     if name not in _HOMES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

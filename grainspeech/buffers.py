@@ -6,8 +6,11 @@ or a device transfer can still see it.
 """
 
 import collections
+import contextlib
+import contextvars
 import math
 import weakref
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -15,6 +18,19 @@ from numpy.typing import NDArray
 
 _ALIGNMENT = 64  # lets JAX on a CPU use the array where it is
 _SPARES = 4
+
+Allocator = Callable[[int], NDArray[np.uint8]]
+_ALLOCATOR = contextvars.ContextVar[Allocator | None]("allocator", default=None)
+
+
+@contextlib.contextmanager
+def allocating_with(allocate: Allocator) -> Iterator[None]:
+    """On this thread, every pool takes its memory from `allocate`, which keeps its own spares."""
+    token = _ALLOCATOR.set(allocate)
+    try:
+        yield
+    finally:
+        _ALLOCATOR.reset(token)
 
 
 class _Return(weakref.ref[Any]):
@@ -41,6 +57,8 @@ class BufferPool:
 
     def empty(self, shape: tuple[int, ...], dtype: Any) -> NDArray[Any]:
         needed = math.prod(shape) * np.dtype(dtype).itemsize
+        if allocate := _ALLOCATOR.get():
+            return allocate(needed).view(dtype).reshape(shape)
         self._size = max(self._size, needed)  # buffers of one size suit every shape
         try:
             buffer = self._spares.pop().buffer

@@ -205,7 +205,10 @@ def _corpus(value: Any, place: str = "corpus") -> Corpus:
         target = (
             functools.partial(_imported(_OTHER_VIEWS[view]), corpus) if view in _OTHER_VIEWS else getattr(corpus, view)
         )
-        corpus = _call(target, _named(target, arguments), f"{place}.{view}")
+        try:
+            corpus = _call(target, _named(target, arguments), f"{place}.{view}")
+        except IndexError as error:
+            raise GrainspeechError(f"{place}.{view}: {error}") from None
     return corpus
 
 
@@ -220,6 +223,8 @@ def _source(kind: str, value: Any, place: str) -> Corpus:
 def _named(target: Callable[..., Any], arguments: Any) -> Any:
     """`crop: 2` stands for `crop: {seconds: 2}`."""
     first = next(iter(inspect.signature(target).parameters.values()))
+    if arguments is True:  # `segments: true` is no limit of 1 s
+        return None
     if arguments is None or isinstance(arguments, Mapping) or first.kind == first.KEYWORD_ONLY:
         return arguments
     return {first.name: arguments}

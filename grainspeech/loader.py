@@ -1,11 +1,10 @@
 """`Loader`: a corpus, a batching and fields, as a Grain dataset."""
 
-import asyncio
 import functools
 import json
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import Any, Generic, Literal, TypeVar
+from typing import Any, Literal
 
 import grain
 import jax
@@ -19,14 +18,11 @@ from grainspeech.fields.audio import Audio
 from grainspeech.fields.field import Batch, Field
 from grainspeech.keyed import make_key
 from grainspeech.loading.batches import Batches, HostRows
-from grainspeech.loading.prefetch import Maker
+from grainspeech.loading.iterators import MappedIterator, StepIterator
 from grainspeech.loading.schedule import ENDLESS, Schedule, choose_prefetch
 from grainspeech.loading.state import mix_start
 from grainspeech.options import Count, Natural, checked
 from grainspeech.remote.cache import default_cache
-
-T = TypeVar("T")
-_STATE_FILE = "state.json"
 
 
 def _read_state(state: Mapping[str, Any] | Path) -> Any:
@@ -40,6 +36,12 @@ class _Mappable(grain.IterDataset):
     """Grain's `map` and `random_map`, in a form that the adapters can take apart."""
 
     _schedule: Schedule
+
+    def __len__(self) -> int:
+        return self._schedule.length()
+
+    def __bool__(self) -> bool:
+        return True
 
     def map(self, transform: Any) -> "MappedLoader":
         """Applies a function to each batch. An adapter runs it on its prefetch threads, on this host's rows.
@@ -81,7 +83,11 @@ class MappedLoader(_Mappable):
         self._schedule = schedule._replace(maps=(*schedule.maps, function))
 
     def __iter__(self) -> grain.DatasetIterator:
-        return iter(self._parent)
+        return MappedIterator(iter(self._parent))
+
+    @property
+    def _element_spec(self) -> Any:
+        return grain.experimental.get_element_spec(self._parent)
 
 
 class Loader(_Mappable):
@@ -218,14 +224,25 @@ class Loader(_Mappable):
             | overrides
         )
 
-    def __len__(self) -> int:
-        return self._schedule.length()
-
-    def __bool__(self) -> bool:
-        return True
-
-    def __iter__(self) -> "StepIterator[Batch]":
+    def __iter__(self) -> StepIterator[Batch]:
         return StepIterator(self._schedule, self._load)
+
+    def set_slice(self, sl: slice, sequential_slice: bool = False) -> None:
+        """How each worker of Grain's `mp_prefetch` takes its turns at the steps."""
+        if sequential_slice:
+            raise GrainspeechError("A Loader's workers take turns at its steps. Leave out sequential_slice.")
+        steps = range(self._schedule.start, self._schedule.stop, self._schedule.stride)[sl]
+        self._schedule = self._schedule._replace(start=steps.start, stop=steps.stop, stride=steps.step)
+
+    @property
+    def _element_spec(self) -> dict[str, Any]:
+        """For Grain's `get_element_spec`. An axis whose size differs between batches is None."""
+        specs, merged = self.specs(), {}
+        for key, first in specs[0].items():
+            axes = zip(*(spec[key].shape for spec in specs), strict=True)
+            shape = tuple(sizes[0] if len(set(sizes)) == 1 else None for sizes in axes)
+            merged[key] = grain.experimental.ShapeDtypeStruct(shape, first.dtype)
+        return merged
 
     def _load(self, step: int, raise_if_cancelled: Callable[[], None] = lambda: None) -> Batch:
         return self._schedule.batches.load(step, self._rows, raise_if_cancelled)
@@ -277,51 +294,3 @@ class _StepDataset(grain.MapDataset):
     def __iter__(self) -> grain.DatasetIterator:
         # Grain's default would hold 500 batches in memory.
         return iter(self.to_iter_dataset(grain.ReadOptions(num_threads=0, prefetch_buffer_size=0)))
-
-
-async def _write_state(directory: Any, text: str | None) -> None:
-    created = await directory.await_creation()
-    if text:
-        await asyncio.to_thread((created / _STATE_FILE).write_text, text)
-
-
-class StepIterator(grain.DatasetIterator, Generic[T]):
-    """Unlike Grain's own prefetching iterator, it skips nothing after an error, and its threads end with it."""
-
-    def __init__(self, schedule: Schedule, make: Maker[Any], finish: Callable[[Any], T] = lambda made: made) -> None:
-        """`make` runs ahead on threads, and `finish` in the caller."""
-        super().__init__()
-        self._schedule, self._finish = schedule, finish
-        self._steps = schedule.prefetch(make, schedule.start, schedule.stop)
-
-    def __next__(self) -> T:
-        self._assert_not_closed()
-        made = next(self._steps)
-        try:
-            return self._finish(made)
-        except BaseException:
-            self._steps.seek(self._steps.step - 1)
-            raise
-
-    def get_state(self) -> dict[str, Any]:
-        return self._schedule.state(self._steps.step)
-
-    def set_state(self, state: dict[str, Any]) -> None:
-        self._steps.seek(self._schedule.restore(state))
-
-    async def save(self, directory: Any) -> Awaitable[None]:
-        """For Orbax. Grain's own hook writes a file for each process, which restores only on as many."""
-        return _write_state(directory, json.dumps(self.get_state()) if jax.process_index() == 0 else None)
-
-    async def load(self, directory: Any) -> Awaitable[None]:
-        return self._read_state(directory / _STATE_FILE)
-
-    async def _read_state(self, path: Any) -> None:
-        self.set_state(json.loads(await asyncio.to_thread(path.read_text)))
-
-    def start_prefetch(self) -> None:
-        self._steps.start()
-
-    def close(self) -> None:
-        self._steps.pause()
-        super().close()

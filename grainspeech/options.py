@@ -62,9 +62,12 @@ def _validate(owner: Any, name: str, value: Any) -> Any:
         if hasattr(value, "tolist"):  # an array stands for its list
             return _validate(owner, name, value.tolist())
         reasons = dict.fromkeys(
-            fault["msg"].removeprefix("Input should ").removeprefix("Value error, ") for fault in error.errors()
+            "be a list"
+            if fault["type"] == "sequence_str"
+            else fault["msg"].removeprefix("Input should ").removeprefix("Value error, ")
+            for fault in error.errors()
         )
-        title = owner.__qualname__.removesuffix(".__init__")
+        title = owner.__qualname__.removesuffix(".__init__").lstrip("_")
         raise GrainspeechError(f"{title}: {name} is {brief(value)}; it should {' or '.join(reasons)}.") from None
 
 

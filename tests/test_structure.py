@@ -17,7 +17,7 @@ LAYERS = [
     {"fields", "transforms"},
     {"loading", "conversion"},
     {"loader", "config", "reports", "upkeep"},
-    {"compat", "samplers", "tts", "cli", "demo", "jax", "torch", "__init__", "__main__"},
+    {"compat", "samplers", "tts", "cli", "demo", "adapters", "jax", "torch", "hf", "__init__", "__main__"},
 ]
 HEIGHTS = {name: height for height, names in enumerate(LAYERS) for name in names}
 # Where a user asks for another toolkit by name: from_nemo, and the formats and sidecars of Mega-TTS.

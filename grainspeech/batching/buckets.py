@@ -129,7 +129,7 @@ class Buckets(_Bucketing):
       sort_epochs: Sort only this many epochs, from the first.
       frames: A budget in padded frames, in place of `seconds`. `edges` and `quadratic` are then in frames too.
       tokens: The same in tokens.
-      of: The array whose frames or tokens count, if the batch has several.
+      of: The array whose frames or tokens count, if the batch has several. With `rows`, what `edges` are in.
 
     >>> loader = gs.Loader(corpus, gs.Buckets(seconds=20, shapes=2))
     >>> len(loader.specs()), all(batch["audio"].size <= 20 * 8000 for batch in loader)
@@ -164,7 +164,7 @@ class Buckets(_Bucketing):
             raise GrainspeechError(f"{self.describe()}: edges must ascend, with one for each of any rows.")
 
     def budget(self) -> Budget:
-        return Budget.of(self)
+        return Budget("frames", self.of) if self.rows and self.of else Budget.of(self)
 
     @property
     def _amount(self) -> float:

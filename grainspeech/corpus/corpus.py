@@ -4,7 +4,7 @@ import operator
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Annotated, Any, Literal, Protocol, overload, runtime_checkable
+from typing import Annotated, Any, Literal, overload
 
 import numpy as np
 import pyarrow as pa
@@ -17,7 +17,7 @@ from grainspeech.corpus.columns import field_of, python_values
 from grainspeech.corpus.concatenation import Concatenation
 from grainspeech.corpus.crops import CropView
 from grainspeech.corpus.example import whole_example
-from grainspeech.corpus.filters import filtered
+from grainspeech.corpus.filters import CtcFrames, TokenCounter, filtered
 from grainspeech.corpus.joins import JoinView
 from grainspeech.corpus.pairs import read_pairs
 from grainspeech.corpus.partners import Candidates, PartnerView
@@ -33,11 +33,6 @@ from grainspeech.options import Count, Factor, Name, NonNegative, Positive, chec
 from grainspeech.store.store import Store
 
 Change = Callable[[View, int], View]  # from a view, and the index that its first example has in the corpus
-
-
-@runtime_checkable
-class TokenCounter(Protocol):
-    def counter(self, corpus: Any) -> Callable[[Indices], Indices]: ...
 
 
 class Corpus:
@@ -105,6 +100,8 @@ class Corpus:
         """
         if isinstance(index, slice):
             return self._picked(np.arange(*index.indices(len(self))), "a slice")
+        if not hasattr(index, "__index__") or np.ndim(index):
+            raise TypeError(f"A corpus takes a number or a slice, and got {brief(index)}. For others, see select().")
         return whole_example(self._view, int(self._indices([operator.index(index)])[0]))
 
     def _indices(self, indices: Any) -> Indices:
@@ -176,6 +173,7 @@ class Corpus:
         where: str | Mapping[str, Any] | Callable[[Mapping[str, Any]], Any] | None = None,
         tokens: TokenCounter | None = None,
         arrays: Sequence[str] = (),
+        ctc: CtcFrames | None = None,
     ) -> "Corpus":
         """The examples that meet every given condition.
 
@@ -187,21 +185,30 @@ class Corpus:
           tokens: A `Tokens` field. `where` can then use `tokens` and `tokens_per_second`, which are None for a text
             that is missing or cannot be tokenised.
           arrays: Named arrays that an example must have.
+          ctc: With `tokens`, keeps the examples that have enough frames for a CTC loss. It maps `sample_rate`, `size`
+            and `hop`, for a model that makes `(samples - size) // hop + 1` frames.
 
         >>> corpus.filter(max_duration=20, where=lambda example: example["id"].endswith("p7")).column("id")
         ['clip7']
         """
         for name in arrays:
             self._view.stores.require_array(name)
+        if ctc and not tokens:
+            raise GrainspeechError("filter: ctc needs tokens=, the Tokens field that makes the targets.")
         shown = "a function" if callable(where) else where
         description = _call(
-            "filter", min_duration=min_duration, max_duration=max_duration, where=shown, arrays=arrays or None
+            "filter",
+            min_duration=min_duration,
+            max_duration=max_duration,
+            where=shown,
+            arrays=arrays or None,
+            ctc=ctc and tuple(ctc),
         )
         bounds = min_duration or 0, np.inf if max_duration is None else max_duration
 
         def keep(view: View, first: int) -> View:
             count = tokens.counter(corpus_of(view)) if tokens and len(view) else None
-            return filtered(view, self._view.columns, bounds, where, count, arrays, description)
+            return filtered(view, self._view.columns, bounds, where, count, ctc, arrays, description)
 
         return self._changed(keep)
 
@@ -237,6 +244,7 @@ class Corpus:
         >>> set(train.column("speaker")) & set(valid.column("speaker"))
         set()
         """
+        sampling.warn_of_leaks(self._view, by)
         description = _call("split", fractions=list(fractions), by=by, seed=seed, stable=stable or None)
         parts = (sampling.stable_split if stable else sampling.split)(self._view, fractions, seed, by)
         return [self._kept(kept, f"{description}[{number}]") for number, kept in enumerate(parts)]
@@ -245,7 +253,7 @@ class Corpus:
     def partition(self, by: Name) -> "dict[Any, Corpus]":
         """A view for each value of a column, in the order of the values.
 
-        >>> mix = gs.Mix(list(corpus.partition("label").values()), temperature=2)
+        >>> mix = gs.Mix(corpus.partition("label").values(), temperature=2)
         """
         groups = sampling.partition(self._view, by)
         return {value: self._picked(indices, f"partition({by!r})[{value!r}]") for value, indices in groups.items()}
@@ -354,7 +362,7 @@ class Corpus:
         """Gives each example a partner: another example of this view, drawn anew in each epoch.
 
         It is on a clock of its own, which later views leave alone. `Audio(stream=name)` loads its audio, and any field
-        reads its columns and arrays as `name.text` and so on. Batches gain `<name>_index`, an index into this view.
+        reads its columns and arrays as `name.text` and so on. Batches gain `<name>_index`, an index into this corpus.
 
         Args:
           same: A column, or several, in which the two must be equal.

@@ -142,7 +142,8 @@ class UnknownKeyError(GrainspeechError, KeyError):
 def cut_text_error(view: View, column: str, index: int, cause: CutTextError) -> CutTextError:
     return CutTextError(
         f"Column {column!r} spans a whole example, so it would not line up with a window or a crop such as "
-        f"{view.id_of(index)!r}: {cause}. Use segments() or join(), which keep supervisions whole."
+        f"{view.id_of(index)!r}: {cause}. "
+        + ("Use segments() or join(), which keep supervisions whole." if column == "text" else "join() keeps it whole.")
     )
 
 

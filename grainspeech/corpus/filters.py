@@ -2,20 +2,44 @@
 
 import functools
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple, Protocol, runtime_checkable
 
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from grainspeech.audio.resample import resampled_length
 from grainspeech.corpus.example import Example, ExampleList
 from grainspeech.corpus.selection import Selection
 from grainspeech.corpus.stores import Indices
 from grainspeech.corpus.views import Derived, View
 from grainspeech.corpus.where import evaluate
 from grainspeech.errors import GrainspeechError
+from grainspeech.options import Count
+from grainspeech.store.layout import Table
 
-Counter = Callable[[Indices], Indices]
+
+class Counter(Protocol):
+    """Of the tokens of examples. -1 marks one that has no text."""
+
+    def __call__(self, indices: Indices) -> Indices: ...
+    def ctc_frames(self, indices: Indices) -> Indices: ...
+
+
+@runtime_checkable
+class TokenCounter(Protocol):
+    def counter(self, corpus: Any) -> Counter: ...
+
+
+class CtcFrames(NamedTuple):
+    """A model that makes `(samples - size) // hop + 1` frames, as any stack of convolutions does."""
+
+    sample_rate: Count
+    size: int
+    hop: Count
+
+    def of(self, spans: Table) -> Indices:
+        return (resampled_length(spans["frames"], spans["rate"], self.sample_rate) - self.size) // self.hop + 1
 
 
 class _Visible(Derived):
@@ -42,10 +66,11 @@ def filtered(
     bounds: tuple[float, float],
     where: Any,
     count: Counter | None,
+    ctc: CtcFrames | None,
     arrays: Sequence[str],
     description: str,
 ) -> Selection:
-    if not where and not arrays:
+    if not where and not arrays and not ctc:
         return Selection.between(view, *bounds, description)
     visible = _Visible(view, known, count)
 
@@ -57,6 +82,8 @@ def filtered(
             clock = view.clock(indices, None)
             is_there = np.all([view.stores.has_array(clock.rows, name) for name in arrays], axis=0)
             mask[clock.owners[~is_there]] = False
+        if ctc and count:  # a text that cannot be tokenised stays, for the loader to name
+            mask &= np.maximum(count.ctc_frames(indices), 1) <= ctc.of(view.spans(indices))
         if callable(where):
             mask[mask] = [_ask(where, example) for example in ExampleList(visible, indices[mask], None)]
         elif where:

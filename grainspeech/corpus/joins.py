@@ -16,6 +16,7 @@ from grainspeech.corpus.supervisions import supervisions_on
 from grainspeech.corpus.views import Derived, Draw, View
 from grainspeech.errors import GrainspeechError
 from grainspeech.fingerprints import hash_texts
+from grainspeech.formats.supervisions import SUMMARY_KEYS
 from grainspeech.keyed import subkey
 from grainspeech.store.column_types import like_column
 from grainspeech.store.layout import Table
@@ -85,7 +86,9 @@ class JoinView(Derived):
         if name in ("num_samples", "duration"):
             return super().make_column(name, indices)
         if name == "supervisions":
-            return like_column(supervisions_on(self.preview(indices)), SUPERVISIONS)
+            outdated = dict.fromkeys(self.parent.unstored_columns & set(SUMMARY_KEYS))  # by with_column
+            listed = supervisions_on(self.preview(indices))
+            return like_column([[turn | outdated for turn in turns] for turns in listed], SUPERVISIONS)
         if name == "previous_text" and "text" in self.columns:
             return previous_texts(self, indices, ~self._starts_group[indices])
         members, counts = self._members(indices)

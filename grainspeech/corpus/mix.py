@@ -64,7 +64,7 @@ class Mix(Corpus):
     @checked
     def __init__(
         self,
-        corpora: Sequence[Corpus],
+        corpora: tuple[Corpus, ...] | Sequence[Corpus],
         weights: Sequence[NonNegative] | None = None,
         *,
         by: Literal["examples", "hours"] = "examples",

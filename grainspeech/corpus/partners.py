@@ -38,6 +38,13 @@ class Candidates:
         groups = group_numbers(view, same, "with_partner")
         avoided = group_numbers(view, different, "with_partner") if different else _sameness(view)
         keys = groups * max(len(view), 1) + avoided
+        if different and "speeds" in view.time_edits:
+            copies = groups * max(len(view), 1) + _sameness(view)
+            if len(np.unique(np.stack([copies, avoided]), axis=1)[0]) > len(np.unique(copies)):
+                raise GrainspeechError(
+                    f"with_partner: an example's copies at other speeds differ in {different}, so it could be its own "
+                    "partner. Leave that column out of different=."
+                )
         self.order = np.argsort(keys, kind="stable").astype(np.int32)
         self.allowed, self.avoided = _ranges(groups[self.order], groups), _ranges(keys[self.order], keys)
 

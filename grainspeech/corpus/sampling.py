@@ -1,12 +1,13 @@
 """Seeded subsets, splits and partitions, as sorted indices."""
 
+import warnings
 from typing import Any
 
 import numpy as np
 
 from grainspeech.corpus.groups import group_numbers, single_values
 from grainspeech.corpus.stores import Indices
-from grainspeech.corpus.views import View
+from grainspeech.corpus.views import SECOND, View
 from grainspeech.errors import GrainspeechError
 from grainspeech.keyed import Permutation, fraction, make_key
 from grainspeech.store.column_types import class_key
@@ -39,6 +40,13 @@ def _check_fractions(fractions: tuple[float, ...]) -> None:
         raise GrainspeechError(
             f"split needs two or more fractions that add up to 1, such as [0.9, 0.1]; got {list(fractions)}."
         )
+
+
+def warn_of_leaks(view: View, by: str | None) -> None:
+    if "speeds" in view.time_edits and by in (None, "id"):
+        warnings.warn("split() after speeds() puts copies of one example on both sides. Split first.", stacklevel=1)
+    if set(view.partners) - {SECOND}:
+        warnings.warn("split() after with_partner() draws partners from every side. Split first.", stacklevel=1)
 
 
 def split(view: View, fractions: tuple[float, ...], seed: int, by: str | None) -> list[Indices]:

@@ -68,6 +68,10 @@ class SegmentView(PartsView):
         self.columns["supervisions"], self.has_exact_lengths = SUPERVISIONS, True
         if parent.is_random:
             raise GrainspeechError("segments() cannot follow crop(), whose supervisions change every epoch.")
+        if "windows" in parent.time_edits:
+            raise GrainspeechError(
+                "segments() cannot follow windows(), which cut supervisions. Call it in their place."
+            )
         if lost := parent.unstored_columns & {"supervisions", *labels}:
             raise GrainspeechError(f"segments() cannot share out {min(lost)!r}. Call with_column on whole examples.")
         runs = [(index, *run) for index, listed in self._listed_runs(max_seconds) for run in listed]

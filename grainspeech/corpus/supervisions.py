@@ -2,6 +2,7 @@
 
 import collections
 import threading
+import warnings
 import weakref
 from collections.abc import Iterator
 from typing import Any, NamedTuple
@@ -64,7 +65,16 @@ def stored_supervisions(stores: Stores, rows: Indices) -> list[list[Supervision]
             ) from None
     for name in (name for name in SUMMARY_KEYS if any(name in added for added in stores.overlays)):
         labels = zip(listed, values_or_none(stores, "id", rows), values_or_none(stores, name, rows), strict=True)
-        listed = [turns and relabelled(turns, example, {name: value})[0] for turns, example, value in labels]
+        placed = [
+            relabelled(turns, example, {name: value}) if turns else (turns, True) for turns, example, value in labels
+        ]
+        listed = [turns for turns, _ in placed]
+        if not all(is_whole for _, is_whole in placed):
+            warnings.warn(
+                f"with_column({name!r}) gave one value to examples with several supervisions, which keep their own. "
+                "Segments, windows and crops go by those: call with_column after segments().",
+                stacklevel=1,
+            )
     if plain := [position for position, turns in enumerate(listed) if turns is None]:
         columns = {name: values_or_none(stores, name, rows[plain]) for name in ("id", *SUMMARY_KEYS, "duration")}
         for number, position in enumerate(plain):

@@ -83,7 +83,7 @@ class _Kaldi(FrontEnd):
             frames = xp.concatenate([(1 - emphasis) * raw[..., :1], frames[..., 1:]], axis=2)
         energy = None
         if self.use_energy:
-            measured = raw - mean if self.raw_energy else (frames - offset) * ops.array(self._window)
+            measured = raw - mean if self.raw_energy else (frames - offset) * ops.constant(self._window)
             energy = xp.log(xp.clip(xp.sum(measured**2, axis=2, keepdims=True) + 1e-15, self.energy_floor, None))
         points = 1 << (size - 1).bit_length() if self.round_to_power_of_two else size
         power = ops.power(frames, self._window, points, offset)

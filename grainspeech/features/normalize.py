@@ -70,5 +70,7 @@ class GlobalNormalize(FeatureTransform):
     def _apply(self, ops: Ops, features: Array, lengths: Array, seeds: Any) -> Array:
         if features.shape[2] != len(self.mean):
             raise GrainspeechError(f"GlobalNormalize has {len(self.mean)} bins, and the features {features.shape[2]}.")
-        mean, std = (ops.cast(values, "float32") for values in (self.mean, np.maximum(self.std, _LEAST_DEVIATION)))
+        mean, std = (
+            ops.constant(np.array(values, np.float32)) for values in (self.mean, np.maximum(self.std, _LEAST_DEVIATION))
+        )
         return ops.xp.where(is_within(ops, features, lengths), (features - mean) / std, 0.0)

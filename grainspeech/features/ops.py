@@ -1,6 +1,6 @@
 """The few operations in which numpy, JAX and torch differ. A library is imported only if its array was passed."""
 
-import contextlib
+import functools
 import importlib
 import sys
 from typing import Any
@@ -33,6 +33,10 @@ class Ops:
 
     def array(self, values: Any) -> Array:
         return self.xp.asarray(values)
+
+    def constant(self, values: NDArray[Any]) -> Array:
+        """An array that every call has, such as a window."""
+        return self.array(values)
 
     def cast(self, values: Any, dtype: str) -> Array:
         return self.xp.asarray(values, dtype=dtype)
@@ -89,7 +93,7 @@ class _DeviceOps(Ops):
         return self.xp.mean(frames, axis=2, keepdims=True)
 
     def power(self, frames: Array, window: NDArray[np.float32], size: int, offset: Array = 0.0) -> Array:
-        spectrum = self.xp.fft.rfft((frames - offset) * self.array(window), size)
+        spectrum = self.xp.fft.rfft((frames - offset) * self.constant(window), size)
         return spectrum.real**2 + spectrum.imag**2
 
 
@@ -107,6 +111,15 @@ class _JaxOps(_DeviceOps):
         blocks = self.widen(signal, 0, hop)[:, : (count + hops - 1) * hop].reshape(len(signal), -1, hop)
         return self.xp.concatenate([blocks[:, first : first + count] for first in range(hops)], axis=2)[..., :size]
 
+    def power(self, frames: Array, window: NDArray[np.float32], size: int, offset: Array = 0.0) -> Array:
+        """XLA cannot split an FFT: it would copy every row to every device. A product with its basis can be split."""
+        if self._jax.device_count() == 1:
+            return super().power(frames, window, size, offset)
+        angles = 2 * np.pi / size * np.outer(np.arange(len(window)), np.arange(size // 2 + 1))
+        bases = ((window[:, None] * wave(angles)).astype(np.float32) for wave in (np.cos, np.sin))
+        real, imaginary = (self.xp.matmul(frames - offset, basis, precision="highest") for basis in bases)
+        return real**2 + imaginary**2
+
     def project(self, values: Array, projection: Projection) -> Array:
         return self.xp.matmul(values, projection.matrix, precision="highest")  # accelerators default to fewer bits
 
@@ -121,7 +134,14 @@ class _TorchOps(_DeviceOps):
         self.xp, self._device = sys.modules["torch"], device
 
     def array(self, values: Any) -> Array:
+        if isinstance(values, int | float):  # copying it would make the host wait for the device
+            return self.xp.full((), values, device=self._device)
         return self.xp.as_tensor(values, device=self._device)
+
+    def constant(self, values: NDArray[Any]) -> Array:
+        if self.xp.compiler.is_compiling():
+            return self.array(values)
+        return _uploaded(self._device, values.tobytes(), values.dtype, values.shape)
 
     def cast(self, values: Any, dtype: str) -> Array:
         return self.array(values).to(getattr(self.xp, dtype))
@@ -142,12 +162,21 @@ class _TorchOps(_DeviceOps):
         return signal.unfold(1, size, hop)
 
     def project(self, values: Array, projection: Projection) -> Array:
-        kind = self._device.type  # under autocast, quiet bins would underflow
-        with self.xp.autocast(kind, enabled=False) if kind in ("cpu", "cuda") else contextlib.nullcontext():
-            return values @ self.array(projection.matrix)
+        """Autocast and TF32 leave float64 alone, and would lose the quiet bins."""
+        matrix = self.constant(projection.matrix)
+        if self._device.type not in ("cpu", "cuda"):
+            return values @ matrix
+        return (values.double() @ matrix.double()).float()
 
     def seeds(self, seeds: Any) -> Array:
         return self.cast(seeds, "int32")
+
+
+@functools.lru_cache(maxsize=256)
+def _uploaded(device: Any, content: bytes, dtype: Any, shape: tuple[int, ...]) -> Array:
+    torch = sys.modules["torch"]
+    with torch.inference_mode(False):  # or a later call could not take gradients through it
+        return torch.tensor(np.frombuffer(content, dtype).reshape(shape), device=device)
 
 
 NUMPY = Ops()

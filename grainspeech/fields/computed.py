@@ -103,6 +103,9 @@ class _Lengths:
         field, rng, lengths = self._field, np.random.default_rng(0), []
         for some in np.array_split(indices, -(-len(indices) // 256)):
             for example in ExampleList(self._view, some, Draw.of(0, 0, some)):
-                shape = np.shape(field._call(example, rng))
+                try:
+                    shape = np.shape(field._call(example, rng))
+                except ValueError as error:  # its items differ in length
+                    raise GrainspeechError(f"{field.describe()} failed on example {example['id']!r}: {error}") from None
                 lengths.append(shape[field.shape.index(None)] if len(shape) == len(field.shape) else 0)
         return np.array(lengths, np.int64)

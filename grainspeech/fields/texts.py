@@ -16,6 +16,7 @@ from grainspeech.corpus.stores import Indices
 from grainspeech.corpus.supervisions import CutTextError, texts_on
 from grainspeech.corpus.views import OneToOne, View
 from grainspeech.errors import BadEntryError, GrainspeechError
+from grainspeech.fields.normalizers import Normalizer
 from grainspeech.fields.rows import Rows
 from grainspeech.fields.tokenizers import Tokenizer, characters_of
 from grainspeech.fingerprints import hash_texts
@@ -51,32 +52,34 @@ class _ShownText(OneToOne):
 
 def with_shown_text(view: View, column: str, must_have_all: bool = False) -> View:
     field_of(view, column)
-    if not view.describes_more(column):
+    is_joined = "join" in view.time_edits and column != "text" and column in view.stores.columns
+    if not view.describes_more(column) and not is_joined:
         return view
     require_stored(view, column, "Tokens")
     return _ShownText(view, column, must_have_all)
 
 
-def table_characters(table: ColumnTable, column: str) -> list[str]:
+def table_characters(table: ColumnTable, column: str, normalize: Normalizer) -> list[str]:
     def chunks() -> Iterator[tuple[Indices, Indices]]:
         characters: set[str] = set()
         for rows in row_chunks(len(table)):
-            characters.update(*map(characters_of, filter(None, read_texts(table, column, rows))))
+            characters.update(*(characters_of(normalize(text)) for text in read_texts(table, column, rows) if text))
         yield np.array(sorted(map(ord, characters)), np.int64), np.array([len(characters)])
 
-    return list(
-        map(chr, encode(chunks, np.int32, f"characters-{table.cache_key(column)}-{hash_texts(column)}").values.tolist())
-    )
+    key = f"characters-{table.cache_key(column)}-{hash_texts(column + (normalize.identity or ''))}"
+    return list(map(chr, encode(chunks, np.int32, None if normalize.identity is None else key).values.tolist()))
 
 
-def characters_in(view: View, column: str) -> list[str]:
+def characters_in(view: View, column: str, normalize: Normalizer) -> list[str]:
     """Those of the stored texts, sorted, and then any that the view adds, so that the stored ones keep their ids."""
-    stored = sorted({character for source in view.text_tables(column) for character in table_characters(*source)})
+    stored = sorted(
+        {character for source in view.text_tables(column) for character in table_characters(*source, normalize)}
+    )
     added = {" "} if view.time_edits - {"speeds"} else set()
     if not (view.is_random and view.describes_more(column)) and (view.table(column), column) not in view.text_tables(
         column
     ):
-        added = set(table_characters(view.table(column), column))
+        added = set(table_characters(view.table(column), column, normalize))
     return stored + sorted(added - set(stored))
 
 

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from grainspeech.corpus.pieces import Floats, Pieces, count_hops, whole_if_near
 from grainspeech.corpus.stores import Indices
 
-_PER_PIECE = ("rows", "scale", "shift", "low", "high", "margin")
+_PER_PIECE = ("rows", "scale", "shift", "low", "high", "margin", "heard")
 _PER_ROW = ("begin", "end", "seconds", "rate", "lengths", "leads")
 
 
@@ -48,6 +48,7 @@ class Timeline(NamedTuple):
     low: Floats  # where other pieces end and begin
     high: Floats
     margin: Floats  # by which its ends may be off
+    heard: Floats  # (pieces, 2): the seconds of the stored row whose audio it stands for, if those are not its own
     # For each batch row:
     begin: Floats  # the part that shows the example
     end: Floats
@@ -82,6 +83,7 @@ class Timeline(NamedTuple):
             np.where(read.offsets > 0, read.offsets / read_rates * scale + shift, -np.inf),
             np.where(ends < read.lengths[owners], ends / read_rates * scale + shift, np.inf),
             np.where(read.each_speed == 1, 1e-8, 2 / clock.rates[owners]),
+            np.tile([-np.inf, np.inf], (len(owners), 1)),
             begin,
             np.minimum(end, seconds),
             seconds,
@@ -104,6 +106,9 @@ class Timeline(NamedTuple):
         if samples is None:
             samples = np.minimum(read.lengths, clock.lengths) if is_cropped else clock.lengths
         timeline = cls.of_audio(clock, read, {}, samples, clock.rates, width)
+        if not is_cropped:
+            edges = np.stack([clock.starts, clock.starts + clock.sizes]) * clock.each_speed
+            timeline = timeline._replace(heard=(edges / clock.rates[clock.owners]).T)
         return timeline._replace(hop=hop, lengths=frames.lengths, leads=np.zeros_like(frames.lengths))
 
     @classmethod
@@ -128,13 +133,18 @@ class Timeline(NamedTuple):
         One that only touches an end is not, unless it has no duration.
         """
         row, low, high = self.owners[piece], self.low[piece], self.high[piece]
+        (first, last), slack = self.heard[piece].T, self.margin[piece]
+        # Seams are rounded to frames. What goes on right up to one must leave no frame of it out.
+        from_seam = np.isfinite(low) & (starts <= first + slack) & (starts + durations > first + slack)
+        to_seam = np.isfinite(high) & (starts + durations >= last - slack) & (starts < last - slack)
         starts, durations = starts * self.scale[piece] + self.shift[piece], durations * self.scale[piece]
         margin, ends = np.where(durations > 0, self.margin[piece], -1e-8), starts + durations
         is_shown = (starts < np.minimum(self.end[row], high) - margin) & (
             ends > np.maximum(self.begin[row], low) + margin
         )
-        cut_starts = np.maximum(starts, low)
-        durations = np.where((starts < low) | (ends > high), np.minimum(ends, high) - cut_starts, durations)
+        cut_starts = np.where(from_seam, low, np.maximum(starts, low))
+        cut_ends = np.where(to_seam, high, np.minimum(ends, high))
+        durations = np.where((cut_starts != starts) | (cut_ends != ends), cut_ends - cut_starts, durations)
         return cut_starts, durations, is_shown
 
     def _count(self, row: Indices, seconds: Floats) -> Indices:

@@ -2,13 +2,15 @@
 
 import dataclasses
 import warnings
-from collections.abc import Callable, Iterator, Mapping
-from typing import Any
+from collections.abc import Iterator, Mapping
+from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from grainspeech.corpus.columns import field_of
 from grainspeech.corpus.corpus import Corpus, view_of
+from grainspeech.corpus.encoded import Encoded
 from grainspeech.corpus.stores import Indices
 from grainspeech.corpus.views import View
 from grainspeech.errors import GrainspeechError, brief
@@ -16,6 +18,7 @@ from grainspeech.fields import tokenizers
 from grainspeech.fields.cropped_texts import CroppedTexts
 from grainspeech.fields.examples import Examples
 from grainspeech.fields.field import Field
+from grainspeech.fields.normalizers import Normalizer, NormalizeStep
 from grainspeech.fields.partners import key_of
 from grainspeech.fields.rows import Rows
 from grainspeech.fields.specs import Placement, Spec
@@ -24,6 +27,7 @@ from grainspeech.fields.tokenizers import CHARACTERS, Tokenizer
 from grainspeech.options import Name, Natural
 
 BLANK = "<blank>"
+_AT_ONCE = 4096  # examples
 _MOST_UNKNOWN = 0.01  # a greater share of unknown tokens gets a warning
 
 
@@ -49,6 +53,8 @@ class Tokens(Field):
       blank_id: Put before, between and after the tokens, as VITS does.
       pad_id: Fills the rest of the row.
       cache_key: A function's ids are cached on disk only under this name. Change it when the function changes.
+      normalize: What is done to each text first, in order: any of `lower`, `upper`, `no_punctuation`, `nfkc` and
+        functions from text to text. Runs of white space then become one space. `decode` gives the normalised text.
 
     >>> loader = gs.Loader(corpus, gs.Fixed(2), [gs.Tokens("text", end_id=9)], shuffle=False)
     >>> loader.batches[0]["text"].tolist()
@@ -65,6 +71,7 @@ class Tokens(Field):
     blank_id: Natural | None = None
     pad_id: int = 0
     cache_key: Name | None = None
+    normalize: NormalizeStep | tuple[NormalizeStep, ...] = ()
 
     def __post_init__(self) -> None:
         if isinstance(self.vocabulary, str):
@@ -79,7 +86,7 @@ class Tokens(Field):
 
     def describe(self) -> str:
         """The tokenizer is known by the ids that it gives, not by a path or an address."""
-        return Field.describe(dataclasses.replace(self, tokenizer=CHARACTERS, cache_key=None))
+        return Field.describe(dataclasses.replace(self, tokenizer=CHARACTERS, cache_key=None, normalize=()))
 
     def functions(self) -> Iterator[Any]:
         return iter(())
@@ -97,29 +104,64 @@ class Tokens(Field):
     def _with_added(self, counts: Any) -> Indices:
         return np.where(counts < 0, -1, self.places(counts.astype(np.int64)) + (self.end_id is not None))
 
-    def counter(self, corpus: Corpus) -> Callable[[Indices], Indices]:
-        """The token counts of examples, added ids included. -1 marks one that has no text."""
+    def _rows_of(self, encoded: Encoded, table_rows: Indices, lengths: Indices, width: int) -> NDArray[np.int32]:
+        tokens = np.full((len(lengths), width), self.pad_id, np.int32)
+        if self.blank_id is not None:
+            tokens[np.arange(width) < lengths[:, None]] = self.blank_id
+        row, place, ids = encoded.items(table_rows)
+        tokens[row, self.places(place)] = ids
+        if self.start_id is not None:
+            tokens[:, 0] = self.start_id
+        if self.end_id is not None:
+            tokens[np.arange(len(lengths)), lengths - 1] = self.end_id
+        return tokens
+
+    def counter(self, corpus: Corpus) -> "_Counts":
         view = view_of(corpus)
         if view.is_random:
             raise GrainspeechError("A crop's tokens change every epoch. Filter by tokens before crop().")
         view = with_shown_text(view, self.column)
-        texts = Texts(view, self.column, self._tokenizer(view)[0], self, self.cache_key)
-        return lambda indices: self._with_added(texts.counts(indices))
+        return _Counts(self, view, Texts(view, self.column, self._tokenizer(view)[0], self, self.cache_key))
+
+    @property
+    def _normalizer(self) -> Normalizer:
+        return Normalizer(self.normalize if isinstance(self.normalize, tuple) else (self.normalize,))
 
     def _tokenizer(self, view: View) -> tuple[Tokenizer, list[str]]:
         """With the characters, if that is what it goes by."""
         field_of(view, self.column)
         if self.tokenizer != CHARACTERS:
-            return tokenizers.adapt(self.tokenizer), []
-        vocabulary = list(self.vocabulary or [BLANK, *characters_in(view, self.column)])
+            return self._normalizer.before(tokenizers.adapt(self.tokenizer)), []
+        vocabulary = list(self.vocabulary or [BLANK, *characters_in(view, self.column, self._normalizer)])
         added = () if self.vocabulary else {self.start_id, self.end_id, self.blank_id, self.pad_id}
         for number in sorted(number for number in added if number and number > 0):
             if number < len(vocabulary):
                 vocabulary.insert(number, f"<{number}>")
-        return tokenizers.for_characters(vocabulary), vocabulary
+        return self._normalizer.before(tokenizers.for_characters(vocabulary)), vocabulary
 
     def bind(self, examples: Examples) -> "BoundTokens":
         return BoundTokens(self, examples.view)
+
+
+class _Counts(NamedTuple):
+    """For filters. Added ids are included, and -1 marks an example that has no text."""
+
+    field: Tokens
+    view: View
+    texts: Texts
+
+    def __call__(self, indices: Indices) -> Indices:
+        return self.field._with_added(self.texts.counts(indices))
+
+    def ctc_frames(self, indices: Indices) -> Indices:
+        """A token that repeats the one before needs a frame more, for the blank between them."""
+        needed = self(indices)
+        for places in np.array_split(np.flatnonzero(needed > 0), len(indices) // _AT_ONCE + 1):
+            lengths, table_rows = needed[places], self.view.table_rows(self.field.column, indices[places])
+            ids = self.field._rows_of(self.texts.encoded, table_rows, lengths, lengths.max(initial=1))
+            is_repeat = (ids[:, 1:] == ids[:, :-1]) & (np.arange(1, ids.shape[1]) < lengths[:, None])
+            needed[places] += is_repeat.sum(axis=1)
+        return needed
 
 
 class BoundTokens:
@@ -153,7 +195,8 @@ class BoundTokens:
             example, text = texts(int(np.bincount(rows[is_unknown]).argmax()))
             warnings.warn(
                 f"{share:.0%} of the tokens of {self.field.column!r} are unknown to the tokenizer, as in example "
-                f"{example!r}: {brief(text)}. Give the text the case and punctuation that it was trained on.",
+                f"{example!r}: {brief(text)}. Give the text the case and punctuation that it was trained on, "
+                "as with normalize=['upper', 'no_punctuation'].",
                 stacklevel=1,
             )
         return float(share)
@@ -168,6 +211,10 @@ class BoundTokens:
         if kept[-1:] == [self.field.end_id]:
             kept = kept[:-1]
         return self._tokenizer.decode(kept)
+
+    def normalize(self, text: str) -> str:
+        """As the field does, for scoring a model's output against what it was trained on."""
+        return self.field._normalizer(text)
 
     def symbol_counts(self, indices: Indices) -> Indices:
         """The tokens of these examples, without added ids."""
@@ -187,13 +234,5 @@ class BoundTokens:
     def load(self, rows: Rows) -> Mapping[str, Any]:
         field, (encoded, table_rows) = self.field, self._texts.of(rows)
         lengths = field._with_added(encoded.lengths[table_rows])
-        tokens = np.full((len(rows), rows.width(field.key, lengths)), field.pad_id, np.int32)
-        if field.blank_id is not None:
-            tokens[np.arange(tokens.shape[1]) < lengths[:, None]] = field.blank_id
-        row, place, ids = encoded.items(table_rows)
-        tokens[row, field.places(place)] = ids
-        if field.start_id is not None:
-            tokens[:, 0] = field.start_id
-        if field.end_id is not None:
-            tokens[np.arange(len(rows)), lengths - 1] = field.end_id
+        tokens = field._rows_of(encoded, table_rows, lengths, rows.width(field.key, lengths))
         return {field.key: tokens, f"{field.key}_lengths": lengths.astype(np.int32)}

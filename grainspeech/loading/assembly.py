@@ -51,17 +51,17 @@ class Assembly:
         is_users = not field.is_built_in()
         if isinstance(error, GrainspeechError) and not is_users and "example" in str(error):
             return
-        place = "a batch"
+        place, cause = "a batch", error
         for row in dict.fromkeys(_pairs(request)):
             try:
                 Outputs(self._binding, self._seed, request.alone(*row)).run(key)
-            except type(error):
-                place = f"example {self._view.id_of(row[0])!r}"
+            except type(error) as alone:
+                place, cause = f"example {self._view.id_of(row[0])!r}", alone
                 break
             except Exception:  # another fault, which will have its own turn
                 continue
         if is_users or isinstance(field, Computed) or isinstance(error, CastError):
-            raise GrainspeechError(f"{field.describe()} failed on {place}: {type(error).__name__}: {error}") from error
+            raise GrainspeechError(f"{field.describe()} failed on {place}: {type(cause).__name__}: {cause}") from error
         error.add_note(f"It came from {field.describe()}, on {place}.")
 
     def load(self, request: Request, valid: NDArray[np.bool_]) -> tuple[Batch, Outputs, NDArray[np.bool_]]:

@@ -24,6 +24,8 @@ from grainspeech.loading.plan_input import Ruler, budget_of, mixture_of, plan_in
 from grainspeech.loading.timings import Timings
 from grainspeech.store.block_reader import CancelCheck, never_cancelled
 
+_SAMPLED = 1 << 12
+
 
 class HostRows(NamedTuple):
     """A host's equal share of the rows. Those past the end of the batch are filler."""
@@ -45,6 +47,11 @@ class Read(NamedTuple):
     arrays: Batch
     outputs: Outputs  # that made them, before any packing
     is_real: NDArray[np.bool_]  # whether each row is neither filler nor a stand-in
+
+    def transform_seeds(self) -> NDArray[np.int32]:
+        """One for each row. A packed row is keyed by its first segment."""
+        rows = self.outputs.rows
+        return rows.seeds("transform")[np.diff(rows.positions, prepend=-1) != 0]
 
 
 class Batches:
@@ -108,7 +115,7 @@ class Batches:
             fingerprint["data"] = self.binding.data_checksums()
         return fingerprint
 
-    def _row_types(self, shape: Shape) -> dict[str, ArrayType]:
+    def row_types(self, shape: Shape) -> dict[str, ArrayType]:
         row = self.binding.row_types(self.ruler.room(shape))
         return self._packer.row_types(row) if self._packer else row
 
@@ -124,7 +131,7 @@ class Batches:
         self.require_static_shapes("specs()")
         types: dict[Shape, dict[str, ArrayType]] = {}
         for shape in self.plan.steps_by_shape:
-            row = self._row_types(shape)
+            row = self.row_types(shape)
             batch = {key: ArrayType((count_rows(shape.rows), *value.shape), value.dtype) for key, value in row.items()}
             if batch not in types.values():
                 types[shape] = batch
@@ -133,7 +140,7 @@ class Batches:
     def most_bytes(self, rows: HostRows) -> int:
         """Of a host's share of the batch that has the most padded audio."""
         shape = max(self.plan.steps_by_shape, key=lambda shape: shape.rows * shape.length)
-        row_bytes = sum(math.prod(array.shape) * array.dtype.itemsize for array in self._row_types(shape).values())
+        row_bytes = sum(math.prod(array.shape) * array.dtype.itemsize for array in self.row_types(shape).values())
         return len(rows.of(shape.rows)) * row_bytes
 
     def step(self, number: int) -> Step:
@@ -141,13 +148,15 @@ class Batches:
         return Step(epoch, self.plan.batch(epoch, step))
 
     def sample_step(self, shape: Shape) -> Step:
-        """One example in every row of a shape, for finding out what a user's function makes of it."""
-        ranks = np.arange(min(self.examples.counts[self.examples.lengths <= shape.length].sum(), 1 << 16))
-        indices = self.examples.at_ranks(ranks)
-        if shape.tokens is not None:
-            indices = indices[np.argsort(self.binding.token_counts(indices), kind="stable")]
-        row = np.append(indices[0], np.full(max(shape.segments - 1, 0), -1))[None] if shape.segments else indices[:1]
-        return Step(0, PlannedBatch.listing(shape, plain_rows(row)))
+        """The longest example that fits, in every row of a shape, for trying out a user's function."""
+        fitting = int(self.examples.counts[self.examples.lengths <= shape.length].sum())
+        for end in range(fitting, 0, -_SAMPLED):
+            indices = self.examples.at_ranks(np.arange(max(end - _SAMPLED, 0), end))
+            if shape.tokens is None or len(indices := indices[self.binding.token_counts(indices) <= shape.tokens]):
+                break
+        rows = np.full((shape.rows, shape.segments or 1), -1)
+        rows[:, 0] = indices[-1]
+        return Step(0, PlannedBatch.listing(shape, plain_rows(rows if shape.segments else rows[:, 0])))
 
     def _room(self, shape: Shape) -> Room:
         if shape not in self._rooms:

@@ -157,7 +157,7 @@ class Prefetcher(Generic[T]):
         except BaseException as error:
             self.pause()
             if isinstance(error, StopIteration):  # from a user's function; it would end the loop early, unseen
-                raise RuntimeError(f"StopIteration was raised while making step {self.step}.") from error
+                raise RuntimeError("StopIteration was raised while a batch was being made.") from error
             raise
         left, self._left = self._left, time.perf_counter()
         self._timings.add_batch(self._left - asked, left and asked - left)

@@ -29,6 +29,7 @@ class Schedule(NamedTuple):
     epoch_steps: int | None  # if the user chose the length of an epoch
     start: int = 0
     stop: int = ENDLESS
+    stride: int = 1  # above 1 in a worker of Grain's mp_prefetch
     maps: tuple[Callable[[Any, int], Any], ...] = ()  # the user's functions, of a batch and its step
 
     def mapped(self, batch: Any, step: int) -> Any:

@@ -16,6 +16,7 @@ from grainspeech.corpus.encoded import row_chunks
 from grainspeech.corpus.reading import signals
 from grainspeech.corpus.views import View
 from grainspeech.errors import DamageError
+from grainspeech.fields.normalizers import Normalizer
 from grainspeech.fields.texts import characters_in
 from grainspeech.loading.prefetch import Prefetcher, default_threads
 from grainspeech.store.column_types import class_key
@@ -100,7 +101,7 @@ def _values(view: View, column: str) -> set[str]:
 
 
 def _characters(view: View, column: str) -> set[str]:
-    return set(characters_in(view, column))
+    return set(characters_in(view, column, Normalizer()))
 
 
 def _compare_vocabularies(view: View, other: View) -> dict[str, dict[str, list[str]]]:

@@ -6,7 +6,18 @@ and on nothing else. Nothing is clipped.
 """
 
 from grainspeech.transforms.mixing import Impulse, Noise, TiledNoise
-from grainspeech.transforms.simple import Custom, Gain, Normalize, Segment, Shift, Silence, Speed, Trim, WhiteNoise
+from grainspeech.transforms.simple import (
+    Custom,
+    Gain,
+    Normalize,
+    Segment,
+    Shift,
+    Silence,
+    Speed,
+    Standardize,
+    Trim,
+    WhiteNoise,
+)
 
 __all__ = [
     "Custom",
@@ -18,6 +29,7 @@ __all__ = [
     "Shift",
     "Silence",
     "Speed",
+    "Standardize",
     "TiledNoise",
     "Trim",
     "WhiteNoise",

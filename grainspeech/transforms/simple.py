@@ -60,6 +60,21 @@ class Normalize(SimpleTransform):
 
 
 @dataclasses.dataclass(frozen=True)
+class Standardize(SimpleTransform):
+    """Gives each channel mean 0 and variance 1, as the feature extractors of wav2vec2, HuBERT and WavLM do.
+
+    >>> standardized = gs.Audio(transforms=[gs.transforms.Standardize()])
+    >>> gs.Loader(corpus.crop(0.5), gs.Fixed(2), [standardized]).batches[0]["audio"].std(axis=1).round(3).tolist()
+    [1.0, 1.0]
+    """
+
+    def apply(self, signal: Signal, draws: Draws, rate: int) -> Signal:
+        signal -= signal.mean(axis=0)
+        signal /= np.sqrt(power(signal) + 1e-7).astype(np.float32)
+        return signal
+
+
+@dataclasses.dataclass(frozen=True)
 class Gain(SimpleTransform):
     """Makes the signal louder by `db`.
 

@@ -4,6 +4,7 @@ import contextlib
 import gzip
 import json
 import re
+import warnings
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
@@ -20,7 +21,7 @@ from grainspeech.corpus.recording import Recording
 from grainspeech.corpus.views import Draw
 from grainspeech.errors import DamageError, GrainspeechError
 from grainspeech.formats.nemo import AUDIO_KEYS
-from grainspeech.formats.supervisions import SUMMARY_KEYS, is_timed, supervision
+from grainspeech.formats.supervisions import SUMMARY_KEYS, supervision
 from grainspeech.options import checked
 from grainspeech.store.files import replacing
 from grainspeech.store.index import RESERVED_COLUMNS
@@ -132,6 +133,8 @@ def _write_streams(examples: ExampleList, stem: Path) -> dict[str, _Written]:
             audio = clock.on(name)
             path = _write_audio(audio, stem.with_suffix(f".{name}")) or stem
             written[name] = _Written(path, (int(audio.lengths[0]), int(audio.widths[0])), rate, True)
+        elif not rate and not clock.is_whole:
+            warnings.warn(f"export leaves out {name!r}, which has no frame rate to follow this view by.", stacklevel=1)
         elif (values := examples.stream(name, 0)) is not None:
             with _finding_the_cause(path := stem.with_suffix(f".{name}.npy")):
                 np.save(path, values)
@@ -157,6 +160,20 @@ def _lhotse_recording(name: str, path: Path, rate: int, samples: int, channels: 
     return {"id": name, "sources": sources, "sampling_rate": rate, "num_samples": samples, "duration": samples / rate}
 
 
+def _as_supervisions(value: Any) -> list[Row]:
+    """None at all if the column holds something else. Keys that Lhotse lacks go into each one's `custom`."""
+    try:
+        turns: list[Row] = [
+            supervision(**turn) | {key: float(turn[key]) for key in ("start", "duration")} for turn in value
+        ]
+    except (TypeError, KeyError, ValueError):
+        return []
+    for turn in turns:
+        if others := {key: turn.pop(key) for key in list(turn) if key not in supervision()}:
+            turn["custom"] = (turn["custom"] or {}) | others
+    return turns
+
+
 def _lhotse_cut(row: Row, audio: Path | None, arrays: dict[str, Any], output: Path) -> Row:
     name, duration, channels = row["id"], row["duration"], list(range(max(row["channels"], 1)))
     channel = channels if len(channels) > 1 else 0
@@ -168,8 +185,8 @@ def _lhotse_cut(row: Row, audio: Path | None, arrays: dict[str, Any], output: Pa
         "type": "MultiCut" if channel else "MonoCut",
     }
     custom = {key: value for key, value in row.items() if key not in RESERVED_COLUMNS}
-    if is_timed(row.get("supervisions")):
-        turns = custom.pop("supervisions")
+    if turns := _as_supervisions(row.get("supervisions")):
+        del custom["supervisions"]
         if len(turns) == 1:  # the columns win, as they may have been relabelled
             turns = [turns[0] | {key: str(custom[key]) for key in SUMMARY_KEYS if key in custom}]
     else:

@@ -73,6 +73,9 @@ def relabel(
 def _given_rows(labels: Any) -> Iterator[tuple[str, dict[str, Any]] | Rejected]:
     if hasattr(labels, "__arrow_c_stream__"):
         table = pa.table(labels)
+        table = table.drop_columns(
+            [name for name in table.column_names if name.startswith("__index_level_")]
+        )  # pandas'
         columns = [to_python(table[field.name], field) for field in table.schema]
         labels = (dict(zip(table.column_names, values, strict=True)) for values in zip(*columns, strict=True))
     elif isinstance(labels, Mapping):

@@ -53,7 +53,7 @@ class Phonemes(gs.Field):
         blank_id = 0 if self.blanks else None
         return gs.Tokens(self.column, tokenizer, name=self.key, blank_id=blank_id, cache_key=f"phonemes {name}"), table
 
-    def counter(self, corpus: gs.Corpus) -> Callable[[Any], Any]:
+    def counter(self, corpus: gs.Corpus) -> Any:
         """As that of `Tokens`, for `Corpus.filter`."""
         return self._parts(gs.Examples(corpus))[0].counter(corpus)
 

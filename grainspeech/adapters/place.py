@@ -50,17 +50,22 @@ class Place:
 class WorkerLoops:
     """Tells the workers of a DataLoader, which have only copies of the place, which loop they are in."""
 
+    SHAPE = (64, 2 + 1024)  # ranks on one machine, which share it if they were started with one loader
+
     def __init__(self, shared: Any) -> None:
-        """`shared` is an integer array in shared memory: the first loop's start and epoch, then each worker's loops."""
+        """`shared` has integers in shared memory: the first loop's start and epoch, then each worker's loops."""
         self._shared = shared
 
-    def start_from(self, place: Place) -> None:
-        self._shared[0], self._shared[1], self._shared[2:] = place.next_loop().start, place.next_epoch(), 0
+    def start_from(self, place: Place, rank: int | None) -> None:
+        """With no rank, it is for all of them."""
+        rows = self._shared if rank is None else self._shared[rank % len(self._shared)][None]
+        rows[:, 0], rows[:, 1], rows[:, 2:] = place.next_loop().start, place.next_epoch(), 0
 
-    def have_run(self) -> bool:
-        return bool(self._shared[2])
+    def have_run(self, rank: int) -> bool:
+        return bool(self._shared[rank % len(self._shared), 2])
 
-    def begin(self, schedule: Schedule, worker: int) -> range:
-        start, epoch, loops = int(self._shared[0]), int(self._shared[1]), int(self._shared[2 + worker])
-        self._shared[2 + worker] = loops + 1
+    def begin(self, schedule: Schedule, rank: int, worker: int) -> range:
+        row = self._shared[rank % len(self._shared)]
+        start, epoch, loops = int(row[0]), int(row[1]), int(row[2 + worker])
+        row[2 + worker] = loops + 1
         return range(schedule.first_step(epoch + loops) if loops else start, schedule.first_step(epoch + loops + 1))

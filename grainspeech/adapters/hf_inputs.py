@@ -1,0 +1,149 @@
+"""From a loader's batch to the arguments of a transformers model."""
+
+import dataclasses
+import inspect
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from grainspeech.errors import GrainspeechError, brief
+from grainspeech.fields.aligned import Aligned
+from grainspeech.fields.audio import Audio
+from grainspeech.fields.features import Features
+from grainspeech.fields.field import Batch
+from grainspeech.fields.label import Label
+from grainspeech.fields.tokens import Tokens
+from grainspeech.loading.binding import Binding
+
+IGNORED = -100  # the label that transformers' losses pass over
+_SPEECH_INPUTS = ("input_values", "input_features")
+_FEATURE_MASKS = ("feature_attention_mask", "input_features_mask")  # of models whose `attention_mask` is for text
+
+
+@dataclasses.dataclass(frozen=True)
+class RowFacts:
+    """What stays on the host about the rows that a model is given."""
+
+    index: NDArray[np.int32]
+    valid: NDArray[np.bool_]  # False only for the one row of a rank that has nothing but filler
+    items: int  # what the model's loss is a mean over: tokens or rows. 0 for such a rank
+
+
+class ModelFeed:
+    """Thread-safe. It is made before the first batch, and refuses then what cannot work."""
+
+    def __init__(self, model: Any, binding: Binding, label_names: list[str], is_mapped: bool) -> None:
+        model = model.get_base_model() if hasattr(model, "get_base_model") else model  # PEFT hides the arguments
+        parameters = inspect.signature(model.forward).parameters.values()
+        self._taken = {given.name for given in parameters if given.kind != given.VAR_KEYWORD} | set(label_names)
+        self._name, self._binding = type(model).__name__, binding
+        config = getattr(model, "config", None)
+        encoder = getattr(config, "audio_config", config)
+        # Whisper's encoder, which several speech LLMs have too, is the one that wants time last.
+        self._wants_bins_first = hasattr(encoder, "num_mel_bins") and hasattr(encoder, "max_source_positions")
+        self.is_ctc = "ForCTC" in "".join(kind.__name__ for kind in type(model).__mro__)
+        self.sums_loss = self.is_ctc and getattr(config, "ctc_loss_reduction", None) == "sum"
+        if not is_mapped:
+            self._sources(binding.specs)
+
+    def _made_by(self, kinds: Any, arrays: Mapping[str, Any]) -> list[str]:
+        fields = self._binding.fields
+        return [
+            key
+            for key, field in fields.items()
+            if isinstance(field, kinds) and key in arrays and key not in self._taken
+        ]
+
+    def _sources(self, arrays: Mapping[str, Any]) -> dict[str, str]:
+        """From each argument of the model to the array that is given for it."""
+        sources = {name: name for name in arrays if name in self._taken}
+        wanted = {}
+        if (speech := [name for name in _SPEECH_INPUTS if name in self._taken]) and not sources.keys() & set(speech):
+            features = self._made_by(Features, arrays)
+            is_waveform = "input_values" in speech and not features
+            name = "input_values" if is_waveform else speech[-1]
+            wanted[name] = self._made_by((Audio, Aligned), arrays) if is_waveform else features
+            if not wanted[name]:
+                field = "an Audio" if is_waveform else "a Features"
+                raise GrainspeechError(
+                    f"{self._name} takes {name}. Give the loader {field} field, or an array of that name."
+                )
+        if "labels" in self._taken and "labels" not in sources:
+            wanted["labels"] = self._made_by((Tokens, Label), arrays)
+        for name, candidates in wanted.items():
+            if len(candidates) > 1:
+                raise GrainspeechError(
+                    f"Any of {candidates} could be the {name} of {self._name}. Give one name={name!r}."
+                )
+            if candidates:
+                sources[name] = candidates[0]
+        if not sources:
+            raise GrainspeechError(
+                f"{self._name}.forward takes none of the batch's arrays: {brief(list(arrays), 200)}."
+            )
+        return sources
+
+    def __call__(self, whole: Batch, batch: Any) -> tuple[dict[str, Any], RowFacts]:
+        """`batch` is what the user's functions made of the loader's `whole` one.
+
+        Filler is left out rather than masked, since a CTC or a regression loss has no mask.
+        """
+        if not isinstance(batch, Mapping):
+            raise GrainspeechError(f"For a Trainer, loader.map must give a dict of arrays, and gave {brief(batch)}.")
+        is_real: Any = whole["valid"].reshape(len(whole["valid"]), -1).any(axis=1)
+        kept: Any = slice(None) if is_real.all() else np.flatnonzero(is_real) if is_real.any() else [0]
+        inputs = {}
+        for name, source in self._sources(batch).items():
+            if len(values := np.asarray(batch[source])) != len(is_real):
+                raise GrainspeechError(
+                    f"{source!r} has shape {values.shape}, and must start with its {len(is_real)} rows."
+                )
+            inputs[name] = self._converted(name, values[kept], source)
+            if (is_filled := self._filled(batch, source, kept)) is not None:
+                inputs |= self._padding_of(name, inputs[name], is_filled, batch)
+        return inputs, RowFacts(whole["index"][kept], whole["valid"][kept], self._items(inputs) * bool(is_real.any()))
+
+    def _converted(self, name: str, values: NDArray[Any], source: str) -> NDArray[Any]:
+        if name in _SPEECH_INPUTS and values.dtype == np.int16:
+            return values * np.float32(2**-15)
+        if (
+            name == "input_features"
+            and self._wants_bins_first
+            and isinstance(self._binding.fields.get(source), Features)
+        ):
+            return values.swapaxes(1, 2)
+        return values.astype(np.int64) if values.dtype.kind in "iu" else values
+
+    def _filled(self, batch: Mapping[str, Any], source: str, kept: Any) -> NDArray[np.bool_] | None:
+        """Which steps of an array come before its padding, if the batch says."""
+        if f"{source}_segment_ids" in batch:
+            raise GrainspeechError(
+                f"{self._name} cannot tell the examples of a packed row apart. Use Buckets or Fixed, not Packed."
+            )
+        if f"{source}_lengths" not in batch or np.ndim(batch[source]) < 2:
+            return None
+        is_filled = np.arange(np.shape(batch[source])[1]) < batch[f"{source}_lengths"][kept][:, None]
+        return is_filled[:, ::-1] if getattr(self._binding.fields.get(source), "pad_side", "") == "left" else is_filled
+
+    def _padding_of(
+        self, name: str, values: NDArray[Any], is_filled: NDArray[np.bool_], batch: Mapping[str, Any]
+    ) -> dict[str, NDArray[Any]]:
+        if name == "labels" and values.dtype.kind == "i":
+            return {name: np.where(is_filled.reshape(*is_filled.shape, *[1] * (values.ndim - 2)), values, IGNORED)}
+        has_text = "input_ids" in self._taken and "input_ids" in batch
+        masks: tuple[str, ...] = ()
+        if name in _SPEECH_INPUTS:
+            masks = _FEATURE_MASKS if has_text else ("attention_mask",)
+        elif name == "input_ids":
+            masks = ("attention_mask",)
+        return {mask: is_filled.astype(np.int64) for mask in masks if mask in self._taken and mask not in batch}
+
+    def _items(self, inputs: Mapping[str, NDArray[Any]]) -> int:
+        labels = inputs.get("labels")
+        if labels is None or labels.dtype.kind != "i" or self.is_ctc:
+            return len(next(iter(inputs.values())))
+        # A decoder alone shifts its labels, so nothing predicts the first.
+        is_shifted = "input_ids" in inputs and labels.ndim == 2 and "decoder_input_ids" not in self._taken
+        return int(np.count_nonzero(labels[..., int(is_shifted) :] != IGNORED))
