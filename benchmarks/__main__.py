@@ -7,7 +7,7 @@ from pathlib import Path
 
 from benchmarks.harness import describe_machine
 
-NAMES = ["loading", "conversion", "tasks", "views", "asr", "samplers", "tts", "scale", "growth", "buckets", "transfer"]
+NAMES = ["loading", "conversion", "tasks", "views", "asr", "samplers", "tts", "scale", "growth", "buckets", "gpu"]
 
 
 def main() -> None:
@@ -19,6 +19,7 @@ def main() -> None:
     parser.add_argument("--durations", type=Path, help="a folder of duration lists, for the samplers")
     parser.add_argument("--millions", type=float, nargs="+", default=[1, 10, 100], help="index sizes, for scale")
     parser.add_argument("--revision", help="also race this git revision, or only that if no NAME is given")
+    parser.add_argument("--device", choices=["cuda", "cpu"], default="cuda", help="cpu tries out the gpu benchmark")
     options = parser.parse_args()
     if unknown := set(options.names) - set(NAMES):
         parser.error(f"there is no benchmark {min(unknown)!r}; choose from {', '.join(NAMES)}")

@@ -1,9 +1,12 @@
 """Every config, the training examples, and a very short run of the benchmarks."""
 
+import json
 import re
 
 import numpy as np
 import pytest
+import transformers
+from speech_models import wav2vec2
 
 import grainspeech as gs
 from helpers import RATE, ROOT, command, noise, run_python, tone, write, write_wav
@@ -76,3 +79,14 @@ def test_the_ctc_example_learns_and_compiles_once_for_each_shape(here):
     output = run_python(ROOT / "examples/ctc_jax.py", gs.write_corpus(examples, "corpus").output, "--seconds", 6)
     losses = list(map(float, re.findall(r"loss ([\d.]+)", output)))
     assert losses[-1] < losses[0] / 4 and "3 compilations for 3 shapes" in output
+
+
+def test_the_transformers_ctc_example_learns(here):
+    write("model/vocab.json", json.dumps({"<pad>": 0, "<unk>": 1, "|": 2, "A": 3, "B": 4}))
+    transformers.Wav2Vec2CTCTokenizer("model/vocab.json", bos_token=None, eos_token=None).save_pretrained("model")
+    wav2vec2("CTC", vocab_size=5).save_pretrained("model")
+    gs.write_corpus([{"audio": noise(2000), "sample_rate": RATE, "text": "a b."}], "corpus")
+    options = ["--model=model", "--max_steps=200", "--learning_rate=0.02", "--save_strategy=no", "--use_cpu"]
+    output = run_python(ROOT / "examples/ctc_transformers.py", "corpus", "corpus", *options)
+    before, after = map(float, re.search(r"WER: ([\d.]+)% before, ([\d.]+)% after", output).groups())
+    assert before >= 100 and after == 0

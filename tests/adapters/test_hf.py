@@ -7,13 +7,13 @@ import numpy as np
 import pytest
 import torch
 import transformers
+from speech_models import wav2vec2, weights_of, whisper
 
 import grainspeech as gs
 from grainspeech.features import WhisperLogMel
 from grainspeech.hf import Seq2SeqTrainer, Trainer
 from grainspeech.torch import TorchLoader
 from helpers import noise, refused, written
-from speech_models import wav2vec2, weights_of, whisper
 
 SIGNALS = [noise(4000 + 2300 * i, i) / np.float32(32768) for i in range(11)]
 TEXTS = ["abcab"[i % 3 :][: 1 + i % 4] for i in range(11)]
@@ -39,7 +39,10 @@ def ids_of(i):
 
 def as_waveform(labels):
     extract = transformers.Wav2Vec2FeatureExtractor()
-    return lambda i: {**extract(SIGNALS[i], sampling_rate=16000, return_tensors="pt"), "labels": torch.tensor([labels(i)])}
+    return lambda i: {
+        **extract(SIGNALS[i], sampling_rate=16000, return_tensors="pt"),
+        "labels": torch.tensor([labels(i)]),
+    }
 
 
 def as_log_mel(i):

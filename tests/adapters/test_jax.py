@@ -1,10 +1,12 @@
 import itertools
 import time
 
+import grain
 import jax
 import numpy as np
 import pytest
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
+from orbax.checkpoint import v1 as ocp
 
 import grainspeech as gs
 from grainspeech.jax import JaxLoader
@@ -97,3 +99,56 @@ def test_timings_tell_a_slow_loader_from_a_slow_loop(corpus):
     assert found["batches"] == 6 and found["waited_seconds"] >= 0.1 and found["work_seconds"]["audio"] >= 0.12
     assert 0 < found["waited_share"] <= found["waited_seconds"] / (found["waited_seconds"] + 0.05)
     assert found["work_seconds"].keys() == {"plan", "audio", "label", "transfer"} and not loader.timings()["batches"]
+
+
+def test_a_transform_may_give_a_scalar_or_its_own_micro_batches(corpus):
+    def transform(batch, keys):
+        return {"rows": batch["valid"].sum(), "index": batch["index"].reshape(2, -1)}
+
+    loader = gs.Loader(corpus, gs.Fixed(8))
+    for plain, made in zip(loader, JaxLoader(loader, transform=transform), strict=True):
+        assert made["rows"] == plain["valid"].sum() and made["index"].ravel().tolist() == plain["index"].tolist()
+        assert {shard.data.shape for shard in made["index"].addressable_shards} == {(2, 1)}
+
+
+def test_micro_batches_have_one_shape_and_sum_to_the_batch_s_gradient(corpus):
+    def summed_loss(weight, batch):
+        return ((batch["audio"][:, 0] * weight - batch["label"]) ** 2 * batch["valid"]).sum()
+
+    @jax.jit
+    def accumulated(batch):
+        return jax.lax.map(lambda part: jax.grad(summed_loss)(0.5, part), batch).sum()
+
+    loader = gs.Loader(corpus, gs.Buckets(50, shapes=2), FIELDS)
+    for plain, made in zip(loader, JaxLoader(loader, micro_batches=3), strict=True):
+        assert made["audio"].shape == (3, -(-len(plain["valid"]) // 12) * 4, plain["audio"].shape[1])
+        audio, labels = plain["audio"][plain["valid"], 0], plain["label"][plain["valid"]]
+        assert accumulated(made) == pytest.approx((2 * (audio * 0.5 - labels) * audio).sum(), abs=1e-5)
+
+
+def test_the_largest_buckets_fill_the_memory_that_is_given(corpus):
+    planned = gs.Loader(corpus, gs.Buckets(6, shapes=2))
+    found = JaxLoader(planned).largest_buckets(lambda batch: 2 * batch["audio"], memory=800_000)
+    widths = [spec["audio"].shape[1] for spec in planned.specs()]
+    assert found.rows == tuple(4 * (800_000 // (2 * 4 * width)) for width in widths)  # float32, in and out
+
+
+def test_grain_s_workers_and_element_spec(corpus):
+    loader = gs.Loader(corpus, gs.Buckets(25, shapes=2), FIELDS)
+    assert_same_batches(loader.mp_prefetch(grain.MultiprocessingOptions(num_workers=2)), loader)
+    assert grain.experimental.get_element_spec(loader)["audio"].shape == (None, None)
+    assert grain.experimental.get_element_spec(gs.Loader(corpus.crop(0.05), gs.Fixed(4)))["audio"].shape == (4, 400)
+
+
+@pytest.mark.parametrize("is_released_layout", [False, True])
+def test_orbax_saves_a_mapped_loader_once_for_all_processes(corpus, tmp_path, is_released_layout):
+    loader = gs.Loader(corpus, gs.Fixed(8)).map(lambda batch: {"index": batch["index"]})
+    saved, resumed = iter(loader), iter(loader)
+    next(saved)
+    ocp.save_checkpointables(tmp_path / "step", {"data": saved})
+    (file,) = (tmp_path / "step/data").iterdir()
+    assert file.name == "state.json"
+    if is_released_layout:
+        file.rename(file.with_name("process_0-of-2.json"))
+    ocp.load_checkpointables(tmp_path / "step", {"data": resumed})
+    assert_same_batches(resumed, saved)

@@ -2,10 +2,12 @@ import itertools
 import subprocess
 import sys
 
+import numpy as np
 import pytest
 import torch
 
 import grainspeech as gs
+from grainspeech import buffers
 from grainspeech.torch import TorchLoader
 from helpers import assert_same_batches, refused
 
@@ -48,14 +50,46 @@ def test_cuda_without_a_gpu_is_a_clear_error(make):
         make(device=f"cuda:{torch.cuda.device_count()}")
 
 
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
-def test_cuda_batches_stay_right_while_the_device_is_busy(make, epochs):
-    copies, busy = [], torch.ones(2048, 2048, device="cuda")
-    for batch in make(device="cuda"):
-        for _ in range(20):
-            busy @ busy
-        copies.append({key: tensor.clone() for key, tensor in batch.items()})
-    assert_same_batches([{key: tensor.cpu() for key, tensor in batch.items()} for batch in copies], epochs[0])
+def test_cuda_is_not_started_before_the_first_batch(make, monkeypatch):
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 2)
+    monkeypatch.setattr(torch.cuda, "current_device", lambda: 1 / 0)
+    batches = iter(make(device="cuda"))
+    with pytest.raises(ZeroDivisionError):
+        next(batches)
+
+
+def test_audio_is_read_straight_into_the_memory_that_a_transfer_gives(corpus, epochs):
+    given = []
+    with buffers.allocating_with(lambda size: given.append(np.empty(size, np.uint8)) or given[-1]):
+        batch = gs.Loader(corpus, gs.Fixed(16)).batches[0]
+    assert_same_batches([batch], epochs[0][:1])
+    assert len(given) == 1 and np.shares_memory(given[0], batch["audio"])
+
+
+def test_a_transform_s_seeds_do_not_depend_on_the_ranks(corpus):
+    def seeds_by_example(shards):
+        loaders = (gs.Loader(corpus, gs.Buckets(25), shard=shard) for shard in shards)
+        made = [TorchLoader(one, transform=lambda batch, seeds: (batch, seeds)) for one in loaders]
+        return [gs.gather(pair for batches in made for pair in batches)[1].tolist() for _ in range(2)]
+
+    first, second = seeds_by_example([None])
+    assert seeds_by_example([(rank, 3) for rank in range(3)]) == [first, second] and len({*first, *second}) == 120
+
+
+@pytest.mark.parametrize("ranks", [1, 2])
+def test_the_largest_buckets_are_the_most_rows_that_a_step_takes(corpus, ranks):
+    def step(batch):
+        if batch["audio"].numel() > 100_000:
+            raise torch.OutOfMemoryError
+
+    corpus = gs.Corpus([corpus] * 2)  # so that every bucket has examples enough
+    planned = gs.Loader(corpus, gs.Buckets(6, shapes=3))
+    found = TorchLoader(planned).largest_buckets(step, ranks=ranks)
+    widths = [spec["audio"].shape[1] for spec in planned.specs()]
+    shapes = [spec["audio"].shape for spec in gs.Loader(corpus, found, shard=(0, ranks)).specs()]
+    assert shapes == [(100_000 // width, width) for width in widths]
+    with refused("not even one row"):
+        TorchLoader(planned).largest_buckets(lambda batch: step({"audio": batch["audio"].repeat(9, 1)}))
 
 
 def test_without_torch_the_error_names_the_extra():

@@ -11,11 +11,11 @@ import pytest
 import torch
 from emulators import free_port
 from scripts import trainers
+from speech_models import weights_of
 
 import grainspeech as gs
 from grainspeech.torch import TorchLoader
 from helpers import ROOT
-from speech_models import weights_of
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="names Linux's loopback interface")
 
@@ -115,7 +115,11 @@ def test_ranks_that_were_given_one_loader_can_each_have_workers(launch, clips, t
 def test_ranks_outside_the_named_group_share_a_batch(launch, clips, tmp_path):
     assert launch(4, trainers.with_groups, trainers.Run(clips.corpus, tmp_path, tmp_path / "log")) == 0
     batches = planned(clips.corpus)
-    assert rows_seen(tmp_path / "log", [0, 2]) == rows_seen(tmp_path / "log", [1, 3]) == rows_of(batches[: len(batches) // 2])
+    assert (
+        rows_seen(tmp_path / "log", [0, 2])
+        == rows_seen(tmp_path / "log", [1, 3])
+        == rows_of(batches[: len(batches) // 2])
+    )
     assert np.load(tmp_path / "log.npz")["scores"].tolist() == [0, 1, 2] * 20
 
 

@@ -129,3 +129,40 @@ def test_an_array_without_a_frame_rate_cannot_follow_but_a_whole_view_loads_it(h
         assert one_batch(corpus[::-1], gs.Array("xvector"))["xvector"].tolist() == [list(range(8))] * 2
     with refused("no frame rate", "frame_rate"):
         one_batch(corpus.crop(0.5), gs.Array("xvector"))
+
+
+@pytest.fixture
+def talks(here):
+    turns = [{"start": 0, "duration": 0.4, "text": "a"}, {"start": 0.5, "duration": 0.5, "text": "b"}]
+    return written(
+        {"audio": noise(8050), "sample_rate": RATE, "supervisions": turns, "text": "a b", "german": "c" * (i + 1)}
+        for i in range(3)
+    )
+
+
+def test_stacks_that_would_leak_or_cut_are_told(talks):
+    with refused("cannot follow windows"):
+        talks.windows(0.7).segments()
+    with refused("its own partner"):
+        talks.speeds([0.9, 1.1]).with_partner("other", different="speed")
+    for view in (talks.speeds([0.9, 1.1]), talks.with_partner("other")):
+        with pytest.warns(UserWarning, match="Split first"):
+            view.split([0.5, 0.5])
+    with pytest.warns(UserWarning, match="keep their own"):
+        talks.with_column("text", list("xyz")).segments()
+
+
+def test_tokens_join_any_text_column(talks):
+    loader = gs.Loader(talks.join(10), gs.Fixed(1), [gs.Tokens("german")])
+    assert loader.fields["german"].decode(loader.batches[0]["german"][0]) == "c cc ccc"
+
+
+def test_a_mask_has_no_hole_at_a_seam(here):
+    examples = ({"audio": noise(n), "sample_rate": RATE, "km": np.ones(round(n / 160))} for n in range(900, 1500, 37))
+    batch = one_batch(written(examples, frame_rates={"km": 50}).join(10), gs.Array("km"), gs.Mask(of="km"))
+    assert batch["mask"][0, : batch["km_lengths"][0]].all()
+
+
+def test_a_config_s_view_may_be_true(talks):
+    config = {"corpus": {"concatenate": [talks], "segments": True}, "batching": {"fixed": {"size": 1}}}
+    assert gs.Loader.from_config(config).corpus.column("text") == ["a b"] * 3

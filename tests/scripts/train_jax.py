@@ -57,8 +57,8 @@ for batch in iterator:
     if str(number) == os.environ.get("DIE_AT") and rank == processes - 1:
         os.kill(os.getpid(), signal.SIGKILL)
 print("weights", *np.asarray(weights))
-count = jax.jit(lambda batch: ((batch["index"] + 1) * batch["valid"]).sum())
-print(
-    "counted",
-    sum(int(count(batch)) for batch in JaxLoader(gs.Loader(gs.Corpus(corpus), gs.Fixed(59), [], shuffle=False))),
-)
+held_out = [gs.Loader(gs.Corpus(corpus), gs.Fixed(59), [], shard=shard) for shard in (None, (rank, processes))]
+for evaluation in (JaxLoader(held_out[0]), held_out[1]):  # global arrays, and then each host's own
+    index, outputs = gs.gather((batch, batch["index"] + 1) for batch in evaluation)
+    assert index.tolist() == list(range(60)) and (outputs == index + 1).all()
+print("counted", outputs.sum())

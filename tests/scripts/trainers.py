@@ -13,11 +13,12 @@ import lightning
 import numpy as np
 import torch
 import transformers
+from speech_models import wav2vec2, weights_of
 
 import grainspeech as gs
 import grainspeech.hf
 from grainspeech.torch import TorchLoader
-from speech_models import wav2vec2, weights_of
+from helpers import refused
 
 SAVED_AT, EPOCHS, LEARNING_RATE = 4, 2, 0.05
 
@@ -109,7 +110,9 @@ def with_accelerate(run):
             if run.die_at and step == SAVED_AT:
                 accelerator.save_state(run.folder / "saved")
     with torch.no_grad():
-        index, errors = gs.gather((batch, errors_of(model, batch)) for batch in TorchLoader(evaluation_loader(run.corpus)))
+        index, errors = gs.gather(
+            (batch, errors_of(model, batch)) for batch in TorchLoader(evaluation_loader(run.corpus))
+        )
     run.finish(model, index, errors, errors.mean())
 
 
@@ -158,7 +161,9 @@ class Module(lightning.LightningModule):
 
 
 def with_lightning(run, strategy="ddp"):
-    saver = lightning.pytorch.callbacks.ModelCheckpoint(run.folder, "{step}", save_top_k=-1, every_n_train_steps=SAVED_AT)
+    saver = lightning.pytorch.callbacks.ModelCheckpoint(
+        run.folder, "{step}", save_top_k=-1, every_n_train_steps=SAVED_AT
+    )
     trainer = lightning.Trainer(
         accelerator="cpu",
         strategy=strategy,
@@ -196,17 +201,16 @@ def with_workers(run, batches):
 
 
 def wrapped_wrongly(run):
-    accelerator, messages = accelerate.Accelerator(cpu=True), []
-    arguments = transformers.TrainingArguments(run.folder, use_cpu=True, ddp_backend="gloo")
-    for use in (
-        lambda batches: list(accelerator.prepare(torch.utils.data.DataLoader(batches, batch_size=None))),
-        lambda batches: transformers.Trainer(linear(), arguments, train_dataset=batches).train(),
-    ):
-        try:
+    def by_accelerate(batches):
+        list(accelerate.Accelerator(cpu=True).prepare(torch.utils.data.DataLoader(batches, batch_size=None)))
+
+    def by_transformers(batches):
+        arguments = transformers.TrainingArguments(run.folder, use_cpu=True, ddp_backend="gloo")
+        transformers.Trainer(linear(), arguments, train_dataset=batches).train()
+
+    for use in (by_transformers, by_accelerate):
+        with refused("share them out again"):
             use(TorchLoader(training_loader(run.corpus)))
-        except gs.GrainspeechError as error:
-            messages.append(str(error))
-    assert len(messages) == 2 and all("share them out again" in message for message in messages)
 
 
 def as_rank(rank, ranks, port, function, *arguments):

@@ -1,0 +1,63 @@
+"""Front ends on many JAX devices and on one, and on a torch device other than the CPU."""
+
+import json
+import os
+
+import numpy as np
+import pytest
+import torch
+from scripts.front_ends import FRONT_ENDS
+from torch.utils._python_dispatch import TorchDispatchMode
+
+from helpers import ROOT, noise, run_python
+
+COLLECTIVES = ("all-gather", "all-reduce", "all-to-all", "collective-permute", "reduce-scatter")
+
+
+def test_each_device_works_on_its_own_rows_alone():
+    environment = os.environ | {"XLA_FLAGS": "--xla_force_host_platform_device_count=32"}
+    programs = json.loads(run_python(ROOT / "tests/scripts/front_ends.py", 8, 32, env=environment))
+    assert programs.pop("a plain FFT")["32"]["operations"].count("all-gather")  # so this is how they are spelled
+    assert programs.keys() == FRONT_ENDS.keys()
+    for name, sizes in programs.items():
+        assert not [one for size in sizes.values() for one in size["operations"] if one.startswith(COLLECTIVES)], name
+        assert sizes["32"]["bytes"] <= sizes["8"]["bytes"] and sizes["32"]["error"] < 2e-3, name
+
+
+def test_one_device_which_has_the_fft_gives_the_host_s_features():
+    programs = json.loads(run_python(ROOT / "tests/scripts/front_ends.py", 1, env=os.environ | {"XLA_FLAGS": ""}))
+    assert all(
+        "fft" in programs[name]["1"]["operations"] and programs[name]["1"]["error"] < 2e-3 for name in FRONT_ENDS
+    )
+
+
+class Uploads(TorchDispatchMode):
+    def __init__(self):
+        super().__init__()
+        self.seen = []
+
+    def __torch_dispatch__(self, function, types, arguments=(), options=None):
+        self.seen += [function for one in arguments if isinstance(one, torch.Tensor) and one.is_cpu and one.ndim]
+        return function(*arguments, **options or {})
+
+
+@pytest.mark.parametrize("name", FRONT_ENDS)
+def test_a_second_call_in_torch_uploads_nothing_and_never_waits_for_the_device(name, monkeypatch):
+    """A `meta` tensor has no values, so whatever would read one on the host fails."""
+    given = torch.zeros(2, 8000, device="meta"), *torch.ones(2, 2, dtype=torch.int32, device="meta")
+    FRONT_ENDS[name](*given)
+    as_tensor, from_host = torch.as_tensor, []
+    monkeypatch.setattr(
+        torch, "as_tensor", lambda values, **options: from_host.append(values) or as_tensor(values, **options)
+    )
+    monkeypatch.delattr(torch, "tensor")
+    with Uploads() as uploads:
+        assert FRONT_ENDS[name](*given).is_meta
+    assert not uploads.seen and all(isinstance(values, torch.Tensor) for values in from_host)
+
+
+def test_autocast_costs_no_precision():
+    given = noise((2, 8000)) / np.float32(32768), np.array([8000, 5000]), np.array([1, 2])
+    with torch.autocast("cpu", torch.bfloat16):
+        found = FRONT_ENDS["Fbank"](*map(torch.from_numpy, given))
+    np.testing.assert_allclose(found, FRONT_ENDS["Fbank"](*given), atol=1e-3)
