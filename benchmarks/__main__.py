@@ -7,7 +7,10 @@ from pathlib import Path
 
 from benchmarks.harness import describe_machine
 
-NAMES = ["loading", "conversion", "tasks", "views", "asr", "samplers", "tts", "scale", "growth", "buckets", "gpu"]
+NAMES = [
+    *("loading", "compressed", "augmentation", "conversion", "tasks", "views", "asr", "targets", "samplers", "tts"),
+    *("scale", "growth", "buckets", "gpu"),
+]
 
 
 def main() -> None:
@@ -16,7 +19,8 @@ def main() -> None:
     parser.add_argument("--hours", type=float, default=4, help="audio in each synthetic corpus")
     parser.add_argument("--seconds", type=float, default=2, help="length of one measurement")
     parser.add_argument("--rounds", type=int, default=5, help="measurements of each contender")
-    parser.add_argument("--durations", type=Path, help="a folder of duration lists, for the samplers")
+    parser.add_argument("--durations", type=Path, help="a folder of duration lists, for samplers and targets")
+    parser.add_argument("--speech", type=Path, nargs="+", default=(), help="folders of real speech, to compress")
     parser.add_argument("--millions", type=float, nargs="+", default=[1, 10, 100], help="index sizes, for scale")
     parser.add_argument("--revision", help="also race this git revision, or only that if no NAME is given")
     parser.add_argument("--device", choices=["cuda", "cpu"], default="cuda", help="cpu tries out the gpu benchmark")

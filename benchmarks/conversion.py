@@ -16,7 +16,7 @@ import grainspeech as gs
 from benchmarks.data import RATE, Files, lhotse_cuts, speech_like, write_files
 from benchmarks.harness import CORES, own_process
 
-_SHAR_FORMATS = {"pcm": "wav", "flac": "flac"}
+_SHAR_FORMATS = {"pcm": "wav", "fastflac": "flac", "flac": "flac"}
 
 
 def time_ours(files: Files, codec: str, workers: int) -> float:
@@ -42,7 +42,7 @@ def race_shar(folder: Path, options: argparse.Namespace) -> None:
     print("|---|---|--:|--:|--:|--:|")
     with own_process() as ours, own_process() as theirs:
         for title, seconds, hours in (("12 s utterances", 12, 2 * options.hours), ("1 s clips", 1, options.hours / 2)):
-            files = write_files(folder / "files", seconds, hours)
+            files = write_files(folder / "files", seconds, hours, options.speech)
             lhotse_cuts(files).to_file(files.folder / "cuts.jsonl")
             for codec, workers in sorted(
                 {(codec, count) for codec in _SHAR_FORMATS for count in (1, CORES)}, reverse=True
@@ -123,6 +123,6 @@ def run(folder: Path, options: argparse.Namespace) -> None:
     write_recording(folder / "hour.wav", max(scale, 0.05))
     sizes = [
         f"{codec} {bytes_read_for_a_segment(folder, codec) / 1e3:,.0f} kB"
-        for codec in ("pcm", "flac", "opus", "original")
+        for codec in ("pcm", "fastflac", "flac", "opus", "original")
     ]
     print(f"Read for a 2 s segment of a {max(scale, 0.05):g} h recording: {', '.join(sizes)}.")

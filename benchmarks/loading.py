@@ -1,8 +1,9 @@
-"""Padded float32 batches beside six other loaders: from PCM, from FLAC, from a cold disk, and in a busy loop."""
+"""Padded float32 batches of PCM beside other loaders: from memory, from a cold disk, and in a busy loop."""
 
 import argparse
 import contextlib
 import functools
+import importlib.util
 import os
 import random
 import subprocess
@@ -15,11 +16,10 @@ from pathlib import Path
 
 import numpy as np
 import psutil
-import soundfile
 
 import grainspeech as gs
 from benchmarks import peers
-from benchmarks.data import RATE, Files, as_flac, write_files
+from benchmarks.data import RATE, Files, write_files
 from benchmarks.harness import CORES, OURS, WORKER_COUNTS, Batches, Contender, grid, own_process, race
 
 STEP_SECONDS = 0.02
@@ -27,12 +27,12 @@ _BACKLOG = 8  # batches that may have been made ahead
 _LIMIT_BATCHES = 16  # for each thread between two reports
 
 
-def make_loader(files: Files, epochs: int | None = None):
-    return gs.Loader(gs.Corpus(files.folder / "corpus"), gs.Buckets(peers.BATCH_SECONDS), epochs=epochs)
+def make_loader(files: Files, epochs: int | None = None, corpus: str = "corpus"):
+    return gs.Loader(gs.Corpus(files.folder / corpus), gs.Buckets(peers.BATCH_SECONDS), epochs=epochs)
 
 
-def ours(files: Files) -> Iterator[float]:
-    for batch in make_loader(files):
+def ours(files: Files, corpus: str = "corpus") -> Iterator[float]:
+    for batch in make_loader(files, corpus=corpus):
         yield int(batch["audio_lengths"][batch["valid"]].sum()) / RATE
 
 
@@ -73,20 +73,16 @@ CONTENDERS = [
     Contender("Hugging Face datasets, int16 reads", peers.hugging_face, _WORKERS),
     Contender("SPDL", peers.spdl, grid(threads=[1, CORES], decoder=["spdl", "soundfile"])),
 ]
-_TUNED = [own for own in CONTENDERS if f"{own.name}, int16 reads" not in (other.name for other in CONTENDERS)]
-
-
-def flac_limit(files: Files) -> Iterator[float]:
-    """Not a loader: on every core, libsndfile decodes files into a reused int16 buffer."""
-
-    def decode(buffer: np.ndarray) -> float:
-        paths = random.choices(files.paths, k=_LIMIT_BATCHES * 4)
-        return sum(len(soundfile.read(path, out=buffer)[0]) for path in paths) / RATE
-
-    buffers = [np.zeros(max(files.samples), np.int16) for _ in range(CORES)]
-    with ThreadPoolExecutor(CORES) as pool:
-        while True:
-            yield sum(pool.map(decode, buffers))
+# Their dependencies conflict with ours, so they race only where they were installed by hand.
+_OPTIONAL = {
+    "streaming": Contender(
+        "Mosaic Streaming, int16 reads", peers.mosaic, grid(workers=WORKER_COUNTS, kind=["Streaming", "Local"])
+    ),
+    "litdata": Contender("litData, int16 reads", peers.litdata, _WORKERS),
+    "torchcodec": Contender("torch DataLoader, torchcodec's WavDecoder", peers.torchcodec, _WORKERS),
+}
+CONTENDERS += [contender for module, contender in _OPTIONAL.items() if importlib.util.find_spec(module)]
+TUNED = [own for own in CONTENDERS if f"{own.name}, int16 reads" not in (other.name for other in CONTENDERS)]
 
 
 def cold_speed(files: Files, start: Batches, seconds: float) -> float:
@@ -122,6 +118,9 @@ def prepare(files: Files, codec: str) -> Files:
     gs.convert(files.manifest, files.folder / "corpus", codec=codec)
     for write in (peers.write_tars, peers.write_records, peers.write_arrow):
         write(files)
+    for module, write in {"streaming": peers.write_mosaic, "litdata": peers.write_litdata}.items():
+        if importlib.util.find_spec(module):
+            write(files)
     os.sync()
     return files
 
@@ -160,6 +159,5 @@ def run(folder: Path, options: argparse.Namespace) -> None:
         run_race(title, [*CONTENDERS, Contender("limit: read and convert only", limit, [{}])], files)
     with own_process() as process:
         print(f"\n{process.submit(memory_and_exit, files).result()} {start_up()}")
-    run_race("A Python step of 20 ms", _TUNED, files, measure=waiting_share, is_a_cost=True)
-    run_race("A cold page cache", _TUNED, files, measure=functools.partial(cold_speed, files))
-    run_race("FLAC", [*_TUNED, Contender("limit: decoding only", flac_limit, [{}])], prepare(as_flac(files), "flac"))
+    run_race("A Python step of 20 ms", TUNED, files, measure=waiting_share, is_a_cost=True)
+    run_race("A cold page cache", TUNED, files, measure=functools.partial(cold_speed, files))

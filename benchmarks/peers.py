@@ -4,7 +4,9 @@ import functools
 import io
 import itertools
 import random
+import sys
 import tarfile
+import types
 import warnings
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -113,7 +115,7 @@ def write_tars(files: Files, shards: int = 16) -> None:
 
 
 def _read_sample(sample: dict[str, Any], dtype: str) -> np.ndarray:
-    return read_wav(sample.get("wav") or sample["flac"], dtype)
+    return read_wav(next(value for key, value in sample.items() if not key.startswith("__")), dtype)
 
 
 def webdataset(files: Files, workers: int, dtype: str) -> Iterator[float]:
@@ -165,7 +167,9 @@ def _spdl_signal(path: str) -> np.ndarray:
 
     if path.endswith(".wav"):
         return np.asarray(spdl.io.load_wav(Path(path).read_bytes()))[:, 0]
-    return spdl.io.to_numpy(spdl.io.load_audio(path, filter_desc=None))[:, 0]
+    # FFmpeg decodes Opus at 48 kHz, and lossy codecs to planes.
+    filters = spdl.io.get_audio_filter_desc(sample_rate=RATE) if path.endswith(".opus") else None
+    return spdl.io.to_numpy(spdl.io.load_audio(path, filter_desc=filters)).ravel()
 
 
 def spdl(files: Files, threads: int, decoder: str) -> Iterator[float]:
@@ -203,4 +207,62 @@ def hugging_face(files: Files, workers: int) -> Iterator[float]:
 
     table = datasets.load_from_disk(files.folder / "arrow")
     for _, lengths in run_dataloader(table, workers, batch_sampler=sorted_batches(files), collate_fn=_decode_rows):
+        yield int(lengths.sum()) / RATE
+
+
+def _mosaic() -> Any:
+    sys.modules.setdefault("streaming.vision", types.ModuleType("vision"))  # it would need torchvision, and is not used
+    import streaming
+
+    return streaming
+
+
+def write_mosaic(files: Files) -> None:
+    with _mosaic().MDSWriter(out=str(files.folder / "mds"), columns={"audio": "bytes"}) as writer:
+        for path in files.paths:
+            writer.write({"audio": Path(path).read_bytes()})
+
+
+def mosaic(files: Files, workers: int, kind: str) -> Iterator[float]:
+    """Its `LocalDataset` has random access, and so can be given sorted batches."""
+    local, rows = str(files.folder / "mds"), _rows_per_batch(files)
+    if kind == "Local":
+        dataset, options = _mosaic().LocalDataset(local), {"batch_sampler": sorted_batches(files)}
+    else:
+        _mosaic().base.util.clean_stale_shared_memory()
+        dataset, options = _mosaic().StreamingDataset(local=local, shuffle=True, batch_size=rows), {"batch_size": rows}
+    for _, lengths in run_dataloader(dataset, workers, collate_fn=_decode_rows, **options):
+        yield int(lengths.sum()) / RATE
+
+
+def write_litdata(files: Files) -> None:
+    from litdata.streaming import Cache
+
+    cache = Cache(str(files.folder / "litdata"), chunk_bytes="64MB")
+    for number, path in enumerate(files.paths):
+        cache[number] = {"audio": Path(path).read_bytes()}
+    cache.done()
+    cache.merge()
+
+
+def litdata(files: Files, workers: int) -> Iterator[float]:
+    from litdata import StreamingDataLoader, StreamingDataset
+
+    dataset = StreamingDataset(str(files.folder / "litdata"), shuffle=True)
+    options = {"num_workers": workers, "persistent_workers": workers > 0, "collate_fn": _decode_rows}
+    loader = StreamingDataLoader(dataset, batch_size=_rows_per_batch(files), **options)
+    while True:
+        for _, lengths in loader:
+            yield int(lengths.sum()) / RATE
+
+
+def _decode_wav(path: str) -> np.ndarray:
+    from torchcodec.decoders import WavDecoder
+
+    return WavDecoder(path).get_all_samples().data[0].numpy()
+
+
+def torchcodec(files: Files, workers: int) -> Iterator[float]:
+    dataset = Mapped(_decode_wav, files.paths)
+    for _, lengths in run_dataloader(dataset, workers, batch_sampler=sorted_batches(files), collate_fn=pad_to_tensors):
         yield int(lengths.sum()) / RATE

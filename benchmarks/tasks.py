@@ -1,4 +1,4 @@
-"""Random crops, VAD frames and augmentation beside the same work elsewhere, and the cost of a huge window view."""
+"""Random crops and VAD frames beside the same work elsewhere, and the cost of a huge window view."""
 
 import argparse
 import functools
@@ -13,12 +13,11 @@ import soundfile
 
 import grainspeech as gs
 from benchmarks import peers
-from benchmarks.data import RATE, Files, lhotse_cuts, speech_like, write_files
+from benchmarks.data import RATE, Files, speech_like, write_files
 from benchmarks.harness import OURS, WORKER_COUNTS, Contender, grid, own_process, race
 
 CROP, CROP_ROWS = 3 * RATE, 64
 FRAME, HOP, FRAME_ROWS = 4960, 160, 1024  # NeMo's 0.31 s every 10 ms
-FACTORS = (0.9, 1.0, 1.1)
 
 
 def _run(corpus, batching, field, **options) -> Iterator[float]:
@@ -33,15 +32,6 @@ def our_crops(files: Files) -> Iterator[float]:
 def our_frames(files: Files, shuffle: bool) -> Iterator[float]:
     frames = gs.Corpus(files.folder / "corpus").windows(FRAME / RATE, HOP / RATE, centered=True)
     return _run(frames, gs.Fixed(FRAME_ROWS), gs.Audio(), shuffle=shuffle)
-
-
-def our_augmentation(files: Files) -> Iterator[float]:
-    steps = [
-        gs.transforms.Speed(FACTORS),
-        gs.transforms.Impulse(files.folder / "rooms/corpus", shift=True),
-        gs.transforms.Noise(files.folder / "noise/corpus", snr=(10, 20)),
-    ]
-    return _run(gs.Corpus(files.folder / "corpus"), gs.Buckets(peers.BATCH_SECONDS), gs.Audio(transforms=steps))
 
 
 def _read_crop(file: tuple[str, int], dtype: str) -> np.ndarray:
@@ -91,35 +81,6 @@ def torch_ordered_frames(files: Files, workers: int, slicing: str) -> Iterator[f
         yield frames.numel() / RATE
 
 
-class LhotseAugmented:
-    def __init__(self, files: Files) -> None:
-        from lhotse import CutSet, Recording
-        from lhotse.dataset import CutMix, PerturbSpeed, ReverbWithImpulseResponse
-
-        rooms, noise = (
-            [Recording.from_file(path) for path in (files.folder / name).glob("*.wav")] for name in ("rooms", "noise")
-        )
-        noise_cuts = CutSet.from_cuts(recording.to_cut() for recording in noise)
-        self._steps = [
-            PerturbSpeed([factor for factor in FACTORS if factor != 1], p=2 / 3),
-            ReverbWithImpulseResponse(rooms, p=1),
-            CutMix(noise_cuts, snr=(10, 20), p=1, pad_to_longest=False, random_mix_offset=True),
-        ]
-
-    def __getitem__(self, cuts):
-        for step in self._steps:
-            cuts = step(cuts).to_eager()
-        return peers.LhotseAudio()[cuts]
-
-
-def lhotse_augmentation(files: Files, workers: int) -> Iterator[float]:
-    from lhotse.dataset import BucketingSampler
-
-    sampler = BucketingSampler(lhotse_cuts(files), max_duration=peers.BATCH_SECONDS, shuffle=True, num_buckets=8)
-    for _, lengths in peers.run_dataloader(LhotseAugmented(files), workers, sampler=sampler, batch_size=None):
-        yield int(lengths.sum()) / RATE
-
-
 def write_many(folder: Path) -> Path:
     """1,000 hours of rows that share one stored minute. A view sees only the index."""
     soundfile.write(folder / "minute.wav", speech_like(60 * RATE), RATE)
@@ -138,16 +99,7 @@ def huge_window_view(path: Path) -> str:
 
 def run(folder: Path, options: argparse.Namespace) -> None:
     files = write_files(folder / "speech", 12, options.hours)
-    noise, rooms = (
-        write_files(files.folder / "noise", 30, options.hours / 4),
-        write_files(files.folder / "rooms", 0.5, 0),
-    )
-    for path, samples in zip(rooms.paths, rooms.samples, strict=True):
-        soundfile.write(
-            path, np.random.default_rng(samples).normal(0, 0.2, samples) * np.exp(-np.arange(samples) / 1000), RATE
-        )
-    for each in (files, noise, rooms):
-        gs.convert(each.manifest, each.folder / "corpus")
+    gs.convert(files.manifest, files.folder / "corpus")
     workers = grid(workers=WORKER_COUNTS)
 
     def versus(title: str, ours: Callable[..., Iterator[float]], *others: Contender) -> None:
@@ -161,6 +113,5 @@ def run(folder: Path, options: argparse.Namespace) -> None:
         for name, slicing in (("a slice for each frame", "loop"), ("unfold", "unfold"))
     ]
     versus("VAD frames, in order", functools.partial(our_frames, shuffle=False), *ordered)
-    versus("Speed, impulse response and noise", our_augmentation, Contender("Lhotse", lhotse_augmentation, workers))
     with own_process() as process:
         print(f"\n{process.submit(huge_window_view, write_many(folder)).result()}")

@@ -17,7 +17,7 @@ from grainspeech.batching.listing.base import BatchSampler
 from grainspeech.cli import main
 from grainspeech.corpus.corpus import Windows
 
-MODULES = [gs, gs.transforms, gs.features, gs.samplers, gs.tts, gs.jax, gs.torch, gs.hf]
+MODULES = [gs, gs.transforms, gs.features, gs.targets, gs.samplers, gs.tts, gs.jax, gs.torch, gs.hf]
 # Methods that users call. The others of these classes are how the parts talk to each other.
 METHODS = {
     gs.Corpus: [
@@ -28,11 +28,13 @@ METHODS = {
     gs.Loader: ["from_config", "from_nemo", "specs", "timings", "map", "random_map"],
     gs.Field: ["bind", "specs", "load", "describe"],
     gs.Examples: [
-        *("chunks", "durations", "array", "partner", "maker_of", "checksum", "cached"),
+        *("chunks", "durations", "array", "partner", "maker_of", "checksum", "cached", "lengths", "measured"),
         *("stored_indices", "folder_numbers", "source_texts", "source_checksum"),
     ],
-    gs.Rows: ["column", "partner", "generators", "below", "output", "width"],
-    gs.StoredArray: ["stored_lengths", "read_stored", "check", "describe"],
+    gs.Rows: ["column", "partner", "generators", "below", "output", "width", "supervisions"],
+    gs.StoredArray: ["lengths", "stored_lengths", "read_stored", "check", "describe"],
+    gs.transforms.Transform: ["apply"],
+    gs.targets.Codes: ["undelay"],
     gs.features.GlobalNormalize: ["from_file"],
     gs.samplers.Sampler: ["batches", "most_rows", "batch_sampler"],
     BatchSampler: ["set_epoch"],

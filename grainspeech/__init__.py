@@ -1,7 +1,7 @@
 """Speech corpora to fast, static-shape, exactly resumable batches.
 
-The names here, with the modules `transforms`, `features`, `samplers`, `tts`, `jax`, `torch` and `hf`, are the
-public surface. Each loads on first use, so that converting never pays for importing Grain and JAX.
+The names here, with the modules `transforms`, `features`, `targets`, `samplers`, `tts`, `jax`, `torch` and `hf`, are
+the public surface. Each loads on first use, so that converting never pays for importing Grain and JAX.
 """
 
 import importlib
@@ -85,7 +85,7 @@ __all__ = list(_HOMES)
 def __getattr__(name: str) -> Any:
     if name == "__version__":
         return importlib.import_module("importlib.metadata").version(__name__)
-    if name in ("features", "hf", "jax", "samplers", "torch", "transforms", "tts"):
+    if name in ("features", "hf", "jax", "samplers", "targets", "torch", "transforms", "tts"):
         return importlib.import_module(f"{__name__}.{name}")
     if name not in _HOMES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -48,7 +48,8 @@ class _Lender(np.ndarray[Any, Any]):
 class BufferPool:
     """Thread-safe without a lock, which a finaliser could not take."""
 
-    def __init__(self) -> None:
+    def __init__(self, is_for_batches: bool = True) -> None:
+        self._is_for_batches = is_for_batches
         self._spares: collections.deque[_Return] = collections.deque(maxlen=_SPARES)
         self._size = 0
 
@@ -57,7 +58,7 @@ class BufferPool:
 
     def empty(self, shape: tuple[int, ...], dtype: Any) -> NDArray[Any]:
         needed = math.prod(shape) * np.dtype(dtype).itemsize
-        if allocate := _ALLOCATOR.get():
+        if self._is_for_batches and (allocate := _ALLOCATOR.get()):
             return allocate(needed).view(dtype).reshape(shape)
         self._size = max(self._size, needed)  # buffers of one size suit every shape
         try:
@@ -74,3 +75,12 @@ class BufferPool:
         lender.on_return = _Return(lease, self._spares.append)
         lender.on_return.buffer = buffer
         return lease.reshape(shape)
+
+
+_SCRATCH = BufferPool(is_for_batches=False)
+_POOLED_VALUES = range(1 << 15, 1 << 24)  # malloc does as well with fewer, and more should not be kept
+
+
+def scratch(shape: tuple[int, ...]) -> NDArray[np.float32]:
+    """For audio on its way into a batch."""
+    return _SCRATCH.empty(shape, np.float32) if math.prod(shape) in _POOLED_VALUES else np.empty(shape, np.float32)

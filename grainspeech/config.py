@@ -21,13 +21,13 @@ from grainspeech.fields.array import Array
 from grainspeech.fields.audio import Audio
 from grainspeech.fields.computed import Computed
 from grainspeech.fields.features import Features
-from grainspeech.fields.field import Field, config_key
+from grainspeech.fields.field import Field
 from grainspeech.fields.label import Label
 from grainspeech.fields.seeds import Seeds
 from grainspeech.fields.supervisions import Intervals, Mask
 from grainspeech.fields.tokens import Tokens
 from grainspeech.formats.yaml_files import load_yaml
-from grainspeech.options import Count, checked
+from grainspeech.options import Count, checked, config_key
 
 T = TypeVar("T")
 Kinds = Mapping[str, Callable[..., Any] | str]  # text is a name of the package, imported only if a config asks for it
@@ -42,7 +42,9 @@ BATCHINGS |= {"funasr": "samplers.FunASR", "espnet": "samplers.ESPnet", "vits": 
 FIELDS = _by_key(Audio, Features, Tokens, Label, Intervals, Mask, Seeds, Aligned)
 FIELDS |= {"phonemes": "tts.Phonemes", "durations": "tts.Durations", "reference": "tts.Reference"}
 FIELDS |= _by_key(Array, Computed)
-TRANSFORMS = _by_key(*(getattr(transforms, name) for name in transforms.__all__))
+FIELDS |= {"whisper": "targets.Whisper", "chat": "targets.Chat", "codes": "targets.Codes"}
+FIELDS |= {"mixture": "targets.Mixture", "span_mask": "targets.SpanMask", "speakers": "targets.Speakers"}
+TRANSFORMS = _by_key(*(getattr(transforms, name) for name in transforms.__all__ if name != "Transform"))
 FRONT_ENDS = _by_key(
     features.Fbank,
     features.Mfcc,
@@ -150,15 +152,19 @@ def _check_keys(target: Callable[..., Any], keys: Mapping[str, Any], place: str)
 def _call(target: Callable[..., T], arguments: Any, place: str) -> T:
     arguments = {} if arguments is None else dict(_mapping(arguments, place))
     _check_keys(target, arguments, place)
+    steps: Kinds = FEATURE_TRANSFORMS if target is Features else {**transforms.Transform.subclasses, **TRANSFORMS}
     builders: dict[str, Callable[[Any, str], Any]] = {
-        "transforms": functools.partial(_choose_each, FEATURE_TRANSFORMS if target is Features else TRANSFORMS),
+        "transforms": functools.partial(_choose_each, steps),
         "corpus": _corpus,
+        "noise": _corpus,
         "corpora": functools.partial(_each, _corpus),
         "source": read_front_end,
         "audio": functools.partial(_call, Audio),
         "tokens": functools.partial(_call, Tokens),
     }
-    is_users = isinstance(target, type) and issubclass(target, Field) and not target.is_built_in()
+    is_users = (
+        isinstance(target, type) and issubclass(target, Field | transforms.Transform) and not target.is_built_in()
+    )
     if target in (Buckets, Packed):  # their `tokens` is a number
         del builders["tokens"]
     for key in () if is_users else arguments.keys() & builders.keys():

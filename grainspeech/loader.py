@@ -195,9 +195,11 @@ class Loader(_Mappable):
         labels: Sequence[Any] | None = None,
         multi_label: bool = False,
         ignore: Sequence[str] = (),
+        tokenizer: Any = None,
         **overrides: Any,
     ) -> "Loader":
-        """A loader from a NeMo audio-to-label dataset section. A key that it cannot honour is an error.
+        """A loader from a NeMo dataset section, audio-to-label or Lhotse-style. A key that it cannot honour is an
+        error.
 
         Args:
           config: The section, a whole config, or the YAML file of either.
@@ -208,17 +210,22 @@ class Loader(_Mappable):
           labels: The vocabulary, in place of the section's. Needed for a section other than `train_ds` that has none.
           multi_label: Labels are sequences, as for NeMo's multi-label dataset. A `delimiter` implies it.
           ignore: Keys to go on without.
+          tokenizer: For a Lhotse-style section with text, as for `Tokens`. Without it, `labels` are the characters.
           overrides: Arguments of `Loader`, such as `seed` or `shard`.
 
         >>> len(gs.Loader.from_nemo({"sample_rate": 8000, "batch_size": 8}, corpus="corpora/train"))
         5
         """
+        from grainspeech.compat.nemo import asr
         from grainspeech.compat.nemo.loader import read_section
         from grainspeech.compat.nemo.section import find_section
 
         opened = corpus if corpus is None or isinstance(corpus, Corpus) else Corpus(corpus)
         folder = Path(cache) if cache else default_cache()
         keys, shard = find_section(config, section), overrides.get("shard")
+        if asr.is_lhotse_style(keys):
+            arguments = asr.read_section(keys, section == "train_ds", opened, folder, tokenizer, labels, ignore, shard)
+            return cls(**arguments | overrides)
         return cls(
             **read_section(keys, section == "train_ds", opened, folder, pad, labels, multi_label, ignore, shard)
             | overrides

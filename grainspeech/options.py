@@ -88,14 +88,22 @@ def checked(function: Callable[P, R]) -> Callable[P, R]:
     return call
 
 
+def config_key(kind: type) -> str:
+    return re.sub("(?<=[a-z0-9])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])", "_", kind.__name__).lower()
+
+
 class Options:
-    """Base of the dataclasses that users configure: fields and batchings."""
+    """Base of the dataclasses that users configure: fields, transforms and batchings."""
+
+    @classmethod
+    def is_built_in(cls) -> bool:
+        return cls.__module__.partition(".")[0] == "grainspeech"
 
     def _options(self) -> dict[str, Any]:
-        """Those that are not at their defaults. A plain class has what its constructor keeps."""
+        """Those that are compared and are not at their defaults. A plain class has what its constructor keeps."""
         if not dataclasses.is_dataclass(self):
             return bound_arguments(self)
-        values = {field: getattr(self, field.name) for field in dataclasses.fields(self)}
+        values = {field: getattr(self, field.name) for field in dataclasses.fields(self) if field.compare}
         return {field.name: value for field, value in values.items() if not _is_default(value, field.default)}
 
     def __post_init__(self) -> None:

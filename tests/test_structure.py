@@ -11,13 +11,13 @@ from helpers import ROOT, run_python
 
 LAYERS = [
     {"errors", "options", "keyed", "units", "bitmap", "buffers", "fingerprints"},
-    {"remote"},
+    {"remote", "native"},
     {"store", "audio", "features"},
     {"corpus", "batching", "formats"},
     {"fields", "transforms"},
     {"loading", "conversion"},
     {"loader", "config", "reports", "upkeep"},
-    {"compat", "samplers", "tts", "cli", "demo", "adapters", "jax", "torch", "hf", "__init__", "__main__"},
+    {"compat", "samplers", "targets", "tts", "cli", "demo", "adapters", "jax", "torch", "hf", "__init__", "__main__"},
 ]
 HEIGHTS = {name: height for height, names in enumerate(LAYERS) for name in names}
 # Where a user asks for another toolkit by name: from_nemo, and the formats and sidecars of Mega-TTS.

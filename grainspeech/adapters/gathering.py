@@ -70,7 +70,7 @@ def _spans_hosts(values: Any) -> bool:
 
 def _to_numpy(values: Any, pad_value: float) -> NDArray[Any]:
     if isinstance(values, list):
-        return _concatenated([_to_numpy(row, pad_value)[None] for row in values], pad_value)
+        return concatenated([_to_numpy(row, pad_value)[None] for row in values], pad_value)
     if _spans_hosts(values):
         values = multihost_utils.process_allgather(values, tiled=True)
     if hasattr(values, "detach"):
@@ -80,7 +80,7 @@ def _to_numpy(values: Any, pad_value: float) -> NDArray[Any]:
     return values.astype(np.float32) if values.dtype == jax.numpy.bfloat16 else values
 
 
-def _concatenated(parts: Arrays, pad_value: float) -> NDArray[Any]:
+def concatenated(parts: Arrays, pad_value: float) -> NDArray[Any]:
     filled = [part for part in parts if part.size] or parts  # an empty list has no dtype to speak of
     if len({part.ndim for part in filled}) > 1:
         raise GrainspeechError(f"gather: outputs of shapes {sorted({part.shape for part in filled})} cannot be joined.")
@@ -97,7 +97,7 @@ def _concatenated(parts: Arrays, pad_value: float) -> NDArray[Any]:
 
 
 def _joined(steps: list[Arrays], pad_value: float) -> Arrays:
-    return [_concatenated(list(parts), pad_value) for parts in zip(*steps, strict=True)]
+    return [concatenated(list(parts), pad_value) for parts in zip(*steps, strict=True)]
 
 
 def _from_every_host(arrays: Arrays) -> list[Arrays]:

@@ -36,6 +36,8 @@ class TrainerBatches:
                 "Evaluation needs every example once, and this loader repeats or drops some. Use Buckets or Fixed "
                 "without drop_last, and gs.Corpus([mix]) for a Mix."
             )
+        if not is_training and next(iter(plan.steps_by_shape)).segments:
+            raise GrainspeechError("Evaluation needs a row for each example. Use Buckets or Fixed, not Packed.")
         self._length = schedule.first_step(1) if is_training else plan.steps
         self.examples = plan.examples_in_epoch(len(schedule.batches.view)) * self._length // plan.steps
         start, stop = (schedule.start, ENDLESS) if is_training else (0, self._length)

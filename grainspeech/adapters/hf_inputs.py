@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from grainspeech.adapters.gathering import concatenated
 from grainspeech.errors import GrainspeechError, brief
 from grainspeech.fields.aligned import Aligned
 from grainspeech.fields.audio import Audio
@@ -16,9 +17,11 @@ from grainspeech.fields.field import Batch
 from grainspeech.fields.label import Label
 from grainspeech.fields.tokens import Tokens
 from grainspeech.loading.binding import Binding
+from grainspeech.targets import Chat, flatten
 
 IGNORED = -100  # the label that transformers' losses pass over
 _SPEECH_INPUTS = ("input_values", "input_features")
+_PACKING = ("position_ids", "cu_seq_lens_q", "cu_seq_lens_k", "max_length_q", "max_length_k")
 _FEATURE_MASKS = ("feature_attention_mask", "input_features_mask")  # of models whose `attention_mask` is for text
 
 
@@ -45,6 +48,8 @@ class ModelFeed:
         self._wants_bins_first = hasattr(encoder, "num_mel_bins") and hasattr(encoder, "max_source_positions")
         self.is_ctc = "ForCTC" in "".join(kind.__name__ for kind in type(model).__mro__)
         self.sums_loss = self.is_ctc and getattr(config, "ctc_loss_reduction", None) == "sum"
+        chats = (binding.bound[key] for key, field in binding.fields.items() if isinstance(field, Chat))
+        self._recordings: list[str] = getattr(next(chats, None), "recordings", [])
         if not is_mapped:
             self._sources(binding.specs)
 
@@ -60,7 +65,11 @@ class ModelFeed:
         """From each argument of the model to the array that is given for it."""
         sources = {name: name for name in arrays if name in self._taken}
         wanted = {}
-        if (speech := [name for name in _SPEECH_INPUTS if name in self._taken]) and not sources.keys() & set(speech):
+        speech = [name for name in _SPEECH_INPUTS if name in self._taken]
+        if speech and self._recordings and f"{self._recordings[0]}_token_count" in arrays:
+            is_waveform = "input_values" in speech and isinstance(self._binding.fields.get(self._recordings[0]), Audio)
+            sources["input_values" if is_waveform else speech[-1]] = self._recordings[0]
+        if speech and not sources.keys() & set(speech):
             features = self._made_by(Features, arrays)
             is_waveform = "input_values" in speech and not features
             name = "input_values" if is_waveform else speech[-1]
@@ -94,16 +103,46 @@ class ModelFeed:
             raise GrainspeechError(f"For a Trainer, loader.map must give a dict of arrays, and gave {brief(batch)}.")
         is_real: Any = whole["valid"].reshape(len(whole["valid"]), -1).any(axis=1)
         kept: Any = slice(None) if is_real.all() else np.flatnonzero(is_real) if is_real.any() else [0]
-        inputs = {}
+        facts, inputs = (whole["index"][kept], whole["valid"][kept]), dict[str, Any]()
+        if "input_ids_segment_ids" in batch:
+            batch, kept = flatten(batch), slice(None)
+            # With a cache, or an attention mask, transformers would let the examples see each other.
+            inputs = {name: batch[name] for name in _PACKING} | {"use_cache": False}
+            batch = {key: values for key, values in batch.items() if key not in (*_PACKING, "input_ids_lengths")}
+        elif "cu_seq_lens_q" in batch:
+            raise GrainspeechError("A Trainer flattens packed batches itself. Leave out map(flatten).")
         for name, source in self._sources(batch).items():
-            if len(values := np.asarray(batch[source])) != len(is_real):
+            if name in _SPEECH_INPUTS and f"{source}_token_count" in batch:
+                inputs |= self._heard(name, batch, kept)
+            elif "position_ids" in inputs or len(batch[source]) == len(is_real):
+                inputs |= self._argument(name, batch, source, kept)
+            else:
                 raise GrainspeechError(
-                    f"{source!r} has shape {values.shape}, and must start with its {len(is_real)} rows."
+                    f"{source!r} has shape {np.shape(batch[source])}, and must start with its {len(is_real)} rows."
                 )
-            inputs[name] = self._converted(name, values[kept], source)
-            if (is_filled := self._filled(batch, source, kept)) is not None:
-                inputs |= self._padding_of(name, inputs[name], is_filled, batch)
-        return inputs, RowFacts(whole["index"][kept], whole["valid"][kept], self._items(inputs) * bool(is_real.any()))
+        return inputs, RowFacts(*facts, self._items(inputs) * bool(is_real.any()))
+
+    def _argument(self, name: str, batch: Mapping[str, Any], source: str, kept: Any) -> dict[str, Any]:
+        """With its mask."""
+        values, is_filled = (
+            self._converted(name, np.asarray(batch[source])[kept], source),
+            self._filled(batch, source, kept),
+        )
+        return {name: values} | ({} if is_filled is None else self._padding_of(name, values, is_filled, batch))
+
+    def _heard(self, name: str, batch: Mapping[str, Any], kept: Any) -> dict[str, Any]:
+        """The recordings of conversations: a row for each, in the order of their placeholders."""
+        starts, counts = (
+            np.stack([batch[f"{source}_token_{what}"][kept] for source in self._recordings], axis=1)
+            for what in ("start", "count")
+        )
+        rows, numbers = np.nonzero(counts)
+        if not len(rows):
+            return {}
+        order = np.lexsort((starts[rows, numbers], rows))
+        listed = [self._argument(name, batch, source, kept) for source in self._recordings]
+        picked = list(zip(numbers[order].tolist(), rows[order].tolist(), strict=True))
+        return {key: concatenated([listed[number][key][row, None] for number, row in picked], 0) for key in listed[0]}
 
     def _converted(self, name: str, values: NDArray[Any], source: str) -> NDArray[Any]:
         if name in _SPEECH_INPUTS and values.dtype == np.int16:

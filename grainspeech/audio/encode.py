@@ -8,7 +8,7 @@ import zlib
 import numpy as np
 import soundfile
 
-from grainspeech.audio.samples import Signal, to_float
+from grainspeech.audio.samples import Signal, to_24_bits, to_float
 from grainspeech.errors import BadEntryError
 
 OPUS_RATES = (8000, 12000, 16000, 24000, 48000)
@@ -20,9 +20,7 @@ def encode_flac(signal: Signal, rate: int) -> bytes:
     """16 bits for int16, 24 bits for float32."""
     if signal.dtype == np.int16:
         return _encode(signal, rate, "FLAC", "PCM_16")
-    # Scaled here because libsndfile multiplies floats by 2^23 - 1, which would not give 24-bit sources back.
-    steps = np.clip(np.rint(signal * np.float32(2**23)), -(2**23), 2**23 - 1).astype(np.int32)
-    return _encode(steps << 8, rate, "FLAC", "PCM_24")
+    return _encode(to_24_bits(signal) << 8, rate, "FLAC", "PCM_24")
 
 
 def encode_opus(signal: Signal, rate: int) -> bytes:

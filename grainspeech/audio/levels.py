@@ -1,13 +1,16 @@
 """Loudness and silence, by NeMo's definitions. Silence never gives NaN."""
 
 import math
+from typing import Any
 
 import numpy as np
 
 from grainspeech.audio.samples import Signal
 
+QUIETEST_POWER = 1e-60  # below which no gain would raise a signal
 
-def gain_of(decibels: float) -> np.float32:
+
+def gain_of(decibels: Any) -> Any:
     return np.float32(10 ** (decibels / 20))
 
 

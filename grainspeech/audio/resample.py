@@ -11,7 +11,7 @@ from grainspeech.audio.samples import Signal, to_float
 _FILTER_REACH = 256  # samples at the lower rate, beyond which soxr's filter has no effect
 
 
-def resampled_length(samples: Any, source_rate: Any, rate: float) -> Any:
+def resampled_length(samples: Any, source_rate: Any, rate: Any) -> Any:
     """The length after resampling, of one signal or an array of them. Equal to NeMo's and librosa's."""
     return np.ceil(samples * (rate / source_rate)).astype(np.int64)
 

@@ -1,5 +1,6 @@
 """Sample types and channels. A signal is an int16 or float32 array of shape (samples, channels)."""
 
+import functools
 import math
 from typing import Any
 
@@ -31,6 +32,11 @@ def to_int16(signal: Signal) -> Signal:
         return signal
     scaled = np.rint(signal * np.float32(32768))
     return np.clip(scaled, -32768, 32767, out=scaled).astype(np.int16)
+
+
+def to_24_bits(signal: Signal) -> Signal:
+    """float32 as int32 steps. libsndfile would multiply by 2^23 - 1, which does not give 24-bit sources back."""
+    return np.clip(np.rint(signal * np.float32(2**23)), -(2**23), 2**23 - 1).astype(np.int32)
 
 
 def narrowest(signal: Signal) -> Signal:
@@ -66,11 +72,11 @@ def count_channels(have: int, want: int | tuple[int, ...] | None) -> int:
 
 def adapt_channels(signal: Signal, want: int | tuple[int, ...] | None) -> Signal:
     """A count of 1 takes the mean, a higher count repeats mono, and a tuple picks those channels."""
-    have = signal.shape[1]
+    have = signal.shape[-1]
     if want is None or want == have:
         return signal
     if isinstance(want, tuple):
-        return signal[:, list(want)]
-    if want == 1:
-        return to_float(signal).mean(axis=1, keepdims=True)
-    return np.repeat(signal, want, axis=1)
+        return signal.take(want, axis=-1)
+    if want == 1:  # channel by channel, since numpy is slow along so short an axis
+        return functools.reduce(np.add, np.moveaxis(to_float(signal), -1, 0))[..., None] / np.float32(have)
+    return np.repeat(signal, want, axis=-1)

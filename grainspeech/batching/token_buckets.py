@@ -39,7 +39,7 @@ def with_token_buckets(
             best = gains.index(max(gains))
             now[best], more[best] = more[best], _cut(buckets[best], tallies[best], len(more[best]) + 1, spread)
         choices.append(now)
-    return [part for group in min(choices, key=waste) for part in _with_members(group, tokens)]
+    return [part for group in min(choices, key=waste) for part in with_members(group, tokens)]
 
 
 def tokens_by_rank(examples: PlanInput) -> NDArray[np.unsignedinteger]:
@@ -65,7 +65,7 @@ def _cut(bucket: Bucket, tally: NDArray[np.int64], parts: int, spread: Callable[
     ]
 
 
-def _with_members(group: list[Bucket], tokens: NDArray[np.unsignedinteger]) -> list[Bucket]:
+def with_members(group: list[Bucket], tokens: NDArray[np.unsignedinteger]) -> list[Bucket]:
     if len(group) == 1:
         return group
     counts, edges = (

@@ -41,7 +41,8 @@ def _lines(report: Report) -> Iterator[str]:
     yield "Time by part: " + ", ".join(
         f"{part} {seconds / total:.0%}" for part, seconds in report["work_seconds"].items()
     )
-    if not report["native_reader"]:
-        yield "The native reader is missing, so reading is slower. Install grainspeech again with a C compiler at hand."
+    blocks = report["blocks_read"]
+    yield f"Blocks read: {blocks['native']:,} natively ({report['native_build']}) and {blocks['python']:,} in Python."
+    yield from (f"It is slower than it could be: {fault}." for fault in report["native_faults"])
     if report["epochs"] > 1:
         yield f"It ran {report['epochs']:,.1f} epochs, so the audio came from the page cache if it fits there."

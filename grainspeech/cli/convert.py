@@ -34,7 +34,7 @@ def _parse_part(context: click.Context, option: click.Parameter, value: str | No
 )
 @click.option(
     "--codec",
-    type=click.Choice(["pcm", "flac", "opus", "original"]),
+    type=click.Choice(["pcm", "fastflac", "flac", "opus", "original"]),
     default="pcm",
     help="How audio is stored. pcm, the default, reads fastest.",
 )

@@ -13,6 +13,7 @@ from typing import NamedTuple
 
 from tqdm import tqdm
 
+from grainspeech.audio.fastflac import require_encoder
 from grainspeech.conversion.executors import run_locally, run_on_dask
 from grainspeech.conversion.plan import TaskPlan, write_plan
 from grainspeech.conversion.publish import publish
@@ -82,6 +83,8 @@ def _hidden(job: Job) -> bool | None:
 
 
 def _make_plan(job: Job, items: Iterable[Item], folder: Path) -> TaskPlan:
+    if job.settings.codec == "fastflac":
+        require_encoder()
     folder.mkdir()
     with tqdm(items, "Reading", unit=" entries", leave=False, disable=_hidden(job)) as counted:
         write_plan(counted, folder, job.settings, job.skip_errors, job.inputs)

@@ -5,7 +5,7 @@ from typing import Literal, NamedTuple
 
 from grainspeech.formats.entry import ArraySource, Rule, Source, SourceRange
 
-Codec = Literal["pcm", "flac", "opus", "original"]
+Codec = Literal["pcm", "fastflac", "flac", "opus", "original"]
 
 
 class Settings(NamedTuple):

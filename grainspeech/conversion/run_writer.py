@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from grainspeech.audio import fastflac
 from grainspeech.audio.decoder import Decoder
 from grainspeech.audio.encode import encode_flac, encode_opus
 from grainspeech.audio.resample import Resampler, resampled_length
@@ -15,7 +16,8 @@ from grainspeech.store.shard_writer import BLOCK_BYTES, ShardWriter
 
 Span = tuple[int, int, int, float, int, int, int]  # a `layout.SPAN` record
 # Raw bytes that go into one block. Each encoded block is a file to open, so these are larger.
-_BLOCK_BYTES = {"pcm": BLOCK_BYTES, "flac": 6 * BLOCK_BYTES, "opus": 16 * BLOCK_BYTES}
+_BLOCK_BYTES = {"pcm": BLOCK_BYTES, "fastflac": 2 * BLOCK_BYTES, "flac": 6 * BLOCK_BYTES, "opus": 16 * BLOCK_BYTES}
+_ENCODERS = {"fastflac": fastflac.encode_fastflac, "flac": encode_flac, "opus": encode_opus}
 
 
 class Target:
@@ -34,6 +36,8 @@ class Target:
         everything = (None, decoder.channels, tuple(range(decoder.channels)))
         self.is_unchanged = self.rate == decoder.rate and all(step in everything for step in self.channel_steps)
         self.codec = "flac" if settings.codec == "original" else settings.codec
+        if self.codec == "fastflac" and not fastflac.can_hold(self.channels, self.rate):
+            self.codec = "pcm"
         self.frame_bytes = self.channels * np.dtype(self.dtype).itemsize
         self.block_frames = max(1, _BLOCK_BYTES[self.codec] // self.frame_bytes)
         self.encoding = RAW_ENCODINGS[np.dtype(self.dtype)] if self.codec == "pcm" else Encoding.FILE
@@ -108,5 +112,4 @@ class RunWriter:
         if self._target.codec == "pcm":
             self._shard.write(frames.tobytes())
         else:
-            encode = encode_flac if self._target.codec == "flac" else encode_opus
-            self._shard.write(encode(frames, self._target.rate))
+            self._shard.write(_ENCODERS[self._target.codec](frames, self._target.rate))

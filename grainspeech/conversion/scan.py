@@ -158,7 +158,7 @@ class _Spool:
         recipe = Recipe(entry.sources, entry.channels, entry.segment, arrays, 0 if entry.sources else entry.rate)
         line = recipe.to_line()
         sources = [*entry.sources, *(each.source for each in arrays.values())]
-        stats, first = list(map(self._stat, sources)), sources[0]
+        stats, first = list(map(self._stat, sources)), sources[0] if sources else Source("inline", "")
         name = entry.name if entry.id is None else entry.id
         self.numbers.extend(
             (

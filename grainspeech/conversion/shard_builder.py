@@ -64,6 +64,8 @@ class ShardBuilder:
             for name, array in recipe.arrays.items():
                 if self._kinds.setdefault(name, array).is_recording != array.is_recording:
                     self._fail(position, (array.source,), mixed_kinds_error(name))
+            if not recipe.sources and all(array.is_recording for array in recipe.arrays.values()):
+                self._stand_in_for_audio(position, recipe, 0, 0)
             yield position, recipe
 
     def _having(self, name: str, recipes: Iterator[Recipe]) -> Numbered:
@@ -101,6 +103,7 @@ class ShardBuilder:
                     target = Target(decoder, head.channels, self._settings)
                 else:  # a clean mono recording goes with any channel of a noisy one
                     target = Target(decoder, None, self._settings._replace(channels=None))
+                self._notes["not_fastflac"] += self._settings.codec == "fastflac" != target.codec
                 writer = RecordingWriter(decoder, target, shard, self._notes)
                 for position, recipe in group:
                     begun.append(position)

@@ -18,7 +18,7 @@ from grainspeech.units import format_bytes
 
 _SAMPLED_TASKS = 24
 _SAMPLED_RECORDINGS = 4
-_FLAC_SHARE = 0.6  # of PCM, for speech
+_SHARES = {"pcm": 1.0, "fastflac": 0.62, "flac": 0.55}  # of PCM, for speech
 _OPUS_BYTES_PER_SECOND = 4500  # for each channel
 _SHARD_OVERHEAD = 192 << 10
 _INDEX_BYTES = 200  # for each entry
@@ -26,7 +26,8 @@ _LONGEST_PROBE = 3600  # seconds decoded to measure a file whose header gives no
 
 
 def smaller_output(settings: Settings) -> str:
-    codecs = {"pcm": "flac (about 60 % of PCM), opus or original", "flac": "opus or original"}.get(settings.codec)
+    smaller = {"pcm": "fastflac (about 60 % of PCM, and nearly as fast)", "fastflac": "flac, opus or original"}
+    codecs = (smaller | {"flac": "opus or original"}).get(settings.codec)
     ways = [f"--codec {codecs}"] if codecs else []
     return " or ".join(["Free some space", *(f"pass {way}" for way in ways), "a lower --sample-rate"]) + "."
 
@@ -81,5 +82,5 @@ def _measure(opener: Opener, group: Iterator[Recipe], settings: Settings) -> tup
     seconds = samples / decoder.rate
     pcm = seconds * target.rate * target.frame_bytes
     opus = seconds * target.channels * _OPUS_BYTES_PER_SECOND
-    written = {"pcm": pcm, "flac": pcm * _FLAC_SHARE, "opus": opus, "original": size}[settings.codec]
+    written = {"opus": opus, "original": size, **{name: pcm * share for name, share in _SHARES.items()}}[settings.codec]
     return written + arrays + entries * _INDEX_BYTES, size + arrays + entries * ENTRY_BYTES

@@ -11,6 +11,7 @@ _NOTES = {
     "cut": "Segments that ran past the end of their audio, cut there",
     "mirrored": "Cuts that ran past the end of their audio, completed by mirroring",
     "not_original": "Recordings stored as FLAC, being long, cut, resampled, mixed or made by a command",
+    "not_fastflac": "Recordings stored as PCM, since FLAC holds at most 8 channels and 655,350 Hz",
     "stop_ignored": "Rows stored whole, because every start is 0 (--column stop=stop cuts them at stop)",
     "no_rttm": "Entries whose RTTM file was not found, stored without supervisions",
     "clipped": "Recordings that went past full scale, clipped",

@@ -58,7 +58,7 @@ def write_corpus(
         (samples,) or (samples, channels) with its `sample_rate`. With a path or bytes, an `offset`,
         with or without `duration`, selects a segment. `id` is optional. Other numpy arrays become named arrays, frames
         first, and everything else becomes a column. An example that has arrays needs no audio: it lasts its
-        `duration`, or as long as its first array with a frame rate.
+        `duration`, or as long as its first array with a frame rate. One of text alone has `audio` None.
       frame_rates: Frames a second of the named arrays that are series in time.
       streams: The keys that hold second recordings, in any form that `audio` can have; or a mapping from names to keys.
 
@@ -105,12 +105,16 @@ def _entry(
     place: str, name: str, example: Any, file: BinaryIO, frame_rates: Mapping[str, float], streams: Mapping[str, str]
 ) -> Entry:
     fields = dict(example) if isinstance(example, Mapping) else {}
+    is_silent = "audio" in fields and fields["audio"] is None
     audio, sample_rate = fields.pop("audio", None), fields.get("sample_rate")
     recordings = {stream: fields.pop(key, None) for stream, key in streams.items()}
-    if audio is None and not any(map(_is_array, fields.values())):
+    has_arrays = any(map(_is_array, fields.values()))
+    if audio is None and not has_arrays and not is_silent:
         raise BadEntryError(f"an example is a dict with the key 'audio', or with arrays, and this is {brief(example)}")
     entry = Entry(place, (), {}, parse_id(plain_value(fields.pop("id", None))), name)
-    if audio is None:
+    if audio is None and not has_arrays:
+        entry.rate, entry.notes = _CLOCK_RATE, ("Examples with no audio and no arrays, stored as columns alone",)
+    elif audio is None:
         _time_by_arrays(entry, fields, frame_rates)
     else:
         entry.sources = (_source(audio, sample_rate, file),)

@@ -68,6 +68,14 @@ class ExampleList:
                 self._columns[name] = texts_on(self.clock, name) if name == "text" else supervisions_on(self.clock)
         return self._columns[name]
 
+    def supervisions(self) -> list[list[dict[str, Any]]]:
+        """Those that each example shows any part of, timed from its start and not clipped.
+
+        An example that has none stored is one, from end to end, with its `text` and `speaker`.
+        """
+        require_stored(self.view, "supervisions", "A field")
+        return supervisions_on(self.clock)
+
     def stream(self, name: str, position: int) -> NDArray[Any] | None:
         """None if the example lacks it."""
         stores, clock = self.view.stores, self.clock.examples(np.array([position]))

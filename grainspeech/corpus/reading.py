@@ -1,14 +1,16 @@
 """Reads what pieces point to. Audio changes speed by resampling, and frames by taking the nearest."""
 
-import fractions
 from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from grainspeech.audio.resample import fit_length, resample, source_range
-from grainspeech.audio.samples import Signal, to_float
+from grainspeech.audio.kernels import SomeRows, resample_rows
+from grainspeech.audio.resample import resampled_length
+from grainspeech.audio.samples import Signal, adapt_channels
+from grainspeech.audio.speed import speed_filter
+from grainspeech.buffers import scratch
 from grainspeech.corpus.pieces import Pieces
 from grainspeech.corpus.stores import Indices
 from grainspeech.errors import GrainspeechError
@@ -16,6 +18,7 @@ from grainspeech.store.block_reader import CancelCheck, never_cancelled
 from grainspeech.store.layout import Encoding, narrow_spans
 
 Flags = NDArray[np.bool_]
+WORKING_VALUES = 1 << 23  # of audio that is held on its way into a batch
 
 
 def _inside(pieces: Pieces) -> tuple[Indices, Indices, Indices]:
@@ -26,7 +29,7 @@ def _inside(pieces: Pieces) -> tuple[Indices, Indices, Indices]:
 
 
 def can_copy(pieces: Pieces) -> Flags:
-    """Whether each example is stored just as it is played, so that `copy_rows` can read it."""
+    """Whether each example is stored just as it is played, so that reading it is a copy."""
     if pieces.is_single:
         return np.ones(len(pieces.lengths), bool) if pieces.speeds is None else pieces.speeds == 1
     encodings = pieces.spans["encoding"]
@@ -35,17 +38,49 @@ def can_copy(pieces: Pieces) -> Flags:
     return np.bincount(pieces.owners, is_odd, len(pieces.lengths)) == 0
 
 
-def copy_rows(
-    pieces: Pieces, wanted: Flags, target: NDArray[Any], fill: float, raise_if_cancelled: CancelCheck
+def _copy_rows(
+    pieces: Pieces,
+    wanted: Flags,
+    target: NDArray[Any],
+    fill: float,
+    raise_if_cancelled: CancelCheck,
+    is_read_next: bool = False,
 ) -> None:
     """Fills all of `target`, (examples, steps, width), in one call. Unwanted examples get only `fill`."""
+    filling = target, fill, raise_if_cancelled, is_read_next
     if pieces.is_whole and wanted.all():  # the usual case, in which there is nothing to work out
-        pieces.stores.read_rows(pieces.rows, pieces.spans, pieces.stream, None, None, target, fill, raise_if_cancelled)
+        pieces.stores.read_rows(pieces.rows, pieces.spans, pieces.stream, None, None, *filling)
         return
     firsts, counts, places = _inside(pieces)
-    counts *= wanted[pieces.owners]
-    spans, owners = narrow_spans(pieces.spans, firsts, counts), None if pieces.is_single else pieces.owners
-    pieces.stores.read_rows(pieces.rows, spans, pieces.stream, owners, places, target, fill, raise_if_cancelled)
+    spans = narrow_spans(pieces.spans, firsts, counts * wanted[pieces.owners])
+    pieces.stores.read_rows(
+        pieces.rows, spans, pieces.stream, None if pieces.is_single else pieces.owners, places, *filling
+    )
+
+
+def read_played(
+    pieces: Pieces, target: NDArray[Any], raise_if_cancelled: CancelCheck = never_cancelled, is_read_next: bool = False
+) -> None:
+    """Fills all of `target`, (examples, samples, channels), with audio at its stored rate and then zeros.
+
+    It may be int16 only if the audio is unscaled and `can_copy`.
+    """
+    is_copied = can_copy(pieces)
+    _copy_rows(pieces, is_copied, target, 0, raise_if_cancelled, is_read_next)
+    if is_copied.all() and pieces.scaling is None:
+        return
+    firsts, counts, places = _inside(pieces)
+    is_left = ~is_copied[pieces.owners] & (counts > 0)
+    for speed in np.unique(pieces.each_speed[is_left]).tolist():
+        some, playing = np.flatnonzero(is_left & (pieces.each_speed == speed)), speed_filter(speed)
+        starts, sizes = playing.source_ranges(firsts[some], counts[some])
+        spans, begins = pieces.spans[some], np.maximum(starts, 0)
+        spans = narrow_spans(spans, begins, np.maximum(np.minimum(starts + sizes, spans["frames"]) - begins, 0))
+        stored = scratch((len(some), int(sizes.max()), target.shape[2]))
+        filling = stored, 0, raise_if_cancelled, True
+        pieces.stores.read_rows(pieces.rows[some], spans, pieces.stream, None, begins - starts, *filling)
+        played = SomeRows(target, pieces.owners[some], counts[some])
+        playing.play(SomeRows(stored, np.arange(len(some)), sizes), firsts[some], played, places[some])
     if pieces.scaling is not None:
         listed = zip(pieces.owners.tolist(), places.tolist(), counts.tolist(), pieces.scaling, strict=True)
         for example, place, count, (mean, scale) in listed:
@@ -54,39 +89,57 @@ def copy_rows(
             values *= scale
 
 
-def signals(
-    pieces: Pieces, wanted: Flags | None = None, raise_if_cancelled: CancelCheck = never_cancelled
-) -> Iterator[tuple[int, Signal]]:
-    """Yields each wanted example, and a new float32 (samples, channels) array of it."""
-    places = np.arange(len(pieces.lengths)) if wanted is None else np.flatnonzero(wanted)
-    pieces = pieces if len(places) == len(pieces.lengths) else pieces.examples(places)
-    parts, offsets = _played_parts(pieces, raise_if_cancelled), _inside(pieces)[2].tolist()
-    edges = [*pieces.firsts.tolist(), len(pieces.rows)]
-    for example, length, first, stop in zip(places.tolist(), pieces.lengths.tolist(), edges, edges[1:], strict=False):
-        played = [next(parts) for _ in range(first, stop)]
-        if len(played) == 1 and len(played[0]) == length:
-            yield example, played[0]
+def _alike(pieces: Pieces, raise_if_cancelled: CancelCheck) -> Iterator[tuple[Indices, Pieces, NDArray[np.float32]]]:
+    """Groups of examples of one rate and channel count, each with its padded audio."""
+    for rate, channels in set(zip(pieces.rates.tolist(), pieces.widths.tolist(), strict=True)):
+        places = np.flatnonzero((pieces.rates == rate) & (pieces.widths == channels) & (pieces.lengths > 0))
+        step = max(WORKING_VALUES // max(int(pieces.lengths[places].max(initial=0)) * channels, 1), 1)
+        for first in range(0, len(places), step):
+            some = places[first : first + step]
+            group = pieces if len(some) == len(pieces.lengths) else pieces.examples(some)
+            audio = scratch((len(some), int(group.lengths.max()), channels))
+            read_played(group, audio, raise_if_cancelled, is_read_next=True)
+            yield some, group, audio
+
+
+def signals(pieces: Pieces, raise_if_cancelled: CancelCheck = never_cancelled) -> Iterator[tuple[int, Signal]]:
+    """Yields each example, and a new float32 (samples, channels) array of it. Those of one format come in order."""
+    for example in np.flatnonzero(pieces.lengths == 0).tolist():
+        yield example, np.zeros((0, pieces.widths[example]), np.float32)
+    for places, group, audio in _alike(pieces, raise_if_cancelled):
+        for example, signal, length in zip(places.tolist(), audio, group.lengths.tolist(), strict=True):
+            yield example, signal[:length].copy()
+
+
+def read_converted(
+    pieces: Pieces,
+    target: NDArray[np.float32],
+    rate: int | None,
+    channels: int | tuple[int, ...] | None,
+    raise_if_cancelled: CancelCheck = never_cancelled,
+    is_read_next: bool = False,
+    clip: bool = True,
+) -> None:
+    """As `read_played`, at any other rate and channels. What is longer than the target loses its end."""
+    if is_as_stored(pieces, target, rate, channels):
+        read_played(pieces, target, raise_if_cancelled, is_read_next)
+        return
+    target[pieces.lengths == 0] = 0
+    for places, group, audio in _alike(pieces, raise_if_cancelled):
+        audio, stored_rate = adapt_channels(audio, channels), float(group.rates[0])
+        if rate in (None, stored_rate):
+            kept = min(audio.shape[1], target.shape[1])
+            target[places, :kept], target[places, kept:] = audio[:, :kept], 0
             continue
-        signal = np.zeros((length, played[0].shape[1]), np.float32)
-        for offset, part in zip(offsets[first:stop], played, strict=True):
-            signal[offset : offset + len(part)] = part
-        yield example, signal
+        lengths = np.minimum(resampled_length(group.lengths, stored_rate, rate or 0), target.shape[1])
+        source = SomeRows(np.ascontiguousarray(audio), np.arange(len(places)), group.lengths)
+        resample_rows(source, stored_rate, SomeRows(target, places, lengths), rate, clip)
 
 
-def _played_parts(pieces: Pieces, raise_if_cancelled: CancelCheck) -> Iterator[Signal]:
-    firsts, counts, _ = _inside(pieces)
-    sizes, changes = counts.tolist(), {}
-    for piece in np.flatnonzero((pieces.each_speed != 1) & (counts > 0)).tolist():
-        speed = fractions.Fraction(pieces.each_speed[piece]).limit_denominator(10_000)
-        firsts[piece], stop, skipped = source_range(*speed.as_integer_ratio(), int(firsts[piece]), sizes[piece])
-        counts[piece], changes[piece] = min(stop, pieces.spans["frames"][piece]) - firsts[piece], (speed, skipped)
-    spans = narrow_spans(pieces.spans, firsts, counts)
-    for piece, stored in enumerate(pieces.stores.read_each(pieces.rows, spans, pieces.stream, raise_if_cancelled)):
-        signal = to_float(stored).astype(np.float32, copy=False)
-        if piece in changes:
-            speed, skipped = changes[piece]
-            signal = fit_length(resample(signal, *speed.as_integer_ratio())[skipped:], sizes[piece])
-        yield signal if pieces.scaling is None else (signal - pieces.scaling[piece, 0]) * pieces.scaling[piece, 1]
+def is_as_stored(pieces: Pieces, target: NDArray[Any], rate: int | None, channels: Any) -> bool:
+    is_same = (pieces.widths == target.shape[2]) & (pieces.lengths <= target.shape[1])
+    is_same &= rate is None or pieces.rates == rate
+    return not isinstance(channels, tuple) and bool((is_same | (pieces.lengths == 0)).all())
 
 
 def read_frames(
@@ -97,12 +150,13 @@ def read_frames(
         example = pieces.stores.column("id", pieces.rows[is_absent][:1])[0].as_py()
         raise GrainspeechError(f"Example {example!r} of {pieces.stores} has no array {pieces.stream!r}.")
     is_copied = can_copy(pieces)
-    copy_rows(pieces, is_copied, target, fill, raise_if_cancelled)
-    if is_copied.all():
-        return
-    if pieces.stream in pieces.stores.recordings:
-        for example, signal in signals(pieces, ~is_copied, raise_if_cancelled):
+    if pieces.stream in pieces.stores.recordings and not (is_copied.all() and pieces.scaling is None):
+        target[:] = fill
+        for example, signal in signals(pieces, raise_if_cancelled):
             target[example, : len(signal)] = signal
+        return
+    _copy_rows(pieces, is_copied, target, fill, raise_if_cancelled)
+    if is_copied.all():
         return
     examples = np.flatnonzero(~is_copied)
     rest = pieces.examples(examples)

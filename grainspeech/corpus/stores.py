@@ -8,7 +8,6 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from grainspeech.audio.samples import to_float
 from grainspeech.corpus.columns import Indices as Indices
 from grainspeech.corpus.columns import MemoryTable, common_fields, converted, field_of, in_order, split_by_part
 from grainspeech.errors import DamageError, GrainspeechError, suggest
@@ -55,7 +54,7 @@ class Stores:
                 self._first_shards[part, name] = len(paths)
                 paths += stream.paths
         self._reader = BlockReader(paths)
-        self.is_remote = self._reader.is_remote
+        self.is_remote, self.blocks_read = self._reader.is_remote, self._reader.blocks_read
 
     @classmethod
     def joined(cls, listed: Sequence["Stores"]) -> "Stores":
@@ -148,17 +147,17 @@ class Stores:
         return extents[np.argsort(extents["span"], kind="stable")]
 
     def read_each(
-        self, rows: Indices, spans: Table, stream: str = AUDIO, raise_if_cancelled: CancelCheck = never_cancelled
+        self, rows: Indices, spans: Table, stream: str, raise_if_cancelled: CancelCheck = never_cancelled
     ) -> Iterator[NDArray[Any]]:
-        """Yields each span's (frames, width) in its stored type. Audio files decode to float32."""
+        """Yields each span of an array, as (frames, width) in its stored type."""
         try:
             extents = self._extents(rows, spans, stream)
             parts = self._reader.parts(extents, spans["encoding"], spans["width"], raise_if_cancelled)
             counts = np.bincount(extents["span"], minlength=len(spans)).tolist()
             for count, (_, _, length, _, _, width, encoding) in zip(counts, spans.tolist(), strict=True):
-                frames = np.empty((length, width), RAW_TYPES.get(encoding, np.float32))
+                frames = np.empty((length, width), RAW_TYPES[encoding])
                 for _, done, part in itertools.islice(parts, count):
-                    frames[done : done + len(part)] = to_float(part) if encoding == Encoding.FILE else part
+                    frames[done : done + len(part)] = part
                 yield frames
         except DamageError:
             self._raise_if_replaced(rows, stream)
@@ -174,6 +173,7 @@ class Stores:
         target: NDArray[Any],
         fill: float,
         raise_if_cancelled: CancelCheck,
+        is_read_next: bool = False,
     ) -> None:
         """Puts each span at a place in a row of `target`, in order; by default at the start of a row of its own.
 
@@ -186,7 +186,8 @@ class Stores:
             if target_rows is not None:
                 extents["span"], encodings = target_rows[extents["span"]], np.empty(len(target), np.int32)
                 encodings[target_rows] = spans["encoding"]
-            self._reader.read_rows(extents, encodings, target, stream in self.recordings, fill, raise_if_cancelled)
+            is_audio = stream in self.recordings
+            self._reader.read_rows(extents, encodings, target, is_audio, fill, raise_if_cancelled, is_read_next)
         except DamageError:
             self._raise_if_replaced(rows, stream)
             raise

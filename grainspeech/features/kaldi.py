@@ -9,6 +9,7 @@ import numpy as np
 
 from grainspeech.errors import GrainspeechError
 from grainspeech.features.base import Framing, FrontEnd, mirror
+from grainspeech.features.filter_banks import FilterBanks
 from grainspeech.features.filters import Matrix, check_band, kaldi_filters
 from grainspeech.features.ops import Array, Ops, Projection
 from grainspeech.options import Count, NonNegative, Positive
@@ -71,25 +72,24 @@ class _Kaldi(FrontEnd):
         before = (size - hop) // 2
         return mirror(ops, audio, lengths, max(before, 0), size, repeat_edge=True)[:, max(-before, 0) :]
 
+    @functools.cached_property
+    def _banks(self) -> FilterBanks:
+        rate, size, hop, _ = self.framing
+        points = 1 << (size - 1).bit_length() if self.round_to_power_of_two else size
+        filters = kaldi_filters(rate, points, self.num_filters, self.low_freq, self._top)
+        exponent = 1 if self.use_fft_mag else 2
+        return FilterBanks(self._window, hop, points, filters, exponent, self.remove_dc_offset, self.preemph_coeff)
+
     def _log_mel(self, ops: Ops, signal: Array) -> tuple[Array, Array | None]:
         """With the log energy, if that is wanted."""
-        xp, (rate, size, hop, _), emphasis = ops.xp, self.framing, self.preemph_coeff
-        raw = ops.frames(signal, size, hop)
-        mean = ops.means(raw) if self.remove_dc_offset else 0.0
-        # Frames overlap, so pre-emphasis is done once on the signal, and then put right at each frame's start.
-        emphasised = xp.concatenate([signal[:, :1], signal[:, 1:] - emphasis * signal[:, :-1]], axis=1)
-        frames, offset = ops.frames(emphasised, size, hop), (1 - emphasis) * mean
-        if self._window[0]:
-            frames = xp.concatenate([(1 - emphasis) * raw[..., :1], frames[..., 1:]], axis=2)
-        energy = None
-        if self.use_energy:
-            measured = raw - mean if self.raw_energy else (frames - offset) * ops.constant(self._window)
-            energy = xp.log(xp.clip(xp.sum(measured**2, axis=2, keepdims=True) + 1e-15, self.energy_floor, None))
-        points = 1 << (size - 1).bit_length() if self.round_to_power_of_two else size
-        power = ops.power(frames, self._window, points, offset)
-        filters = kaldi_filters(rate, points, self.num_filters, self.low_freq, self._top)
-        mel = ops.project(xp.sqrt(power) if self.use_fft_mag else power, filters)
-        return xp.log(xp.clip(mel, 2.0**-23, None)), energy
+        mel = ops.xp.log(ops.xp.clip(self._banks(ops, signal), 2.0**-23, None))
+        return mel, self._log_energy(ops, signal) if self.use_energy else None
+
+    def _log_energy(self, ops: Ops, signal: Array) -> Array:
+        banks = dataclasses.replace(self._banks, emphasis=0) if self.raw_energy else self._banks
+        frames, offset = banks.frames(ops, signal)
+        measured = frames - offset if self.raw_energy else (frames - offset) * ops.constant(self._window)
+        return ops.xp.log(ops.xp.clip(ops.xp.sum(measured**2, axis=2, keepdims=True) + 1e-15, self.energy_floor, None))
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

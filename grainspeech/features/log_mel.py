@@ -10,6 +10,7 @@ import numpy as np
 
 from grainspeech.errors import GrainspeechError
 from grainspeech.features.base import Framing, FrontEnd, is_within, mirror, pad_frames
+from grainspeech.features.filter_banks import FilterBanks
 from grainspeech.features.filters import Matrix, check_band, periodic_hann, slaney_filters
 from grainspeech.features.normalize import moments
 from grainspeech.features.ops import Array, Ops
@@ -92,11 +93,14 @@ class NemoLogMel(FrontEnd):
             audio = ops.xp.concatenate([audio[:, :1], audio[:, 1:] - self.preemph * audio[:, :-1]], axis=1)
         return ops.widen(ops.xp.where(is_within(ops, audio, lengths), audio, 0.0), before, 0)
 
-    def _bins(self, ops: Ops, signal: Array) -> Array:
+    @functools.cached_property
+    def _banks(self) -> FilterBanks:
         rate, size, hop, bins = self.framing
-        power = ops.power(ops.frames(signal, size, hop), self._window, size)
         filters = slaney_filters(rate, size, bins, self.lowfreq, self.highfreq or rate / 2, bool(self.mel_norm))
-        mel = ops.project(power if self.mag_power == 2 else power ** (self.mag_power / 2), filters)
+        return FilterBanks(self._window, hop, size, filters, self.mag_power)
+
+    def _bins(self, ops: Ops, signal: Array) -> Array:
+        mel = self._banks(ops, signal)
         if not self.log:
             return mel
         guard = self.log_zero_guard_value
@@ -167,10 +171,14 @@ class WhisperLogMel(FrontEnd):
         ends = ops.xp.clip(lengths + 2 * size, None, self.seconds * rate if self.seconds else audio.shape[1])
         return mirror(ops, audio, ends, size // 2, size // 2, repeat_edge=False)
 
-    def _bins(self, ops: Ops, signal: Array) -> Array:
+    @functools.cached_property
+    def _banks(self) -> FilterBanks:
         rate, size, hop, bins = self.framing
-        power = ops.power(ops.frames(signal, size, hop), periodic_hann(size), size)
-        return ops.xp.log10(ops.xp.clip(ops.project(power, slaney_filters(rate, size, bins, 0, rate / 2)), 1e-10, None))
+        return FilterBanks(periodic_hann(size), hop, size, slaney_filters(rate, size, bins, 0, rate / 2))
+
+    def _bins(self, ops: Ops, signal: Array) -> Array:
+        # numpy's log is several times as fast as its log10.
+        return ops.xp.log(ops.xp.clip(self._banks(ops, signal), 1e-10, None)) * (1 / math.log(10))
 
     def _finish(self, ops: Ops, values: Array, lengths: Array, width: int) -> Array:
         floor = ops.xp.clip(ops.xp.amax(values, axis=(1, 2), keepdims=True) - 8, -10, None)

@@ -12,6 +12,7 @@ Array = Any
 # OpenBLAS starts threads for a product beyond this many multiplications, and they would fight the loader's.
 _SERIAL_PRODUCT = 1 << 18
 _BAND = 16  # columns
+_INTERLEAVED_SUMS = 4
 
 
 class Projection:
@@ -117,7 +118,12 @@ class _JaxOps(_DeviceOps):
             return super().power(frames, window, size, offset)
         angles = 2 * np.pi / size * np.outer(np.arange(len(window)), np.arange(size // 2 + 1))
         bases = ((window[:, None] * wave(angles)).astype(np.float32) for wave in (np.cos, np.sin))
-        real, imaginary = (self.xp.matmul(frames - offset, basis, precision="highest") for basis in bases)
+        # One long sum in float32 would lose the quiet bins.
+        parts = [slice(first, None, _INTERLEAVED_SUMS) for first in range(_INTERLEAVED_SUMS)]
+        real, imaginary = (
+            sum(self.xp.matmul(frames[..., part] - offset, basis[part], precision="highest") for part in parts)
+            for basis in bases
+        )
         return real**2 + imaginary**2
 
     def project(self, values: Array, projection: Projection) -> Array:

@@ -11,10 +11,9 @@ import numpy as np
 import pydantic
 from numpy.typing import NDArray
 
-from grainspeech.audio.samples import adapt_channels
 from grainspeech.buffers import BufferPool
 from grainspeech.corpus.pieces import Pieces, whole_if_near
-from grainspeech.corpus.reading import can_copy, copy_rows, signals
+from grainspeech.corpus.reading import read_converted
 from grainspeech.corpus.stores import Indices
 from grainspeech.errors import GrainspeechError
 from grainspeech.fields.audio_format import formats_of, output_format
@@ -184,10 +183,7 @@ class BoundAligned:
 
     def _read_audio(self, part: Pieces, width: int, rows: Rows) -> NDArray[np.float32]:
         audio = self._pool.empty((len(rows), width, 1), np.float32)
-        is_copied = (part.widths == 1) & can_copy(part)
-        copy_rows(part, is_copied, audio, 0, rows.raise_if_cancelled)
-        for row, signal in signals(part, ~is_copied) if not is_copied.all() else ():
-            audio[row, : len(signal)] = adapt_channels(signal, 1)
+        read_converted(part, audio, None, 1, rows.raise_if_cancelled)
         return audio[..., 0]
 
 

@@ -4,30 +4,30 @@ import dataclasses
 import functools
 import math
 import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
 
-from grainspeech.audio.resample import resample_within, resampled_length
-from grainspeech.audio.samples import Signal, adapt_channels, repeat_into, to_int16, to_samples
-from grainspeech.buffers import BufferPool
+from grainspeech.audio.resample import resampled_length
+from grainspeech.audio.samples import repeat_into, to_int16, to_samples
+from grainspeech.buffers import BufferPool, scratch
 from grainspeech.corpus.pieces import Floats, Pieces
-from grainspeech.corpus.reading import can_copy, copy_rows, signals
+from grainspeech.corpus.reading import WORKING_VALUES, can_copy, is_as_stored, read_converted, read_played
 from grainspeech.corpus.stores import Indices
 from grainspeech.corpus.views import SECOND, View
 from grainspeech.errors import GrainspeechError
 from grainspeech.fields.audio_format import formats_of, output_format
 from grainspeech.fields.examples import Examples
-from grainspeech.fields.field import Field
+from grainspeech.fields.field import Batch, Field
 from grainspeech.fields.rows import Rows, Timed
 from grainspeech.fields.specs import Placement, Spec, Timing, Track
-from grainspeech.fields.timeline import Movement, Timeline
-from grainspeech.keyed import Draws, subkey
+from grainspeech.fields.timeline import Timeline
 from grainspeech.options import Channels, Count, Name, Positive
-from grainspeech.store.layout import AUDIO
-from grainspeech.transforms.base import Moved, Transform
+from grainspeech.store.layout import AUDIO, Encoding
+from grainspeech.transforms.base import Chain, Transform, with_members
+from grainspeech.transforms.signals import Signals, unmoved
 from grainspeech.transforms.simple import Segment
 
 
@@ -52,6 +52,9 @@ class Audio(Field):
       dtype: float32 is scaled to [-1, 1]. int16 halves the bytes to transfer, and saturates.
       side: 1 is `stream="audio2"`, the second recording of a pair.
       stream: Which recording: a second one of the example, a partner's name, or `partner.name`.
+      optional: An example that lacks the recording gets length 0. Otherwise it is an error.
+      report: Adds what the transforms drew, (rows,): bool `audio_gain` for whether a `Gain` happened, `audio_gain_db`
+        (0 if it did not), and so on. A second one of a kind is `audio_gain2`.
 
     >>> gs.Loader(corpus, gs.Fixed(4), [gs.Audio(sample_rate=16000, seconds=1)]).batches[0]["audio"].shape
     (4, 16000)
@@ -69,6 +72,8 @@ class Audio(Field):
     dtype: Literal["float32", "int16"] = "float32"
     side: Literal[0, 1] = 0
     stream: Name = AUDIO
+    optional: bool = False
+    report: bool = False
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -93,11 +98,15 @@ class BoundAudio:
     """What `loader.fields[name]` gives for an `Audio`: its `sample_rate` and `channels`."""
 
     def __init__(self, field: Audio, view: View) -> None:
-        self.field, self._pool, formats = field, BufferPool(), formats_of(view, field.stream)
+        self.field, self._pool, formats = field, BufferPool(), formats_of(view, field.stream, field.optional)
         self.sample_rate, self.channels = output_format(view, formats, field.sample_rate, field.channels)
         self.checksum = "" if field.stream == AUDIO else view.stores.array_checksum(field.stream)
         rate, seconds = self.sample_rate, field.seconds or field.crop
-        self._steps = [transform.bind(rate, self.channels) for transform in field.transforms]
+        self._view, self._stored_rates = view, sorted(formats.rates)
+        self._chain = Chain(field.transforms, rate, self.channels)
+        reported = self._chain.reported.items() if field.report else ()
+        self._reported = {draw: (f"{field.name}_{label}", dtype) for draw, (label, dtype) in reported}
+        self.report_specs = {key: Spec((), dtype) for key, dtype in self._reported.values()}
         self._fixed = max(to_samples(seconds, rate), 1) if seconds else None
         self._shrinkage = math.prod(transform.shrinkage() for transform in field.transforms)
         if formats.is_off_clock and (view.time_edits or field.crop):
@@ -106,46 +115,52 @@ class BoundAudio:
                 "The two are taken to start together, and what lies past the main audio's end is left out.",
                 stacklevel=1,
             )
-        longest = self._longest(view, sorted(formats.rates))
+        longest = self._longest()
         sizes, shown = np.maximum.accumulate(self._longest_outcome(longest)), field.crop or math.inf
         track = Track(view, "sample", Timing(sizes, rate), shown * self._shrinkage, field.pad == "zeros")
         self.spec = Spec(
             (None, self.channels) if self.channels > 1 else (None,),
             field.dtype,
             max_length=sizes,
-            track=track._replace(shown_seconds=self.shown_seconds),
+            track=track._replace(shown_seconds=self.shown_seconds, bounds=self.bounds),
             placement=self._placement(longest),
         )
 
-    def _longest(self, view: View, stored_rates: list[int]) -> Indices:
+    def _longest(self) -> Indices:
         """Of each kind of example, before transforms."""
-        stream, rate = self.field.stream, self.sample_rate
+        if self.field.stream != AUDIO and not self._view.time_edits:
+            return self._view.greatest(self._stored_lengths)
+        return self._on_clock(self._view.lengths)
 
-        def stored_lengths(indices: Indices) -> Indices:
-            spans = view.stores.spans(view.rows(indices), stream)
-            return resampled_length(spans["frames"], spans["rate"], rate)
+    def _stored_lengths(self, indices: Indices) -> Indices:
+        spans = self._view.stores.spans(self._view.rows(indices), self.field.stream)
+        return resampled_length(spans["frames"] * (spans["width"] > 0), np.maximum(spans["rate"], 1), self.sample_rate)
 
-        if stream != AUDIO and not view.time_edits:
-            return view.greatest(stored_lengths)
-        longest = resampled_length(view.lengths["frames"], view.lengths["rate"], rate)
-        if stream != AUDIO and {*stored_rates, *view.lengths["rate"].tolist()} != {stored_rates[0]}:
+    def _on_clock(self, spans: Any) -> Indices:
+        """The most samples for examples of these frames and rates."""
+        rate, stored_rates = self.sample_rate, self._stored_rates
+        longest = resampled_length(spans["frames"], spans["rate"], rate)
+        if self.field.stream != AUDIO and {*stored_rates, *self._view.lengths["rate"].tolist()} != {stored_rates[0]}:
             return longest + math.ceil(rate / stored_rates[0])  # rounded to its own samples, and then to ours
         # The shorter recording of a pair may round up past the longer.
-        return longest + 1 if SECOND in view.partners and len(stored_rates) > 1 else longest
+        return longest + 1 if SECOND in self._view.partners and len(stored_rates) > 1 else longest
 
     def _longest_outcome(self, lengths: Indices) -> Indices:
-        for transform in self.field.transforms:
-            made = transform.longest(lengths, self.sample_rate)
-            lengths = made if transform.p == 1 else np.maximum(made, lengths)
-        return np.full_like(lengths, self._fixed) if self._fixed else lengths
+        return np.full_like(lengths, self._fixed) if self._fixed else self._chain.longest(lengths)
+
+    def bounds(self, indices: Indices) -> Indices:
+        """The most that each example's length can be."""
+        stored = self._stored_lengths(indices)
+        lengths = self._on_clock(self._view.spans(indices)) if self._view.time_edits else stored
+        return np.minimum(self._chain.longest(lengths), self._fixed or 2**62) * (stored > 0)
 
     def _placement(self, lengths: Indices) -> Placement:
         field, is_cut = self.field, False
         transforms = [transform for transform in field.transforms if transform.p]
         for transform in transforms:
-            made = transform.longest(lengths, self.sample_rate)
-            is_cut |= isinstance(transform, Segment) and bool((made < lengths).any())
-            lengths = made if transform.p == 1 else np.maximum(made, lengths)
+            segments = (member for _, member in with_members([transform]) if isinstance(member, Segment))
+            is_cut |= any((segment.longest(lengths, self.sample_rate) < lengths).any() for segment in segments)
+            lengths = transform.longest_either_way(lengths, self.sample_rate)
         return Placement(
             "audio",
             field.crop,
@@ -159,80 +174,88 @@ class BoundAudio:
         )
 
     def specs(self, examples: Examples) -> Mapping[str, Spec]:
-        return {self.field.name: self.spec}
+        return {self.field.name: self.spec, **self.report_specs}
 
     def _needed(self, rows: Rows) -> Pieces:
         """The part of each example to read. It is chosen on the clock, so one `crop_key` suits any recordings."""
         field, clock = self.field, rows.clock
         if self._fixed and not (field.seconds and field.transforms):  # a transform may look at the whole signal
-            clock = clock if field.crop else clock.on(field.stream)
+            clock = clock if field.crop else self._on_stream(clock)
             size = np.ceil(self._fixed * (clock.rates / self.sample_rate)).astype(np.int64)
             if not field.crop:
                 return clock.part(0, size)
             starts = rows.below(field.crop_key or field.name, clock.lengths - size + 1)
             clock = clock.part(starts, np.ceil(size * self._shrinkage).astype(np.int64))
-        return clock.on(field.stream)
+        return self._on_stream(clock)
 
-    def _chosen_steps(self, key: int) -> Iterator[tuple[int, Draws]]:
-        for number, transform in enumerate(self.field.transforms):
-            draws = Draws(subkey(key, number))
-            if draws.uniform() < transform.p:
-                yield number, draws
+    def _on_stream(self, clock: Pieces) -> Pieces:
+        if not self.field.optional:
+            return clock.on(self.field.stream)
+        spans = clock.stores.spans(clock.rows, self.field.stream)
+        is_absent = spans["encoding"] == Encoding.ABSENT
+        spans["rate"][is_absent] = self.sample_rate
+        pieces = clock.on(self.field.stream, spans)
+        return pieces.part(0, pieces.lengths * ~is_absent[clock.firsts]) if is_absent.any() else pieces
 
     def shown_seconds(self, rows: Rows) -> Floats:
         audio = self._needed(rows)
         lengths = resampled_length(audio.lengths, audio.rates, self.sample_rate)
-        for row, key in enumerate(rows.keys("transforms", self.field.name).tolist()):
-            for number, draws in self._chosen_steps(key):
-                lengths[row] = self.field.transforms[number].length_after(int(lengths[row]), draws, self.sample_rate)
+        lengths = self._chain.lengths_after(lengths, rows.keys("transforms", self.field.name))
         return np.minimum(lengths, self._fixed or np.inf) / self.sample_rate
 
     def load(self, rows: Rows) -> Mapping[str, Any]:
-        audio, lengths = self.read(rows, rows.static_width(self.field.name))
-        return {self.field.name: audio, f"{self.field.name}_lengths": lengths}
+        audio, lengths, drawn = self.read(rows, rows.static_width(self.field.name))
+        return {self.field.name: audio, f"{self.field.name}_lengths": lengths, **drawn}
 
-    def read(self, rows: Rows, static_width: int | None) -> tuple[Timed, NDArray[np.int32]]:
+    def read(self, rows: Rows, static_width: int | None) -> tuple[Timed, NDArray[np.int32], Batch]:
+        """With the arrays of `report`."""
         field, pieces = self.field, self._needed(rows)
-        lengths, movements = pieces.lengths.astype(np.int32), dict[int, Movement]()
-        width = static_width or max(
-            int(self._longest_outcome(resampled_length(pieces.lengths, pieces.rates, self.sample_rate)).max()), 1
-        )
+        lengths = resampled_length(pieces.lengths, pieces.rates, self.sample_rate)
+        width = static_width or max(int(self._longest_outcome(lengths).max()), 1)
         audio = self._pool.empty((len(lengths), width, self.channels), field.dtype)
-        is_copied = (pieces.rates == self.sample_rate) & (pieces.widths == self.channels) & can_copy(pieces)
-        is_unscaled = audio.dtype == np.int16 and (
-            pieces.scaling is not None or pieces.stream not in pieces.stores.recordings
-        )
-        if self._steps or isinstance(field.channels, tuple) or is_unscaled or (pieces.lengths > width).any():
-            is_copied[:] = False
-        if is_copied.any():
-            copy_rows(pieces, is_copied, audio, 0, rows.raise_if_cancelled)
-        if not is_copied.all():
-            keys = rows.keys("transforms", field.name).tolist()
-            for row, signal in signals(pieces, ~is_copied, rows.raise_if_cancelled):
-                if len(signal):
-                    signal, movements[row] = self._process(signal, pieces.rates[row], keys[row])
-                lengths[row] = length = len(signal := signal[: self._fixed])
-                if length:
-                    audio[row, :length] = to_int16(signal) if audio.dtype == np.int16 else signal
-                audio[row, length:] = 0
+        drawn, moves = {key: np.zeros(len(lengths), dtype) for key, dtype in self._reported.values()}, None
+        if self._is_plain(pieces, audio):
+            read_played(pieces, audio, rows.raise_if_cancelled)
+        else:
+            lengths, moves = self._process(rows, pieces, lengths, audio, drawn)
         if not static_width and not self._fixed and 0 < lengths.max() < width:  # transforms made less than they might
             width = int(lengths.max())
             audio = np.ascontiguousarray(audio[:, :width])
+        lengths = lengths.astype(np.int32)
         if field.pad == "repeat":
             for row in np.flatnonzero((lengths > 0) & (lengths < width)).tolist():
                 repeat_into(audio[row], lengths[row])
-        timeline = functools.partial(Timeline.of_audio, rows.clock, pieces, movements, lengths, self.sample_rate, width)
-        return Timed(audio[..., 0] if self.channels == 1 else audio, timeline), lengths
+        timeline = functools.partial(Timeline.of_audio, rows.clock, pieces, moves, lengths, self.sample_rate, width)
+        return Timed(audio[..., 0] if self.channels == 1 else audio, timeline), lengths, drawn
 
-    def _process(self, signal: Signal, rate: float, key: int) -> tuple[Signal, Movement]:
-        is_upmixed = signal.shape[1] == 1 and isinstance(self.field.channels, int)
-        signal = adapt_channels(signal, self.field.channels)
-        if is_upmixed and self.field.upmix == "zeros":
-            signal[:, 1:] = 0
-        signal = resample_within(signal, rate, self.sample_rate)
-        movement = Movement(1.0, 0.0, 0.0, len(signal))
-        for number, draws in self._chosen_steps(key):
-            made = self._steps[number](signal, draws)
-            signal, scale, shift = made if isinstance(made, Moved) else Moved(made)
-            movement = movement.then(scale, shift, len(signal))
-        return signal, movement
+    def _is_plain(self, pieces: Pieces, audio: NDArray[Any]) -> bool:
+        if self.field.transforms or not is_as_stored(pieces, audio, self.sample_rate, self.field.channels):
+            return False
+        return audio.dtype == np.float32 or (
+            pieces.scaling is None and pieces.stream in pieces.stores.recordings and bool(can_copy(pieces).all())
+        )
+
+    def _process(
+        self, rows: Rows, pieces: Pieces, lengths: Indices, audio: NDArray[Any], drawn: Batch
+    ) -> tuple[Indices, Floats]:
+        """Works in the batch itself if every stage fits, and otherwise on some rows at a time. Gives the new lengths
+        and the movements."""
+        field, room, moves = self.field, max(self._chain.room_for(lengths), audio.shape[1]), unmoved(lengths)
+        is_in_place, keys = audio.dtype == np.float32 and room == audio.shape[1], rows.keys("transforms", field.name)
+        step = len(audio) if is_in_place else max(WORKING_VALUES // (room * self.channels), 1)
+        for first in range(0, len(audio), step):
+            part = slice(first, first + step)
+            some = pieces if step >= len(audio) else pieces.examples(np.arange(len(audio))[part])
+            values = audio if is_in_place else scratch((len(some.lengths), room, self.channels))
+            read_converted(some, values, self.sample_rate, field.channels, rows.raise_if_cancelled, is_read_next=True)
+            if field.upmix == "zeros" and isinstance(field.channels, int):
+                values[some.widths == 1, :, 1:] = 0
+            signals = Signals(values, lengths[part])
+            for place, name, noted, numbers in self._chain.run(signals, keys[part], rows.raise_if_cancelled):
+                if drawn:
+                    drawn[self._reported[place, name][0]][part][noted] = numbers
+            lengths[part], moves[part] = signals.lengths, signals.movements
+            if not is_in_place:
+                kept = values[:, : audio.shape[1]]
+                audio[part] = to_int16(kept) if audio.dtype == np.int16 else kept
+        return np.minimum(lengths, audio.shape[1]), moves

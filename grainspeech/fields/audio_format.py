@@ -29,39 +29,45 @@ def _stored_id(view: View, row: int) -> str:
     return view.stores.column("id", np.array([row]))[0].as_py()
 
 
-def formats_of(view: View, stream: str = AUDIO) -> Formats:
-    if stream != AUDIO:
-        return _second_formats(view, stream)
-    view = view.recordings
+def formats_of(view: View, stream: str = AUDIO, is_optional: bool = False) -> Formats:
+    formats = (
+        _main_formats(view.recordings, is_optional) if stream == AUDIO else _second_formats(view, stream, is_optional)
+    )
+    if not formats.rates:
+        raise GrainspeechError(f"No example of {view} has the recording {stream!r}. Leave its field out.")
+    return formats
+
+
+def _main_formats(view: View, is_optional: bool) -> Formats:
+    kinds = view.lengths[view.lengths["channels"] > 0] if is_optional else view.lengths
     rates, channels = (
-        {
-            value: functools.partial(_example_with, view, column, value)
-            for value in np.unique(view.lengths[column]).tolist()
-        }
+        {value: functools.partial(_example_with, view, column, value) for value in np.unique(kinds[column]).tolist()}
         for column in ("rate", "channels")
     )
     if 0 in channels:
         raise GrainspeechError(
-            f"Example {channels[0]()!r} of {view} has arrays but no audio. "
-            'Leave the Audio field out, or use filter(where="channels > 0").'
+            f"Example {channels[0]()!r} of {view} has no audio. Leave the Audio field out, give it optional=True, "
+            'or use filter(where="channels > 0").'
         )
     return Formats(rates, channels)  # type: ignore[arg-type]
 
 
-def _second_formats(view: View, stream: str) -> Formats:
+def _second_formats(view: View, stream: str, is_optional: bool) -> Formats:
     """A float array of samples will do too, which is how release 0.1.0 stored a second recording."""
     stores, rates, channels, is_off_clock = view.stores, Witnesses(), Witnesses(), False
     if stream not in stores.arrays:
         hint = " For a column of paths, convert again with --stream." if stream in view.columns else ""
         known = suggest(stream, [*sorted(stores.recordings), *view.partners])
         raise GrainspeechError(f"{view} has no recording or partner {stream!r}. {known}{hint}")
+    can_be_absent = is_optional and "join" not in view.time_edits
     for rows, _ in view.stored_uses():
         spans, audio = stores.spans(rows, stream), stores.spans(rows)
-        if (is_absent := spans["encoding"] == Encoding.ABSENT).any():
+        if (is_absent := spans["encoding"] == Encoding.ABSENT).any() and not can_be_absent:
             raise GrainspeechError(
                 f"Example {_stored_id(view, rows[is_absent][0])!r} of {view} has no recording {stream!r}. "
-                f"Use filter(arrays=[{stream!r}])."
+                f"Use filter(arrays=[{stream!r}]), or on a view that is not joined, Audio(optional=True)."
             )
+        rows, spans, audio = rows[~is_absent], spans[~is_absent], audio[~is_absent]
         is_float = all(RAW_TYPES.get(code, np.dtype("i")).kind == "f" for code in np.unique(spans["encoding"]).tolist())
         is_samples = (
             is_float and len(stores.frame_shape(stream)) < 2 and spans["rate"].all() and not (spans["rate"] % 1).any()

@@ -10,12 +10,15 @@ from numpy.typing import NDArray
 from grainspeech.corpus.columns import field_of, read_texts
 from grainspeech.corpus.corpus import Corpus, corpus_of, view_of
 from grainspeech.corpus.encoded import row_chunks
+from grainspeech.corpus.example import ExampleList
 from grainspeech.corpus.stores import Indices
-from grainspeech.corpus.views import Everything
+from grainspeech.corpus.views import Draw, Everything
 from grainspeech.fields.specs import Spec
 from grainspeech.fields.stored import StoredArray
 from grainspeech.fingerprints import hash_texts
 from grainspeech.store.derived import cached_arrays
+
+_MEASURED_AT_ONCE = 1024
 
 
 class Siblings(Protocol):
@@ -31,6 +34,7 @@ class Examples:
     Attributes:
       corpus: The loader's view, for its columns.
       stored: Every example of the view's folders, whatever was filtered out.
+      is_random: Whether its examples are crops, which change every epoch.
       specs: Those of the loader's other arrays, by batch key. Only `Field.specs` can use it.
 
     >>> class Vowels(gs.Field):
@@ -44,7 +48,7 @@ class Examples:
 
     def __init__(self, corpus: Corpus, siblings: Siblings | None = None) -> None:
         self.corpus, self.view, self._siblings = corpus, view_of(corpus), siblings
-        self._arrays: dict[str, StoredArray] = {}
+        self.is_random, self._arrays = self.view.is_random, dict[str, StoredArray]()
 
     def __len__(self) -> int:
         return len(self.view)
@@ -73,6 +77,27 @@ class Examples:
     def durations(self, indices: Indices) -> NDArray[np.float64]:
         """In seconds."""
         return self.view.durations(indices)
+
+    def lengths(self, name: str, indices: Indices) -> Indices:
+        """The most that `<name>_lengths` can be for these examples, where another field makes that array."""
+        spec = self.specs[name]
+        if measure := spec.lengths or (spec.track and spec.track.bounds):
+            return np.minimum(measure(indices), spec.max_length[-1]).astype(np.int64)
+        seconds = np.maximum.accumulate(self.view.kind_seconds())
+        return spec.max_length[np.searchsorted(seconds, self.view.planned_durations(indices) + 1e-12) - 1]
+
+    def measured(self, key: str, measure: Callable[[Any], Iterable[int]]) -> NDArray[np.int32]:
+        """A number for each example, kept on disk for this view under `key`, which must cover all else that it needs.
+
+        `measure` is given some examples at a time, as in epoch 0. They can be iterated, and have `supervisions()`.
+        """
+
+        def make() -> Iterator[list[int]]:
+            for first in range(0, len(self), _MEASURED_AT_ONCE):
+                indices = np.arange(first, min(first + _MEASURED_AT_ONCE, len(self)))
+                yield list(measure(ExampleList(self.view, indices, Draw.of(0, 0, indices))))
+
+        return self.cached(hash_texts(self.view.fingerprint, key), np.int32, make)
 
     def stored_indices(self, indices: Indices) -> Indices:
         """Where in `stored` each example comes from; for a joined one, its first part."""

@@ -37,9 +37,15 @@ class Extraction:
             if audio.sample_rate not in (None, *rates):
                 raise GrainspeechError(f"{source.describe()} is for {rates[0]} Hz, and is given {audio.describe()}.")
         else:
-            rates = [audio.sample_rate] if audio.sample_rate else sorted(formats_of(examples.view, audio.stream).rates)
-        if len(rates) > 1 and returns_audio:
-            raise GrainspeechError("Features: return_audio needs one rate, as in audio=Audio(sample_rate=16000).")
+            rates = (
+                [audio.sample_rate]
+                if audio.sample_rate
+                else sorted(formats_of(examples.view, audio.stream, audio.optional).rates)
+            )
+        if len(rates) > 1 and (returns_audio or audio.report or audio.optional):
+            raise GrainspeechError(
+                "Features: return_audio, report and optional need one rate, as in audio=Audio(sample_rate=16000)."
+            )
         self._audio = {rate: dataclasses.replace(audio, sample_rate=rate).bind(examples) for rate in rates}
         fastest = self._audio[max(rates)]
         if fastest.channels > 1 or audio.pad != "zeros" or audio.dtype != "float32":
@@ -52,11 +58,18 @@ class Extraction:
             most = [source.most_frames(bound.spec.max_length, rate) for rate, bound in self._audio.items()]
             sizes, filled, bins = np.max(most, axis=0), None, source.bins
         self.frame_shape, self.checksum, self._has_warned = (bins,), fastest.checksum, False
-        self.track = heard.track._replace(unit="frame", filled=filled)
+        self.track = heard.track._replace(unit="frame", filled=filled, bounds=self._bounds)
         placement = heard.placement._replace(is_hidden=True)
         self._specs = {key: Spec((None, bins), max_length=sizes, pad_value=padding, placement=placement)}
+        self._specs |= fastest.report_specs
         if returns_audio:
             self._specs[audio.name] = dataclasses.replace(heard, placement=None)
+
+    def _bounds(self, indices: Any) -> Any:
+        source, heard = self._source, {rate: audio.bounds(indices) for rate, audio in self._audio.items()}
+        if isinstance(source, FrontEnd):
+            return source.count(*heard.values())
+        return np.max([source.most_frames(samples, rate) for rate, samples in heard.items()], axis=0)
 
     def specs(self, examples: Examples) -> Mapping[str, Spec]:
         return self._specs
@@ -68,15 +81,15 @@ class Extraction:
             rates = rows.clock.on(self._field.stream).rates
             groups = {int(rate): np.flatnonzero(rates == rate) for rate in np.unique(rates)}
         width = rows.static_width(self._field.name) if self._returns_audio else None
-        heard = {
-            rate: self._audio[rate].read(rows if len(groups) == 1 else rows.only(places), width)
-            for rate, places in groups.items()
-        }
+        heard = {}
+        for rate, places in groups.items():
+            audio, samples, drawn = self._audio[rate].read(rows if len(groups) == 1 else rows.only(places), width)
+            heard[rate] = audio, samples
         if isinstance(self._source, FrontEnd):
             frames, lengths = self._by_front_end(self._source, rows, *heard.values())
         else:
             frames, lengths = self._by_extractor(self._source, rows, groups, heard)
-        arrays = {self._key: frames, f"{self._key}_lengths": lengths}
+        arrays = {self._key: frames, f"{self._key}_lengths": lengths, **drawn}
         if self._returns_audio:
             ((arrays[self._field.name], arrays[f"{self._field.name}_lengths"]),) = heard.values()
         return arrays
@@ -95,7 +108,7 @@ class Extraction:
             rates[groups[rate]], seconds[groups[rate]] = rate, samples / rate
             for row, signal, length in zip(groups[rate].tolist(), audio, samples.tolist(), strict=True):
                 rows.raise_if_cancelled()
-                frames[row] = source.extract(signal[:length].copy(), rate)
+                frames[row] = source.extract(signal[:length].copy(), rate) if length else np.zeros((0, source.bins))
         lengths, hop = np.array(list(map(len, frames)), np.int32), source.hop(rates)
         self._has_warned = self._has_warned or warn_of_wrong_rate(
             lengths, rates / hop, seconds, lambda row: f"What {source.describe()} gives"

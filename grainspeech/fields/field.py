@@ -1,6 +1,5 @@
 """`Field`: some arrays of a batch. The built-in ones are written on it too."""
 
-import re
 from collections.abc import Mapping
 from typing import Any, ClassVar, Protocol
 
@@ -9,7 +8,7 @@ from numpy.typing import NDArray
 from grainspeech.fields.examples import Examples
 from grainspeech.fields.rows import Rows
 from grainspeech.fields.specs import Spec
-from grainspeech.options import Options
+from grainspeech.options import Options, config_key
 
 Batch = dict[str, NDArray[Any]]
 
@@ -19,10 +18,6 @@ class BoundField(Protocol):
 
     def specs(self, examples: Examples) -> Mapping[str, Spec]: ...
     def load(self, rows: Rows) -> Mapping[str, Any]: ...
-
-
-def config_key(kind: type) -> str:
-    return re.sub("(?<=[a-z0-9])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])", "_", kind.__name__).lower()
 
 
 class Field(Options):
@@ -47,10 +42,6 @@ class Field(Options):
         super().__init_subclass__(**options)
         if not cls.is_built_in():
             Field.subclasses[config_key(cls)] = cls
-
-    @classmethod
-    def is_built_in(cls) -> bool:
-        return cls.__module__.partition(".")[0] == "grainspeech"
 
     @property
     def key(self) -> str:

@@ -1,6 +1,7 @@
 """Puts any field on a partner: it is bound to the view that the partner comes from, and loads the partner's rows."""
 
 import dataclasses
+import functools
 from collections.abc import Mapping
 from typing import Any
 
@@ -50,7 +51,9 @@ class OnPartner:
         if spec.axis is None or spec.like:
             return spec
         most = partners.view.greatest(spec.lengths) if spec.max_length is None and spec.lengths else spec.max_length
-        track = spec.track and spec.track._replace(timing=None, is_partner=True, shown_seconds=None)
+        longest = partners.view.greatest(spec.track.bounds) if spec.track and spec.track.bounds else most
+        bounds = functools.partial(np.full_like, fill_value=int(np.max(longest)))
+        track = spec.track and spec.track._replace(timing=None, is_partner=True, shown_seconds=None, bounds=bounds)
         return dataclasses.replace(spec, max_length=int(np.max(most)), lengths=None, track=track, placement=None)
 
     def load(self, rows: Rows) -> Mapping[str, Any]:

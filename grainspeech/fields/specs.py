@@ -12,7 +12,7 @@ from grainspeech.audio.resample import resampled_length
 from grainspeech.corpus.stores import Indices
 from grainspeech.corpus.views import View
 from grainspeech.errors import GrainspeechError, brief
-from grainspeech.options import Options
+from grainspeech.transforms.base import Transform
 
 
 class Timing(NamedTuple):
@@ -39,19 +39,20 @@ class Track(NamedTuple):
     filled: Indices | None = None  # as `Spec.max_length`, without any padding that the field itself adds
     # From the rows, the seconds of each that will not be padding, if that is not simply the example's.
     shown_seconds: Callable[[Any], NDArray[np.float64]] | None = None
+    bounds: Callable[[Indices], Indices] | None = None  # from indices, the most that `<name>_lengths` can be
     unplaced: str | None = None  # why its steps have no place in time, if they have none
 
 
 class Placement(NamedTuple):
     """Which stretch of its example an array shows, where a field chooses that for itself."""
 
-    kind: Literal["audio", "stored", "untimed", "labels", "text"]
+    kind: Literal["audio", "stored", "untimed", "labels", "text", "times"]
     crop: float | None = None  # seconds
     crop_key: str = ""
     asks_to_share: bool = False  # whether the user gave that key
     moves: tuple[str, ...] = ()  # the transforms that move time
     draws_key: str = ""  # what keys the transforms
-    transforms: tuple[Options, ...] = ()
+    transforms: tuple[Transform, ...] = ()
     stream: str = ""
     is_hidden: bool = False  # whether it is of the audio inside a Features field
     is_cut: bool = False  # whether some example loses a part
@@ -77,6 +78,9 @@ class Spec:
         than fit. `Packed` joins it, masks can refer to it, and `crop` keeps to its grid.
       like: The axis is `times` as long as that array's, in every row. It gets no lengths of its own.
       has_lengths: False leaves `<name>_lengths` out.
+      resize: With `like`, from that array's padded width to this one's, as for a model's frames. It is not packed.
+      describes: It holds all that is said in the example (`text`), or instants in it (`times`). There is then a warning
+        if the batch's audio loses its end, or for `times` is cropped or moved inside its own field.
 
     >>> gs.Spec((None, 8), "int16", frame_rate=75, pad_value=-1).axis
     0
@@ -92,6 +96,8 @@ class Spec:
     times: int = 1
     pad_value: float = 0
     has_lengths: bool = True
+    resize: Callable[[int], int] | None = None
+    describes: Literal["text", "times"] | None = None
     track: Track | None = dataclasses.field(default=None, repr=False)
     placement: Placement | None = dataclasses.field(default=None, repr=False)
 

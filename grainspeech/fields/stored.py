@@ -24,7 +24,7 @@ def most_frames(view: View, frame_rate: float) -> Indices:
 
 
 class StoredArray:
-    """What `Examples.array` gives. Its methods take indices into `Examples.stored`.
+    """What `Examples.array` gives. Its methods take indices into `Examples.stored`, apart from `lengths`.
 
     Attributes:
       frame_shape: After the first axis.
@@ -109,8 +109,11 @@ class StoredArray:
         )
 
     def lengths(self, indices: Indices) -> Indices:
-        """Of the view's own examples."""
-        return self._view.clock(indices, None).on(self.name).lengths
+        """Of the view's own examples, by their indices. For crops, a bound."""
+        lengths = self._view.clock(indices, None).on(self.name).lengths
+        if not self._view.is_random:
+            return lengths
+        return np.minimum(lengths, np.ceil(self._view.durations(indices) * max(self._rates) - 1e-6).astype(np.int64))
 
     def read_stored(self, indices: Indices, starts: Any, lengths: Any, dtype: Any = None) -> list[NDArray[Any]]:
         """A stretch of frames of each, up to its end at most."""

@@ -179,7 +179,7 @@ class _BoundIntervals(_Marking):
 
     def _listed_numbers(self, clock: Pieces, shown: _Shown) -> Indices:
         """Places among the supervisions that the examples show, which is what such views list."""
-        listed = self._shown(Timeline.of_audio(clock, clock, {}, clock.lengths, clock.rates, 0))
+        listed = self._shown(Timeline.of_audio(clock, clock, None, clock.lengths, clock.rates, 0))
         places = _places(np.bincount(listed.rows, minlength=len(clock.lengths))).tolist()
         known, wanted = (
             list(zip(side.rows.tolist(), side.stored_rows.tolist(), side.turns["number"].tolist(), strict=True))

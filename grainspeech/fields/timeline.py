@@ -1,6 +1,6 @@
 """Where the instants of stored rows ended up in the rows of a batch, after views, crops and transforms."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -8,22 +8,10 @@ from numpy.typing import NDArray
 
 from grainspeech.corpus.pieces import Floats, Pieces, count_hops, whole_if_near
 from grainspeech.corpus.stores import Indices
+from grainspeech.transforms.signals import unmoved
 
 _PER_PIECE = ("rows", "scale", "shift", "low", "high", "margin", "heard")
 _PER_ROW = ("begin", "end", "seconds", "rate", "lengths", "leads")
-
-
-class Movement(NamedTuple):
-    """Sample `i` of what was read is now at `i * scale + shift`, and still there if that is from `begin` to `end`."""
-
-    scale: float
-    shift: float
-    begin: float
-    end: float
-
-    def then(self, scale: float, shift: float, length: int) -> "Movement":
-        begin, end = (min(max(edge * scale + shift, 0), length) for edge in (self.begin, self.end))
-        return Movement(self.scale * scale, self.shift * scale + shift, begin, end)
 
 
 def count_samples(seconds: Any, rate: Any) -> Indices:
@@ -64,13 +52,13 @@ class Timeline(NamedTuple):
         cls,
         clock: Pieces,
         read: Pieces,
-        movements: Mapping[int, Movement],
+        moves: Floats | None,
         lengths: NDArray[Any],
         rate: Any,
         width: int,
     ) -> "Timeline":
-        """The rows in `movements` went through transforms after they were read."""
-        moves = np.array([movements.get(row, (1, 0, 0, length)) for row, length in enumerate(lengths.tolist())], float)
+        """`moves` are the `Signals.movements`, if the rows went through transforms after they were read."""
+        moves = unmoved(lengths) if moves is None else moves
         (shift, begin, end), seconds, owners = moves[:, 1:].T / rate, lengths / rate, read.owners
         scale, shift, read_rates = moves[owners, 0], shift[owners], read.rates[owners]
         ends = read.offsets + read.sizes
@@ -105,7 +93,7 @@ class Timeline(NamedTuple):
         read = frames._replace(rates=clock.rates, **steps)
         if samples is None:
             samples = np.minimum(read.lengths, clock.lengths) if is_cropped else clock.lengths
-        timeline = cls.of_audio(clock, read, {}, samples, clock.rates, width)
+        timeline = cls.of_audio(clock, read, None, samples, clock.rates, width)
         if not is_cropped:
             edges = np.stack([clock.starts, clock.starts + clock.sizes]) * clock.each_speed
             timeline = timeline._replace(heard=(edges / clock.rates[clock.owners]).T)

@@ -36,7 +36,9 @@ def separate_twins(view: View, fields: Sequence[Field]) -> Iterator[Field]:
 
 def warn_of_misalignment(view: View, fields: Sequence[Field], specs: Mapping[str, Spec]) -> None:
     placed = {name: spec.placement for name, spec in specs.items() if spec.placement}
-    signals = {name: placement for name, placement in placed.items() if placement.kind not in ("labels", "text")}
+    signals = {
+        name: placement for name, placement in placed.items() if placement.kind not in ("labels", "text", "times")
+    }
     checks = _misnamed(view, fields), _lone_keys(signals), _shared_by_accident(signals), _unrelated(signals)
     for message in itertools.chain(*checks, _whole_beside_parts(placed, signals)):
         warnings.warn(message, stacklevel=1)
@@ -94,7 +96,12 @@ def _unrelated(signals: Placed) -> Iterator[str]:
 
 def _whole_beside_parts(placed: Placed, signals: Placed) -> Iterator[str]:
     for name, placement in placed.items() if signals else ():
-        if placement.kind == "text" and all(signal.is_cut for signal in signals.values()):
+        heard = [(other, one) for other, one in signals.items() if one.kind == "audio"]
+        if placement.kind == "times" and heard and all(one.crop or one.moves for _, one in heard):
+            yield (
+                f"{name!r} has times of the whole example, and {heard[0][0]!r} is {heard[0][1].history()}. {_USE_VIEWS}"
+            )
+        elif placement.kind in ("text", "times") and all(signal.is_cut for signal in signals.values()):
             yield f"{name!r} is the whole transcript, and {min(signals)!r} is cut short."
         if placement.kind == "labels" and all(signal.crop or signal.moves for signal in signals.values()):
             yield (

@@ -13,7 +13,7 @@ from grainspeech.errors import GrainspeechError, brief, suggest
 from grainspeech.fields.examples import Examples
 from grainspeech.fields.field import BoundField, Field
 from grainspeech.fields.partners import bind
-from grainspeech.fields.specs import Spec, Timing, Track, stored_timing
+from grainspeech.fields.specs import Placement, Spec, Timing, Track, stored_timing
 from grainspeech.fields.stored import most_frames
 from grainspeech.fingerprints import hash_texts
 from grainspeech.loading.alignment import separate_twins, warn_of_misalignment
@@ -93,6 +93,8 @@ class Binding:
             self.arrays_of[key] += added
 
     def _sized(self, name: str, spec: Spec) -> Spec:
+        if spec.describes and not spec.placement:
+            spec = dataclasses.replace(spec, placement=Placement(spec.describes))
         if spec.axis is None or spec.like:
             return spec
         view, sizes = self.view, spec.max_length
@@ -105,7 +107,9 @@ class Binding:
         if spec.frame_rate and not spec.track:
             fitting = most_frames(view, spec.frame_rate) + _SPARE_STEPS
             sizes = fitting if sizes is None else np.minimum(sizes, fitting)
-            spec = dataclasses.replace(spec, track=Track(view, "frame"))
+            spec = dataclasses.replace(
+                spec, track=Track(view, "frame"), placement=spec.placement or Placement("stored")
+            )
         return dataclasses.replace(spec, max_length=np.broadcast_to(sizes, len(view.lengths)))
 
     def maker_of(self, name: str) -> BoundField:
@@ -115,7 +119,7 @@ class Binding:
         """The array that decides this one's width, and how many of this one's steps each of its own is."""
         times = 1
         for _ in self.specs:
-            if (like := self.specs[name].like) is None:
+            if (like := self.specs[name].like) is None or self.specs[name].resize:
                 return name, times
             if like not in self.specs:
                 break
@@ -124,7 +128,9 @@ class Binding:
 
     def width(self, name: str, room: Room) -> int:
         root, times = self.root(name) or (name, 1)
-        width = int(self.specs[root].max_length[room.kinds - 1])
+        if (spec := self.specs[root]).like and spec.resize:
+            return max(int(spec.resize(self.width(spec.like, room))), 1) * times
+        width = int(spec.max_length[room.kinds - 1])
         if room.budgeted and root == room.budgeted[0]:
             width = min(width, room.budgeted[1])
         if room.tokens is not None and root in self.token_arrays:

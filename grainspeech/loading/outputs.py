@@ -56,8 +56,9 @@ class Outputs:
     def width(self, name: str, lengths: Any) -> int:
         if width := self.static_width(name):
             return width
-        if like := self._binding.specs[name].like:
-            return self.array(like).shape[1 + (self._binding.specs[like].axis or 0)] * self._binding.specs[name].times
+        if like := (spec := self._binding.specs[name]).like:
+            width = self.array(like).shape[1 + (self._binding.specs[like].axis or 0)]
+            return max(int(spec.resize(width)), 1) if spec.resize else width * spec.times
         return max(int(np.max(lengths)), 1)
 
     def array(self, name: str) -> NDArray[Any]:
@@ -72,7 +73,7 @@ class Outputs:
         if name in self._timelines:
             return self._timelines[name]()
         clock, rate = self.rows.clock, self._binding.specs[name].frame_rate or 1
-        timeline = Timeline.of_audio(clock, clock, {}, clock.lengths, clock.rates, width or 0)
+        timeline = Timeline.of_audio(clock, clock, None, clock.lengths, clock.rates, width or 0)
         return timeline._replace(hop=whole_if_near(clock.rates / rate), lengths=self.array(f"{name}_lengths"))
 
     def run(self, key: str) -> None:

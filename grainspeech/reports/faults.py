@@ -41,7 +41,7 @@ def _measure_audio(
     starts = (np.arange(len(owners)) - (np.cumsum(counts) - counts)[owners]) * _PIECE
     digests, totals = [xxhash.xxh3_64() for _ in indices], np.zeros((len(indices), 3), np.int64)
     try:
-        for piece, signal in signals(view.preview(indices[owners]).part(starts, _PIECE), None, raise_if_cancelled):
+        for piece, signal in signals(view.preview(indices[owners]).part(starts, _PIECE), raise_if_cancelled):
             digests[owners[piece]].update(samples := to_int16(signal))
             peak = max(int(samples.max()), -int(samples.min()))
             clipped = (

@@ -15,6 +15,7 @@ from grainspeech.loading.outputs import Request
 from grainspeech.loading.schedule import ENDLESS, Schedule
 from grainspeech.store.block_reader import never_cancelled
 from grainspeech.store.column_types import to_python
+from grainspeech.transforms.base import with_members
 from grainspeech.transforms.simple import Trim
 
 _SAMPLED_ROWS = 20_000
@@ -89,7 +90,7 @@ def _filled_share(batches: Batches) -> tuple[float, bool]:
         if (count := count + len(indices)) >= _SAMPLED_ROWS:
             break
     placements = (spec.placement for spec in batches.binding.specs.values() if spec.placement)
-    is_unknown = any(isinstance(step, Trim) for placement in placements for step in placement.transforms)
+    is_unknown = any(isinstance(step, Trim) for one in placements for _, step in with_members(one.transforms))
     if math.isclose(shown, planned, rel_tol=1e-9):
         return 1.0, is_unknown
     return shown / planned, is_unknown or count >= _SAMPLED_ROWS or isinstance(batches.plan, MixPlan)

@@ -8,7 +8,7 @@ import numpy as np
 from grainspeech.fields.audio import BoundAudio
 from grainspeech.fields.field import Batch
 from grainspeech.loader import Loader, schedule_of
-from grainspeech.store import native
+from grainspeech.native.library import native
 
 
 def measure_speed(loader: Loader, limit: float) -> dict[str, Any]:
@@ -42,5 +42,8 @@ def measure_speed(loader: Loader, limit: float) -> dict[str, Any]:
         "first_batch_seconds": first - started,
         "epochs": steps / loader.steps_per_epoch,
         "work_seconds": loader.timings()["work_seconds"],
-        "native_reader": native.is_available(),
+        "native_reader": native().checksum is not None,
+        "native_build": native().build,
+        "native_faults": list(native().faults),
+        "blocks_read": dict(batches.view.stores.blocks_read),
     }

@@ -9,13 +9,14 @@ from numpy.typing import NDArray
 from xxhash import xxh3_64_intdigest
 
 from grainspeech.audio.decode import decode
+from grainspeech.audio.fastflac import decode_fastflac
 from grainspeech.audio.samples import to_float, to_int16
 from grainspeech.errors import BadEntryError, DamageError, GrainspeechError
 from grainspeech.remote.paths import RemotePath
 from grainspeech.store.descriptors import KeptShards
 from grainspeech.store.files import unreadable
 from grainspeech.store.layout import RAW_TYPES, Encoding, Table
-from grainspeech.store.native import NativeReader
+from grainspeech.store.native_reader import NativeReader
 from grainspeech.store.remote_blocks import fetch_blocks
 
 _CALL_BYTES = 64 << 20  # of a batch at a time, so that one that is no longer wanted is soon given up
@@ -34,7 +35,7 @@ class BlockReader:
     """Thread-safe. An extent's `shard` is a position in `paths`."""
 
     def __init__(self, paths: Sequence[Path | RemotePath]) -> None:
-        self._paths = paths
+        self._paths, self.blocks_read = paths, {"native": 0, "python": 0}  # roughly, as threads may race
         self._shards = KeptShards(paths)
         self.is_remote = any(isinstance(path, RemotePath) for path in paths)
         self._native = NativeReader(["" if isinstance(path, RemotePath) else str(path) for path in paths])
@@ -78,7 +79,7 @@ class BlockReader:
         places = zip(*(extents[name].tolist() for name in ("span", "start", "count", "done")), strict=True)
         for (span, start, count, done), payload in zip(places, self.payloads(extents, raise_if_cancelled), strict=True):
             if encodings[span] == Encoding.FILE:
-                yield span, done, _decode_block(payload.data, start, count)
+                yield span, done, _decode_block(payload.data, start, count, int(widths[span]))
             else:
                 yield (
                     span,
@@ -94,10 +95,11 @@ class BlockReader:
         is_audio: bool,
         fill: float,
         raise_if_cancelled: CancelCheck,
+        is_read_next: bool,
     ) -> None:
         """Fills `target`, (rows, frames, width): each extent in its row, and `fill` around them.
 
-        Audio is scaled to the target's type.
+        Audio is scaled to the target's type. `is_read_next` keeps it in the CPU's cache.
         """
         step = len(target) if self.is_remote else max(1, _CALL_BYTES // max(target[0].nbytes, 1))
         for first in range(0, len(target), step):
@@ -106,7 +108,9 @@ class BlockReader:
             if step < len(target):
                 in_rows = extents[(first <= extents["span"]) & (extents["span"] < first + step)]
                 in_rows["span"] -= first
-            if not self._native.read_rows(in_rows, encodings[rows], target[rows], 2.0**-15 if is_audio else 1, fill):
+            is_read = self._native.read_rows(in_rows, encodings[rows], target[rows], is_audio, fill, is_read_next)
+            self.blocks_read["native" if is_read else "python"] += len(in_rows)
+            if not is_read:
                 convert = (to_int16 if target.dtype == np.int16 else to_float) if is_audio else np.asarray
                 self._read_in_python(in_rows, encodings[rows], target[rows], convert, fill, raise_if_cancelled)
 
@@ -129,8 +133,10 @@ class BlockReader:
         flat[filled:] = fill
 
 
-def _decode_block(payload: memoryview, start: int, count: int) -> NDArray[Any]:
+def _decode_block(payload: memoryview, start: int, count: int, channels: int) -> NDArray[Any]:
     """The block has passed its checksum, so a failure here is not damage."""
+    if (signal := decode_fastflac(payload, start, count, channels)) is not None:
+        return signal
     try:
         signal = decode(payload, start, count)
         if len(signal) != count:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from grainspeech.store.files import ShardFile
 
 MOST_KEPT = 128  # by the native reader, and as many again by the one in Python
-NATIVE_SLOTS = ctypes.c_int32(MOST_KEPT)  # changed only by atomic operations in rows.c
+NATIVE_SLOTS = ctypes.c_int32(MOST_KEPT)  # changed only by atomic operations in native/rows.c
 _PYTHON_SLOTS = [None] * MOST_KEPT  # a list needs no lock, which a finaliser could not take
 
 

@@ -1,22 +1,20 @@
 """Transforms that draw a recording from another corpus: noise, and room impulse responses."""
 
-import abc
 import dataclasses
 import functools
-import math
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, ClassVar
 
 import numpy as np
 import pydantic
 
-from grainspeech.audio.convolve import convolve
-from grainspeech.audio.levels import centre_and_scale, change_level, gain_of, level
+from grainspeech.audio import kernels
+from grainspeech.audio.levels import change_level, gain_of, level
 from grainspeech.audio.resample import fit_length
 from grainspeech.audio.samples import Signal
 from grainspeech.corpus.corpus import Corpus
-from grainspeech.keyed import Draws
 from grainspeech.transforms.base import Finite, Range, Step, Transform, bounds
+from grainspeech.transforms.signals import RowDraws, Signals
 from grainspeech.transforms.sounds import Sounds
 
 
@@ -35,10 +33,10 @@ class _FromCorpus(Transform):
 
     def bind(self, rate: int, channels: int) -> Step:
         sounds = Sounds(self._pool(), rate, channels, type(self).__name__)
-        return functools.partial(self.apply, rate=rate, sounds=sounds)
+        return functools.partial(self._mix, rate=rate, sounds=sounds)
 
-    @abc.abstractmethod
-    def apply(self, signal: Signal, draws: Draws, rate: int, sounds: Sounds) -> Signal: ...
+    def _mix(self, signals: Signals, draws: RowDraws, rate: int, sounds: Sounds) -> None:
+        raise NotImplementedError
 
 
 @dataclasses.dataclass(frozen=True)
@@ -54,19 +52,19 @@ class Noise(_FromCorpus):
 
     snr: Range = (10, 50)
     max_gain_db: Finite = 300
+    drawn: ClassVar[tuple[str, ...]] = ("index", "snr")
 
-    def apply(self, signal: Signal, draws: Draws, rate: int, sounds: Sounds) -> Signal:
-        index = sounds.draw(draws)
-        (length, noise_level), signal_level = sounds.measure(index), level(signal)
-        if -math.inf in (noise_level, signal_level):
-            return signal
-        gain = gain_of(min(signal_level - noise_level - draws.uniform(*bounds(self.snr)), self.max_gain_db))
-        place = draws.below(abs(length - len(signal)) + 1)
-        if length > len(signal):
-            signal += sounds.part(index, place, len(signal)) * gain
-        else:
-            signal[place : place + length] += sounds.whole(index) * gain
-        return signal
+    def _mix(self, signals: Signals, draws: RowDraws, rate: int, sounds: Sounds) -> None:
+        indices, snrs = sounds.draw(draws), draws.uniform(*bounds(self.snr))
+        draws.note("snr", snrs)
+        measures, powers = sounds.measure(indices), signals.powers(draws.rows).mean(axis=1)
+        rows, lengths = signals.unscaled(draws.rows), measures["length"]
+        gains = np.sqrt(powers / np.where(measures["power"] > 0, measures["power"], np.inf)) * gain_of(-snrs)
+        places, is_longer = draws.below(abs(lengths - rows.lengths) + 1), lengths > rows.lengths
+        noises = sounds.excerpts(indices, places * is_longer, np.minimum(lengths, rows.lengths))
+        gains = np.minimum(gains, 10 ** (self.max_gain_db / 20))
+        kernels.mix(rows, signals.gains[draws.rows], noises, places * ~is_longer, gains)
+        signals.gains[draws.rows] = 1
 
 
 @dataclasses.dataclass(frozen=True)
@@ -82,18 +80,21 @@ class TiledNoise(_FromCorpus):
     snr: Range = (10, 50)
     snr_choices: Annotated[tuple[Finite, ...], pydantic.Field(min_length=1)] | None = None
     db: Finite | None = None
+    drawn: ClassVar[tuple[str, ...]] = ("index", "snr")
 
     def _pool(self) -> Corpus:
         return super()._pool().filter(min_duration=1)
 
-    def apply(self, signal: Signal, draws: Draws, rate: int, sounds: Sounds) -> Signal:
-        noise = sounds.part(sounds.draw(draws), 0, len(signal))
-        if len(noise) < len(signal):
-            noise = np.resize(fit_length(noise, len(noise) + rate // 4), signal.shape)
-        choices = self.snr_choices
-        snr = choices[draws.below(len(choices))] if choices else draws.uniform(*bounds(self.snr))
-        target = level(signal) if self.db is None else self.db
-        return _at_level(signal, target) + _at_level(noise, target - snr)
+    def _mix(self, signals: Signals, draws: RowDraws, rate: int, sounds: Sounds) -> None:
+        indices, rows, choices = sounds.draw(draws), signals.at(draws.rows), self.snr_choices
+        snrs = np.array(choices)[draws.below(len(choices))] if choices else draws.uniform(*bounds(self.snr))
+        draws.note("snr", snrs)
+        noises = sounds.excerpts(indices, 0 * indices, np.minimum(sounds.lengths(indices), rows.lengths))
+        for signal, noise, snr in zip(rows.each(), noises.each(), snrs.tolist(), strict=True):
+            if len(noise) < len(signal):
+                noise = np.resize(fit_length(noise, len(noise) + rate // 4), signal.shape)
+            target = level(signal) if self.db is None else self.db
+            signal[:] = _at_level(signal, target) + _at_level(noise, target - snr)
 
 
 def _at_level(signal: Signal, decibels: float) -> Signal:
@@ -105,6 +106,7 @@ class Impulse(_FromCorpus):
     """Convolves with a room impulse response from `corpus`, keeps the length, and scales to a peak of 1.
 
     `normalize` first gives the response mean 0 and peak 1. `shift` removes the delay up to its peak.
+    `keep_level` gives the result the signal's own level, as Lhotse does, in place of a peak of 1.
 
     >>> augmented = gs.Audio(transforms=[gs.transforms.Impulse(corpus[:5], p=0.3)])
     >>> batch = gs.Loader(corpus, gs.Fixed(4), [augmented]).batches[0]
@@ -112,18 +114,22 @@ class Impulse(_FromCorpus):
 
     normalize: bool = False
     shift: bool = False
+    keep_level: bool = False
+    drawn: ClassVar[tuple[str, ...]] = ("index",)
 
-    def apply(self, signal: Signal, draws: Draws, rate: int, sounds: Sounds) -> Signal:
-        response = sounds.whole(sounds.draw(draws))
-        if self.normalize:
-            mean, scale = centre_and_scale(response.min(), response.mean(), response.max())
-            response = (response - np.float32(mean)) * np.float32(scale)
-        if not signal.any() or not response.any():
-            return signal
-        delay = int(np.abs(response).max(axis=1).argmax()) if self.shift else 0
-        response = response[: delay + len(signal)]  # the rest cannot reach what is kept
-        wet = convolve(signal, response)
-        kept = wet[delay : delay + len(signal)]
-        peak = np.abs(kept).max()
+    def _mix(self, signals: Signals, draws: RowDraws, rate: int, sounds: Sounds) -> None:
+        indices = sounds.draw(draws)
+        measures, powers = sounds.measure(indices), signals.powers(draws.rows).mean(axis=1)
+        is_heard = (powers > 0) & (measures["high"] > measures["low"] if self.normalize else measures["power"] > 0)
+        rows, indices, measures = signals.at(draws.rows[is_heard]), indices[is_heard], measures[is_heard]
+        delays = measures["centred_peak_at" if self.normalize else "peak_at"] * self.shift
+        # The rest of a response cannot reach what is kept.
+        responses = sounds.excerpts(indices, 0 * indices, np.minimum(measures["length"], delays + rows.lengths))
+        if self.normalize and len(indices):  # its scale makes no difference
+            centred = [one - np.float32(mean) for one, mean in zip(responses.each(), measures["mean"], strict=True)]
+            starts = np.cumsum(responses.lengths) - responses.lengths
+            responses = responses._replace(values=np.concatenate(centred), starts=starts)
+        kept, whole = kernels.reverberate(rows, responses, delays)
+        sizes = np.sqrt(signals.powers(rows.numbers).mean(axis=1) / powers[is_heard]) if self.keep_level else kept
         # If the sound has not yet arrived, only rounding error is left, and must not be blown up.
-        return kept / peak if peak > 1e-5 * np.abs(wet).max() else np.zeros_like(signal)
+        signals.gains[rows.numbers] = 1 / np.where(kept > 1e-5 * whole, sizes, np.inf)

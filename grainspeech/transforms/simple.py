@@ -3,23 +3,24 @@
 import dataclasses
 import math
 from collections.abc import Callable
-from typing import Annotated, Any
+from typing import Annotated, Any, ClassVar
 
 import numpy as np
 import pydantic
 
-from grainspeech.audio.levels import change_level, gain_of, level, loud_part, power, to_decibels
-from grainspeech.audio.resample import fit_length, resample, resampled_length
+from grainspeech.audio import kernels
+from grainspeech.audio.kernels import Indices
+from grainspeech.audio.levels import QUIETEST_POWER, gain_of, level, loud_part
+from grainspeech.audio.resample import fit_length, resampled_length
 from grainspeech.audio.samples import Signal, to_samples
-from grainspeech.batching.base import Indices
 from grainspeech.errors import GrainspeechError
-from grainspeech.keyed import Draws
 from grainspeech.options import Count, Factor, Natural, NonNegative, Positive
-from grainspeech.transforms.base import Finite, Moved, Range, SimpleTransform, Step, bounds
+from grainspeech.transforms.base import Finite, Moved, Range, Step, Transform, bounds
+from grainspeech.transforms.signals import OneRowDraws, RowDraws, Signals
 
 
 @dataclasses.dataclass(frozen=True)
-class Trim(SimpleTransform):
+class Trim(Transform):
     """Cuts leading and trailing silence: frames more than `db` below the loudest. Sizes are in samples.
 
     >>> augmented = gs.Audio(transforms=[gs.transforms.Trim(db=30)])
@@ -30,7 +31,7 @@ class Trim(SimpleTransform):
     frame: Count = 2048
     hop: Count = 512
 
-    def apply(self, signal: Signal, draws: Draws, rate: int) -> Moved:
+    def _on_row(self, signal: Signal, draws: OneRowDraws, rate: int) -> Moved:
         kept = loud_part(signal, self.db, self.frame, self.hop)
         return Moved(signal[kept], shift=-(kept.start or 0))
 
@@ -39,7 +40,7 @@ class Trim(SimpleTransform):
 
 
 @dataclasses.dataclass(frozen=True)
-class Normalize(SimpleTransform):
+class Normalize(Transform):
     """Brings the loudest channel, or `channel`, to an RMS level of `db`. Silence stays silence.
 
     >>> augmented = gs.Audio(transforms=[gs.transforms.Normalize(db=-20)])
@@ -54,13 +55,15 @@ class Normalize(SimpleTransform):
             raise GrainspeechError(f"{self.describe()}: the audio has {channels} channels, which count from 0.")
         return super().bind(rate, channels)
 
-    def apply(self, signal: Signal, draws: Draws, rate: int) -> Signal:
-        now = to_decibels(power(signal).max() if self.channel is None else power(signal)[self.channel])
-        return change_level(signal, now, self.db)
+    def _on_batch(self, signals: Signals, draws: RowDraws, rate: int) -> None:
+        powers = signals.powers(draws.rows)
+        now = powers.max(axis=1) if self.channel is None else powers[:, self.channel]
+        is_heard = now > QUIETEST_POWER
+        signals.gains[draws.rows[is_heard]] *= gain_of(self.db) / np.sqrt(now[is_heard])
 
 
 @dataclasses.dataclass(frozen=True)
-class Standardize(SimpleTransform):
+class Standardize(Transform):
     """Gives each channel mean 0 and variance 1, as the feature extractors of wav2vec2, HuBERT and WavLM do.
 
     >>> standardized = gs.Audio(transforms=[gs.transforms.Standardize()])
@@ -68,14 +71,18 @@ class Standardize(SimpleTransform):
     [1.0, 1.0]
     """
 
-    def apply(self, signal: Signal, draws: Draws, rate: int) -> Signal:
-        signal -= signal.mean(axis=0)
-        signal /= np.sqrt(power(signal) + 1e-7).astype(np.float32)
-        return signal
+    def _on_batch(self, signals: Signals, draws: RowDraws, rate: int) -> None:
+        rows = signals.at(draws.rows)
+        means, powers = kernels.moments(rows)
+        if (is_offset := (means**2 > powers / 2).any(axis=1)).any():  # their variances would be lost in rounding
+            offset = signals.at(draws.rows[is_offset])
+            kernels.rescale(offset, means[is_offset], 1)
+            means[is_offset], powers[is_offset] = kernels.moments(offset)
+        kernels.rescale(rows, means, (np.maximum(powers - means**2, 0) + 1e-7) ** -0.5)
 
 
 @dataclasses.dataclass(frozen=True)
-class Gain(SimpleTransform):
+class Gain(Transform):
     """Makes the signal louder by `db`.
 
     >>> augmented = gs.Audio(transforms=[gs.transforms.Gain(db=(-6, 6))])
@@ -83,13 +90,15 @@ class Gain(SimpleTransform):
     """
 
     db: Range = (-10, 10)
+    drawn: ClassVar[tuple[str, ...]] = ("db",)
 
-    def apply(self, signal: Signal, draws: Draws, rate: int) -> Signal:
-        return signal * gain_of(draws.uniform(*bounds(self.db)))
+    def _on_batch(self, signals: Signals, draws: RowDraws, rate: int) -> None:
+        draws.note("db", db := draws.uniform(*bounds(self.db)))
+        signals.gains[draws.rows] *= gain_of(db)
 
 
 @dataclasses.dataclass(frozen=True)
-class Shift(SimpleTransform):
+class Shift(Transform):
     """Moves the signal earlier by `ms`, or later if that is negative, and keeps its length.
 
     >>> augmented = gs.Audio(transforms=[gs.transforms.Shift(ms=(-50, 50))])
@@ -97,9 +106,11 @@ class Shift(SimpleTransform):
     """
 
     ms: Range = (-5, 5)
+    drawn: ClassVar[tuple[str, ...]] = ("ms",)
 
-    def apply(self, signal: Signal, draws: Draws, rate: int) -> Moved:
+    def _on_row(self, signal: Signal, draws: OneRowDraws, rate: int) -> Moved:
         shift = to_samples(draws.uniform(*bounds(self.ms)) / 1000, rate)
+        draws.note("ms", shift / rate * 1000)
         lead = min(max(-shift, 0), len(signal))
         return Moved(fit_length(np.pad(signal[max(shift, 0) :], ((lead, 0), (0, 0))), len(signal)), shift=-shift)
 
@@ -108,7 +119,7 @@ class Shift(SimpleTransform):
 
 
 @dataclasses.dataclass(frozen=True)
-class Silence(SimpleTransform):
+class Silence(Transform):
     """Adds seconds of `value` at the start and at the end.
 
     >>> augmented = gs.Audio(transforms=[gs.transforms.Silence(start=(0, 0.5))])
@@ -118,21 +129,25 @@ class Silence(SimpleTransform):
     start: Range = (0, 0)
     end: Range = (0, 0)
     value: Finite = 0
+    drawn: ClassVar[tuple[str, ...]] = ("start", "end")
 
     def __post_init__(self) -> None:
         super().__post_init__()
         if min(*bounds(self.start), *bounds(self.end)) < 0:
             raise GrainspeechError(f"{self.describe()}: seconds cannot be negative.")
 
-    def _added(self, draws: Draws, rate: int) -> tuple[int, ...]:
+    def _added(self, draws: OneRowDraws, rate: int) -> tuple[int, ...]:
         return tuple(to_samples(draws.uniform(*bounds(seconds)), rate) for seconds in (self.start, self.end))
 
-    def apply(self, signal: Signal, draws: Draws, rate: int) -> Moved:
+    def _on_row(self, signal: Signal, draws: OneRowDraws, rate: int) -> Moved:
         added = self._added(draws, rate)
+        for name, samples in zip(self.drawn, added, strict=True):
+            draws.note(name, samples / rate)
         return Moved(np.pad(signal, (added, (0, 0)), constant_values=self.value), shift=added[0])
 
-    def length_after(self, length: int, draws: Draws, rate: int) -> int:
-        return length + sum(self._added(draws, rate))
+    def lengths_after(self, lengths: Indices, draws: RowDraws, rate: int) -> None:
+        for own in draws.each():
+            lengths[own.row] += sum(self._added(own, rate))
 
     def moves_time(self) -> bool:
         return any(bounds(self.start))
@@ -142,7 +157,7 @@ class Silence(SimpleTransform):
 
 
 @dataclasses.dataclass(frozen=True)
-class WhiteNoise(SimpleTransform):
+class WhiteNoise(Transform):
     """Adds Gaussian noise at a level in whole dB; the top of the range is left out, as in NeMo.
 
     >>> augmented = gs.Audio(transforms=[gs.transforms.WhiteNoise(db=(-70, -50))])
@@ -150,14 +165,15 @@ class WhiteNoise(SimpleTransform):
     """
 
     db: Range = (-90, -46)
+    drawn: ClassVar[tuple[str, ...]] = ("db",)
 
-    def apply(self, signal: Signal, draws: Draws, rate: int) -> Signal:
-        gain = gain_of(math.floor(draws.uniform(*bounds(self.db))))
-        return signal + draws.generator().standard_normal(signal.shape, np.float32) * gain
+    def _on_row(self, signal: Signal, draws: OneRowDraws, rate: int) -> Moved:
+        draws.note("db", db := math.floor(draws.uniform(*bounds(self.db))))
+        return Moved(signal + draws.generator().standard_normal(signal.shape, np.float32) * gain_of(db))
 
 
 @dataclasses.dataclass(frozen=True)
-class Speed(SimpleTransform):
+class Speed(Transform):
     """Plays faster or slower, pitch included, by one of `factors`. Above 1 shortens.
 
     With `continuous`, any factor from the least to the greatest.
@@ -168,20 +184,26 @@ class Speed(SimpleTransform):
 
     factors: Annotated[tuple[Factor, ...], pydantic.Field(min_length=1)] = (0.9, 1.0, 1.1)
     continuous: bool = False
+    drawn: ClassVar[tuple[str, ...]] = ("factor",)
 
-    def _played_at(self, draws: Draws, rate: int) -> int:
+    def _played_at(self, draws: RowDraws, rate: int) -> Indices:
         if self.continuous:
-            factor = draws.uniform(min(self.factors), max(self.factors))
+            factors = draws.uniform(min(self.factors), max(self.factors))
         else:
-            factor = self.factors[draws.below(len(self.factors))]
-        return max(to_samples(1 / factor, rate), 1)
+            factors = np.array(self.factors)[draws.below(len(self.factors))]
+        draws.note("factor", factors)
+        return np.maximum(np.floor(1 / factors * rate + 1e-6), 1).astype(np.int64)
 
-    def apply(self, signal: Signal, draws: Draws, rate: int) -> Moved:
+    def _on_batch(self, signals: Signals, draws: RowDraws, rate: int) -> None:
         played_at = self._played_at(draws, rate)
-        return Moved(resample(signal, rate, played_at), scale=played_at / rate)
+        rows, played_at = draws.rows[played_at != rate], played_at[played_at != rate]
+        before = signals.unscaled(rows)
+        after = before._replace(lengths=resampled_length(before.lengths, rate, played_at))
+        kernels.resample_rows(before, rate, after, played_at, clip=False)
+        signals.moved(rows, after.lengths, played_at / rate, 0)
 
-    def length_after(self, length: int, draws: Draws, rate: int) -> int:
-        return int(resampled_length(length, rate, self._played_at(draws, rate)))
+    def lengths_after(self, lengths: Indices, draws: RowDraws, rate: int) -> None:
+        lengths[draws.rows] = resampled_length(lengths[draws.rows], rate, self._played_at(draws, rate))
 
     def moves_time(self) -> bool:
         return set(self.factors) != {1}
@@ -194,7 +216,7 @@ class Speed(SimpleTransform):
 
 
 @dataclasses.dataclass(frozen=True)
-class Segment(SimpleTransform):
+class Segment(Transform):
     """NeMo's `random_segment`: a crop after the steps before it, drawn up to `trials` times until it reaches `min_db`.
 
     `Audio(crop=...)` reads less. With `pad`, a shorter signal gets zeros up to `seconds`.
@@ -211,10 +233,10 @@ class Segment(SimpleTransform):
     def _samples(self, rate: int) -> int:
         return max(round(self.seconds * rate), 1)
 
-    def apply(self, signal: Signal, draws: Draws, rate: int) -> Signal | Moved:
+    def _on_row(self, signal: Signal, draws: OneRowDraws, rate: int) -> Moved:
         size = self._samples(rate)
         if len(signal) <= size:
-            return fit_length(signal, size) if self.pad else signal
+            return Moved(fit_length(signal, size) if self.pad else signal)
         for _ in range(self.trials):
             start = draws.below(len(signal) - size + 1)
             part = signal[start : start + size]
@@ -222,8 +244,8 @@ class Segment(SimpleTransform):
                 break
         return Moved(part, shift=-start)
 
-    def length_after(self, length: int, draws: Draws, rate: int) -> int:
-        return int(self.longest(np.array(length), rate))
+    def lengths_after(self, lengths: Indices, draws: RowDraws, rate: int) -> None:
+        lengths[draws.rows] = self.longest(lengths[draws.rows], rate)
 
     def moves_time(self) -> bool:
         return True
@@ -233,7 +255,7 @@ class Segment(SimpleTransform):
 
 
 @dataclasses.dataclass(frozen=True)
-class Custom(SimpleTransform):
+class Custom(Transform):
     """Calls `function(audio, sample_rate, generator)` on many threads at once, and takes the audio it returns.
 
     Audio is float32, (samples,) or (samples, channels). The function must draw only from the numpy
@@ -246,8 +268,8 @@ class Custom(SimpleTransform):
     function: Callable[[Any, int, np.random.Generator], Any]
     extra_seconds: NonNegative = 0
 
-    def apply(self, signal: Signal, draws: Draws, rate: int) -> Moved:
-        given = signal[:, 0] if signal.shape[1] == 1 else signal
+    def _on_row(self, signal: Signal, draws: OneRowDraws, rate: int) -> Moved:
+        given = (signal[:, 0] if signal.shape[1] == 1 else signal).copy()  # it may be kept
         made = np.array(self.function(given, rate, draws.generator()), np.float32)
         most = len(signal) + math.ceil(self.extra_seconds * rate)
         if made.ndim != given.ndim or made.shape[1:] != given.shape[1:] or not 0 < len(made) <= most:

@@ -4,16 +4,28 @@ from typing import Any
 
 import numpy as np
 
-from grainspeech.audio.levels import power, to_decibels
+from grainspeech.audio.kernels import Excerpts, Indices
+from grainspeech.audio.levels import power
+from grainspeech.audio.resample import resampled_length
 from grainspeech.audio.samples import Signal
+from grainspeech.buffers import scratch
 from grainspeech.corpus.corpus import Corpus, view_of
 from grainspeech.corpus.mix import MixView
+from grainspeech.corpus.reading import read_converted
 from grainspeech.corpus.recording import Recording
 from grainspeech.errors import DamageError, GrainspeechError
-from grainspeech.keyed import Draws
+from grainspeech.store.layout import Table
+from grainspeech.transforms.signals import RowDraws
 
 _HELD_BYTES = 256 << 20
 _PART_SAMPLES = 1 << 20
+# Of a whole recording. The two places are of its greatest sample, and of that once the mean is taken off.
+_MEASURES = np.dtype(
+    [
+        *((name, "<f8") for name in ("power", "mean", "low", "high")),
+        *((name, "<i8") for name in ("length", "peak_at", "centred_peak_at")),
+    ]
+)
 
 
 class Sounds:
@@ -31,53 +43,82 @@ class Sounds:
                     f"{user}: {self._view.stores} has audio with {have} channels, and the signal has {channels}."
                 )
         self._sizes, self._chances = _weights(corpus, user)
-        self._is_all_held = self._view.seconds() * rate * channels * 4 <= _HELD_BYTES
-        self._levels: dict[int, tuple[int, float]] = {}
-        self._held: dict[int, Signal] = {}
-        self._held_bytes = 0
+        self._start_afresh()
+
+    def _start_afresh(self) -> None:
+        """A recording is measured, and held if all of them can be, when it is first drawn."""
+        self._measures, self._is_measured = np.zeros(len(self._view), _MEASURES), np.zeros(len(self._view), bool)
+        self._held: Signal | None = None
+        if self._view.seconds() * self._rate * self._channels * 4 <= _HELD_BYTES:
+            self._starts = np.append(0, np.cumsum(self._view.each(self.lengths)))
+            self._held = np.empty((self._starts[-1], self._channels), np.float32)
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**self.__dict__, "_held": {}, "_held_bytes": 0}
+        return {**self.__dict__, "_held": None, "_measures": None}
 
-    def draw(self, draws: Draws) -> int:
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        self.__dict__ |= state
+        self._start_afresh()
+
+    def draw(self, draws: RowDraws) -> Indices:
         if self._chances is None:
-            return draws.below(len(self._view))
-        ends = np.cumsum(self._chances)
-        part = int(np.searchsorted(ends, draws.uniform() * ends[-1], side="right"))
-        return sum(self._sizes[:part]) + draws.below(self._sizes[part])
+            indices = draws.below(len(self._view))
+        else:
+            ends, sizes = np.cumsum(self._chances), np.array(self._sizes)
+            parts = np.searchsorted(ends, draws.uniform() * ends[-1], side="right")
+            indices = (np.cumsum(sizes) - sizes)[parts] + draws.below(sizes[parts])
+        draws.note("index", indices)
+        return indices
 
-    def _recording(self, index: int) -> Recording:
-        return Recording(self._view.preview(np.array([index])), self._rate, self._channels)
+    def lengths(self, indices: Indices) -> Indices:
+        clock = self._view.preview(indices)
+        return resampled_length(clock.lengths, clock.rates, self._rate)
 
-    def _read(self, index: int, start: int = 0, samples: int | None = None) -> Signal:
+    def _read(self, index: int, start: int, samples: int) -> Signal:
         try:
-            return self._recording(index).read(start, samples)
+            return Recording(self._view.preview(np.array([index])), self._rate, self._channels).read(start, samples)
         except DamageError as error:  # not the row's own damage, so it must not be skipped as such
             raise self._view.named(error, index) from None
 
-    def whole(self, index: int) -> Signal:
-        """Not to be written to. The first ones are kept, up to a budget."""
-        if (signal := self._held.get(index)) is None:
-            signal = self._read(index)
-            if self._held_bytes + signal.nbytes <= _HELD_BYTES:
-                self._held[index] = signal
-                self._held_bytes += signal.nbytes
-        return signal
+    def measure(self, indices: Indices) -> Table:
+        for index in set(indices[~self._is_measured[indices]].tolist()):
+            self._measures[index] = self._measure(index)
+            self._is_measured[index] = True
+        return self._measures[indices]
 
-    def measure(self, index: int) -> tuple[int, float]:
-        """The length and level of a whole recording."""
-        if index not in self._levels:
-            length = len(self._recording(index))
-            parts = (self.part(index, start, _PART_SAMPLES) for start in range(0, length, _PART_SAMPLES))
-            self._levels[index] = length, to_decibels(sum(power(part).mean() * (len(part) / length) for part in parts))
-        return self._levels[index]
+    def _measure(self, index: int) -> tuple[float, ...]:
+        length, squares, total, extremes = int(self.lengths(np.array([index]))[0]), 0.0, 0.0, []
+        for start in range(0, length, _PART_SAMPLES):
+            part = self._read(index, start, _PART_SAMPLES)
+            if self._held is not None:
+                self._held[self._starts[index] + start :][: len(part)] = part
+            squares, total = squares + power(part).mean() * len(part), total + part.mean(dtype=float) * len(part)
+            places = part.argmin(), part.argmax()
+            extremes += [(start + int(place) // self._channels, float(part.flat[place])) for place in places]
+        (places, values), mean = np.array(sorted(extremes)).T, total / length
+        peaks = places[np.abs(values).argmax()], places[np.abs(values - mean).argmax()]
+        return squares / length, mean, values.min(), values.max(), length, *peaks
 
-    def part(self, index: int, start: int, samples: int) -> Signal:
+    def excerpts(self, indices: Indices, starts: Indices, lengths: Indices) -> Excerpts:
         """A resampled part differs from a slice of the whole in its last bits. So that the order of the threads
         cannot show, which of the two is given never depends on what happens to be held."""
-        if self._is_all_held:
-            return self.whole(index)[start : start + samples]
-        return self._read(index, start, samples)
+        if self._held is not None:
+            self.measure(indices)
+            return Excerpts(self._held, self._starts[indices] + starts, lengths)
+        values = scratch((len(indices), width := int(lengths.max(initial=1)), self._channels))
+        if not self._read_together(indices, starts, lengths, values):
+            for row, excerpt in zip(values, np.stack([indices, starts, lengths], axis=1).tolist(), strict=True):
+                row[: excerpt[2]] = self._read(*excerpt)
+        return Excerpts(values.reshape(-1, self._channels), np.arange(len(indices)) * width, lengths)
+
+    def _read_together(self, indices: Indices, starts: Indices, lengths: Indices, values: Any) -> bool:
+        if not len(indices) or ((clock := self._view.preview(indices)).rates != self._rate).any():
+            return False
+        try:
+            read_converted(clock.part(starts, lengths), values, None, self._channels, is_read_next=True)
+        except DamageError:  # reading them one by one says which
+            return False
+        return True
 
 
 def _weights(corpus: Corpus, user: str) -> tuple[list[int], tuple[float, ...] | None]:

@@ -4,7 +4,6 @@ import functools
 from typing import NamedTuple
 
 import numpy as np
-import soxr
 
 from oracle import model
 from oracle.sources import ALL, ALPHABET, FRAME_RATE, RATE, SPEAKERS
@@ -54,8 +53,8 @@ def unpadded(row, name, padding=0):
 
 @functools.cache
 def _played(number, speed):
-    samples = ALL[number].samples.astype(float)
-    return samples if speed == 1 else np.append(soxr.resample(samples, RATE * speed, RATE), 0)
+    """A source is a ramp, so at any speed it is a steeper one."""
+    return ALL[number].first_value + speed * np.arange(round(ALL[number].length / speed))
 
 
 def _whole(example):

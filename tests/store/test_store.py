@@ -15,7 +15,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import grainspeech as gs
-from grainspeech.store import block_reader, framing, mapping, native, tables
+from grainspeech.store import framing, mapping, tables
 from grainspeech.store.column_types import arrow_field, kind_of, merge_kinds, to_arrow, to_python
 from grainspeech.store.files import ShardFile
 from grainspeech.store.shard_writer import ShardWriter
@@ -39,34 +39,6 @@ def test_byte_ranges_give_what_the_stock_reader_gives(sizes):
             file.read_into(offset, memoryview(target))
             assert target == record
             assert framing.cut_out(path.read_bytes()[9:], 9, offset, len(record)) == record
-
-
-@pytest.mark.skipif(not shutil.which("cc"), reason="the native reader needs a C compiler")
-@pytest.mark.parametrize("codec", ["pcm", "flac"])
-def test_the_native_reader_gives_what_python_gives(clips, here, monkeypatch, codec):
-    halves = np.arange(2**16, dtype=np.uint16).view(np.float16).reshape(-1, 4)
-    examples = (
-        {
-            "audio": np.stack([signal, -signal], 1).repeat(5, 0),
-            "sample_rate": 8000,
-            "half": halves[i:],
-            "full": np.ones((i + 1, 3), "f"),
-        }
-        for i, signal in enumerate(clips.signals[:9])
-    )
-    folder = gs.write_corpus(examples, "corpus", codec=codec).output
-
-    def load():
-        corpus, fields = gs.Corpus(folder), [gs.Audio(), gs.Audio(name="crop", crop=2.1, dtype="int16")]
-        windows = gs.Loader(corpus.subset(examples=2).windows(1, 0.9, centered=True), gs.Fixed(16), shuffle=False)
-        return [*gs.Loader(corpus, gs.Buckets(70), [*fields, gs.Features("half"), gs.Features("full")]), *windows]
-
-    with monkeypatch.context() as patched:
-        patched.setattr(block_reader.BlockReader, "_read_in_python", None)
-        patched.setattr(block_reader, "_CALL_BYTES", 1 << 19)
-        found = load()
-    monkeypatch.setattr(native, "_library", lambda: None)
-    assert_same_batches(found, load())
 
 
 def test_stock_libraries_read_the_audio_from_the_index(clips):

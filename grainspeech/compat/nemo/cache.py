@@ -25,7 +25,7 @@ def expand(inputs: Any) -> Iterator[Path]:
         yield from expand_input(str(inputs))
 
 
-def cached_corpus(inputs: list[Any], cache: Path, format: str, sample_rate: int) -> Corpus:
+def cached_corpus(inputs: list[Any], cache: Path, format: str | None, sample_rate: int) -> Corpus:
     """A changed manifest or tar gets a new folder. A changed audio file alone goes unnoticed."""
     paths = list(expand(inputs))
     if not paths:

@@ -67,7 +67,7 @@ class _SignalPlan(Plan):
         return PlannedBatch.listing(Shape(count, self._length), plain_rows(self._firsts[step] + np.arange(count)))
 
 
-def _count_hosts(shard: Any) -> int:
+def count_hosts(shard: Any) -> int:
     """NeMo's batch size is for one rank, and ours is for all."""
     if isinstance(shard, Sequence) and len(shard) == 2:
         return shard[1]
@@ -77,7 +77,7 @@ def _count_hosts(shard: Any) -> int:
     return int(os.environ.get("WORLD_SIZE", 1))
 
 
-def _channels(selector: Any) -> Any:
+def channels_of(selector: Any) -> Any:
     return 1 if selector == "average" else [selector] if isinstance(selector, int) else selector
 
 
@@ -107,7 +107,7 @@ def read_section(
     inputs: list[Any] = [manifests, tars if section.take("is_tarred") else []]
     rate, size, is_pair = section.require("sample_rate"), section.require("batch_size"), section.take("is_audio_pair")
     bounds = {key: section.take(key) for key in ("min_duration", "max_duration")}
-    label, channels = _label(section, labels, multi_label, is_pair), _channels(section.take("channel_selector"))
+    label, channels = _label(section, labels, multi_label, is_pair), channels_of(section.take("channel_selector"))
     steps: list[Transform] = [Trim()] if section.take("trim_silence") else []
     if (decibels := section.take("normalize_audio_db")) is not None:
         steps.append(Normalize(decibels))
@@ -121,11 +121,7 @@ def read_section(
         section.accept(key)
     section.accept("tarred_shard_strategy", "scatter")
     section.accept("is_concat", False)
-    section.finish()
-    if unhonoured := [key for key in section.unhonoured if key not in ignore]:
-        raise GrainspeechError(
-            f"Loader.from_nemo cannot honour: {', '.join(unhonoured)}. To go on without them, pass ignore={unhonoured}."
-        )
+    section.refuse_unhonoured(ignore)
 
     if not is_training and not label.vocabulary and label.kind in ("class", "class_sequence"):
         raise GrainspeechError(
@@ -134,7 +130,7 @@ def read_section(
         )
 
     audio = Audio(sample_rate=rate, channels=channels, pad=pad or ("repeat" if label.kind == "class" else "zeros"))
-    ranks = _count_hosts(shard)
+    ranks = count_hosts(shard)
     batching: Batching = PerRank(Fixed(size).size * ranks, drop_last=drop_last, ranks=ranks)
     steps += [make(lambda inputs: cached_corpus(inputs, cache, "nemo", rate)) for make in makers]
     fields = [dataclasses.replace(audio, transforms=tuple(steps))]

@@ -16,18 +16,18 @@ class Section:
     def __init__(self, keys: Any, place: str, unhonoured: list[str] | None = None) -> None:
         if not isinstance(keys, Mapping):
             raise GrainspeechError(f"{place or 'The config'} must be a mapping, and is {brief(keys)}.")
-        self._keys, self._place = dict(keys), place
+        self._keys, self.place = dict(keys), place
         self.unhonoured = [] if unhonoured is None else unhonoured
 
     def take(self, key: str, default: Any = None) -> Any:
         value = self._keys.pop(key, None)
         if isinstance(value, str) and (value == "???" or "${" in value):
-            raise GrainspeechError(f"{self._place}{key} is {value!r}, which has no value yet.")
+            raise GrainspeechError(f"{self.place}{key} is {value!r}, which has no value yet.")
         return default if value is None else value
 
     def require(self, key: str) -> Any:
         if (value := self.take(key)) is None:
-            raise GrainspeechError(f"The NeMo config needs {self._place}{key}.")
+            raise GrainspeechError(f"The NeMo config needs {self.place}{key}.")
         return value
 
     def range(self, key: str, low: float, high: float) -> tuple[Any, Any]:
@@ -38,11 +38,21 @@ class Section:
         if not harmless or self._keys.get(key) in harmless:
             self._keys.pop(key, None)
 
+    def has(self, key: str) -> bool:
+        return self._keys.get(key) not in (None, False)
+
+    def refuse_unhonoured(self, ignore: Sequence[str]) -> None:
+        self.finish()
+        if keys := [key for key in self.unhonoured if key not in ignore]:
+            raise GrainspeechError(
+                f"Loader.from_nemo cannot honour: {', '.join(keys)}. To go on without them, pass ignore={keys}."
+            )
+
     def inner(self, keys: Any, name: str) -> "Section":
-        return Section(keys, f"{self._place}{name}.", self.unhonoured)
+        return Section(keys, f"{self.place}{name}.", self.unhonoured)
 
     def finish(self) -> None:
-        self.unhonoured += [f"{self._place}{key}" for key, value in self._keys.items() if value is not None]
+        self.unhonoured += [f"{self.place}{key}" for key, value in self._keys.items() if value is not None]
 
 
 def find_section(config: str | Path | Mapping[str, Any], name: str) -> Section:

@@ -1,4 +1,4 @@
-"""A batch as the tuple of NeMo's audio-to-label datasets."""
+"""A batch as the tuple of NeMo's audio-to-label and audio-to-text datasets."""
 
 from typing import Any
 
@@ -11,6 +11,7 @@ from grainspeech.errors import GrainspeechError
 from grainspeech.fields.audio import Audio
 from grainspeech.fields.field import Batch
 from grainspeech.fields.label import Label
+from grainspeech.fields.tokens import Tokens
 from grainspeech.loading.batches import Batches
 from grainspeech.loading.outputs import Outputs
 
@@ -20,9 +21,9 @@ class NemoTuples:
 
     def __init__(self, batches: Batches) -> None:
         self._audio = [field for field in batches.binding.fields.values() if isinstance(field, Audio)]
-        labels = [key for key, field in batches.binding.fields.items() if isinstance(field, Label)]
+        labels = [key for key, field in batches.binding.fields.items() if isinstance(field, Label | Tokens)]
         if len(self._audio) not in (1, 2) or len(labels) != 1:
-            raise GrainspeechError("style='nemo' needs one Audio field, or two for pairs, and one Label.")
+            raise GrainspeechError("style='nemo' needs one Audio field, or two for pairs, and one Label or Tokens.")
         self._label = labels[0]
 
     def __call__(self, batch: Batch, outputs: Outputs, kept: Indices) -> tuple[NDArray[Any], ...]:

@@ -1,0 +1,155 @@
+"""A Lhotse-style NeMo section as the arguments of a `Loader`."""
+
+import functools
+import logging
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+from grainspeech import transforms
+from grainspeech.compat.nemo.bins import Bins2D, read_batching
+from grainspeech.compat.nemo.cache import cached_corpus
+from grainspeech.compat.nemo.loader import channels_of, count_hosts
+from grainspeech.compat.nemo.section import Section
+from grainspeech.compat.nemo.sources import read_sources
+from grainspeech.corpus.corpus import Corpus
+from grainspeech.corpus.mix import Mix
+from grainspeech.errors import GrainspeechError
+from grainspeech.fields.audio import Audio
+from grainspeech.fields.tokens import Tokens
+
+# Speed, or an order of reading that a full shuffle replaces.
+_STREAMING = (
+    *("num_workers", "pin_memory", "shuffle_buffer_size", "bucket_buffer_size", "concurrent_bucketing", "shuffle_n"),
+    *("max_open_streams", "slice_length", "shard_seed", "num_cuts_for_bins_estimate", "sync_buckets", "is_tarred"),
+    *("force_map_dataset", "force_iterable_dataset", "shard_manifests", "defer_setup", "bucketing_strategy"),
+    "cuda_expandable_segments",
+)
+_OFF_BY_DEFAULT = (
+    *("concatenate_samples", "use_multimodal_sampling", "multi_config", "trim_silence", "use_start_end_token"),
+    *("is_concat", "skip_missing_manifest_entries", "metadata_only", "return_sample_id"),
+)
+_BOUNDS = {"tps": "tokens_per_second", "tokens": "tokens"}
+Convert = Callable[[Any], Corpus]
+
+
+def is_lhotse_style(section: Section) -> bool:
+    return any(map(section.has, ("use_lhotse", "input_cfg", "cuts_path", "shar_path")))
+
+
+def _augmentation(section: Section) -> Callable[[Convert], list[transforms.Transform]]:
+    def chance(name: str) -> float:
+        p = section.take(f"{name}_prob", 0.5)
+        return p if section.take(f"{name}_enabled") else 0
+
+    noise = {"snr": section.take("noise_snr", (10, 20)), "p": section.take("noise_mix_prob", 0.5)}
+    noise_path, rir_path, rir_chance = section.take("noise_path"), section.take("rir_path"), chance("rir")
+    if rir_chance and not rir_path:
+        section.unhonoured.append("rir_enabled without rir_path")
+    low_pass = transforms.LowPass(section.take("lowpass_frequencies_interval", (3500, 8000)), p=chance("lowpass"))
+    clip = transforms.Clip(
+        section.take("clipping_gain_db", (0, 24)), section.take("clipping_prob_hard", 0.5), p=chance("clipping")
+    )
+    codec = transforms.Codec(
+        section.take("compression_codecs", ["opus"]),
+        section.take("compression_level_interval", (0.8, 0.99)),
+        p=chance("compression"),
+    )
+
+    def make(convert: Convert) -> list[transforms.Transform]:
+        steps = [
+            noise_path and transforms.TiledNoise(convert(noise_path), **noise),
+            low_pass,
+            clip,
+            rir_path
+            and rir_chance
+            and transforms.Impulse(convert(rir_path), shift=True, keep_level=True, p=rir_chance),
+            codec,
+        ]
+        return [step for step in steps if step and step.p]
+
+    return make
+
+
+def _time_edits(section: Section) -> Callable[[Corpus], Corpus]:
+    has_speeds, crop = section.take("perturb_speed"), section.take("truncate_duration")
+    window, hop = section.take("cut_into_windows_duration"), section.take("cut_into_windows_hop")
+    section.accept("truncate_offset_type", *["random"] * bool(crop))
+
+    def edit(corpus: Corpus) -> Corpus:
+        corpus = corpus.speeds((0.9, 1.0, 1.1)) if has_speeds else corpus
+        corpus = corpus.crop(crop) if crop else corpus
+        return corpus.windows(window, hop) if window else corpus
+
+    return edit
+
+
+def _bound(section: Section, key: str) -> float | None:
+    value = section.take(key)
+    if not isinstance(value, int | float | None):
+        raise GrainspeechError(f"{key} is {value!r}; it should be a number.")
+    return value if value is not None and 0 <= value < float("inf") else None
+
+
+def _token_conditions(section: Section) -> list[str]:
+    sides = {"min": ">=", "max": "<="}
+    bounds = {(name, side): _bound(section, f"{side}_{name}") for name in _BOUNDS for side in sides}
+    return [f"{_BOUNDS[name]} {sides[side]} {value}" for (name, side), value in bounds.items() if value is not None]
+
+
+def read_section(
+    section: Section,
+    is_training: bool,
+    corpus: Corpus | None,
+    cache: Path,
+    tokenizer: Any,
+    labels: Any,
+    ignore: Sequence[str],
+    shard: Any,
+) -> dict[str, Any]:
+    streaming: set[str] = set()
+
+    def accept_streaming(keys: Section) -> None:
+        streaming.update(key for key in _STREAMING if keys.take(key) is not None)
+
+    accept_streaming(section)
+    rate, channels = section.take("sample_rate", 16000), channels_of(section.take("channel_selector"))
+    durations: dict[str, Any] = {key: _bound(section, key) for key in ("min_duration", "max_duration")}
+    make_corpus, edit, make_steps = (
+        read_sources(section, accept_streaming),
+        _time_edits(section),
+        _augmentation(section),
+    )
+    make_batching = read_batching(section, count_hosts(shard), durations["max_duration"])
+    conditions, max_cer, listed = _token_conditions(section), _bound(section, "max_cer"), section.take("labels")
+    shuffle, seed, is_finite = section.take("shuffle", False), section.take("seed", 0), section.take("force_finite")
+    for key in _OFF_BY_DEFAULT:
+        section.accept(key, False)
+    for key in ("use_lhotse", "db_norm", "concatenate_gap_seconds", "concatenate_duration_factor", "pad_direction"):
+        section.accept(key)  # the last four matter only beside keys that are not honoured
+    section.refuse_unhonoured(ignore)
+    batching = make_batching()
+    if streaming:
+        message = "Loader.from_nemo: these keys only tune streaming, and have no effect here: %s."
+        logging.getLogger("grainspeech").warning(message, ", ".join(sorted(streaming)))
+
+    convert = functools.partial(cached_corpus, cache=cache, sample_rate=rate)
+    corpus = make_corpus(lambda inputs, format: convert(inputs, format=format)) if corpus is None else corpus
+    if isinstance(corpus, Mix) and (is_finite or not is_training):
+        corpus = Corpus([corpus])  # every example once
+    corpus = edit(corpus).filter(**durations)
+    if max_cer is not None and "cer" in corpus.columns:
+        corpus = corpus.filter(where=f"cer is None or cer <= {max_cer}")
+    steps = make_steps(lambda path: convert([path], format=None))
+    fields: list[Any] = [Audio(sample_rate=rate, channels=channels, transforms=tuple(steps))]
+    if isinstance(batching, Bins2D):
+        conditions.append(f"({batching.condition()})")
+    if "text" in corpus.columns or conditions:
+        if tokenizer is None and not (labels or listed):
+            raise GrainspeechError("This section has text. Pass the model's tokenizer=, or its characters as labels=.")
+        fields.append(Tokens(vocabulary=labels or listed) if tokenizer is None else Tokens(tokenizer=tokenizer))
+    if conditions:  # a text that cannot be tokenised stays, for the loader to name
+        corpus = corpus.filter(tokens=fields[1], where=f"tokens is None or ({' and '.join(conditions)})")
+    seed = seed if isinstance(seed, int) else 0  # "trng" and "randomized" could not be resumed
+    shuffle = bool(shuffle) or isinstance(corpus, Mix)
+    return {"corpus": corpus, "batching": batching, "fields": fields, "shuffle": shuffle, "seed": seed}

@@ -1,0 +1,131 @@
+"""The sources of a Lhotse-style NeMo section, as one corpus or a Mix."""
+
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from grainspeech.compat.nemo.section import Section
+from grainspeech.corpus.corpus import Corpus
+from grainspeech.corpus.mix import Mix
+from grainspeech.errors import GrainspeechError, brief
+from grainspeech.formats.yaml_files import load_yaml
+
+Convert = Callable[[list[Any], str], Corpus]  # from inputs and their format
+Maker = Callable[[Convert], Corpus]  # every key is taken first, so that nothing is converted for a refused config
+# Each type's key, and our format for it.
+_TYPES = {
+    "lhotse": ("cuts_path", "lhotse"),
+    "lhotse_shar": ("shar_path", "shar"),
+    "nemo": ("manifest_filepath", "nemo"),
+    "nemo_tarred": ("manifest_filepath", "nemo"),
+    "parquet": ("manifest_filepath", "parquet"),
+}
+_MOST_NESTED = 16
+
+
+class Inherited(NamedTuple):
+    text_field: str
+    lang_field: str
+    tags: Mapping[str, Any]
+    temperatures: Any  # one number, or one for each depth from here on
+    depth: int = 0
+
+
+def read_sources(section: Section, accept_streaming: Callable[[Section], None]) -> Maker:
+    fields = section.take("text_field", "text"), section.take("lang_field", "lang")
+    inherited = Inherited(*fields, {}, section.take("reweight_temperature", 1))
+    given = {key: section.take(key) for key in ("input_cfg", "cuts_path", "shar_path", "manifest_filepath")}
+    tars = section.take("tarred_audio_filepaths", [])
+    if given["input_cfg"]:
+        return _group(section, given["input_cfg"], inherited, accept_streaming)
+    for key, format in _TYPES.values():
+        if given[key]:
+            return _source(given[key], tars, format, inherited)
+    return _needs_a_corpus
+
+
+def _needs_a_corpus(convert: Convert) -> Corpus:
+    raise GrainspeechError("The NeMo config needs input_cfg, cuts_path, shar_path or manifest_filepath.")
+
+
+def _group(section: Section, items: Any, inherited: Inherited, accept_streaming: Callable[[Section], None]) -> Maker:
+    items = load_yaml(Path(items)) if isinstance(items, str) else items
+    if not isinstance(items, list) or not items or inherited.depth > _MOST_NESTED:
+        raise GrainspeechError(f"{section.place}input_cfg must be a list of sources, and is {brief(items)}.")
+    makers, weights = [], []
+    for number, keys in enumerate(items):
+        item = section.inner(keys, f"input_cfg[{number}]")
+        weights.append(item.take("weight"))
+        makers.append(_item(item, inherited, accept_streaming))
+        item.finish()
+    if len({weight is None for weight in weights}) > 1:
+        raise GrainspeechError(f"In {section.place}input_cfg, either every item has a weight or none has.")
+    temperatures = inherited.temperatures
+    if isinstance(temperatures, list) and inherited.depth >= len(temperatures):
+        raise GrainspeechError(f"reweight_temperature has {len(temperatures)} values, and input_cfg is nested deeper.")
+    exponent = temperatures[inherited.depth] if isinstance(temperatures, list) else temperatures
+    numbers = [exponent, *(weight for weight in weights if weight is not None)]
+    if not all(isinstance(number, int | float) and number >= 0 for number in numbers):
+        raise GrainspeechError(f"The weights and temperature of {section.place}input_cfg must be numbers, from 0.")
+    shares = [1 if weight is None else weight and weight**exponent for weight in weights]
+    return lambda convert: _mixed([make(convert) for make in makers], shares)
+
+
+def _item(item: Section, outer: Inherited, accept_streaming: Callable[[Section], None]) -> Maker:
+    tags = item.take("tags", {})
+    item.inner(tags, "tags")  # refuses what is not a mapping
+    inherited = outer._replace(
+        text_field=item.take("text_field", outer.text_field),
+        lang_field=item.take("lang_field", outer.lang_field),
+        tags={**tags, **outer.tags},
+        depth=outer.depth + 1,
+    )
+    accept_streaming(item)
+    item.accept("shuffle")  # a Mix always does, and one corpus goes by the section's
+    if (kind := item.require("type")) == "group":
+        return _group(item, item.require("input_cfg"), inherited, accept_streaming)
+    if kind not in _TYPES:
+        raise GrainspeechError(
+            f"Loader.from_nemo cannot read {item.place}type {kind!r}, only group and {list(_TYPES)}."
+        )
+    key, format = _TYPES[kind]
+    return _source(item.require(key), item.take("tarred_audio_filepaths", []), format, inherited)
+
+
+def _source(paths: Any, tars: Any, format: str, inherited: Inherited) -> Maker:
+    """Paths may be `[path, weight]` pairs, each with its own tars."""
+    listed = paths.split(",") if isinstance(paths, str) and "{" not in paths else paths
+    if not isinstance(listed, list) or len(listed) == 1:
+        return lambda convert: _labelled(convert([_without_weight(listed), tars], format), inherited)
+    if tars and (not isinstance(tars, list) or len(tars) != len(listed)):
+        raise GrainspeechError(f"tarred_audio_filepaths needs an entry for each of {len(listed)} manifests.")
+
+    def make(convert: Convert) -> Corpus:
+        inputs = zip(map(_without_weight, listed), tars or [[]] * len(listed), strict=True)
+        corpora = [_labelled(convert(list(pair), format), inherited) for pair in inputs]
+        weights = [item[1] if isinstance(item, list) and len(item) == 2 else None for item in listed]
+        if not any(weights):
+            return Corpus(corpora)
+        return _mixed(
+            corpora, [len(one) if given is None else given for one, given in zip(corpora, weights, strict=True)]
+        )
+
+    return make
+
+
+def _without_weight(item: Any) -> Any:
+    return _without_weight(item[0]) if isinstance(item, list) else item
+
+
+def _mixed(corpora: list[Corpus], weights: list[float]) -> Corpus:
+    return corpora[0] if len(corpora) == 1 else Mix(corpora, weights, order="shuffled")
+
+
+def _labelled(corpus: Corpus, inherited: Inherited) -> Corpus:
+    if inherited.text_field != "text":
+        corpus = corpus.with_column("text", corpus.column(inherited.text_field))
+    if inherited.lang_field != "lang" and inherited.lang_field in corpus.columns:
+        corpus = corpus.with_column("lang", corpus.column(inherited.lang_field))
+    for name, value in inherited.tags.items():
+        corpus = corpus.with_column(name, [value] * len(corpus))
+    return corpus

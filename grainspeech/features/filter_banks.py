@@ -1,0 +1,72 @@
+"""The step that takes most of a front end's time: from a signal to the energy in each filter of each frame."""
+
+import ctypes
+import dataclasses
+import functools
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from grainspeech.features.ops import NUMPY, Array, Ops, Projection
+from grainspeech.native.library import native, pointer, roots
+
+
+class _Banks(ctypes.Structure):
+    _fields_ = (
+        *((name, ctypes.c_int64) for name in ("size", "hop", "points", "bins")),
+        *((name, ctypes.c_int32) for name in ("remove_mean", "is_magnitude")),
+        ("emphasis", ctypes.c_float),
+        *((name, ctypes.c_void_p) for name in ("window", "roots", "firsts", "counts", "weights")),
+    )
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class FilterBanks:
+    window: NDArray[np.float32]
+    hop: int
+    points: int  # of the FFT
+    filters: Projection
+    exponent: float = 2  # of the magnitudes
+    remove_mean: bool = False  # of each frame
+    emphasis: float = 0  # within each frame, as in Kaldi
+
+    def __call__(self, ops: Ops, signal: Array) -> Array:
+        """(rows, frames, filters), for every whole frame."""
+        if ops is NUMPY and native().library and self.exponent in (1, 2) and self.points % 2 == 0:
+            return self._natively(signal)
+        frames, offset = self.frames(ops, signal)
+        power = ops.power(frames, self.window, self.points, offset)
+        return ops.project(power if self.exponent == 2 else power ** (self.exponent / 2), self.filters)
+
+    def frames(self, ops: Ops, signal: Array) -> tuple[Array, Array]:
+        """Before the window, with what is still to be subtracted from them."""
+        xp, size, emphasis = ops.xp, len(self.window), self.emphasis
+        raw = ops.frames(signal, size, self.hop)
+        offset = (1 - emphasis) * ops.means(raw) if self.remove_mean else 0.0
+        if not emphasis:
+            return raw, offset
+        # Frames overlap, so pre-emphasis is done once on the signal, and then put right at each frame's start.
+        emphasised = xp.concatenate([signal[:, :1], signal[:, 1:] - emphasis * signal[:, :-1]], axis=1)
+        frames = ops.frames(emphasised, size, self.hop)
+        if self.window[0]:
+            frames = xp.concatenate([(1 - emphasis) * raw[..., :1], frames[..., 1:]], axis=2)
+        return frames, offset
+
+    @functools.cached_property
+    def _tables(self) -> tuple[NDArray[Any], ...]:
+        columns = self.filters.matrix.T
+        firsts = (columns != 0).argmax(axis=1)
+        bands = [np.trim_zeros(column) for column in columns]
+        counts = np.array(list(map(len, bands)), np.int64)
+        return np.ascontiguousarray(self.window, np.float32), roots(self.points), firsts, counts, np.concatenate(bands)
+
+    def _natively(self, signal: NDArray[np.float32]) -> NDArray[np.float32]:
+        size, bins = len(self.window), self.filters.matrix.shape[1]
+        options = size, self.hop, self.points, bins, self.remove_mean, self.exponent == 1, self.emphasis
+        banks = ctypes.byref(_Banks(*options, *(table.ctypes.data for table in self._tables)))
+        energies = np.empty((len(signal), (signal.shape[1] - size) // self.hop + 1, bins), np.float32)
+        for row, target in zip(signal, energies, strict=True):
+            if not native().library.filter_banks(banks, pointer(row, np.float32), len(target), target.ctypes):
+                raise MemoryError
+        return energies

@@ -1,0 +1,49 @@
+"""Calls `native/rows.c`."""
+
+import ctypes
+import os
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from grainspeech.native.library import Target, native, pointer
+from grainspeech.store.descriptors import NATIVE_SLOTS
+from grainspeech.store.layout import Table
+
+
+class _Reader(ctypes.Structure):
+    _fields_ = (
+        ("checksum", ctypes.c_void_p),
+        ("sndfile", ctypes.c_void_p * 5),
+        *((name, ctypes.c_void_p) for name in ("paths", "kept", "slots")),
+    )
+
+
+class NativeReader:
+    """Thread-safe. It keeps shards open as `descriptors.KeptShards` does."""
+
+    _library: Any = None
+
+    def __init__(self, paths: list[str]) -> None:
+        self._kept = np.full(len(paths), -1, np.int32)
+        self._paths = (ctypes.c_char_p * len(paths))(*map(os.fsencode, paths))
+        tables = ctypes.addressof(self._paths), self._kept.ctypes.data, ctypes.addressof(NATIVE_SLOTS)
+        self._reader = ctypes.pointer(_Reader(native().checksum, native().sndfile or (), *tables))
+        self._library = native().library if native().checksum else None
+
+    def __del__(self) -> None:
+        if self._library:
+            self._library.close_shards(self._reader, len(self._kept))
+
+    def read_rows(
+        self, extents: Table, encodings: Table, target: NDArray[Any], is_audio: bool, fill: float, is_read_next: bool
+    ) -> bool:
+        """As `BlockReader.read_rows`. False means that the target must be filled the ordinary way."""
+        if self._library is None or target.dtype not in (np.float32, np.int16) or not target.flags.c_contiguous:
+            return False
+        if target.dtype == np.int16 and fill:
+            return False
+        described = Target.of(target, is_read_next, 2.0**-15 if is_audio else 1, fill)
+        tables = pointer(extents, None), len(extents), pointer(encodings, np.int32)
+        return bool(self._library.read_rows(self._reader, len(self._kept), *tables, described))

@@ -1,0 +1,197 @@
+"""The `Chat` field."""
+
+import dataclasses
+import functools
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, Literal
+
+import numpy as np
+from numpy.typing import NDArray
+
+import grainspeech as gs
+from grainspeech.targets.common import IGNORED, Count, Pretrained, digest, require_padded
+from grainspeech.targets.conversations import Conversations, names_in
+
+# From frames of 10 ms.
+_FORMULAS: dict[str, Callable[[Any], Any]] = {
+    "qwen2_audio": lambda frames: ((frames - 1) // 2 - 1) // 2 + 1,
+    "qwen3_omni": lambda frames: 13 * (frames // 100) - (frames % 100) // -8,
+    "ultravox": lambda frames: 188 * (frames // 3000) - (frames % 3000) // -16,
+}
+
+
+@dataclasses.dataclass(frozen=True)
+class Chat(gs.Field):
+    """A conversation through a chat template: `input_ids`, `labels` (not shifted, and -100 outside the loss) and
+    bool `loss_mask`, all (rows, tokens).
+
+    A recording is as many placeholders as the encoder makes of its array's true length. For each, the batch has
+    `<name>_token_start` and `<name>_token_count`, int32 (rows,); both are 0 where a row does not have it.
+
+    Args:
+      tokenizer: A model's name or folder, or its tokenizer or processor.
+      messages: Each has a `role` and a `content`, in which `{name}` is a column or one of `recordings`.
+      column: Holds an example's own messages, in the form of transformers. Where it is None, `messages` are used.
+      recordings: The arrays of `Audio` or `Features` fields that a conversation can have. By default, all of them.
+      audio_tokens: `qwen2_audio`, `qwen3_omni` or `ultravox`; or a function from an array of `<name>_lengths` to their
+        counts, which never falls as a length grows.
+      placeholder: A token of the tokenizer.
+      loss: On every turn of the assistant, on its last, or on all the text.
+      max_length: Every row has this room, and nothing is measured. Needed for a crop's text or a partner's columns.
+
+    >>> messages = [{"role": "user", "content": "{audio}?"}, {"role": "assistant", "content": "{text}"}]
+    >>> chat = gs.targets.Chat("llm", messages, audio_tokens="ultravox")
+    >>> loader = gs.Loader(corpus[:1], gs.Fixed(1), [gs.Audio(), chat])
+    >>> loader.fields["chat"].decode(loader.batches[0]["labels"][0])
+    'aa<|im_end|>'
+    """
+
+    tokenizer: Any = dataclasses.field(compare=False)  # it is known by its content, in `checksum`
+    messages: tuple[dict[Literal["role", "content"], str], ...] = ()
+    _: dataclasses.KW_ONLY
+    column: str | None = None
+    recordings: tuple[str, ...] | None = None
+    audio_tokens: Literal["qwen2_audio", "qwen3_omni", "ultravox"] | Callable[[Any], Any] = "qwen2_audio"
+    placeholder: str = "<|AUDIO|>"
+    loss: Literal["assistant", "last", "all"] = "assistant"
+    max_length: Count | None = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if not (self.messages or self.column) or any(len(message) != 2 for message in self.messages):
+            raise gs.GrainspeechError("Chat needs messages, each with a role and a content, or a column of them.")
+        try:
+            names_in(self.messages)  # type: ignore[arg-type]
+        except ValueError as error:
+            raise gs.GrainspeechError(f"Chat: messages cannot be read: {error}. Write a brace twice.") from None
+
+    def bind(self, examples: gs.Examples) -> "BoundChat":
+        return BoundChat(self, examples)
+
+
+class BoundChat:
+    """What `loader.fields["chat"]` gives. `recordings` are the names of the arrays that conversations can have."""
+
+    def __init__(self, field: Chat, examples: gs.Examples) -> None:
+        self._field, self._pretrained = field, Pretrained(field.tokenizer)
+        self._names = names_in(field.messages)  # type: ignore[arg-type]
+        if not self._pretrained.chat_template:
+            raise gs.GrainspeechError("Chat: the tokenizer has no chat template. Set its chat_template.")
+        if field.column and field.column not in examples.corpus.columns:
+            raise gs.GrainspeechError(f"Chat: there is no column {field.column!r}, only {examples.corpus.columns}.")
+        read = [name.rpartition(".")[2] for name in (*self._names, field.column or "", "supervisions")]
+        self.checksum = digest(self._pretrained.checksum, self._pretrained.chat_template, *map(examples.checksum, read))
+
+    def specs(self, examples: gs.Examples) -> Mapping[str, gs.Spec]:
+        field, tokenizer = self._field, self._pretrained.tokenizer
+        self.recordings = list(_heard_arrays(examples) if field.recordings is None else field.recordings)
+        self._placeholder = self._pretrained.id_of(field.placeholder) if self.recordings else -1
+        self._conversations = Conversations(self._pretrained, field.placeholder, self.recordings)
+        self._rates = {name: self._rate_of(examples, name) for name in self.recordings}
+        columns = [name for name in self._names if name not in self.recordings]
+        if unknown := [name for name in columns if name.rpartition(".")[2] not in examples.corpus.columns]:
+            raise gs.GrainspeechError(
+                f"Chat: {{{unknown[0]}}} is none of the recordings {self.recordings} or columns "
+                f"{examples.corpus.columns}."
+            )
+        if not field.max_length and any("." in name or (name == "text" and examples.is_random) for name in columns):
+            raise gs.GrainspeechError("Chat needs max_length, since a crop's text and a partner change every epoch.")
+        sizes: Any = {"max_length": field.max_length} if field.max_length else {"lengths": self._measured(examples)}
+        describes: Any = "text" if "text" in columns else None
+        padding = next((number for number in (tokenizer.pad_token_id, tokenizer.eos_token_id) if number is not None), 0)
+        if padding == self._placeholder:  # a model would count padding as audio
+            padding = int(not padding)
+        return {
+            "input_ids": gs.Spec((None,), "int32", pad_value=padding, **sizes),
+            "labels": gs.Spec((None,), "int32", pad_value=IGNORED, like="input_ids", describes=describes),
+            "loss_mask": gs.Spec((None,), "bool", like="input_ids"),
+            **{f"{name}_token_{what}": gs.Spec((), "int32") for name in self.recordings for what in ("start", "count")},
+        }
+
+    def _rate_of(self, examples: gs.Examples, name: str) -> int:
+        """Features are taken to have 100 frames a second."""
+        is_audio = require_padded(examples, name, self._field).shape == (None,)
+        return getattr(examples.maker_of(name), "sample_rate", 16000) if is_audio else 100
+
+    def _counts(self, name: str, lengths: NDArray[Any]) -> NDArray[np.int64]:
+        lengths, formula = lengths.astype(np.int64), self._field.audio_tokens
+        counts = formula(lengths) if callable(formula) else _FORMULAS[formula](-(-lengths * 100 // self._rates[name]))
+        return np.where(lengths > 0, np.maximum(counts, 0), 0)
+
+    def _measured(self, examples: gs.Examples) -> Callable[[Any], Any]:
+        """Whether a row has a recording changes its text, so that is part of the key."""
+        indices = list(examples.chunks())
+        counts = {
+            name: np.concatenate([self._counts(name, examples.lengths(name, some)) for some in indices]).astype(
+                np.int32
+            )
+            for name in self.recordings
+        }
+        has = {name: digest(np.packbits(listed > 0).tobytes()) for name, listed in counts.items()}
+        key = digest(self._field.describe(), self.checksum, has)
+        measures = examples.measured(key, functools.partial(self._measure, counts, iter(range(len(examples)))))
+        lengths, used = np.divmod(measures, 1 << len(counts))
+        for bit, listed in enumerate(counts.values()):
+            lengths += (used >> bit & 1) * (listed - 1)
+        return lengths.__getitem__
+
+    def _measure(self, counts: Mapping[str, Any], indices: Iterator[int], rows: Any) -> Iterator[int]:
+        """The tokens with one for each recording, and below them a bit for each recording that is used."""
+        for example, index in zip(rows, indices, strict=False):
+            ids, _, used = self._encoded(example, [name for name in counts if counts[name][index]])
+            yield (len(ids) << len(counts)) + sum(1 << self.recordings.index(name) for name in used)
+
+    def _encoded(self, example: Any, present: list[str]) -> tuple[NDArray[np.int32], NDArray[np.bool_], list[str]]:
+        """The ids with one placeholder for each recording, whether each is in the loss, and those recordings."""
+        field, conversations = self._field, self._conversations
+        try:
+            if field.column and (own := example[field.column]):
+                turns = [(message["role"], conversations.stored(message["content"])) for message in own]
+            elif field.messages:
+                turns = [(one["role"], conversations.filled_in(one["content"], example)) for one in field.messages]
+            else:
+                raise ValueError(f"its column {field.column!r} is empty, and no messages were given")
+            turns = [(role, [one for one in parts if one.get("audio") in (None, *present)]) for role, parts in turns]
+            text, used, answers = conversations.render(turns)
+        except (ValueError, KeyError, TypeError) as error:
+            raise gs.GrainspeechError(f"Chat, example {example['id']!r}: {type(error).__name__}: {error}.") from error
+        encoded = self._pretrained.encode(text)
+        ids, (starts, ends) = np.array(encoded.ids, np.int32), np.array(encoded.offsets).T
+        in_loss = np.full(len(ids), field.loss == "all")
+        for first, end in answers[-1:] if field.loss == "last" else answers:
+            in_loss |= (ends > first) & (starts < end)
+        in_loss[0] = False  # nothing predicts it, and in a packed row the example before it would
+        return ids, in_loss & (ids != self._placeholder), used
+
+    def load(self, rows: gs.Rows) -> Mapping[str, Any]:
+        counts = {name: self._counts(name, rows.output(f"{name}_lengths")) for name in self.recordings}
+        made: dict[str, Any] = {"input_ids": [], "labels": [], "loss_mask": []}
+        made |= {
+            f"{name}_token_{what}": np.zeros(len(rows), np.int32) for name in counts for what in ("start", "count")
+        }
+        for row, example in enumerate(rows):
+            ids, in_loss, used = self._encoded(example, [name for name in counts if counts[name][row]])
+            repeats, places = np.ones(len(ids), np.int64), np.flatnonzero(ids == self._placeholder)
+            repeats[places] = [counts[name][row] for name in used]
+            for name, start in zip(used, (np.cumsum(repeats) - repeats)[places], strict=True):
+                made[f"{name}_token_start"][row], made[f"{name}_token_count"][row] = start, counts[name][row]
+            for key, values in {
+                "input_ids": ids,
+                "labels": np.where(in_loss, ids, IGNORED),
+                "loss_mask": in_loss,
+            }.items():
+                made[key].append(np.repeat(values, repeats))
+        return made
+
+    def decode(self, ids: Any) -> str:
+        """With its special tokens. Negative ids are passed over."""
+        return self._pretrained.fast.decode([int(number) for number in ids if number >= 0], skip_special_tokens=False)
+
+
+def _heard_arrays(examples: gs.Examples) -> Iterator[str]:
+    """Audio and features are known by their fields, which say their rate or their frames."""
+    for name in list(examples.specs):
+        if f"{name}_lengths" in examples.specs and any(
+            hasattr(examples.maker_of(name), attribute) for attribute in ("sample_rate", "frame_shape")
+        ):
+            yield name

@@ -1,0 +1,158 @@
+"""The `Whisper` field."""
+
+import dataclasses
+import importlib
+import re
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+
+import grainspeech as gs
+from grainspeech.targets.common import IGNORED, Count, Pretrained, Share, digest
+from grainspeech.targets.timed_text import TICKS, timed_segments
+
+_ENGLISH_ONLY_END = 50256  # the id of <|endoftext|> in the `.en` models
+_TASKS = {"transcribe": "transcribe", "asr": "transcribe", "translate": "translate", "ast": "translate"}
+
+
+@dataclasses.dataclass(frozen=True)
+class Whisper(gs.Field):
+    """Whisper's `decoder_input_ids` and `labels`, int32 (rows, tokens), already shifted, from the column `text`.
+
+    Labels are -100 on padding and on the prompt. An empty text gives the target for no speech. A target that is too
+    long is an error, and only the prompt is ever shortened.
+
+    Args:
+      tokenizer: A model's name or folder, or its tokenizer or processor.
+      language: A column, or else one language for all. Codes, such as `de` or `de-AT`, and English names will do.
+      task: A column, or else `transcribe` or `translate`.
+      timestamps: The chance that a row has the times of its supervisions.
+      previous_text: The chance that a row has that column as its prompt. `join` and `segments` make it.
+      leading_space: Starts a text without times with a space, as in Whisper's own training. transformers adds none.
+
+    >>> loader = gs.Loader(corpus, gs.Fixed(1), [gs.targets.Whisper("whisper", language="en")], shuffle=False)
+    >>> loader.fields["whisper"].decode(loader.batches[0]["labels"][0])
+    '<|en|><|transcribe|><|notimestamps|>aa<|endoftext|>'
+    """
+
+    tokenizer: Any = dataclasses.field(compare=False)  # it is known by its content, in `checksum`
+    _: dataclasses.KW_ONLY
+    language: str | None = None
+    task: str = "transcribe"
+    timestamps: Share = 0
+    previous_text: Share = 0
+    leading_space: bool = False
+    max_length: Count = 448
+
+    def bind(self, examples: gs.Examples) -> "BoundWhisper":
+        return BoundWhisper(self, examples)
+
+
+class BoundWhisper:
+    """What `loader.fields["whisper"]` gives."""
+
+    def __init__(self, field: Whisper, examples: gs.Examples) -> None:
+        self._field, self._pretrained, columns = field, Pretrained(field.tokenizer), examples.corpus.columns
+        id_of = self._pretrained.id_of
+        self._start, self._end, self._previous, self._untimed = (
+            id_of(f"<|{name}|>") for name in ("startoftranscript", "endoftext", "startofprev", "notimestamps")
+        )
+        self._no_speech = id_of("<|nospeech|>", "<|nocaptions|>")
+        self._codes = importlib.import_module("transformers.models.whisper.tokenization_whisper").TO_LANGUAGE_CODE
+        self._columns = {option for option in (field.language, field.task) if option and option in columns}
+        if field.language is None and self._end != _ENGLISH_ONLY_END:
+            raise gs.GrainspeechError("Whisper: this model is multilingual. Give language=, a column or a code.")
+        if "text" not in columns:
+            raise gs.GrainspeechError(f"Whisper needs a column 'text', and there are {columns}. See with_column.")
+        if field.previous_text and "previous_text" not in columns:
+            raise gs.GrainspeechError("Whisper: previous_text needs a column of that name. Call join() or segments().")
+        read = ["text", "supervisions", "previous_text", *sorted(self._columns)]
+        self.checksum = digest(self._pretrained.checksum, *map(examples.checksum, read))
+
+    def specs(self, examples: gs.Examples) -> Mapping[str, gs.Spec]:
+        field = self._field
+        # Even where it cannot give their lengths, this finds most faults before the first batch.
+        lengths = examples.measured(digest(field.describe(), self.checksum), self._longest)
+        sizes: Any = {"max_length": field.max_length} if examples.is_random else {"lengths": lengths.__getitem__}
+        describes: Any = "times" if field.timestamps else "text"
+        return {
+            "labels": gs.Spec((None,), "int32", pad_value=IGNORED, describes=describes, **sizes),
+            "decoder_input_ids": gs.Spec((None,), "int32", pad_value=self._end, like="labels"),
+        }
+
+    def _longest(self, rows: Any) -> Iterator[int]:
+        field = self._field
+        ways = [is_timed for is_timed in (False, True) if field.timestamps != (not is_timed)]
+        for example, turns in self._with_turns(rows):
+            yield max(len(self._parts(example, turns, is_timed, bool(field.previous_text))[0]) for is_timed in ways) - 1
+
+    def _with_turns(self, rows: Any) -> Iterator[tuple[Any, Any]]:
+        return zip(rows, rows.supervisions() if self._field.timestamps else [None] * len(rows), strict=True)
+
+    def load(self, rows: gs.Rows) -> Mapping[str, Any]:
+        field, inputs, labels = self._field, [], []
+        for (example, turns), rng in zip(self._with_turns(rows), rows.generators("whisper"), strict=True):
+            ids, masked = self._parts(example, turns, *(rng.random(2) < (field.timestamps, field.previous_text)))
+            inputs.append(ids[:-1])
+            labels.append([IGNORED] * masked + ids[masked + 1 :])
+        return {"labels": labels, "decoder_input_ids": inputs}
+
+    def _parts(self, example: Any, turns: Any, is_timed: bool, has_prompt: bool) -> tuple[list[int], int]:
+        """The whole sequence, and how many of its ids are the prompt's."""
+        limit = self._field.max_length
+        try:
+            opening, said = self._opening(example), self._timed(example, turns) if is_timed else self._said(example)
+            target = [self._start, *([*opening, *said] if said else [self._no_speech]), self._end]
+            if len(target) - 1 > limit:
+                raise ValueError(
+                    f"its target has {len(target) - 1} tokens, and the limit is {limit}. Join or segment to "
+                    f"fewer seconds, "
+                    "or drop such examples with filter(tokens=gs.Tokens('text', tokenizer), where='tokens <= ...')"
+                )
+            previous = (example["previous_text"] or "").strip() if has_prompt else ""
+            room = min(limit // 2 - 1, limit - len(target))
+            prompt = [self._previous, *self._encode(f" {previous}")[-room:]] if previous and room > 0 else []
+        except ValueError as error:
+            raise gs.GrainspeechError(f"Whisper, example {example['id']!r}: {error}.") from None
+        return prompt + target, len(prompt)
+
+    def _opening(self, example: Any) -> list[int]:
+        given = self._field.language, self._field.task
+        language, task = (example[option] if option in self._columns else option for option in given)
+        if task not in _TASKS:
+            raise ValueError(f"the task {task!r} is no column, and none of {list(_TASKS)}")
+        name = str(language).strip("<|>").lower()
+        code = self._codes.get(name) or re.split("[-_]", name)[0]
+        if self._end == _ENGLISH_ONLY_END:
+            if _TASKS[task] != "transcribe" or (language is not None and code != "en"):
+                raise ValueError(f"this model only transcribes English, and is given {language!r} and {task!r}")
+            return []
+        if code not in self._codes.values() or (number := self._pretrained.fast.token_to_id(f"<|{code}|>")) is None:
+            raise ValueError(f"the language {language!r} is no column, and no language of this model")
+        return [number, self._pretrained.id_of(f"<|{_TASKS[task]}|>")]
+
+    def _said(self, example: Any) -> list[int]:
+        if (text := example["text"]) is None:
+            raise ValueError('it has no text. Use filter(where="text is not None"), or "" for no speech')
+        if not text.strip():
+            return []
+        return [self._untimed, *self._encode(f" {text.strip()}" if self._field.leading_space else text)]
+
+    def _timed(self, example: Any, turns: Any) -> list[int]:
+        ids, zero = [], self._untimed + 1
+        for start, text, end in timed_segments(example, turns):
+            if max(start, end or 0) > TICKS:
+                raise ValueError("it has speech after 30 s. Use segments(30) or filter(max_duration=30)")
+            ids += [zero + start] if end is None else [zero + start, *self._encode(f" {text}"), zero + end]
+        return ids
+
+    def _encode(self, text: str) -> list[int]:
+        encoded = self._pretrained.encode(text)
+        if encoded.ids and max(encoded.ids) >= self._end:
+            raise ValueError(f"its text holds the special token {encoded.tokens[int(np.argmax(encoded.ids))]}")
+        return encoded.ids
+
+    def decode(self, ids: Any) -> str:
+        """With its special tokens and times. Negative ids are passed over."""
+        return self._pretrained.fast.decode([int(number) for number in ids if number >= 0], skip_special_tokens=False)
