@@ -9,7 +9,7 @@ from benchmarks import loading, peers
 from benchmarks.data import encoded_as, write_files
 from benchmarks.harness import OURS, WORKER_COUNTS, Contender, grid, race
 
-PEERS = [one for one in loading.TUNED if one.name != OURS and "WavDecoder" not in one.name]
+PEERS = [one for one in loading.TUNED if one.name != OURS]
 # A lossy decoder makes floats, so asking it for those may be the quicker way.
 FLOAT_READS = Contender("torch DataLoader", peers.torch_dataloader, grid(workers=WORKER_COUNTS, dtype=["float32"]))
 

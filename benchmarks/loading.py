@@ -79,7 +79,6 @@ _OPTIONAL = {
         "Mosaic Streaming, int16 reads", peers.mosaic, grid(workers=WORKER_COUNTS, kind=["Streaming", "Local"])
     ),
     "litdata": Contender("litData, int16 reads", peers.litdata, _WORKERS),
-    "torchcodec": Contender("torch DataLoader, torchcodec's WavDecoder", peers.torchcodec, _WORKERS),
 }
 CONTENDERS += [contender for module, contender in _OPTIONAL.items() if importlib.util.find_spec(module)]
 TUNED = [own for own in CONTENDERS if f"{own.name}, int16 reads" not in (other.name for other in CONTENDERS)]

@@ -254,15 +254,3 @@ def litdata(files: Files, workers: int) -> Iterator[float]:
     while True:
         for _, lengths in loader:
             yield int(lengths.sum()) / RATE
-
-
-def _decode_wav(path: str) -> np.ndarray:
-    from torchcodec.decoders import WavDecoder
-
-    return WavDecoder(path).get_all_samples().data[0].numpy()
-
-
-def torchcodec(files: Files, workers: int) -> Iterator[float]:
-    dataset = Mapped(_decode_wav, files.paths)
-    for _, lengths in run_dataloader(dataset, workers, batch_sampler=sorted_batches(files), collate_fn=pad_to_tensors):
-        yield int(lengths.sum()) / RATE

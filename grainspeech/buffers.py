@@ -8,6 +8,7 @@ or a device transfer can still see it.
 import collections
 import contextlib
 import contextvars
+import functools
 import math
 import weakref
 from collections.abc import Callable, Iterator
@@ -31,6 +32,13 @@ def allocating_with(allocate: Allocator) -> Iterator[None]:
         yield
     finally:
         _ALLOCATOR.reset(token)
+
+
+@functools.cache
+def keep_freed_memory() -> None:
+    """glibc hands large blocks back to the system until it has seen a larger one freed. Page faults would then
+    take a third of the time."""
+    np.empty(30 << 20, np.uint8)
 
 
 class _Return(weakref.ref[Any]):

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from grainspeech.audio.convolve import convolve
 from grainspeech.audio.resample import fit_length, resample, resample_within
 from grainspeech.audio.samples import Signal
+from grainspeech.buffers import keep_freed_memory
 from grainspeech.native.library import native, pointer, roots
 
 Indices = NDArray[np.int64]
@@ -56,6 +57,7 @@ class Excerpts(NamedTuple):
 
 
 def call(name: str, *arguments: Any) -> int:
+    keep_freed_memory()
     described = [given.described() if isinstance(given, SomeRows) else given for given in arguments]
     return getattr(native().library, name)(*described)
 

@@ -2,7 +2,6 @@
 
 import abc
 import dataclasses
-import functools
 import math
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
@@ -10,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from grainspeech.buffers import keep_freed_memory
 from grainspeech.errors import GrainspeechError
 from grainspeech.features import noise
 from grainspeech.features.ops import NUMPY, Array, Ops, ops_for
@@ -25,13 +25,6 @@ class Framing(NamedTuple):
     size: int  # samples in a frame
     hop: int
     bins: int
-
-
-@functools.cache
-def keep_freed_memory() -> None:
-    """glibc hands large blocks back to the system until it has seen a larger one freed. Page faults would then
-    take a third of the time."""
-    np.empty(30 << 20, np.uint8)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -173,6 +166,12 @@ def _check_shapes(user: Options, values: Array, lengths: Array, what: str, *axes
 def is_within(ops: Ops, values: Array, counts: Array) -> Array:
     """Whether each place of the second axis is before the padding, in a shape that broadcasts to `values`."""
     return (ops.arange(values.shape[1]) < counts[:, None]).reshape(*values.shape[:2], *[1] * (values.ndim - 2))
+
+
+def silence_padding(ops: Ops, audio: Array, lengths: Array) -> Array:
+    if ops is NUMPY and lengths.min() >= audio.shape[1]:  # the host's case, in which there is none
+        return audio
+    return ops.xp.where(is_within(ops, audio, lengths), audio, 0.0)
 
 
 def pad_frames(ops: Ops, values: Array, counts: Array, width: int, padding: Any) -> Array:

@@ -9,7 +9,7 @@ from typing import Any, Literal
 import numpy as np
 
 from grainspeech.errors import GrainspeechError
-from grainspeech.features.base import Framing, FrontEnd, is_within, mirror, pad_frames
+from grainspeech.features.base import Framing, FrontEnd, mirror, pad_frames, silence_padding
 from grainspeech.features.filter_banks import FilterBanks
 from grainspeech.features.filters import Matrix, check_band, periodic_hann, slaney_filters
 from grainspeech.features.normalize import moments
@@ -91,7 +91,7 @@ class NemoLogMel(FrontEnd):
         before = (size - hop * self.exact_pad) // 2
         if self.preemph:
             audio = ops.xp.concatenate([audio[:, :1], audio[:, 1:] - self.preemph * audio[:, :-1]], axis=1)
-        return ops.widen(ops.xp.where(is_within(ops, audio, lengths), audio, 0.0), before, 0)
+        return ops.widen(silence_padding(ops, audio, lengths), before, 0)
 
     @functools.cached_property
     def _banks(self) -> FilterBanks:
@@ -167,7 +167,7 @@ class WhisperLogMel(FrontEnd):
 
     def _extend(self, ops: Ops, audio: Array, lengths: Array) -> Array:
         rate, size, _, _ = self.framing
-        audio = ops.widen(ops.xp.where(is_within(ops, audio, lengths), audio, 0.0), 0, 2 * size)
+        audio = ops.widen(silence_padding(ops, audio, lengths), 0, 2 * size)
         ends = ops.xp.clip(lengths + 2 * size, None, self.seconds * rate if self.seconds else audio.shape[1])
         return mirror(ops, audio, ends, size // 2, size // 2, repeat_edge=False)
 

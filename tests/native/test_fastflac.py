@@ -108,10 +108,12 @@ def test_the_first_release_opens_it(here):
     archive = subprocess.run(["git", "archive", "da2de1a", "grainspeech"], cwd=ROOT, capture_output=True)
     if archive.returncode:
         pytest.skip("needs the repository's history")
-    tarfile.open(fileobj=io.BytesIO(archive.stdout)).extractall(filter="data")
+    with tarfile.open(fileobj=io.BytesIO(archive.stdout)) as files:
+        files.extractall(filter="data")
     signals = [noise(150_001), noise(1)]
     corpus = written(({"audio": one, "sample_rate": 8000} for one in signals), codec="fastflac")
     assert (pcm(one_batch(corpus[:1], gs.Audio())["audio"][0]) == signals[0]).all()
-    script = "import grainspeech as gs, glob, numpy; print(gs.__file__); numpy.savez('a', *(e['audio'] for e in gs.Corpus(glob.glob('corpus-*'))))"
+    script = "import glob, numpy, grainspeech as gs; print(gs.__file__);"
+    script += "numpy.savez('a', *(example['audio'] for example in gs.Corpus(glob.glob('corpus-*'))))"
     assert str(here) in run_python("-c", script)
     assert [pcm(audio).tolist() for audio in np.load("a.npz").values()] == [one.tolist() for one in signals]

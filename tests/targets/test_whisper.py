@@ -68,7 +68,7 @@ def test_each_example_has_its_own_language_and_task(tokenizer):
 
 def test_segments_have_their_times_and_the_text_before(tokenizer):
     corpus = meeting(
-        (1, 2.507, "One."), (10, 30.996, "Two"), (31.5, 33, "Three"), (32, 34, "four"), (34, 34.001, "five")
+        (1, 2.507, "One."), (10, 30.996, "Two"), (31.5, 33, "Three"), (32, 34, "four"), (33.995, 34, "five")
     )
     found = sequences(corpus.segments(30), Whisper(tokenizer, language="en", timestamps=1, previous_text=1))
     assert list(found) == [
