@@ -1,4 +1,4 @@
-# Windows of meetings, with a mask of frames for each speaker.
+# Windows of meetings, with the frames of the four speakers who talk most in each.
 corpus:
   path: corpora/meetings
   windows: {seconds: 10, hop: 5}
@@ -6,4 +6,4 @@ batching:
   fixed: {size: 16}
 fields:
   - features: {source: {fbank: {num_filters: 40}}, audio: {channels: 1}}
-  - mask: {per_speaker: true}
+  - speakers: {count: 4, frame_rate: 12.5, order: arrival}

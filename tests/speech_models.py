@@ -91,3 +91,8 @@ def audio_language_model(seconds=2):
         audio_token_index=chat_tokenizer().convert_tokens_to_ids("<|AUDIO|>"),
     )
     return transformers.Qwen2AudioForConditionalGeneration(config)
+
+
+def save_tokenizers(folder):
+    whisper_tokenizer().save_pretrained(folder / "whisper")
+    chat_tokenizer().save_pretrained(folder / "llm")

@@ -7,6 +7,7 @@ import sys
 from pathlib import Path
 
 import pytest
+from speech_models import save_tokenizers
 from tts_inputs import tiny_wav2vec2, write_utterance
 
 from helpers import ROOT, make_clips, tone, write, write_jsonl, write_wav
@@ -31,6 +32,8 @@ def test_every_block_runs(page, here):
         for number in range(3):
             write_utterance(f"speech/{number}.wav", number, 60, dur_seconds=[0.3] * 4, missing=["mel"])
         write("filelist.txt", "".join(f"speech/{number}.wav|0|sil m a1 .\n" for number in range(3)))
+    if page.name == "models.md":
+        save_tokenizers(here)
     for folder in ("converters", "examples"):
         (here / folder).symlink_to(ROOT / folder)
     environment = {**os.environ, "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}

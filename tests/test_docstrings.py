@@ -6,6 +6,7 @@ import shutil
 
 import numpy as np
 import pytest
+from speech_models import save_tokenizers
 
 import grainspeech as gs
 from docs import make_reference
@@ -26,7 +27,10 @@ def folder(tmp_path_factory):
     gs.convert(write_jsonl(root / "train.jsonl", rows), root / "corpora/train", workers=1)
     meeting = {
         "audio": noise(8 * RATE),
-        "supervisions": [{"start": start, "duration": seconds, "text": text} for start, seconds, text in TURNS],
+        "supervisions": [
+            {"start": start, "duration": seconds, "text": text, "speaker": "bo" if text == "all" else "ann"}
+            for start, seconds, text in TURNS
+        ],
         "codes": np.arange(800, dtype=np.int16).reshape(400, 2),
     }
     voice = {
@@ -39,6 +43,7 @@ def folder(tmp_path_factory):
         rates = {"codes": 50, "mel": 50}
         gs.write_corpus([example | {"sample_rate": RATE}], root / "corpora" / name, frame_rates=rates, workers=1)
     write(root / "trials.txt", "1 clip0 clip7\n0 clip0 clip1\n")
+    save_tokenizers(root)
     return root
 
 

@@ -6,12 +6,12 @@ import re
 import numpy as np
 import pytest
 import transformers
-from speech_models import wav2vec2
+from speech_models import chat_tokenizer, wav2vec2, whisper, whisper_tokenizer
 
 import grainspeech as gs
 from helpers import RATE, ROOT, command, noise, run_python, tone, write, write_wav
 
-RATES = {"w2v": 50, "mel": 50, "pitch": 200, "spec": 50, "features": 100}
+RATES = {"w2v": 50, "mel": 50, "pitch": 200, "spec": 50, "features": 100, "codes": 50, "km": 50}
 
 
 def speech_arrays(samples):
@@ -19,6 +19,7 @@ def speech_arrays(samples):
     arrays = {
         name: np.ones((frames * rate // 50, 3)[: 1 if name == "pitch" else 2], "f") for name, rate in RATES.items()
     }
+    arrays |= {"codes": np.ones((frames, 2), np.int16), "km": np.ones(frames, np.int16)}
     return arrays | {"text": "sil m a1 .", "dur": np.full(4, frames / 200), "frames": ([0, 1] * frames)[:frames]}
 
 
@@ -40,6 +41,8 @@ def everything(tmp_path_factory):
 def test_each_config_loads_what_it_plans(everything, config, monkeypatch):
     monkeypatch.chdir(everything.parent)
     write("stats.json", '{"mean": [0, 0, 0], "std": [1, 1, 1]}')
+    whisper_tokenizer().save_pretrained("openai/whisper-tiny")  # a folder comes before a model of that name
+    chat_tokenizer().save_pretrained("Qwen/Qwen2-Audio-7B-Instruct")
     paths = [everything] * (3 if config.stem == "mix" else 1)
     loader, options = gs.Loader.from_config(config, corpus=paths, epochs=1), [f"--corpus={path}" for path in paths]
     specs = [{key: spec.shape for key, spec in batch.items()} for batch in loader.specs()]
@@ -88,5 +91,34 @@ def test_the_transformers_ctc_example_learns(here):
     gs.write_corpus([{"audio": noise(2000), "sample_rate": RATE, "text": "a b."}], "corpus")
     options = ["--model=model", "--max_steps=200", "--learning_rate=0.02", "--save_strategy=no", "--use_cpu"]
     output = run_python(ROOT / "examples/ctc_transformers.py", "corpus", "corpus", *options)
+    before, after = map(float, re.search(r"WER: ([\d.]+)% before, ([\d.]+)% after", output).groups())
+    assert before >= 100 and after == 0
+
+
+def test_the_whisper_example_learns(here):
+    tokenizer, ids = whisper_tokenizer(), whisper_tokenizer().get_vocab()
+    transformers.WhisperProcessor(transformers.WhisperFeatureExtractor(chunk_length=1), tokenizer).save_pretrained(
+        "model"
+    )
+    special = {"decoder_start_token_id": ids["<|startoftranscript|>"], "eos_token_id": ids["<|endoftext|>"]}
+    model = whisper(len(ids), seconds=1, **special)
+    model.generation_config = transformers.GenerationConfig(
+        lang_to_id={"<|en|>": ids["<|en|>"]},
+        task_to_id={"transcribe": ids["<|transcribe|>"]},
+        no_timestamps_token_id=ids["<|notimestamps|>"],
+        max_length=12,
+        **special,
+    )
+    model.save_pretrained("model")
+    gs.write_corpus([{"audio": noise(2000), "sample_rate": RATE, "text": "a,b"}], "corpus")
+    options = [
+        "--model=model",
+        "--max_steps=150",
+        "--learning_rate=0.03",
+        "--save_strategy=no",
+        "--use_cpu",
+        "--rows=1",
+    ]
+    output = run_python(ROOT / "examples/whisper_transformers.py", "corpus", "corpus", *options)
     before, after = map(float, re.search(r"WER: ([\d.]+)% before, ([\d.]+)% after", output).groups())
     assert before >= 100 and after == 0

@@ -73,17 +73,39 @@ def test_the_core_imports_no_other_toolkit(here, clips):
     assert run_python("-c", EVERYDAY_USE, clips.manifest).strip() == "[]"
 
 
-@pytest.mark.parametrize("module", ["durations", "phonemes", "reference"])
-def test_the_tts_fields_use_only_public_names(module):
-    tree = ast.parse((ROOT / f"grainspeech/compat/megatts/{module}.py").read_text())
+ON_PUBLIC_NAMES = [
+    *(f"compat/megatts/{module}.py" for module in ("durations", "phonemes", "reference")),
+    *(f"targets/{path.name}" for path in sorted((ROOT / "grainspeech/targets").glob("*.py"))),
+]
+
+
+@pytest.mark.parametrize("file", ON_PUBLIC_NAMES)
+def test_the_targets_and_the_tts_fields_use_only_public_names(file):
+    tree, own = ast.parse((ROOT / "grainspeech" / file).read_text()), f"grainspeech/{file}".rpartition("/")[0]
     imported = {node.module for node in ast.walk(tree) if isinstance(node, ast.ImportFrom)}
-    assert all(name.startswith("grainspeech.compat.megatts") for name in imported if name.startswith("grainspeech"))
-    public = {"gs": gs.__all__} | {
-        name: make_reference.members(owner) for name, owner in {"examples": gs.Examples, "rows": gs.Rows}.items()
+    assert all(name.startswith(own.replace("/", ".")) for name in imported if name.startswith("grainspeech"))
+    owners = {"examples": gs.Examples, "rows": gs.Rows, "self._array": gs.StoredArray}
+    public = {name: make_reference.members(owner) for name, owner in owners.items()}
+    public |= {"gs": [*gs.__all__, "transforms"], "gs.transforms": gs.transforms.__all__}
+    for node in (node for node in ast.walk(tree) if isinstance(node, ast.Attribute)):
+        assert node.attr in public.get(ast.unparse(node.value), [node.attr])
+        assert not node.attr.startswith("_") or ast.unparse(node.value) in ("self", "super()")
+
+
+def test_the_transforms_of_a_channel_use_only_what_a_user_s_can():
+    tree = ast.parse((ROOT / "grainspeech/transforms/channel.py").read_text())
+    imports = [ast.unparse(node) for node in tree.body if isinstance(node, ast.Import | ast.ImportFrom)]
+    assert [line for line in imports if "grainspeech" in line] == [
+        "from grainspeech.transforms.base import Range, Transform"
+    ]
+    methods = {
+        item.name
+        for node in tree.body
+        if isinstance(node, ast.ClassDef)
+        for item in node.body
+        if isinstance(item, ast.FunctionDef)
     }
-    for node in ast.walk(tree):
-        if isinstance(node, ast.Attribute) and isinstance(node.value, ast.Name) and node.value.id in public:
-            assert node.attr in public[node.value.id]
+    assert methods == set(make_reference.METHODS[gs.transforms.Transform])
 
 
 def test_the_loading_benchmark_s_contenders_each_deliver_the_audio_that_they_count(tmp_path):

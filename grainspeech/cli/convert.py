@@ -36,7 +36,7 @@ def _parse_part(context: click.Context, option: click.Parameter, value: str | No
     "--codec",
     type=click.Choice(["pcm", "fastflac", "flac", "opus", "original"]),
     default="pcm",
-    help="How audio is stored. pcm, the default, reads fastest.",
+    help="How audio is stored. pcm, the default, reads fastest; fastflac is nearly as fast, at 60 % of the size.",
 )
 @click.option("--sample-rate", type=click.IntRange(1), metavar="HZ", help="Resample to this rate.")
 @click.option("--mono", is_flag=True, help="Average the channels.")

@@ -1,0 +1,13 @@
+# Conversations about a recording, packed into rows of tokens.
+corpus:
+  path: corpora/train
+  filter: {max_duration: 30}
+batching:
+  packed: {tokens: 2048, rows: 4}
+fields:
+  - audio: {sample_rate: 16000, channels: 1, optional: true}
+  - chat:
+      tokenizer: Qwen/Qwen2-Audio-7B-Instruct
+      messages:
+        - {role: user, content: "{audio}Write down what is said."}
+        - {role: assistant, content: "{text}"}
