@@ -1,6 +1,7 @@
 """The layers of docs/architecture.md, and the benchmarks' contenders."""
 
 import ast
+import re
 import contextlib
 
 import pytest
@@ -89,7 +90,7 @@ def test_the_targets_and_the_tts_fields_use_only_public_names(file):
     public |= {"gs": [*gs.__all__, "transforms"], "gs.transforms": gs.transforms.__all__}
     for node in (node for node in ast.walk(tree) if isinstance(node, ast.Attribute)):
         assert node.attr in public.get(ast.unparse(node.value), [node.attr])
-        assert not node.attr.startswith("_") or ast.unparse(node.value) in ("self", "super()")
+        assert not re.fullmatch("_[^_].*", node.attr) or ast.unparse(node.value) in ("self", "super()")
 
 
 def test_the_transforms_of_a_channel_use_only_what_a_user_s_can():

@@ -154,6 +154,7 @@ class JaxLoader(grain.IterDataset):
         Args:
           memory: The bytes that a step may use on each device, with its arguments. By default 90 % of the device's.
 
+        >>> import jax
         >>> batches = gs.jax.JaxLoader(gs.Loader(corpus.crop(0.5), gs.Fixed(1)))
         >>> batches.largest_buckets(lambda batch: 2 * batch["audio"], memory=100_000).rows[0] // jax.device_count()
         3

@@ -194,6 +194,7 @@ class TorchLoader(torch.utils.data.IterableDataset[Any]):
           ranks: How many will share a batch. The rows that fit one device are multiplied by it.
           memory_share: Of a CUDA device's memory, during the trials. The rest is for DDP and prefetched batches.
 
+        >>> import torch
         >>> def step(batch):
         ...     if batch["audio"].numel() > 50_000:
         ...         raise torch.OutOfMemoryError

@@ -30,6 +30,7 @@ class StoredArray:
       frame_shape: After the first axis.
       frame_rate: Frames a second, or None.
       dtype: One that holds every example's values.
+      checksum: Of its values, for a field's fingerprint.
 
     >>> class Second(gs.Field):
     ...     def specs(self, examples):
