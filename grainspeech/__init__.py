@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from grainspeech.batching.by_class import Groups as Groups
     from grainspeech.batching.packed import Packed as Packed
     from grainspeech.conversion.convert import convert as convert
+    from grainspeech.conversion.lhotse_recipes import convert_recipe as convert_recipe
     from grainspeech.conversion.write import write_corpus as write_corpus
     from grainspeech.corpus.corpus import Corpus as Corpus
     from grainspeech.corpus.load_view import load_view as load_view
@@ -71,6 +72,7 @@ _HOMES = {
     "add_arrays": "upkeep.arrays",
     "add_features": "upkeep.features",
     "convert": "conversion.convert",
+    "convert_recipe": "conversion.lhotse_recipes",
     "export": "upkeep.export",
     "feature_stats": "upkeep.features",
     "gather": "adapters.gathering",

@@ -76,6 +76,14 @@ def write_tar(path, members, mode="w", format=tarfile.PAX_FORMAT):
     return Path(path)
 
 
+def write_yesno(folder):
+    """As Lhotse's recipe wants it: sixty files, each named by its eight words. Gives their samples by name."""
+    signals = {"_".join(f"{number:08b}"): noise(800, number) for number in range(60)}
+    for name, signal in signals.items():
+        write_wav(folder / f"{name}.wav", signal)
+    return signals
+
+
 class Clips(NamedTuple):
     manifest: Path
     corpus: Path

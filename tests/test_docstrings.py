@@ -10,7 +10,7 @@ from speech_models import save_tokenizers
 
 import grainspeech as gs
 from docs import make_reference
-from helpers import RATE, make_clips, noise, write, write_jsonl
+from helpers import RATE, make_clips, noise, write, write_jsonl, write_yesno
 
 PUBLIC = {
     f"{module.__name__}.{name}": target
@@ -44,6 +44,7 @@ def folder(tmp_path_factory):
         gs.write_corpus([example | {"sample_rate": RATE}], root / "corpora" / name, frame_rates=rates, workers=1)
     write(root / "trials.txt", "1 clip0 clip7\n0 clip0 clip1\n")
     save_tokenizers(root)
+    write_yesno(root / "waves_yesno")
     return root
 
 

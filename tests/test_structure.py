@@ -1,8 +1,8 @@
 """The layers of docs/architecture.md, and the benchmarks' contenders."""
 
 import ast
-import re
 import contextlib
+import re
 
 import pytest
 

@@ -3,7 +3,6 @@
 import contextlib
 import io
 import os
-import shutil
 import threading
 from collections.abc import Iterator
 from typing import BinaryIO
@@ -27,8 +26,9 @@ class _ForwardFile(soundfile.SoundFile):
 
 
 class _LibsndfileDecoder(Decoder):
-    def __init__(self, sound: soundfile.SoundFile, check_length: bool) -> None:
+    def __init__(self, sound: soundfile.SoundFile, check_length: bool, holds_floats: bool) -> None:
         self._sound = sound
+        self._is_misread = holds_floats and sound.subtype == "PCM_32"
         self.rate, self.channels = sound.samplerate, sound.channels
         subtype = sound.subtype
         self.lossy = subtype in _LOSSY
@@ -40,7 +40,9 @@ class _LibsndfileDecoder(Decoder):
         wanted = samples if self.declared is None else min(samples, self.declared - self.position)
         piece = np.empty((wanted, self.channels), self.dtype)
         try:
-            count = self._sound.buffer_read_into(piece, piece.dtype.name) if wanted else 0
+            count = (
+                self._sound.buffer_read_into(piece, "int32" if self._is_misread else piece.dtype.name) if wanted else 0
+            )
         except soundfile.LibsndfileError as error:
             raise BadEntryError(f"the file is damaged or truncated ({error.error_string})") from None
         self.position += count
@@ -59,13 +61,14 @@ class _LibsndfileDecoder(Decoder):
 
 
 @contextlib.contextmanager
-def _piped(file: BinaryIO) -> Iterator[int]:
-    """The rest of `file` as a pipe."""
+def _piped(file: BinaryIO, end: int) -> Iterator[int]:
+    """`file` up to `end`, as a pipe."""
     source, sink = os.pipe()
 
     def feed() -> None:
         with contextlib.suppress(BrokenPipeError), open(sink, "wb") as pipe:
-            shutil.copyfileobj(file, pipe)
+            while piece := file.read(max(min(end - file.tell(), 1 << 16), 0)):
+                pipe.write(piece)
 
     feeder = threading.Thread(target=feed, daemon=True)
     feeder.start()
@@ -89,6 +92,7 @@ def open_decoder(file: BinaryIO, *, trust_header: bool = True) -> Iterator[Decod
     start, head = headers.skip_tags(file, head)
     headers.refuse_joined(file, start, head)
     is_unmeasured = headers.is_mp3_without_length(head)
+    is_unfinished, end = headers.is_unfinished_ogg(file, head), headers.end_of_mp3(file) if is_unmeasured else 0
     file.seek(start if is_unmeasured else 0)
     if container := ffmpeg.find_container(head):
         with ffmpeg.open_container(file, container) as decoder:
@@ -98,14 +102,16 @@ def open_decoder(file: BinaryIO, *, trust_header: bool = True) -> Iterator[Decod
         source: BinaryIO | int = file
         if is_unmeasured:
             # libsndfile would guess the length from the first frame and stop there; on a pipe it cannot.
-            source = os.dup(stack.enter_context(_piped(file)))
+            source = os.dup(stack.enter_context(_piped(file, end)))
         elif type(file) is io.FileIO:
             source = os.dup(file.fileno())  # spares a Python callback for every read
         try:
             sound = stack.enter_context(_ForwardFile(source))
         except soundfile.LibsndfileError as error:
             raise BadEntryError(f"it cannot be decoded as audio ({error.error_string})") from None
-        yield _LibsndfileDecoder(sound, check_length=trust_header and not is_unmeasured)
+        decoder = _LibsndfileDecoder(sound, trust_header and not is_unmeasured, headers.is_float_wave64(head))
+        decoder.is_unfinished = is_unfinished
+        yield decoder
 
 
 def decode(data: bytes | memoryview, start: int, samples: int) -> Signal:

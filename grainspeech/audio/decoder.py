@@ -19,6 +19,7 @@ class Decoder(abc.ABC):
     channels: int
     dtype: type[np.int16] | type[np.float32] = np.float32
     lossy = False
+    is_unfinished = False  # the mark that ends such a file is missing
     declared: int | None = None  # the header's length, which only estimates may trust
     position = 0
 

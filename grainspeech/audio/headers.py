@@ -10,6 +10,8 @@ from grainspeech.errors import BadEntryError
 _UNKNOWN_SIZE = 0x7FFF0000  # programs that write to a pipe put a size near 2^31 or 2^32 in the header
 _MAX_CHUNKS = 1000
 _MAX_OGG_PAGE = 65307
+_MAX_MP3_TRAILER, _MAX_MP3_FRAME = 1 << 20, 1441
+_FORGIVEN_ZEROS = 1000  # the last frame may end in some, and the decoder searches 1,024 bytes for another
 
 
 def refuse_non_audio(head: bytes) -> None:
@@ -18,6 +20,8 @@ def refuse_non_audio(head: bytes) -> None:
         raise BadEntryError("the file is empty")
     if head.startswith(b"version https://git-lfs"):
         raise BadEntryError("it is a Git LFS pointer, not audio; run `git lfs pull`")
+    if head.startswith(b"\x93NUMPY"):
+        raise BadEntryError("it is a .npy array, such as features, and not audio")
     if head.startswith(b"NIST_1A") and b"embedded-shorten" in head:
         raise BadEntryError("it is SPHERE compressed with shorten; unpack it with `sph2pipe -f wav` first")
 
@@ -113,3 +117,28 @@ def is_mp3_without_length(head: bytes) -> bool:
     """Whether there is no Xing or Info frame to give the length."""
     is_mpeg = len(head) > 4 and head[0] == 0xFF and head[1] & 0xE0 == 0xE0 and head[1] & 6 != 0
     return is_mpeg and b"Xing" not in head[:44] and b"Info" not in head[:44]
+
+
+def is_unfinished_ogg(file: BinaryIO, head: bytes) -> bool:
+    """A file that was cut between two pages is whole in every other way. So is the recording of a live stream."""
+    if not head.startswith(b"OggS"):
+        return False
+    file.seek(max(0, file.seek(0, os.SEEK_END) - _MAX_OGG_PAGE))
+    flags = file.read().rpartition(b"OggS\0")[2][:1]
+    return bool(flags) and not flags[0] & 4
+
+
+def is_float_wave64(head: bytes) -> bool:
+    """In the extensible header that ffmpeg writes, which libsndfile takes for integers."""
+    return head.startswith(b"riff") and head[64:66] == b"\xfe\xff" and head[88:90] == b"\x03\x00"
+
+
+def end_of_mp3(file: BinaryIO) -> int:
+    """Before a Lyrics3 tag or a long run of zeros, which the decoder would take for damage."""
+    start = file.seek(max(0, file.seek(0, os.SEEK_END) - _MAX_MP3_TRAILER))
+    whole = file.read()
+    tail = whole[:-128] if whole[-128:].startswith(b"TAG") else whole
+    if tail.endswith((b"LYRICS200", b"LYRICSEND")) and b"LYRICSBEGIN" in tail:
+        whole = tail = tail[: tail.rfind(b"LYRICSBEGIN")]
+    sound = len(tail.rstrip(b"\0"))
+    return start + (sound + _FORGIVEN_ZEROS if len(tail) - sound > _MAX_MP3_FRAME else len(whole))

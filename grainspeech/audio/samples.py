@@ -11,6 +11,7 @@ from grainspeech.errors import BadEntryError
 
 Signal = NDArray[Any]
 INT16_STEP = np.float32(1 / 32768)
+TOO_LOUD = 10  # times full scale, which healthy float files pass only by a little
 
 
 def to_samples(seconds: float, rate: int) -> int:

@@ -24,19 +24,19 @@ def _parse_part(context: click.Context, option: click.Parameter, value: str | No
 
 
 @click.command()
-@click.argument("inputs", nargs=-1, required=True, metavar="INPUT...")
+@click.argument("inputs", nargs=-1, metavar="INPUT...")
 @click.argument("output")
 @click.option(
     "--format",
     metavar="NAME",
     help="Detected by default. One of nemo, lhotse, shar, webdataset, kaldi, funasr, json, csv, filelist, "
-    "tts, parquet, rttm, pairs, folder.",
+    "tts, parquet, rttm, pairs, fairseq, gigaspeech, folder, zip.",
 )
 @click.option(
     "--codec",
     type=click.Choice(["pcm", "fastflac", "flac", "opus", "original"]),
     default="pcm",
-    help="How audio is stored. pcm, the default, reads fastest; fastflac is nearly as fast, at 60 % of the size.",
+    help="How audio is stored. pcm, the default, reads fastest; fastflac is nearly as fast, at 65 % of the size.",
 )
 @click.option("--sample-rate", type=click.IntRange(1), metavar="HZ", help="Resample to this rate.")
 @click.option("--mono", is_flag=True, help="Average the channels.")
@@ -60,7 +60,37 @@ def _parse_part(context: click.Context, option: click.Parameter, value: str | No
     callback=_parse_columns,
     help="Store the files that a column or a Kaldi .scp names as a second recording. Repeatable.",
 )
-@click.option("--per-supervision", is_flag=True, help="Make an example of each Lhotse supervision or RTTM turn.")
+@click.option(
+    "--transcripts",
+    multiple=True,
+    metavar="FILE",
+    help="For a folder: read only these transcripts. A pattern such as '*.en.vtt' will do. Repeatable.",
+)
+@click.option(
+    "--ignore-ending",
+    "ignore_endings",
+    multiple=True,
+    metavar="TEXT",
+    help="An ending of audio files' names, such as _mic1, that their transcripts lack. Repeatable.",
+)
+@click.option(
+    "--label",
+    type=click.Choice(["top", "parent", "none"]),
+    default="top",
+    help="The folder that a file's label comes from: the one under INPUT, or the one that holds the file.",
+)
+@click.option(
+    "--recipe", metavar="NAME", help="Prepare INPUT by Lhotse's recipe, into OUTPUT/<split>. Nothing is downloaded."
+)
+@click.option(
+    "--recipe-argument",
+    "arguments",
+    multiple=True,
+    metavar="NAME=VALUE",
+    callback=_parse_columns,
+    help="Passed to the recipe, read as YAML. Repeatable.",
+)
+@click.option("--per-supervision", is_flag=True, help="Make an example of each supervision, turn or subtitle.")
 @click.option("--symbols", metavar="FILE", help="Check the phonemes of TTS filelists against this table.")
 @click.option("--textgrids", metavar="FOLDER", help="Take the durations of TTS filelists from these TextGrids.")
 @click.option("--allow-commands", is_flag=True, help="Run the shell commands in a wav.scp or a Lhotse source.")
@@ -71,13 +101,17 @@ def _parse_part(context: click.Context, option: click.Parameter, value: str | No
     help="skip lists bad entries in OUTPUT/skipped.jsonl and goes on.",
 )
 @click.option("--overwrite", is_flag=True, help="Replace a corpus in OUTPUT.")
+@click.option("--append", is_flag=True, help="Add to the corpus in OUTPUT, without rewriting its audio.")
+@click.option("--dry-run", is_flag=True, help="Show the format, columns, sample rows, hours and sizes. Write nothing.")
 @work_options
 @click.option("--scheduler", metavar="ADDRESS", help="Run the tasks on this Dask cluster.")
 @click.option(
     "--part", metavar="I/N", callback=_parse_part, help="Do share I of N, from 0. Afterwards, run once without --part."
 )
 @json_option
-def convert(mono: bool, channel: tuple[int, ...], as_json: bool, **options: Any) -> None:
+def convert(
+    mono: bool, channel: tuple[int, ...], as_json: bool, recipe: str | None, arguments: dict[str, str], **options: Any
+) -> None:
     """Convert manifests, shards or folders of audio into a corpus folder.
 
     An INPUT may be comma-separated, or a pattern such as 'audio_{0..511}.tar'. If a conversion is
@@ -87,9 +121,38 @@ def convert(mono: bool, channel: tuple[int, ...], as_json: bool, **options: Any)
 
     if mono and channel:
         raise click.UsageError("Pass either --mono or --channel.")
-    summary = convert(channels=1 if mono else channel or None, **options)
+    if not options["inputs"]:
+        if not options["dry_run"]:
+            raise click.UsageError("Give an INPUT, and the OUTPUT folder to write.")
+        options |= {"inputs": [options["output"]], "output": "OUTPUT"}
+    options["channels"] = 1 if mono else channel or None
+    if recipe:
+        _convert_recipe(recipe, arguments, as_json, **options)
+        return
+    if arguments:
+        raise click.UsageError("--recipe-argument needs --recipe.")
+    summary = convert(**options)
     if summary is None:
         done = "This part is done. When all are, run the same command without --part."
         show({"part": "/".join(options["part"])}, as_json, lambda _: [done])
     else:
         show(dataclasses.asdict(summary), as_json, lambda _: [str(summary)])
+
+
+def _convert_recipe(name: str, written: dict[str, str], as_json: bool, inputs: tuple[str, ...], **options: Any) -> None:
+    import yaml
+
+    from grainspeech.conversion.lhotse_recipes import convert_recipe
+
+    if len(inputs) > 1:
+        raise click.UsageError("--recipe takes one INPUT, the corpus's folder.")
+    try:
+        arguments = {key: yaml.safe_load(value) for key, value in written.items()}
+    except yaml.YAMLError as error:
+        raise click.BadParameter(str(error), param_hint="--recipe-argument") from None
+    summaries = convert_recipe(name, inputs[0], arguments=arguments, **options)
+    show(
+        {split: dataclasses.asdict(each) for split, each in summaries.items()},
+        as_json,
+        lambda _: map(str, summaries.values()),
+    )

@@ -28,19 +28,24 @@ def inspect(
     corpus: tuple[str, ...], against: tuple[str, ...], hours: float | None, html: Path | None, as_json: bool
 ) -> None:
     """Show a corpus's hours, durations, rates and columns, and flag what would harm training."""
+    from grainspeech.conversion.workspace import read_unread
     from grainspeech.corpus.corpus import Corpus, view_of
     from grainspeech.reports.corpus import describe_corpus
     from grainspeech.reports.faults import find_faults
     from grainspeech.reports.page import corpus_page
+    from grainspeech.store.folders import locate
 
     opened, other = Corpus(corpus), Corpus(against) if against else None
     report = describe_corpus(view_of(opened)) | find_faults(opened, other, hours)
+    report["unread"] = [kind for folder in corpus for kind in read_unread(locate(folder))]
     if html:
         write_file(html, corpus_page(" + ".join(corpus), _lines(report), opened, report["faults"]))
     show(report, as_json, _lines)
 
 
 def _lines(report: Report) -> Iterator[str]:
+    from grainspeech.conversion.summary import NOT_ANNOTATED, describe_unread, is_annotated
+
     yield (
         f"{format_count(report['examples'], 'example')}, {format_duration(report['hours'] * 3600)}, "
         f"{format_bytes(report['bytes'])} in {format_count(report['shards'], 'shard')}"
@@ -67,6 +72,7 @@ def _lines(report: Report) -> Iterator[str]:
             for name, about in report["columns"].items()
         ]
         yield from table([("name", "type", "distinct", "missing", "example"), *rows])
+    yield from [NOT_ANNOTATED] * (not is_annotated(report["columns"])) + describe_unread(report["unread"])
     faults = {kind: fault for kind, fault in report["faults"].items() if fault["count"]}
     heard = f"having listened to {format_count(report['listened_to'], 'example')}"
     yield f"Faults, {heard}:" if faults else f"No faults, {heard}."

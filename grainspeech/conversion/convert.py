@@ -6,19 +6,19 @@ import os
 import shutil
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 import xxhash
 
 from grainspeech.conversion import pipeline
+from grainspeech.conversion.dry_run import preview
 from grainspeech.conversion.recipe import Codec, Settings
 from grainspeech.conversion.scan import SecondName
-from grainspeech.conversion.summary import Summary
 from grainspeech.conversion.to_bucket import scratch_for
 from grainspeech.errors import GrainspeechError
 from grainspeech.formats.entry import ReadOptions
 from grainspeech.formats.patterns import expand_input
-from grainspeech.formats.registry import read_inputs
+from grainspeech.formats.registry import find_inputs, read_inputs
 from grainspeech.options import Channels, Count, Name, Natural, checked
 from grainspeech.remote.mirror import Mirror, remote_of
 from grainspeech.remote.paths import is_url
@@ -50,14 +50,21 @@ def convert(
     scheduler: str | None = None,
     part: tuple[Natural, Count] | None = None,
     progress: bool | None = None,
-) -> Summary | None:
-    """Converts manifests or shards into a corpus. The same input gives the same bytes at any worker count.
+    transcripts: str | Path | Sequence[str | Path] = (),
+    ignore_endings: Sequence[Name] = (),
+    label: Literal["top", "parent", "none"] = "top",
+    append: bool = False,
+    dry_run: bool = False,
+) -> Any:
+    """Converts manifests, shards or folders into a corpus, and returns a summary.
+
+    The same input gives the same bytes at any worker count.
 
     Args:
       inputs: Paths or `gs://` or `s3://` URLs, each of which may be comma-separated, a brace pattern or a `*` pattern.
       output: The folder to write. If a conversion into it was interrupted, this one continues it.
       format: The input format, when detection is not wanted.
-      codec: How audio is stored. `pcm` is the fastest to read, and `fastflac` nearly as fast at 60 % of the size.
+      codec: How audio is stored. `pcm` is the fastest to read, and `fastflac` nearly as fast at 65 % of the size.
       sample_rate: Resample to this rate, in Hz.
       channels: 1 to average the channels, or a list of the ones to keep.
       float32: Store lossy, resampled or averaged audio as float32 instead of int16.
@@ -78,6 +85,11 @@ def convert(
       part: (this job from 0, number of jobs). Does a share of the work and returns None. When all have
         ended, the same call without `part` completes the corpus.
       progress: Show progress bars; by default, on a terminal only.
+      transcripts: For a folder or a zip: read only these transcripts. Each is a file, or a pattern such as `*.en.vtt`.
+      ignore_endings: Endings of audio files' names, such as `_mic1`, that their transcripts do not have.
+      label: The folder that a file's `label` comes from: the one under the root, or the one that holds the file.
+      append: Add to the corpus in `output`, without rewriting its audio.
+      dry_run: Write nothing, and return what the conversion would find and make, in place of its summary.
 
     >>> gs.convert("train.jsonl", "converted", sample_rate=16000, workers=1).examples
     40
@@ -87,6 +99,9 @@ def convert(
         raise GrainspeechError("convert: there are no inputs.")
     if part and part[0] >= part[1]:
         raise GrainspeechError(f"There is no part {part[0]} of {part[1]}: parts count from 0.")
+    if append and (overwrite or part):
+        raise GrainspeechError("--append goes with neither --overwrite nor --part.")
+    chosen = tuple(map(str, [transcripts] if isinstance(transcripts, str | Path) else transcripts))
     target, names = locate(output), {ours: str(theirs) for ours, theirs in (columns or {}).items()}
     with _mirror(scratch_for(target, "incoming"), is_shared=bool(part)) as mirror:
         paths = [path for text in written for path in expand_input(text, mirror)]
@@ -105,11 +120,26 @@ def convert(
             grids or None,
             mirror,
             streams or {},
+            chosen,
+            tuple(ignore_endings),
+            label,
         )
-        items, settings = read_inputs(paths, format, options), Settings(codec, sample_rate, channels, float32)
+        found, settings = find_inputs(paths, format, options), Settings(codec, sample_rate, channels, float32)
+        items = read_inputs(paths, found, options)
+        if dry_run:
+            return preview(items, found, settings, str(output))
         title = ", ".join(written[:3]) + (", ..." if len(written) > 3 else "")
         job = pipeline.Job(
-            title, target, settings, on_error == "skip", overwrite, workers, progress, scheduler, mirror.with_urls
+            title,
+            target,
+            settings,
+            on_error == "skip",
+            overwrite,
+            workers,
+            progress,
+            scheduler,
+            mirror.with_urls,
+            append,
         )
         if part is None:
             return pipeline.run(job, items)

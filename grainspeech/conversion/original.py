@@ -5,7 +5,7 @@ from collections import Counter
 
 from grainspeech.audio.decode import open_decoder
 from grainspeech.conversion.recipe import Recipe, Settings
-from grainspeech.conversion.run_writer import Span, Target, check_finite
+from grainspeech.conversion.run_writer import Span, Target, is_too_loud
 from grainspeech.conversion.segments import fit
 from grainspeech.conversion.sources import Opener
 from grainspeech.errors import BadEntryError
@@ -32,9 +32,9 @@ def store_original(
         with open_decoder(io.BytesIO(data)) as decoder:
             if not Target(decoder, recipes[0].channels, settings).is_unchanged:
                 return None
-            for piece in decoder.pieces():
-                check_finite(piece)
-        total, rate, file_notes = decoder.position, decoder.rate, Counter[str]()
+            too_loud = max(map(is_too_loud, decoder.pieces()), default=False)
+        total, rate = decoder.position, decoder.rate
+        file_notes = Counter(too_loud=int(too_loud), unfinished=int(decoder.is_unfinished))
         parts = [fit(recipe.segment, rate, total, file_notes) for recipe in recipes]
     except BadEntryError:
         return None  # the ordinary path says which entry is at fault

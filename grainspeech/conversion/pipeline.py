@@ -14,9 +14,10 @@ from typing import NamedTuple
 from tqdm import tqdm
 
 from grainspeech.audio.fastflac import require_encoder
+from grainspeech.conversion.append import only_new
 from grainspeech.conversion.executors import run_locally, run_on_dask
 from grainspeech.conversion.plan import TaskPlan, write_plan
-from grainspeech.conversion.publish import publish
+from grainspeech.conversion.publish import publish, reworded
 from grainspeech.conversion.recipe import Settings
 from grainspeech.conversion.scan import stop_at
 from grainspeech.conversion.space import check_space, smaller_output
@@ -28,7 +29,9 @@ from grainspeech.errors import GrainspeechError
 from grainspeech.formats.entry import Item
 from grainspeech.remote.paths import RemotePath
 from grainspeech.store.files import locked
-from grainspeech.store.folders import Location
+from grainspeech.store.folders import Location, require_local
+from grainspeech.store.metadata import read_metadata
+from grainspeech.store.store import Store
 from grainspeech.units import format_bytes
 
 
@@ -42,12 +45,16 @@ class Job(NamedTuple):
     progress: bool | None
     scheduler: str | None = None
     reword: Callable[[str], str] = str  # for the places in reports
+    append: bool = False
 
     @property
     def workspace(self) -> Workspace:
         return workspace_for(self.output)
 
     def claim(self, shared: bool) -> contextlib.AbstractContextManager[None]:
+        if self.append:
+            read_metadata(require_local(self.output, "convert --append"))
+            return self.workspace.claim_to_edit()
         if isinstance(self.output, RemotePath) and not self.overwrite:
             refuse_existing(self.output)
         return self.workspace.claim(self.overwrite or isinstance(self.output, RemotePath), shared)
@@ -56,9 +63,14 @@ class Job(NamedTuple):
 def run(job: Job, items: Iterable[Item]) -> Summary:
     with _explaining_disk_errors(job), job.claim(shared=False):
         folder = job.workspace.root / f"plan-{secrets.token_hex(8)}"
-        plan = _make_plan(job, items, folder)
+        base = Store(job.output) if job.append else None
+        plan = _make_plan(job, only_new(items, base.index) if base else items, folder)
         _run_tasks(job, plan, plan.tasks)
-        summary = publish(plan, job.workspace, job.reword)
+        summary = publish(plan, job.workspace, job.reword, base)
+    unread = [each.report(str(job.output), job.settings.arguments()) for each in reworded(plan.unread, job.reword)]
+    if base:  # the command would replace the corpus
+        unread = [kind | {"command": None} for kind in unread]
+    summary = dataclasses.replace(summary, unread=unread)
     if isinstance(job.output, Path):
         return summary
     move_to_bucket(job.workspace.output, job.output, _hidden(job))

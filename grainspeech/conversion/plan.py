@@ -1,5 +1,6 @@
 """Cuts scanned entries into shard tasks. The cut depends on the input alone, never on the workers."""
 
+import dataclasses
 import itertools
 import json
 from collections.abc import Iterable
@@ -14,7 +15,7 @@ from grainspeech.conversion.recipe import Settings
 from grainspeech.conversion.scan import Scan, read_label, scan, stop_at
 from grainspeech.conversion.task import WORK, WORK_FILE, Task
 from grainspeech.errors import GrainspeechError
-from grainspeech.formats.entry import Item
+from grainspeech.formats.entry import Item, Unread
 from grainspeech.store.column_types import Kind
 from grainspeech.store.files import replacing
 from grainspeech.store.layout import MAX_EXAMPLES, VERSION, Table
@@ -36,6 +37,7 @@ class TaskPlan:
         self.kinds: dict[str, Kind] = fields["kinds"]
         self.rejected: list[tuple[int, str, str]] = fields["rejected"]
         self.notes: dict[str, int] = fields["notes"]
+        self.unread = [Unread(*each) for each in fields["unread"]]
         self.short_names: bool = fields["short_names"]
         self.entries = np.load(folder / _ENTRIES_FILE, mmap_mode="r").view(np.ndarray)
         self.tasks = [
@@ -79,6 +81,7 @@ def write_plan(items: Iterable[Item], folder: Path, settings: Settings, skip_err
         "kinds": scanned.kinds,
         "rejected": scanned.rejected,
         "notes": scanned.notes,
+        "unread": list(map(dataclasses.astuple, scanned.unread)),
         "short_names": short_names,
         "tasks": tasks,
     }

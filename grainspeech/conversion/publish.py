@@ -1,7 +1,9 @@
 """Joins finished tasks into a corpus. Its metadata goes in last, so no half corpus ever opens."""
 
+import dataclasses
 import itertools
 import json
+import shutil
 from collections import Counter
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -10,15 +12,17 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from grainspeech.conversion.append import joined_kinds, old_groups
 from grainspeech.conversion.arrays import merge_frame_shapes, mixed_kinds_error
 from grainspeech.conversion.plan import TaskPlan
 from grainspeech.conversion.scan import read_labels, short_name
 from grainspeech.conversion.shard_builder import Result
-from grainspeech.conversion.summary import Summary
-from grainspeech.conversion.workspace import REPORT_FILE, Workspace, corpus_files
+from grainspeech.conversion.summary import Summary, is_annotated
+from grainspeech.conversion.workspace import REPORT_FILE, UNREAD_FILE, Workspace, corpus_files, read_unread
 from grainspeech.errors import BadEntryError, GrainspeechError
+from grainspeech.formats.entry import Unread
 from grainspeech.store import layout
-from grainspeech.store.column_types import arrow_field, to_arrow
+from grainspeech.store.column_types import Kind, arrow_field, to_arrow
 from grainspeech.store.files import sync
 from grainspeech.store.index import GROUP_ROWS, MEASURED_FIELDS, measured_columns, write_index
 from grainspeech.store.layout import AUDIO, Table
@@ -29,11 +33,12 @@ from grainspeech.store.metadata import (
     stream_fingerprint,
     write_metadata,
 )
-from grainspeech.store.store import corpus_fingerprint
+from grainspeech.store.store import Store, corpus_fingerprint
 from grainspeech.store.tables import describe_tables
 
 
-def publish(plan: TaskPlan, workspace: Workspace, reword: Callable[[str], str]) -> Summary:
+def publish(plan: TaskPlan, workspace: Workspace, reword: Callable[[str], str], base: Store | None) -> Summary:
+    """With `base`, the examples go after that corpus's."""
     stage = plan.folder / "corpus"
     stage.mkdir()
     results = [task.result() for task in plan.tasks]
@@ -41,24 +46,30 @@ def publish(plan: TaskPlan, workspace: Workspace, reword: Callable[[str], str]) 
     if not kept.any():
         raise GrainspeechError(f"Every entry is bad. The first: {skipped[0][0]}: {skipped[0][1]}.")
     moves: dict[Path, str] = {}
-    names = [AUDIO, *sorted({name for result in results for name in (*result.frame_shapes, *result.recordings)})]
-    streams = {name: _join_stream(plan, results, name, kept, stage, moves) for name in names}
-    spans, blocks = (np.load(stage / name(AUDIO), mmap_mode="r") for name in (layout.spans_file, layout.blocks_file))
+    names = {name for result in results for name in (*result.frame_shapes, *result.recordings)}
+    if base:
+        notes |= {
+            f"Added examples without {name!r}": int(kept.sum())
+            for name in sorted(base.streams.keys() - names - {AUDIO})
+        }
+    names = (names | set(base.streams if base else ())) - {AUDIO}
+    streams = {name: _join_stream(plan, results, name, kept, stage, moves, base) for name in (AUDIO, *sorted(names))}
+    revision, before = streams[AUDIO].revision, len(base) if base else 0
+    spans, blocks = (
+        np.load(stage / name(AUDIO, revision), mmap_mode="r") for name in (layout.spans_file, layout.blocks_file)
+    )
+    if base and (count := int(np.isin(spans["rate"][before:], base.lengths["rate"], invert=True).sum())):
+        notes["other_rate"] = count
     for name, table in zip((layout.LENGTHS_FILE, layout.BY_LENGTH_FILE), layout.sort_by_length(spans), strict=True):
-        np.save(stage / name, table)
+        np.save(stage / layout.revised(name, revision), table)
     tables = describe_tables(sorted(stage.iterdir()))
-    fields = [
-        pa.field("id", pa.string()),
-        *MEASURED_FIELDS,
-        *itertools.starmap(arrow_field, plan.kinds.items()),
-    ]
-    checksums = write_index(stage / layout.INDEX_FILE, pa.schema(fields), _index_groups(plan, kept, spans, blocks))
-    if skipped:
-        lines = (
-            json.dumps({"place": reword(place), "cause": reword(cause)}, ensure_ascii=False) + "\n"
-            for place, cause in skipped
-        )
-        (stage / REPORT_FILE).write_text("".join(lines), encoding="utf-8", errors="backslashreplace")
+    kinds = joined_kinds(base.index, plan.kinds) if base else plan.kinds
+    schema = pa.schema([pa.field("id", pa.string()), *MEASURED_FIELDS, *itertools.starmap(arrow_field, kinds.items())])
+    groups = itertools.chain(
+        old_groups(base.index, kinds) if base else (), _index_groups(plan, kinds, kept, spans[before:], blocks)
+    )
+    checksums = write_index(stage / layout.revised(layout.INDEX_FILE, revision), schema, groups)
+    _write_reports(stage, plan, skipped, reword, workspace.output if base else None)
     metadata = Metadata(
         examples=len(spans),
         seconds=float((spans["frames"] / spans["rate"]).sum()),
@@ -70,10 +81,45 @@ def publish(plan: TaskPlan, workspace: Workspace, reword: Callable[[str], str]) 
         sync(path)
         moves[path] = path.name
     size = sum(path.stat().st_size for path in moves)
-    _move_into_place(workspace, moves, metadata)
+    _move_into_place(workspace, moves, metadata, replaces=base is None)
+    size += sum(shard.size for stream in base.streams.values() for shard in stream.info.shards) if base else 0
     report = workspace.output / REPORT_FILE if skipped else None
     shards = sum(len(stream.shards) for stream in streams.values())
-    return Summary(workspace.output, len(spans), metadata.seconds, size, shards, len(skipped), report, notes)
+    notes |= {"Examples added": len(spans) - before} if base else {}
+    return Summary(
+        workspace.output,
+        len(spans),
+        metadata.seconds,
+        size,
+        shards,
+        len(skipped),
+        report,
+        notes,
+        [],
+        is_annotated(kinds),
+    )
+
+
+def reworded(unread: list[Unread], reword: Callable[[str], str]) -> list[Unread]:
+    return [
+        dataclasses.replace(each, example=reword(each.example), arguments=tuple(map(reword, each.arguments)))
+        for each in unread
+    ]
+
+
+def _write_reports(
+    stage: Path, plan: TaskPlan, skipped: list[tuple[str, str]], reword: Callable[[str], str], earlier: Path | None
+) -> None:
+    """Neither names the output, so that the same input gives the same bytes anywhere."""
+    if skipped:
+        if earlier and (earlier / REPORT_FILE).exists():
+            shutil.copyfile(earlier / REPORT_FILE, stage / REPORT_FILE)
+        with open(stage / REPORT_FILE, "a", encoding="utf-8", errors="backslashreplace") as file:
+            for place, cause in skipped:
+                print(json.dumps({"place": reword(place), "cause": reword(cause)}, ensure_ascii=False), file=file)
+    if plan.unread:
+        unread = [each.report("OUTPUT", plan.tasks[0].settings.arguments()) for each in reworded(plan.unread, reword)]
+        (stage / UNREAD_FILE).write_text(json.dumps((read_unread(earlier) if earlier else []) + unread, indent=1))
 
 
 def _gather_outcomes(
@@ -94,13 +140,25 @@ def _gather_outcomes(
 
 
 def _join_stream(
-    plan: TaskPlan, results: list[Result], name: str, kept: NDArray[np.bool_], stage: Path, moves: dict[Path, str]
+    plan: TaskPlan,
+    results: list[Result],
+    name: str,
+    kept: NDArray[np.bool_],
+    stage: Path,
+    moves: dict[Path, str],
+    base: Store | None,
 ) -> StreamInfo:
     """Writes the stream's two tables, and notes in `moves` where its shards belong."""
     spans = np.zeros(len(kept), layout.SPAN)
-    tables = [np.zeros(0, layout.BLOCK)]
-    shards: list[ShardInfo] = []
-    blocks_before, frame_shape, is_second = 0, None, any(name in result.recordings for result in results)
+    old = base.streams.get(name) if base else None
+    tables, shards = [old.blocks[:] if old else np.zeros(0, layout.BLOCK)], list(old.info.shards if old else ())
+    blocks_before, frame_shape = len(tables[0]), old.info.frame_shape if old else None
+    is_second, revision = any(name in result.recordings for result in results), old.info.revision + 1 if old else 0
+    if old and name != AUDIO and any(name in result.checksums for result in results):
+        is_framed = any(name in result.frame_shapes for result in results)
+        if (is_second, is_framed) != (old.info.is_second_recording, frame_shape is not None):
+            raise GrainspeechError(f"{name!r} is stored in another way in the corpus. Give it another name.")
+    is_second = old.info.is_second_recording if old else is_second
     for task, result in zip(plan.tasks, results, strict=True):
         if name not in result.checksums:
             continue
@@ -121,20 +179,29 @@ def _join_stream(
             tables.append(blocks)
             blocks_before += len(blocks)
             file = task.folder / layout.shard_file(name, 0)
-            moves[file] = layout.shard_file(name, len(shards))
+            moves[file] = layout.shard_file(name, len(shards), revision)
             shards.append(
                 ShardInfo(
                     file=moves[file], records=len(blocks), size=file.stat().st_size, checksum=result.checksums[name]
                 )
             )
     spans, blocks = spans if kept.all() else spans[kept], np.concatenate(tables)
-    np.save(stage / layout.spans_file(name), spans)
-    np.save(stage / layout.blocks_file(name), blocks)
-    fingerprint = stream_fingerprint(spans, blocks)
-    return StreamInfo(fingerprint=fingerprint, frame_shape=frame_shape, shards=shards, is_second_recording=is_second)
+    if base:
+        spans = np.concatenate([old.spans[:] if old else np.zeros(len(base), layout.SPAN), spans])
+    np.save(stage / layout.spans_file(name, revision), spans)
+    np.save(stage / layout.blocks_file(name, revision), blocks)
+    return StreamInfo(
+        fingerprint=stream_fingerprint(spans, blocks),
+        frame_shape=frame_shape,
+        shards=shards,
+        revision=revision,
+        is_second_recording=is_second,
+    )
 
 
-def _index_groups(plan: TaskPlan, kept: NDArray[np.bool_], spans: Table, blocks: Table) -> Iterator[list[pa.Array]]:
+def _index_groups(
+    plan: TaskPlan, kinds: dict[str, Kind], kept: NDArray[np.bool_], spans: Table, blocks: Table
+) -> Iterator[list[pa.Array]]:
     numbered = itertools.compress(zip(read_labels(plan.folder), plan.entries["repeat"], strict=True), kept)
     for first in range(0, len(spans), GROUP_ROWS):
         ids, rows = [], []
@@ -142,7 +209,7 @@ def _index_groups(plan: TaskPlan, kept: NDArray[np.bool_], spans: Table, blocks:
             name = label.id or (short_name(label.name) if plan.short_names else label.name)
             ids.append(f"{name}#{repeat + 1}" if repeat else name)
             rows.append(label.columns)
-        columns = [to_arrow([row.get(key) for row in rows], kind) for key, kind in plan.kinds.items()]
+        columns = [to_arrow([row.get(key) for row in rows], kind) for key, kind in kinds.items()]
         yield [
             pa.array(ids, pa.string()),
             *measured_columns(spans[first : first + GROUP_ROWS], blocks),
@@ -150,13 +217,18 @@ def _index_groups(plan: TaskPlan, kept: NDArray[np.bool_], spans: Table, blocks:
         ]
 
 
-def _move_into_place(workspace: Workspace, moves: dict[Path, str], metadata: Metadata) -> None:
-    """Until here, a corpus that is being overwritten is still whole."""
-    workspace.publishing.touch()
-    (workspace.output / layout.METADATA_FILE).unlink(missing_ok=True)
-    for path in corpus_files(workspace.output):
-        path.unlink()
+def _move_into_place(workspace: Workspace, moves: dict[Path, str], metadata: Metadata, replaces: bool) -> None:
+    """Until here, a corpus that is being overwritten is still whole. One that grows gets only files of new names."""
+    if replaces:
+        workspace.publishing.touch()
+        (workspace.output / layout.METADATA_FILE).unlink(missing_ok=True)
+        for path in corpus_files(workspace.output):
+            path.unlink()
     for path, name in moves.items():
         path.replace(workspace.output / name)
     write_metadata(workspace.output, metadata)
-    workspace.remove()
+    if replaces:
+        workspace.remove()
+    else:  # the lock is still needed, to remove the old tables
+        shutil.rmtree(workspace.tasks)
+        workspace.tasks.mkdir()

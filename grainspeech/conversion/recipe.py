@@ -14,6 +14,12 @@ class Settings(NamedTuple):
     channels: int | tuple[int, ...] | None
     float32: bool
 
+    def arguments(self) -> list[str]:
+        """As the command line spells them."""
+        words = ["--codec", self.codec] * (self.codec != "pcm") + ["--float32"] * self.float32
+        words += ["--sample-rate", str(self.sample_rate)] * bool(self.sample_rate) + ["--mono"] * (self.channels == 1)
+        return words + [f"--channel={number}" for number in (self.channels if isinstance(self.channels, tuple) else ())]
+
 
 class Recipe(NamedTuple):
     sources: tuple[Source, ...]

@@ -19,7 +19,7 @@ class RecordingWriter:
         self._decoder, self._target, self._shard, self._notes = decoder, target, shard, notes
         self._run: RunWriter | None = None
         self._tail: Signal = np.zeros((0, decoder.channels), decoder.dtype)
-        self._clipped = False
+        self._clipped = self._too_loud = False
 
     def advance(self, segment: SourceRange) -> None:
         """Decodes and stores up to the segment's end. An error here is the recording's."""
@@ -48,8 +48,11 @@ class RecordingWriter:
     def close(self) -> None:
         self._close_run()
         self._notes["clipped"] += self._clipped
+        self._notes["too_loud"] += self._too_loud
+        self._notes["unfinished"] += self._decoder.is_unfinished
 
     def _close_run(self) -> None:
         if self._run:
             self._run.close()
             self._clipped |= self._run.clipped
+            self._too_loud |= self._run.too_loud

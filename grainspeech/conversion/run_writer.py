@@ -8,7 +8,7 @@ from grainspeech.audio import fastflac
 from grainspeech.audio.decoder import Decoder
 from grainspeech.audio.encode import encode_flac, encode_opus
 from grainspeech.audio.resample import Resampler, resampled_length
-from grainspeech.audio.samples import Signal, adapt_channels, count_channels, to_float, to_int16
+from grainspeech.audio.samples import TOO_LOUD, Signal, adapt_channels, count_channels, to_float, to_int16
 from grainspeech.conversion.recipe import Settings
 from grainspeech.errors import BadEntryError
 from grainspeech.store.layout import RAW_ENCODINGS, Encoding
@@ -43,9 +43,12 @@ class Target:
         self.encoding = RAW_ENCODINGS[np.dtype(self.dtype)] if self.codec == "pcm" else Encoding.FILE
 
 
-def check_finite(piece: Signal) -> None:
-    if piece.dtype != np.int16 and not np.isfinite(piece).all():
+def is_too_loud(piece: Signal) -> bool:
+    """It also refuses samples that are no numbers."""
+    peak = 0 if piece.dtype == np.int16 else np.abs(piece).max(initial=0)
+    if not np.isfinite(peak):
         raise BadEntryError("it holds NaN or infinite samples")
+    return bool(peak > TOO_LOUD)
 
 
 class RunWriter:
@@ -55,14 +58,14 @@ class RunWriter:
         self._shard, self._target = shard, target
         self._first_block = len(shard)
         self.start = self.end = start
-        self.clipped = False
+        self.clipped = self.too_loud = False
         is_resampled = target.rate != target.source_rate
         self._resampler = Resampler(target.source_rate, target.rate, target.channels) if is_resampled else None
         self._pending = np.zeros((0, target.channels), target.dtype)
         self._stored = self._promised = 0
 
     def write(self, piece: Signal) -> None:
-        check_finite(piece)
+        self.too_loud |= is_too_loud(piece)
         self.end += len(piece)
         for step in self._target.channel_steps:
             piece = adapt_channels(piece, step)

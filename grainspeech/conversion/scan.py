@@ -15,9 +15,10 @@ import pydantic
 import xxhash
 
 from grainspeech.conversion.recipe import Recipe
+from grainspeech.conversion.summary import tally
 from grainspeech.conversion.task import RECIPES_FILE
 from grainspeech.errors import BadEntryError, GrainspeechError
-from grainspeech.formats.entry import ArraySource, Entry, Item, Rejected, Source
+from grainspeech.formats.entry import ArraySource, Entry, Item, Rejected, Source, Unread
 from grainspeech.store.column_types import Kind, kind_of, merge_kinds
 from grainspeech.store.index import RESERVED_COLUMNS
 from grainspeech.store.layout import Table
@@ -70,6 +71,7 @@ class Scan(NamedTuple):
     kinds: dict[str, Kind]
     rejected: list[tuple[int, str, str]]  # entries before it, place, cause
     notes: dict[str, int]
+    unread: list[Unread]
 
 
 def stop_at(place: str, cause: str) -> GrainspeechError:
@@ -93,10 +95,13 @@ def read_labels(folder: Path) -> Iterator[SpooledColumns]:
 
 
 def scan(items: Iterable[Item], folder: Path, skip_errors: bool) -> Scan:
-    rejected = []
+    rejected, unread = [], dict[str, Unread]()
     with open(folder / LABELS_FILE, "wb") as labels, open(folder / RECIPES_FILE, "wb") as recipes:
         spool = _Spool(labels, recipes)
         for item in items:
+            if isinstance(item, Unread):
+                tally(unread, item)
+                continue
             if isinstance(item, Entry):
                 try:
                     spool.add(item)
@@ -106,7 +111,7 @@ def scan(items: Iterable[Item], folder: Path, skip_errors: bool) -> Scan:
             if not skip_errors:
                 raise stop_at(*item)
             rejected.append((len(spool.numbers) // len(SCANNED.descr), *item))
-    return Scan(np.frombuffer(spool.numbers, SCANNED), spool.kinds, rejected, spool.notes)
+    return Scan(np.frombuffer(spool.numbers, SCANNED), spool.kinds, rejected, spool.notes, list(unread.values()))
 
 
 def free_column_names(columns: dict[str, Any]) -> dict[str, Any]:

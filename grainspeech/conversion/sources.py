@@ -3,8 +3,10 @@
 import contextlib
 import io
 import os
+import re
 import subprocess
 import tempfile
+import zipfile
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, BinaryIO, cast
 
@@ -18,6 +20,7 @@ from grainspeech.conversion.through_lhotse import load_with_lhotse
 from grainspeech.errors import BadEntryError, brief
 from grainspeech.formats.entry import Source
 from grainspeech.formats.text import UNPACK_ERRORS, open_unpacked
+from grainspeech.formats.trees import ZIP_ERRORS
 from grainspeech.remote.mirror import open_file, remote_of
 
 _IN_MEMORY = 64 << 20  # larger members go through a temporary file
@@ -35,6 +38,13 @@ def describe(sources: tuple[Source, ...]) -> str:
         return names.get(source.kind, f"{source.detail or f'byte {source.start}'} in {source.path}")
 
     return " + ".join(map(name, sources))
+
+
+class _ZipFile(zipfile.ZipFile):
+    def close(self) -> None:
+        if file := self.fp:  # zipfile leaves open a file that it was given
+            super().close()
+            file.close()
 
 
 class Opener(contextlib.AbstractContextManager["Opener"]):
@@ -71,6 +81,8 @@ class Opener(contextlib.AbstractContextManager["Opener"]):
                 return _run(source.detail, source.path)
             if source.kind == "parquet":
                 return self._open_cell(source)
+            if source.kind == "zip":
+                return self._open_member(source)
             if source.kind in ("range", "packed", "inline"):
                 return _copy(self.seek(source), source.size)
         except UNPACK_ERRORS as error:
@@ -78,13 +90,22 @@ class Opener(contextlib.AbstractContextManager["Opener"]):
             raise BadEntryError(f"it cannot be read ({getattr(error, 'strerror', None) or error})") from None
         raise BadEntryError("it is a special file, or a link to nothing earlier in the tar")
 
+    def _open_member(self, source: Source) -> BinaryIO:
+        try:
+            archive = self._container((source.path,), lambda: _ZipFile(open_file(source.path)))
+            with archive.open(source.detail) as member:
+                return _copy(member, source.size)
+        except ZIP_ERRORS as error:
+            raise BadEntryError(f"it cannot be unpacked ({error})") from None
+
     def _cell(self, source: Source) -> Any:
         from grainspeech.formats.parquet import CellReader  # pyarrow would slow the start of every worker
 
+        in_list = re.fullmatch(r"(.+)\[([0-9]+)\]", source.detail)
+        column = in_list[1] if in_list else source.detail
         try:
-            return self._container((source.path, source.detail), lambda: CellReader(source.path, source.detail)).read(
-                source.start
-            )
+            cell = self._container((source.path, column), lambda: CellReader(source.path, column)).read(source.start)
+            return cell[int(in_list[2])] if in_list else cell
         except (OSError, ValueError) as error:
             self.__exit__()
             raise BadEntryError(f"it cannot be read ({error})") from None

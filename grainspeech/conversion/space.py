@@ -6,6 +6,7 @@ import os
 import shutil
 from collections.abc import Iterator
 from pathlib import Path
+from typing import NamedTuple
 
 from grainspeech.conversion.plan import ENTRY_BYTES
 from grainspeech.conversion.recipe import Recipe, Settings
@@ -18,7 +19,7 @@ from grainspeech.units import format_bytes
 
 _SAMPLED_TASKS = 24
 _SAMPLED_RECORDINGS = 4
-_SHARES = {"pcm": 1.0, "fastflac": 0.62, "flac": 0.55}  # of PCM, for speech
+_SHARES = {"pcm": 1.0, "fastflac": 0.65, "flac": 0.6}  # of PCM, for speech
 _OPUS_BYTES_PER_SECOND = 4500  # for each channel
 _SHARD_OVERHEAD = 192 << 10
 _INDEX_BYTES = 200  # for each entry
@@ -26,7 +27,7 @@ _LONGEST_PROBE = 3600  # seconds decoded to measure a file whose header gives no
 
 
 def smaller_output(settings: Settings) -> str:
-    smaller = {"pcm": "fastflac (about 60 % of PCM, and nearly as fast)", "fastflac": "flac, opus or original"}
+    smaller = {"pcm": "fastflac (about 65 % of PCM, and nearly as fast)", "fastflac": "flac, opus or original"}
     codecs = (smaller | {"flac": "opus or original"}).get(settings.codec)
     ways = [f"--codec {codecs}"] if codecs else []
     return " or ".join(["Free some space", *(f"pass {way}" for way in ways), "a lower --sample-rate"]) + "."
@@ -55,16 +56,22 @@ def _growth(task: Task) -> float:
         groups = itertools.groupby(recipes, key=Recipe.recording)
         for _, group in itertools.islice(groups, _SAMPLED_RECORDINGS):
             with contextlib.suppress(BadEntryError):  # the task will report it
-                size, cost = _measure(opener, group, task.settings)
-                written, weight = written + size, weight + cost
+                if size := measure(opener, group, task.settings):
+                    written, weight = written + size.written[task.settings.codec], weight + size.weight
     return written / weight if weight else 1.0
 
 
-def _measure(opener: Opener, group: Iterator[Recipe], settings: Settings) -> tuple[float, int]:
-    """The bytes that one recording will take, and its weight."""
+class Size(NamedTuple):
+    seconds: float
+    written: dict[str, float]  # bytes under each codec
+    weight: int
+
+
+def measure(opener: Opener, group: Iterator[Recipe], settings: Settings) -> Size | None:
+    """Of the entries of one recording. None if that would take a command or a mix."""
     head = next(group)
     if not head.sources or any(source.kind in ("command", "lhotse") for source in head.sources):
-        raise BadEntryError("too costly to measure; its size is taken at face value")
+        return None
     size = sum(source.size or os.path.getsize(source.path) for source in head.sources)
     arrays = 0
     with opener.open_audio(head.sources) as decoder:
@@ -82,5 +89,9 @@ def _measure(opener: Opener, group: Iterator[Recipe], settings: Settings) -> tup
     seconds = samples / decoder.rate
     pcm = seconds * target.rate * target.frame_bytes
     opus = seconds * target.channels * _OPUS_BYTES_PER_SECOND
-    written = {"opus": opus, "original": size, **{name: pcm * share for name, share in _SHARES.items()}}[settings.codec]
-    return written + arrays + entries * _INDEX_BYTES, size + arrays + entries * ENTRY_BYTES
+    written = {name: pcm * share for name, share in _SHARES.items()} | {
+        "opus": opus,
+        "original": size * samples / max(total, 1),
+    }
+    written = {codec: audio + arrays + entries * _INDEX_BYTES for codec, audio in written.items()}
+    return Size(seconds, written, size + arrays + entries * ENTRY_BYTES)

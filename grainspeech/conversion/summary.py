@@ -1,8 +1,11 @@
 """What a conversion reports when it ends."""
 
 import dataclasses
+from collections.abc import Collection
 from pathlib import Path
+from typing import Any
 
+from grainspeech.formats.entry import Unread
 from grainspeech.units import format_bytes, format_count, format_duration
 
 _NOTES = {
@@ -15,7 +18,41 @@ _NOTES = {
     "stop_ignored": "Rows stored whole, because every start is 0 (--column stop=stop cuts them at stop)",
     "no_rttm": "Entries whose RTTM file was not found, stored without supervisions",
     "clipped": "Recordings that went past full scale, clipped",
+    "too_loud": "Recordings with a sample over ten times full scale, which is likely damage",
+    "unfinished": "Ogg files without their last page, which may be truncated",
+    "overhang": "Examples with a supervision that runs past their start or end, so that not all of the text is heard",
+    "split": "Examples given a `split` column, from the name of their folder or file",
+    "timed": "Recordings with timed transcripts (--per-supervision makes an example of each turn)",
+    "shared_id": "Files whose transcript was found by a name that other files have too",
+    "other_rate": "Added examples at a sample rate that the corpus did not have (see --sample-rate)",
 }
+_KINDS_SHOWN = 12
+_ANNOTATIONS = ("text", "label", "speaker", "supervisions")
+NOT_ANNOTATED = "The examples have no text or label."
+
+
+def is_annotated(columns: Collection[str]) -> bool:
+    return any(name in columns for name in _ANNOTATIONS)
+
+
+def tally(totals: dict[str, Unread], unread: Unread) -> None:
+    """Keeps the first example of each kind, or the first that a command would read."""
+    first = totals.get(unread.what)
+    shown = first if first and (first.arguments or not unread.arguments) else unread
+    totals[unread.what] = dataclasses.replace(shown, count=unread.count + (first.count if first else 0))
+
+
+def describe_notes(notes: dict[str, int]) -> list[str]:
+    return [f"{_NOTES.get(note, note)}: {count:,}" for note, count in notes.items()]
+
+
+def describe_unread(unread: list[dict[str, Any]]) -> list[str]:
+    ranked, lines = sorted(unread, key=lambda kind: (not kind["command"], -kind["count"])), []
+    for kind in ranked[:_KINDS_SHOWN]:
+        lines.append(f"{kind['what']}: {kind['count']:,}, such as {kind['example']}")
+        lines += [f"  To read them: {kind['command']}"] if kind["command"] else []
+    rest = sum(kind["count"] for kind in ranked[_KINDS_SHOWN:])
+    return lines + [f"Others not read, which --json lists: {rest:,}"] * bool(rest)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -30,13 +67,15 @@ class Summary:
     skipped: int
     report: Path | str | None
     notes: dict[str, int]
+    unread: list[dict[str, Any]] = dataclasses.field(default_factory=list)  # `what`, `count`, `example`, `command`
+    is_annotated: bool = True
 
     def __str__(self) -> str:
         lines = [
             f"{self.output}: {format_count(self.examples, 'example')}, {format_duration(self.seconds)} of audio, "
             f"{format_bytes(self.bytes)} in {format_count(self.shards, 'shard')}."
         ]
-        lines += [f"{_NOTES.get(note, note)}: {count:,}" for note, count in self.notes.items()]
+        lines += [NOT_ANNOTATED] * (not self.is_annotated) + describe_notes(self.notes) + describe_unread(self.unread)
         if self.skipped:
             lines.append(f"Entries skipped: {self.skipped:,}, listed in {self.report}")
         return "\n".join(lines)

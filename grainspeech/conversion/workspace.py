@@ -4,20 +4,33 @@ import contextlib
 import fcntl
 import fnmatch
 import itertools
+import json
 import shutil
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 from grainspeech.errors import GrainspeechError
 from grainspeech.formats.paths import is_audio_name, walk_files
+from grainspeech.remote.files import RemoteFile
 from grainspeech.store.files import locked
-from grainspeech.store.layout import BY_LENGTH_FILE, INDEX_FILE, LENGTHS_FILE, METADATA_FILE
+from grainspeech.store.folders import Location
+from grainspeech.store.layout import AUDIO, BY_LENGTH_FILE, INDEX_FILE, LENGTHS_FILE, METADATA_FILE, revised
 from grainspeech.store.metadata import read_metadata
 
 REPORT_FILE = "skipped.jsonl"
-_OWN_NAMES = (INDEX_FILE, LENGTHS_FILE, BY_LENGTH_FILE, REPORT_FILE)
-_OWN_PATTERNS = ("*-[0-9][0-9][0-9][0-9][0-9]*.array_record", "*.spans.npy", "*.blocks.npy", "*.pages.npy")
-_LEFT_BY_A_KILL = (f".{METADATA_FILE}.*", f".{INDEX_FILE}.*")
+UNREAD_FILE = "unread.json"
+_OWN_NAMES = (INDEX_FILE, LENGTHS_FILE, BY_LENGTH_FILE, REPORT_FILE, UNREAD_FILE)
+_OWN_PATTERNS = (
+    "*-[0-9][0-9][0-9][0-9][0-9]*.array_record",
+    "*.spans.npy",
+    "*.blocks.npy",
+    "*.pages.npy",
+    "index.[0-9]*.parquet",
+    "lengths.[0-9]*.npy",
+    "by_length.[0-9]*.npy",
+)
+_LEFT_BY_A_KILL = (f".{METADATA_FILE}.*", ".index.*parquet.*")
 
 
 def is_corpus_file(name: str) -> bool:
@@ -26,7 +39,18 @@ def is_corpus_file(name: str) -> bool:
 
 def corpus_files(output: Path) -> list[Path]:
     """The files that a corpus in this folder would own, apart from its metadata."""
-    return [path for pattern in (*_OWN_NAMES, *_OWN_PATTERNS) for path in output.glob(pattern)]
+    return sorted({path for pattern in (*_OWN_NAMES, *_OWN_PATTERNS) for path in output.glob(pattern)})
+
+
+def read_unread(folder: Location) -> list[dict[str, Any]]:
+    """What the conversions into a corpus left unread."""
+    path = folder / UNREAD_FILE
+    try:
+        return json.loads(path.read_bytes() if isinstance(path, Path) else RemoteFile(path).read())
+    except FileNotFoundError:
+        return []
+    except ValueError:
+        raise GrainspeechError(f"{path} is damaged. It is only a report, and can be deleted.") from None
 
 
 class Workspace:
@@ -91,7 +115,8 @@ class Workspace:
         """The shards and tables that this edit replaced, or that a killed one left."""
         metadata = read_metadata(self.output)
         listed = {*metadata.tables, *(shard.file for stream in metadata.streams.values() for shard in stream.shards)}
-        for path in [path for pattern in _OWN_PATTERNS for path in self.output.glob(pattern)]:
+        listed |= {revised(INDEX_FILE, metadata.streams[AUDIO].revision), REPORT_FILE, UNREAD_FILE}
+        for path in corpus_files(self.output):
             if path.name not in listed:
                 path.unlink()
 

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from grainspeech.errors import GrainspeechError
 from grainspeech.formats.delimited import DELIMITERS, Delimited, split_line
 from grainspeech.formats.entry import Rejected
-from grainspeech.formats.records import KNOWN_NAMES, SYNONYMS
+from grainspeech.formats.records import FILE_NAME, KNOWN_NAMES, SYNONYMS
 from grainspeech.formats.text import read_lines
 
 _TITLE_LINES = 20
@@ -46,7 +46,8 @@ def find_header(path: Path, encoding: str | None, wanted: Collection[str]) -> He
     for number, line in itertools.islice(read_lines(path, encoding), _TITLE_LINES):
         delimiter = max(DELIMITERS, key=lambda delimiter: len(split_line(line, delimiter)))
         names = list(map(_plain_name, split_line(line, delimiter)))
-        candidates.append(Header(number, line, delimiter, names, any(name.lower() in wanted for name in names)))
+        has_wanted = any(name.lower() in wanted or name.endswith(FILE_NAME) for name in names)
+        candidates.append(Header(number, line, delimiter, names, has_wanted))
     if not candidates:
         raise GrainspeechError(f"{path}: there are no entries.")
     return next(

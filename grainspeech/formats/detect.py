@@ -8,26 +8,29 @@ from grainspeech.errors import GrainspeechError
 from grainspeech.formats.csv_rows import find_header
 from grainspeech.formats.delimited import split_line
 from grainspeech.formats.entry import ReadOptions
+from grainspeech.formats.fairseq import is_fairseq
 from grainspeech.formats.filelists import find_delimiter
+from grainspeech.formats.gigaspeech import is_gigaspeech
 from grainspeech.formats.json_objects import first_object, is_yaml, looks_like_json
 from grainspeech.formats.kaldi import is_kaldi_folder
 from grainspeech.formats.lhotse import manifest_kind, manifests_in
 from grainspeech.formats.lhotse_shar import is_shar
 from grainspeech.formats.nemo import AUDIO_KEYS
 from grainspeech.formats.nemo_shards import TARRED_MANIFEST
-from grainspeech.formats.paths import Finder, is_audio_name, walk_files
+from grainspeech.formats.paths import METADATA_NAMES, Finder, is_audio_name, walk_files
 from grainspeech.formats.patterns import natural_order
 from grainspeech.formats.rttm import is_rttm_line
 from grainspeech.formats.tables import audio_column_names
 from grainspeech.formats.tars import is_tar_name
 from grainspeech.formats.text import read_lines
+from grainspeech.formats.trees import is_zip
 from grainspeech.formats.trials import is_trial_line
 from grainspeech.remote.mirror import open_file
 from grainspeech.store.layout import METADATA_FILE
 
 Found = list[tuple[str, Path]]
 _READ_FOLDERS = ("folder", "kaldi", "lhotse", "rttm", "shar")
-_MANIFEST_NAME = re.compile(r"wav\.scp|metadata\.csv|.*\.jsonl(\.gz)?|.*manifest.*\.json")
+_MANIFEST_NAME = re.compile(r"wav\.scp|metadata\.(csv|parquet)|.*\.jsonl(\.gz)?|.*manifest.*\.json")
 _LISTED = (".json", ".jsonl", ".gz", ".tar", ".tgz", ".txt", ".csv", ".tsv", ".parquet", ".list", ".cleaned")
 
 
@@ -39,7 +42,7 @@ def detect_formats(paths: list[Path], format: str | None, options: ReadOptions) 
     detected: Found = []
     for file in files:
         follows_scp = bool(detected) and detected[-1][0] == "kaldi" and not detected[-1][1].is_dir()
-        name = _detect_folder(file) if file.is_dir() else _detect_file(file, options)
+        name = _detect_folder(file) if file.is_dir() else detect_file(file, options)
         if name is None and not follows_scp:
             raise GrainspeechError(
                 f"{file}: its format was not recognised. Name it with --format; `convert --help` lists them."
@@ -68,20 +71,25 @@ def _open_up(path: Path, format: str | None, options: ReadOptions) -> list[Path]
         return [path]
     if (path / METADATA_FILE).exists() and any(path.glob("*.array_record")):
         raise GrainspeechError(f"{path} is already a corpus. The last argument is the folder to write.")
-    for name in (TARRED_MANIFEST, "metadata.csv", "metadata.jsonl"):
+    for name in (TARRED_MANIFEST, *METADATA_NAMES):
         if (path / name).is_file():
             return [path / name]
     if (path / "clips").is_dir() and (tables := sorted(path.glob("*.tsv"))):
         raise GrainspeechError(
             f"{path} is a Common Voice release. Name one of its parts: {', '.join(map(str, tables))}."
         )
-    containers, described, has_audio = [], [], False
+    containers, zips, described, has_audio = [], [], [], False
     for file in walk_files(path):
         has_audio = has_audio or (is_audio_name(file.name) and not format)
-        if is_tar_name(file) or file.suffix == ".parquet":
-            containers.append(file)
         if _MANIFEST_NAME.fullmatch(file.name):
             described.append(file)
+        elif is_tar_name(file) or file.suffix == ".parquet":
+            containers.append(file)
+        elif is_zip(file):
+            zips.append(file)
+    is_hub_folder = not containers and all(file.name in METADATA_NAMES for file in described)
+    if has_audio and is_hub_folder and 0 < len(described) == len({file.parent for file in described}):
+        return described  # one for each split
     if has_audio and (others := described + containers):
         raise GrainspeechError(
             f"{path} holds audio files, but also {', '.join(map(str, others[:3]))}. Name the manifests or shards "
@@ -89,9 +97,9 @@ def _open_up(path: Path, format: str | None, options: ReadOptions) -> list[Path]
         )
     if has_audio:
         return [path]
-    if not containers:
-        raise GrainspeechError(f"{path} holds no audio files, tars, Parquet files, wav.scp or Lhotse manifests.")
-    return sorted(containers, key=natural_order)
+    if not containers and not zips:
+        raise GrainspeechError(f"{path} holds no audio files, tars, zips, Parquet files, wav.scp or Lhotse manifests.")
+    return sorted(containers or zips, key=natural_order)
 
 
 def _listed_files(path: Path, options: ReadOptions) -> list[Path]:
@@ -124,13 +132,15 @@ def _detect_binary(path: Path) -> str | None:
         return "webdataset"
     if is_audio_name(path.name):
         return "folder"
+    if is_zip(path):
+        return "zip"
     if not path.is_file():
         raise GrainspeechError(f"{path} is a pipe or a device, and inputs are read more than once. Save it to a file.")
     with open_file(path) as file:
         return "parquet" if file.read(4) == b"PAR1" or path.suffix == ".parquet" else None
 
 
-def _detect_file(path: Path, options: ReadOptions) -> str | None:
+def detect_file(path: Path, options: ReadOptions) -> str | None:
     if name := _detect_binary(path):
         return name
     if path.suffix == ".scp":
@@ -138,6 +148,8 @@ def _detect_file(path: Path, options: ReadOptions) -> str | None:
     if is_shar(path):
         return "shar"
     if is_yaml(path) or looks_like_json(path, options.encoding):
+        if not is_yaml(path) and is_gigaspeech(path, options.encoding):
+            return "gigaspeech"
         first = first_object(path, options.encoding)
         if manifest_kind(first):
             return "lhotse"
@@ -147,6 +159,8 @@ def _detect_file(path: Path, options: ReadOptions) -> str | None:
         raise GrainspeechError(f"{path}: there are no entries.")
     if path.suffix == ".rttm" or all(map(is_rttm_line, lines)):
         return "rttm"
+    if path.suffix.lower() == ".tsv" and is_fairseq(lines):
+        return "fairseq"
     if all(map(is_trial_line, lines)):
         return "pairs"
     header = find_header(path, options.encoding, audio_column_names(options))

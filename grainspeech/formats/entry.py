@@ -6,7 +6,8 @@ import enum
 import math
 import os
 import posixpath
-from collections.abc import Callable, Mapping
+import shlex
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple, ParamSpec
 
@@ -79,6 +80,15 @@ class Entry:
     rate: int = 0  # the sample rate that an entry without audio stands for
     channel_ids: dict[int, int] = dataclasses.field(default_factory=dict)  # a supervision's channel, in the sources
     notes: tuple[str, ...] = ()  # to count in the summary
+    roles: Mapping[str, str] = dataclasses.field(default_factory=dict)  # our names for a table's columns, to show
+
+    def all_sources(self) -> list[Source]:
+        return [*self.sources, *(array.source for array in self.arrays.values())]
+
+    def set_split(self, split: str) -> None:
+        if "split" not in self.columns:
+            self.columns["split"] = split
+            self.notes += ("split",)
 
     def recording_beside(self, source: Source) -> ArraySource:
         """A second recording, cut as the first is. A duration that only describes the first file does not cut it."""
@@ -91,7 +101,24 @@ class Rejected(NamedTuple):
     cause: str
 
 
-Item = Entry | Rejected
+@dataclasses.dataclass(frozen=True, slots=True)
+class Unread:
+    """Input that is rightly or knowingly left out. The summary adds up those that have the same `what`."""
+
+    what: str
+    count: int
+    example: str
+    arguments: tuple[str, ...] = ()  # of a conversion that would read it: the input, then options
+    output_ending: str = ""  # if that would be a corpus of its own
+
+    def report(self, output: str, options: Sequence[str]) -> dict[str, Any]:
+        words = ["grainspeech", "convert", *self.arguments[:1], output + self.output_ending, *self.arguments[1:]]
+        words += [*options, *["--overwrite"] * (not self.output_ending)]
+        command = shlex.join(words) if self.arguments else None
+        return {"what": self.what, "count": self.count, "example": self.example, "command": command}
+
+
+Item = Entry | Rejected | Unread
 
 
 @dataclasses.dataclass(frozen=True)
@@ -105,6 +132,10 @@ class ReadOptions:
     textgrids: Path | None = None
     mirror: Mirror | None = None
     streams: Mapping[str, str] = dataclasses.field(default_factory=dict)
+    transcripts: tuple[str, ...] = ()
+    ignore_endings: tuple[str, ...] = ()
+    label: str = "top"
+    zip_members: Mapping[str, Source] | None = None  # where the paths of a manifest in a zip lead
 
 
 def command_source(command: str, options: ReadOptions) -> Source:

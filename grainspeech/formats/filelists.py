@@ -92,6 +92,8 @@ def _guess_names(columns: list[tuple[str, ...]], finder: Finder) -> list[str]:
     audio = next((i for i, values in enumerate(columns[:8]) if _names_audio(values[0], finder)), 0)
     names[audio] = "path"
     others = [i for i, values in enumerate(columns) if i != audio and any(values)]
+    if audio and len(others) > 3:  # FLEURS starts with a sentence's number, which is no speaker
+        others = [i for i in others if i > audio] or others
     values = [columns[i] for i in others]
     if (
         len(others) >= 3

@@ -1,41 +1,69 @@
-"""A folder of audio files. The first subfolder is the label; a `.txt`, `.lab` or `.json` beside a file describes it."""
+"""A folder or a zip of audio files. A subfolder is the split or the label, and every other file is read or counted."""
 
+import dataclasses
 import os
 from collections.abc import Iterator
 from pathlib import Path
 
-from grainspeech.formats.entry import Entry, Item, ReadOptions, Source, attempt, name_from_path
-from grainspeech.formats.paths import is_audio_name, walk_files
-from grainspeech.formats.rttm import turns_of
-from grainspeech.formats.side_files import attach
-from grainspeech.formats.text import MAX_LINE
-from grainspeech.remote.mirror import open_file
+from grainspeech.formats.annotations import Annotations, kind_of
+from grainspeech.formats.entry import Entry, Item, ReadOptions, Unread, attempt, name_from_path
+from grainspeech.formats.own_files import KINDS
+from grainspeech.formats.paths import is_audio_name
+from grainspeech.formats.splits import split_level
+from grainspeech.formats.trees import Folder, Tree
+from grainspeech.formats.unread import IsManifest, count_unread
+
+_SPELLINGS = [spelling for kind in (*KINDS, "stm", "ctm") for spelling in (kind, kind.upper())] + ["TextGrid"]
 
 
-def read_folder(paths: list[Path], options: ReadOptions) -> Iterator[Item]:
+def read_folder(paths: list[Path], options: ReadOptions, is_manifest: IsManifest) -> Iterator[Item]:
     """`paths` are folders, or single audio files."""
     for path in paths:
-        if not path.is_dir():
-            yield attempt(str(path), _entry, path, path.as_posix(), None, options)
+        if path.is_dir():
+            yield from read_tree(Folder.walked(path), options, is_manifest)
             continue
-        for file in walk_files(path):
-            if is_audio_name(file.name):
-                relative = file.relative_to(path)
-                label = relative.parts[0] if len(relative.parts) > 1 else None
-                yield attempt(str(file), _entry, file, relative.as_posix(), label, options)
+        sides = (f"{path.stem}.{suffix}" for suffix in _SPELLINGS)
+        beside = {name.lower(): name for name in sides if os.path.isfile(os.path.join(path.parent, name))}
+        tree = Folder(path.parent, [path.name, *beside.values()])
+        annotations = Annotations(tree, tree.names[:1], tree.names[1:], options)
+        yield from annotations.read_tables()
+        yield attempt(str(path), _entry, tree, path.name, {"path": path.as_posix()}, annotations)
+        yield from count_unread(tree, annotations.unread, lambda *_: False)
 
 
-def _entry(file: Path, written: str, label: str | None, options: ReadOptions) -> Entry:
-    source = Source("file", os.path.abspath(file))
-    entry = Entry(
-        str(file), (source,), {"path": written} | ({"label": label} if label else {}), name=name_from_path(written)
-    )
-    stem = os.path.splitext(file)[0]
-    for suffix in ("txt", "lab", "json"):
-        if side := next(filter(os.path.isfile, (f"{stem}.{suffix}", f"{stem}.{suffix.upper()}")), None):
-            with open_file(side) as opened:
-                content = opened.read() if os.path.getsize(side) <= MAX_LINE else None
-            attach(entry, suffix, source, content, options.encoding)
-    if os.path.isfile(f"{stem}.rttm"):
-        entry.columns["supervisions"] = turns_of(Path(f"{stem}.rttm"), options.encoding, file.stem)
+def read_tree(tree: Tree, options: ReadOptions, is_manifest: IsManifest) -> Iterator[Item]:
+    audio = list(filter(is_audio_name, tree.names))
+    if not audio:
+        return
+    annotations = Annotations(tree, audio, [name for name in tree.names if not is_audio_name(name)], options)
+    yield from annotations.read_tables()
+    level, has_text, without_text, unlabelled = split_level(audio), False, [], []
+    for name in audio:
+        folders, columns = name.split("/")[:-1], {"path": name}
+        if level is not None:
+            columns["split"] = folders[level]
+        if folders and (options.label == "parent" or (options.label == "top" and level != 0)):
+            columns["label"] = folders[-1 if options.label == "parent" else 0]
+        elif len(folders) > 1 and options.label == "top":
+            unlabelled.append(name)
+        item = attempt(tree.place(name), _entry, tree, name, columns, annotations)
+        if isinstance(item, Entry):
+            item.notes += ("split",) * (level is not None)
+            has_text = has_text or "text" in item.columns
+            without_text += [name] * ("text" not in item.columns)
+        yield item
+    if has_text and without_text:
+        yield Unread("Audio files without a transcript", len(without_text), tree.place(without_text[0]))
+    if unlabelled and not has_text:
+        what, arguments = "Files whose folder was not taken as their label", (str(tree.root), "--label", "parent")
+        yield Unread(what, len(unlabelled), tree.place(unlabelled[0]), arguments)
+    endings = [f"--ignore-ending={ending}" for ending in annotations.endings_to_ignore()]
+    for unread in count_unread(tree, annotations.unread, is_manifest, annotations.pattern_of):
+        helps = endings and not unread.arguments and kind_of(unread.example) in KINDS
+        yield dataclasses.replace(unread, arguments=(str(tree.root), *endings)) if helps else unread
+
+
+def _entry(tree: Tree, name: str, columns: dict[str, str], annotations: Annotations) -> Entry:
+    entry = Entry(tree.place(name), (tree.source(name),), columns, name=name_from_path(columns["path"]))
+    annotations.describe(entry, name)
     return entry

@@ -1,33 +1,44 @@
 """JSON manifests other than NeMo's and Lhotse's: FunASR, WeNet, SpeechBrain, or any with a path column."""
 
+import dataclasses
 import functools
 import re
 from collections.abc import Iterator
 from pathlib import Path
 
 from grainspeech.errors import BadEntryError
-from grainspeech.formats.entry import Entry, Item, ReadOptions, Rejected, attempt
+from grainspeech.formats.entry import Entry, Item, ReadOptions, Rejected, Rule, SourceRange, attempt
 from grainspeech.formats.json_objects import Object, read_objects
+from grainspeech.formats.nemo import skipped_row
 from grainspeech.formats.paths import Finder
-from grainspeech.formats.records import ColumnMap
+from grainspeech.formats.records import ColumnMap, meaning_of_stop
 
 _SPEECH = re.compile(r"<\|startofspeech\|>!(.*?)<\|endofspeech\|>")
 
 
 def read_json(paths: list[Path], options: ReadOptions) -> Iterator[Item]:
     @functools.lru_cache(64)
-    def column_map(names: tuple[str, ...]) -> ColumnMap:
+    def column_map(names: tuple[str, ...], is_in_seconds: bool = False) -> ColumnMap:
         is_funasr = "source" in names and "target" in names
         known = {"audio": "source", "text": "target"} if is_funasr else {}
+        known |= {"end": "stop", "stop": ""} if is_in_seconds else {}
         if "audio_filepath" in names:  # NeMo's, read here for --column; only its own keys select audio
             known |= {"start": "offset" if "offset" in names else "", "end": "", "stop": ""}
         # A key may be absent from some lines; only the audio must be in each.
         given = {ours: theirs * (theirs in names or ours == "audio") for ours, theirs in options.columns.items()}
         return ColumnMap(names, known | given)
 
-    def entry(place: str, row: Object, finder: Finder) -> Entry:
+    @functools.cache
+    def stops_in_seconds(path: Path) -> bool:
+        rows = (item[1] for item in read_objects(path, options.encoding) if not isinstance(item, Rejected))
+        bounds = ((row.get("start") or 0, row["stop"] or 0) for row in rows if "stop" in row)
+        return "end" in meaning_of_stop(path, bounds, zero_starts_cut=True)
+
+    def entry(place: str, row: Object, path: Path, finder: Finder) -> Entry:
         row = _unpack_chat(row) if "messages" in row and "source" not in row else row
         columns = column_map(tuple(row))
+        if columns.theirs.get("stop") == "stop" and "end" not in columns.theirs and "stop" not in options.columns:
+            columns = column_map(tuple(row), stops_in_seconds(path))
         written = columns.get(row, "audio")
         if isinstance(written, dict) and "file" in written:  # SpeechBrain's {"file", "start", "stop"}
             row = {
@@ -36,12 +47,20 @@ def read_json(paths: list[Path], options: ReadOptions) -> Iterator[Item]:
                 columns.theirs["audio"]: written["file"],
             }
             columns = column_map(tuple(row))
+            if isinstance(start := written.get("start"), int) and columns.get(row, "stop") is None:
+                return dataclasses.replace(
+                    columns.file_entry(place, row, finder), segment=SourceRange(Rule.SAMPLES, start)
+                )
         return columns.file_entry(place, row, finder)
 
     for path in paths:
         finder = Finder(path, options)
         for item in read_objects(path, options.encoding):
-            yield item if isinstance(item, Rejected) else attempt(item[0], entry, *item, finder)
+            yield (
+                item
+                if isinstance(item, Rejected)
+                else skipped_row(*item) or attempt(item[0], entry, *item, path, finder)
+            )
 
 
 def _unpack_chat(row: Object) -> Object:

@@ -16,6 +16,7 @@ Object = dict[str, Any]
 _READ_AHEAD = 1 << 20
 _SPACE = re.compile(r"\s*")
 _KEYED = re.compile(r'\{\s*"[^"]*"\s*:\s*\{')
+_INDENTED = re.compile(r'\{[ \t]*\n\s*"')
 _DECODER = json.JSONDecoder(strict=False)  # a raw tab in a transcript is not worth a refusal
 
 
@@ -58,6 +59,8 @@ def _choose_reader(path: Path, encoding: str | None) -> Callable[[Path, str | No
             line, _, rest = (head + file.readline(MAX_LINE) + file.read(100)).partition("\n")
             if line.strip() == "{" or (not rest.strip() and _holds_only_objects(line)):
                 return _keyed_items
+    if _INDENTED.match(head):
+        return _indented_items
     return _array_items if head.startswith("[") else _line_items
 
 
@@ -95,17 +98,39 @@ def _array_items(path: Path, encoding: str | None) -> Iterator[tuple[int, Any]]:
         cursor = _Cursor(file, path, encoding)
         for line in cursor.elements("[", "]"):
             yield line, cursor.value()
+        cursor.require_end()
+
+
+def _indented_items(path: Path, encoding: str | None) -> Iterator[tuple[int, Any]]:
+    """Objects that each take several lines, as jq writes them."""
+    with open_text(path, encoding) as file:
+        cursor = _Cursor(file, path, encoding)
+        while cursor.peek():
+            yield cursor.line, cursor.value()
+
+
+def read_member(path: Path, encoding: str | None, key: str, only_near_start: bool = False) -> Iterator[tuple[int, Any]]:
+    """The elements, with their lines, of the array that a document's one object has under `key`."""
+    with open_text(path, encoding) as file:
+        if only_near_start and not re.match(rf'\s*\{{[^{{]*"{key}"\s*:\s*\[\s*\{{', file.read(1 << 16)):
+            return
+    with open_text(path, encoding) as file:
+        cursor = _Cursor(file, path, encoding)
+        for _ in cursor.elements("{", "}"):
+            if cursor.key() == key and cursor.peek() == "[":
+                yield from ((line, cursor.value()) for line in cursor.elements("[", "]"))
+            else:
+                cursor.value()
+        cursor.require_end()
 
 
 def _keyed_items(path: Path, encoding: str | None) -> Iterator[tuple[int, Any]]:
     with open_text(path, encoding) as file:
         cursor = _Cursor(file, path, encoding)
         for line in cursor.elements("{", "}"):
-            key = cursor.value()
-            if not cursor.take(":"):
-                raise GrainspeechError(f"{path}:{cursor.line}: broken JSON (expected ':').")
-            value = cursor.value()
+            key, value = cursor.key(), cursor.value()
             yield line, {"id": key, **value} if isinstance(value, dict) else value
+        cursor.require_end()
 
 
 def _yaml_items(path: Path, encoding: str | None) -> Iterator[tuple[int, Any]]:
@@ -150,8 +175,16 @@ class _Cursor:
             yield self.line
             if not self.take(",") and self.peek() != closing:
                 raise GrainspeechError(f"{self._path}:{self.line}: broken JSON (expected ',' or '{closing}').")
+
+    def require_end(self) -> None:
         if self.peek():
-            raise GrainspeechError(f"{self._path}:{self.line}: broken JSON (text follows the closing '{closing}').")
+            raise GrainspeechError(f"{self._path}:{self.line}: broken JSON (text follows the closing bracket).")
+
+    def key(self) -> Any:
+        key = self.value()
+        if not self.take(":"):
+            raise GrainspeechError(f"{self._path}:{self.line}: broken JSON (expected ':').")
+        return key
 
     def value(self) -> Any:
         self.peek()

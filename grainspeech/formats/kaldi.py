@@ -23,7 +23,7 @@ from grainspeech.formats.entry import (
     command_source,
     parse_number,
 )
-from grainspeech.formats.paths import Finder
+from grainspeech.formats.paths import Finder, is_audio_name
 from grainspeech.formats.text import read_lines
 
 _TABLES = re.compile(r"wav\.scp|feats\.scp|vad\.scp|segments|text([._]\w+)?|(utt|spk)2\w+")
@@ -142,7 +142,7 @@ class _Directory:
         entry = Entry(place, (), {}, key, segment=SourceRange(Rule.ENDS))
         recording = self._apply_segment(entry, self._segments[key]) if self._segments else key
         if self._audio:
-            entry.sources = (self._source(self._audio[recording]),)
+            entry.sources = self._channels(self._audio[recording])
         for name, table in self._tables.items():
             if name in _ARRAYS:
                 entry.arrays[_ARRAYS[name]] = array_at(table[key], self._finder, self._frame_rate)
@@ -186,6 +186,12 @@ class _Directory:
         entry.channels = tuple(int(field[:9]) for field in fields[3:]) or None
         entry.columns |= {"recording_id": fields[0], "offset": start}
         return fields[0]
+
+    def _channels(self, value: str) -> tuple[Source, ...]:
+        """ESPnet lists a file for each channel on one line."""
+        files = value.split()
+        is_list = len(files) > 1 and all(map(is_audio_name, files)) and not self._finder.find(value)
+        return tuple(map(self._source, files if is_list else [value]))
 
     def _source(self, value: str) -> Source:
         if value.endswith("|"):

@@ -20,7 +20,7 @@ from grainspeech.formats.entry import (
 )
 from grainspeech.formats.json_objects import Object
 from grainspeech.formats.paths import Finder
-from grainspeech.formats.supervisions import Supervision, shifted, summary_columns, supervision
+from grainspeech.formats.supervisions import Supervision, overhang_notes, shifted, summary_columns, supervision
 from grainspeech.remote.mirror import remote_of
 from grainspeech.store.column_types import kind_of
 
@@ -106,6 +106,7 @@ class CutReader:
         entry = Entry(place, (), summary_columns(turns), parse_id(cut["id"]), arrays=arrays)
         entry.segment = SourceRange(Rule.NEAREST, 0.0, duration, LHOTSE_SHORTFALL)
         entry.columns["supervisions"] = turns
+        entry.notes += () if self._options.per_supervision else overhang_notes(turns, entry)
         if origin := cut.get("recording") or cut.get("features"):
             entry.columns |= {
                 "recording_id": origin.get("id", origin.get("recording_id")),

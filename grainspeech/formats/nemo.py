@@ -14,6 +14,7 @@ from grainspeech.formats.entry import (
     Rule,
     Source,
     SourceRange,
+    Unread,
     attempt,
     name_from_path,
     parse_id,
@@ -28,6 +29,7 @@ from grainspeech.formats.tars import is_tar_name
 from grainspeech.formats.text import read_lines
 
 AUDIO_KEYS = ("audio_filename", "audio_filepath", "audio_file")
+_ROLES = {"audio": "audio_filepath"}
 _RTTM_KEYS = ("rttm_file", "rttm_filename", "rttm_filepath")
 # NeMo cuts any overrun without a word, and its manifests lean on that. Five seconds is no rounding error.
 _OVERRUN = 4.995
@@ -43,9 +45,13 @@ def read_nemo(paths: list[Path], options: ReadOptions) -> Iterator[Item]:
     for path in manifests:
         manifest = _Manifest(path, sets[set_folder(path)], bool(tars), options)
         for item in read_objects(path, options.encoding):
-            yield item if isinstance(item, Rejected) else attempt(item[0], manifest.entry, *item)
+            yield item if isinstance(item, Rejected) else skipped_row(*item) or attempt(item[0], manifest.entry, *item)
     if tars and not any(shards.was_used() for shards in sets.values()):
         raise GrainspeechError(f"{tars[0]} was given, but no row of {manifests[0]} is in a tar. Leave it out.")
+
+
+def skipped_row(place: str, row: Object) -> Unread | None:
+    return Unread("Rows with a true _skipme, left out as NeMo does", 1, place) if row.get("_skipme") else None
 
 
 class _Manifest:
@@ -66,6 +72,7 @@ class _Manifest:
         row.pop("duration", None)  # the measured one takes its place
         name = name_from_path(files[0], segment.start)
         entry = Entry(place, sources, row, parse_id(row.pop("id", None)), name, segment)
+        entry.roles = _ROLES
         self._add_turns(entry, Path(files[0]).stem)
         return entry
 

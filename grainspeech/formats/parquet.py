@@ -3,6 +3,7 @@
 import base64
 import json
 import os
+import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -16,10 +17,16 @@ from grainspeech.formats.paths import Finder
 from grainspeech.formats.records import ColumnMap
 from grainspeech.remote.mirror import open_file, remote_of
 
+_PICTURE_SUFFIXES = (".png", ".jpg", ".jpeg", ".gif", ".webp")
 
-def _holds_audio(field: pa.Field) -> bool:
-    names = {child.name for child in field.type} if pa.types.is_struct(field.type) else set()
+
+def _holds_files(kind: pa.DataType) -> bool:
+    names = {child.name for child in kind} if pa.types.is_struct(kind) else set()
     return "bytes" in names or {"array", "sampling_rate"} <= names
+
+
+def _is_list(kind: pa.DataType) -> bool:
+    return pa.types.is_list(kind) or pa.types.is_large_list(kind)
 
 
 def read_parquet(paths: list[Path], options: ReadOptions) -> Iterator[Item]:
@@ -37,11 +44,23 @@ class _File:
     def __init__(self, path: Path, file: pq.ParquetFile, options: ReadOptions) -> None:
         self._path, self._file, self._finder = path, file, Finder(path, options)
         schema = file.schema_arrow
-        self._embedded = [field.name for field in schema if _holds_audio(field)]
+        leaves = [file.schema.column(i).path for i in range(len(file.schema))]
+        paths = {leaf.partition(".")[0]: leaf for leaf in reversed(leaves) if leaf.endswith(".path")}
+        self._lists = [
+            field.name
+            for field in schema
+            if _is_list(field.type) and _holds_files(field.type.value_type) and field.name in paths
+        ]
+        self._embedded = [field.name for field in schema if _holds_files(field.type)] + self._lists
+        self._pictures = {
+            name for name, about in _features(schema).items() if re.search("'(Image|Video|Pdf)'", str(about))
+        }
         binary = [
             field.name for field in schema if pa.types.is_binary(field.type) or pa.types.is_large_binary(field.type)
         ]
-        guess = self._embedded or [name for name in binary if name.lower().startswith(("audio", "wav", "bytes"))]
+        guess = [name for name in self._embedded if name not in self._pictures] or [
+            name for name in binary if name.lower().startswith(("audio", "wav", "bytes"))
+        ]
         guessed = {"audio": "audio" if "audio" in guess else guess[0]} if guess else {}
         # Embedded audio is already cut: its `start` and `end` say where it came from.
         uncut = dict.fromkeys(("start", "end", "stop"), "") if guess else {}
@@ -50,11 +69,7 @@ class _File:
         if self._audio in binary:
             self._embedded.append(self._audio)
         self._read = [name for name in schema.names if name not in self._embedded]
-        self._read += [
-            f"{name}.path"
-            for name in self._embedded
-            if name not in binary and schema.field(name).type.get_field_index("path") >= 0
-        ]
+        self._read += [paths[name] for name in self._embedded if name in paths]
         self._class_names = _class_names(schema)
         self._row_bytes = max(1, os.path.getsize(path) // max(1, file.metadata.num_rows))
 
@@ -69,17 +84,32 @@ class _File:
         for column, names in self._class_names.items():
             if isinstance(value := row.get(column), int) and 0 <= value < len(names):
                 row.setdefault(f"{column}_name", names[value])
-        sources, written = {}, {}
-        for name in self._embedded:
-            sources[name] = Source("parquet", os.path.abspath(self._path), number, self._row_bytes, name)
-            if path := (row.pop(name, None) or {}).get("path"):
-                written[name] = row.setdefault(f"{name}_path", path)
+        sources, written, arrays = {}, {}, {}
+        for column in self._embedded:
+            cell = row.pop(column, {})
+            parts = (
+                {f"{column}[{i}]": part for i, part in enumerate(cell or ())}
+                if column in self._lists
+                else {column: cell}
+            )
+            for i, (detail, part) in enumerate(parts.items()):
+                name = f"{column}_{i}" if i else column
+                source = Source("parquet", os.path.abspath(self._path), number, self._row_bytes, detail)
+                if path := (part or {}).get("path"):
+                    written[name] = row.setdefault(f"{name}_path", path)
+                if name == self._audio:
+                    sources[name] = source
+                elif part is not None:
+                    is_picture = column in self._pictures or str(path).lower().endswith(_PICTURE_SUFFIXES)
+                    arrays[name] = ArraySource("bytes" if is_picture else "framed recording", source)
         if self._audio in sources:
             name = str(written.get(self._audio) or f"{self._path.stem}-{number}.wav")
-            entry = self._columns.entry(place, row, (sources.pop(self._audio),), name)
+            entry = self._columns.entry(place, row, (sources[self._audio],), name)
+        elif self._audio in self._lists:
+            raise BadEntryError(f"its list {self._audio} is empty")
         else:
             entry = self._columns.file_entry(place, row, self._finder)
-        entry.arrays = {name: ArraySource("framed recording", source) for name, source in sources.items()}
+        entry.arrays |= arrays
         return entry
 
 
@@ -91,13 +121,18 @@ def _times_as_text(batch: pa.RecordBatch) -> pa.RecordBatch:
     return batch
 
 
+def _features(schema: pa.Schema) -> dict[str, Any]:
+    """Hugging Face's description of the columns."""
+    try:
+        return dict(json.loads(schema.metadata[b"huggingface"])["info"]["features"])
+    except (TypeError, KeyError, ValueError):
+        return {}
+
+
 def _class_names(schema: pa.Schema) -> dict[str, list[str]]:
     """Hugging Face stores a class as a number, and the names in the file's metadata."""
-    try:
-        features = json.loads(schema.metadata[b"huggingface"])["info"]["features"]
-        return {name: list(about["names"]) for name, about in features.items() if "names" in about}
-    except (TypeError, KeyError, ValueError, AttributeError):
-        return {}
+    described = ((name, about) for name, about in _features(schema).items() if isinstance(about, dict))
+    return {name: about["names"] for name, about in described if isinstance(about.get("names"), list)}
 
 
 def _plain(value: Any) -> Any:

@@ -3,6 +3,9 @@
 import functools
 import itertools
 import os
+import posixpath
+import re
+import sys
 import unicodedata
 from collections.abc import Iterator
 from pathlib import Path
@@ -17,6 +20,8 @@ AUDIO_SUFFIXES = {
     *(".wav", ".wave", ".flac", ".mp3", ".mp2", ".ogg", ".oga", ".opus", ".sph", ".nist", ".aif", ".aiff", ".aifc"),
     *(".au", ".caf", ".w64", ".rf64", ".voc", ".m4a", ".mp4", ".aac", ".webm", ".m4b", ".mka", ".wma", ".amr", ".3gp"),
 }
+METADATA_NAMES = ("metadata.csv", "metadata.jsonl", "metadata.parquet")  # Hugging Face's, and LJSpeech's
+_IN_ZIP = re.compile(r"(.+\.zip):([0-9]{1,15}):([1-9][0-9]{0,14})")  # fairseq's offset and size
 
 
 def is_audio_name(name: str) -> bool:
@@ -38,10 +43,9 @@ def walk_files(folder: Path, above: frozenset[Path] = frozenset()) -> Iterator[P
     """Every file that is not hidden, in a fixed order. Links are followed, but not in circles."""
     real = folder.resolve()
     if real not in above:
-        for item in sorted(os.scandir(folder), key=lambda item: item.name):
-            if item.name.startswith(".") or item.name == "__MACOSX":
-                continue
-            yield from walk_files(folder / item.name, above | {real}) if item.is_dir() else [folder / item.name]
+        for name, is_folder in sorted((item.name, item.is_dir()) for item in os.scandir(folder)):
+            if not name.startswith(".") and name != "__MACOSX":
+                yield from walk_files(folder / name, above | {real}) if is_folder else [folder / name]
 
 
 class Finder:
@@ -56,7 +60,7 @@ class Finder:
         self._root = os.path.abspath(options.audio_root) if options.audio_root else None
         self._near = list(dict.fromkeys([self._root, *near] if self._root else near))
         self._parents = [str(parent) for parent in folder.parents if remote_of(parent) or not remote_of(folder)]
-        self._mirror = options.mirror
+        self._mirror, self._zip_members = options.mirror, options.zip_members
         self._dropped: set[tuple[str, ...]] = set()  # leading folders that earlier audio was found without
 
     def _exists(self, check: Any, path: str) -> bool:
@@ -106,8 +110,28 @@ class Finder:
                 self._dropped.add(parts[:count])
                 return path
             if parts[:count] in self._dropped:
-                break
-        return None
+                return None
+        found = self._below_root(parts)
+        return found[0] if len(found) == 1 else None
+
+    @functools.cached_property
+    def _folders_by_file(self) -> dict[str, list[str]]:
+        folders: dict[str, list[str]] = {}
+        for file in walk_files(Path(self._root)) if self._root and os.path.isdir(self._root) else ():
+            if is_audio_name(file.name):
+                folders.setdefault(file.name, []).append(sys.intern(str(file.parent)))
+        return folders
+
+    @functools.cached_property
+    def _folder_names(self) -> set[str]:
+        return {os.path.basename(folder) for folders in self._folders_by_file.values() for folder in folders}
+
+    def _below_root(self, parts: tuple[str, ...]) -> list[str]:
+        """The files of this name under `--audio-root`. If their folder is there too, they must be in it."""
+        folders = self._folders_by_file.get(parts[-1], []) if is_audio_name(parts[-1]) else []
+        if folders and len(parts) > 1 and parts[-2] in self._folder_names:
+            folders = [folder for folder in folders if os.path.basename(folder) == parts[-2]]
+        return [os.path.join(folder, parts[-1]) for folder in folders]
 
     def require(self, written: Any, what: str = "audio file", exists: Any = os.path.isfile) -> str:
         if not isinstance(written, str) or not written:
@@ -117,17 +141,28 @@ class Finder:
             raise BadEntryError(f"{what} {written} was not found")
         if path is None and "://" in written:
             raise BadEntryError(f"{written} is a URL; download the audio and give its folder as --audio-root")
+        if path is None and len(found := self._below_root(tuple(written.split("/")))) > 1:
+            raise BadEntryError(f"{what} {written} could be {found[0]} or {found[1]}; narrow --audio-root")
         if path is None:
+            advice = "correct" if self._root else "pass"
             looked = "" if os.path.isabs(written) else f" in {' or '.join(self._near)}"
-            raise BadEntryError(f"{what} {written} was not found{looked}; if it moved, pass --audio-root")
+            raise BadEntryError(f"{what} {written} was not found{looked}; if it moved, {advice} --audio-root")
         return path
 
     def source(self, written: Any) -> Source:
+        if self._zip_members is not None:
+            name = posixpath.normpath(str(written).replace("\\", "/"))
+            spellings = itertools.product(("", "clips/", "wavs/"), ("", ".wav", ".flac", ".mp3"))
+            if found := next(filter(None, (self._zip_members.get(a + name + z) for a, z in spellings)), None):
+                return found
+            raise BadEntryError(f"audio file {written} is not in the zip")
+        if isinstance(written, str) and (member := _IN_ZIP.fullmatch(written)):
+            return Source("range", self.require(member[1], "zip"), int(member[2]), int(member[3]))
         return Source("file", self.require(written))
 
     def clip(self, written: Any) -> Source:
         """As `source`, where a row may leave out the `clips/` or `wavs/` folder, or the extension."""
-        if isinstance(written, str) and written:
+        if isinstance(written, str) and written and self._zip_members is None:
             if as_written := self.find(written):
                 return Source("file", as_written)
             suffixes = [""] if is_audio_name(written) else [".wav", ".flac", ".mp3"]

@@ -1,12 +1,14 @@
 """Rows of named values, from CSV, JSON or Parquet, as entries: which column means what."""
 
+import contextlib
 import re
 from collections.abc import Iterable, Mapping
+from pathlib import Path
 from typing import Any
 
-from grainspeech.errors import BadEntryError, brief
+from grainspeech.errors import BadEntryError, GrainspeechError, brief
 from grainspeech.formats.entry import Entry, Rule, Source, SourceRange, name_from_path, parse_id, parse_number
-from grainspeech.formats.paths import Finder
+from grainspeech.formats.paths import Finder, is_audio_name
 
 # Our name for a column, and what others call it, likeliest first.
 SYNONYMS = {
@@ -15,16 +17,18 @@ SYNONYMS = {
         *("filename", "filepath", "file_path", "wav_filename", "wav_path", "file", "source"),
     ),
     "id": ("id", "key", "utt_id", "uttid", "utterance_id"),
-    "text": ("text", "sentence", "transcript", "transcription", "txt", "wrd", "words"),
+    "text": ("text", "sentence", "transcript", "transcription", "txt", "wrd", "words", "tgt_text"),
     "speaker": ("speaker", "client_id", "spk_id", "speaker_id", "speaker_name", "spk"),
-    "label": ("label",),
+    "label": ("label", "category"),
     "start": ("start", "offset", "start_time"),
     "end": ("end", "end_time"),
     "stop": ("stop",),  # SpeechBrain's, in samples
     "duration": ("duration",),
 }
 KNOWN_NAMES = frozenset(name for names in SYNONYMS.values() for name in names)
+FILE_NAME = "_file_name"  # ends the name of a column of paths, in Hugging Face's metadata
 _ROLES = ("audio", "id", "start", "end", "stop", "duration")
+_SHORTEST_IN_SAMPLES = 100
 _PLACEHOLDER = re.compile(r"^(\$\w+|\$?\{\w+\})/")  # SpeechBrain's `{data_root}/`
 
 
@@ -42,6 +46,9 @@ class ColumnMap:
         for ours, candidates in SYNONYMS.items():
             if theirs := next((spelled[name] for name in candidates if name in spelled), None):
                 self.theirs[ours] = theirs
+        self._files = [name for name in self.names if name.endswith(FILE_NAME)]
+        if self._files:
+            self.theirs.setdefault("audio", min(self._files, key=lambda name: not name.startswith("audio")))
         for ours, theirs in given.items():
             self.theirs.pop(ours, None)
             if theirs:
@@ -98,9 +105,33 @@ class ColumnMap:
             parse_id(self.get(row, "id")),
             name_from_path(name, segment.start),
             segment,
+            roles=self.theirs,
         )
 
     def file_entry(self, place: str, row: Mapping[str, Any], finder: Finder) -> Entry:
         """For a row whose audio column holds a path."""
         path = without_placeholder(row.get(self.require("audio")))
-        return self.entry(place, row, (finder.clip(path),), str(path))
+        entry = self.entry(place, row, (finder.clip(path),), str(path))
+        for name in self._files:
+            if name != self.theirs["audio"] and is_audio_name(str(row.get(name))):
+                with contextlib.suppress(BadEntryError):  # it is then counted as audio that was not stored
+                    entry.arrays[name.removesuffix(FILE_NAME)] = entry.recording_beside(finder.source(row[name]))
+        return entry
+
+
+def meaning_of_stop(path: Path, bounds: Iterable[tuple[Any, Any]], zero_starts_cut: bool) -> dict[str, str]:
+    """Whether `start` and `stop` are seconds, decided for a whole file, since 3.0 is often saved as 3."""
+    has_later_start, longest = False, 0
+    for start, stop in bounds:
+        if isinstance(start, float) or isinstance(stop, float):
+            return {"end": "stop", "stop": ""}
+        if not isinstance(start, int) or not isinstance(stop, int):
+            return {}  # the row will be rejected
+        has_later_start, longest = has_later_start or start > 0, max(longest, stop - start)
+    if not has_later_start and not zero_starts_cut:  # SpeechBrain recipes that load whole files carry these columns too
+        return {"start": "", "stop": ""}
+    if 0 < longest < _SHORTEST_IN_SAMPLES:
+        raise GrainspeechError(
+            f"{path}: start and stop could be seconds (pass --column end=stop) or samples (--column stop=stop)."
+        )
+    return {}

@@ -1,14 +1,19 @@
 """The input formats by name, and reading any mix of them."""
 
+import contextlib
+import functools
 import itertools
+import os
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from grainspeech.errors import GrainspeechError, suggest
-from grainspeech.formats.detect import detect_formats
-from grainspeech.formats.entry import Item, ReadOptions, Rejected
+from grainspeech.formats.detect import Found, detect_file, detect_formats
+from grainspeech.formats.entry import Entry, Item, ReadOptions, Rejected
+from grainspeech.formats.fairseq import read_fairseq
 from grainspeech.formats.filelists import read_filelist
 from grainspeech.formats.folders import read_folder
+from grainspeech.formats.gigaspeech import read_gigaspeech
 from grainspeech.formats.json_manifests import read_json
 from grainspeech.formats.kaldi import read_kaldi
 from grainspeech.formats.lhotse import read_lhotse
@@ -16,11 +21,15 @@ from grainspeech.formats.lhotse_shar import read_shar
 from grainspeech.formats.nemo import read_nemo
 from grainspeech.formats.parquet import read_parquet
 from grainspeech.formats.rttm import read_rttm
+from grainspeech.formats.splits import splits_of
 from grainspeech.formats.streams import with_streams
 from grainspeech.formats.supervisions import is_timed, one_per_supervision
 from grainspeech.formats.tables import read_csv
+from grainspeech.formats.trees import Folder
 from grainspeech.formats.trials import read_pairs
+from grainspeech.formats.unread import count_unread
 from grainspeech.formats.webdataset import read_webdataset
+from grainspeech.formats.zips import read_zip
 
 
 def read_tts(paths: list[Path], options: ReadOptions) -> Iterator[Item]:
@@ -29,12 +38,33 @@ def read_tts(paths: list[Path], options: ReadOptions) -> Iterator[Item]:
     return filelists.read_tts(paths, options)
 
 
+def _read_manifest(path: Path, options: ReadOptions) -> Iterator[Item]:
+    format = detect_file(path, options)
+    if format not in _MANIFESTS:
+        raise GrainspeechError(f"{path}: its format was not recognised.")
+    return READERS[format]([path], options)
+
+
+def _is_manifest(path: Path, root: Path, encoding: str | None) -> bool:
+    """Whether converting the file would find audio under `root`, and say something about it."""
+    with contextlib.suppress(GrainspeechError, OSError):
+        items = itertools.islice(_read_manifest(path, ReadOptions(encoding, root)), 20)
+        return any(isinstance(item, Entry) and len(item.columns) > 1 for item in items)
+    return False
+
+
+def _read_folder(paths: list[Path], options: ReadOptions) -> Iterator[Item]:
+    return read_folder(paths, options, functools.partial(_is_manifest, encoding=options.encoding))
+
+
 Reader = Callable[[list[Path], ReadOptions], Iterator[Item]]
 READERS: dict[str, Reader] = {
     "csv": read_csv,
+    "fairseq": read_fairseq,
     "filelist": read_filelist,
-    "folder": read_folder,
+    "folder": _read_folder,
     "funasr": read_json,
+    "gigaspeech": read_gigaspeech,
     "json": read_json,
     "kaldi": read_kaldi,
     "lhotse": read_lhotse,
@@ -45,12 +75,13 @@ READERS: dict[str, Reader] = {
     "shar": read_shar,
     "tts": read_tts,
     "webdataset": read_webdataset,
+    "zip": functools.partial(read_zip, read_manifest=_read_manifest),
 }
-_TAKE_COLUMNS = ("csv", "filelist", "funasr", "json", "parquet")
+_MANIFESTS = ("csv", "fairseq", "filelist", "gigaspeech", "json", "nemo", "parquet")
+_TAKE_COLUMNS = ("csv", "filelist", "funasr", "json", "parquet", "zip")
 
 
-def read_inputs(paths: list[Path], format: str | None, options: ReadOptions) -> Iterator[Item]:
-    """Inputs are read in order. Neighbours of one format go to its reader together, so that it can join them."""
+def find_inputs(paths: list[Path], format: str | None, options: ReadOptions) -> Found:
     if format is not None and format not in READERS:
         raise GrainspeechError(f"There is no format {format!r}. {suggest(format, READERS)}")
     if options.symbols or options.textgrids:
@@ -58,33 +89,61 @@ def read_inputs(paths: list[Path], format: str | None, options: ReadOptions) -> 
             raise GrainspeechError(f"--symbols and --textgrids are for the format tts, not {format}.")
         format = "tts"
     try:
-        detected = detect_formats(paths, format, options)
+        found = detect_formats(paths, format, options)
     except OSError as error:
         raise GrainspeechError(f"{error.filename} cannot be read: {error.strerror}.") from None
-    if options.columns and not any(name in _TAKE_COLUMNS for name, _ in detected):
+    formats, said = {name for name, _ in found}, f"{paths[0]} is in {found[0][0]} format"
+    if options.columns and formats.isdisjoint(_TAKE_COLUMNS):
+        raise GrainspeechError(f"{said}, and --column is for {', '.join(_TAKE_COLUMNS)}.")
+    if (options.transcripts or options.ignore_endings or options.label != "top") and formats - {"folder", "zip"}:
         raise GrainspeechError(
-            f"{paths[0]} is in {detected[0][0]} format, and --column is for {', '.join(_TAKE_COLUMNS)}."
+            f"{said}, and --transcripts, --ignore-ending and --label are for folders and zips of audio."
         )
-    groups = [
-        (name, [path for _, path in group]) for name, group in itertools.groupby(detected, key=lambda item: item[0])
-    ]
-    items = itertools.chain.from_iterable(_read(name, files, options) for name, files in groups)
-    return with_streams(_cut_up(items) if options.per_supervision else items, options)
+    return found
 
 
-def _read(format: str, paths: list[Path], options: ReadOptions) -> Iterator[Item]:
+def read_inputs(paths: list[Path], found: Found, options: ReadOptions) -> Iterator[Item]:
+    """Inputs are read in order. Neighbours of one format go to its reader together, so that it can join them."""
+    files = dict.fromkeys(file for _, file in found)
+    opened = [path for path in paths if path not in files and path.is_dir()]  # that stand for manifests or shards
+    splits: dict[Path, str] = {}
+    for folder in opened:
+        splits |= splits_of([file for file in files if file.is_relative_to(folder)], folder)
+    groups = itertools.groupby(found, key=lambda item: (item[0], splits.get(item[1])))
+    items: Iterator[Item] = itertools.chain.from_iterable(
+        _read(format, [path for _, path in group], split, options) for (format, split), group in groups
+    )
+    items = with_streams(_cut_up(items) if options.per_supervision else items, options)
+    return _counting_the_rest(items, opened, list(files), options) if opened else items
+
+
+def _read(format: str, paths: list[Path], split: str | None, options: ReadOptions) -> Iterator[Item]:
     """An input that gives nothing is a mistake, even beside others that do."""
     is_empty = True
     for item in READERS[format](paths, options):
         is_empty = False
+        if split and isinstance(item, Entry):
+            item.set_split(split)
         yield item
     if is_empty:
         raise GrainspeechError(f"{paths[0]}: there are no entries.")
 
 
+def _counting_the_rest(
+    items: Iterator[Item], folders: list[Path], read: list[Path], options: ReadOptions
+) -> Iterator[Item]:
+    used = set(map(os.path.abspath, read))
+    for item in items:
+        used.update(source.path for source in (item.all_sources() if isinstance(item, Entry) else ()))
+        yield item
+    for tree in map(Folder.walked, folders):
+        left = [name for name in tree.names if tree.source(name).path not in used]
+        yield from count_unread(tree, left, functools.partial(_is_manifest, encoding=options.encoding))
+
+
 def _cut_up(items: Iterator[Item]) -> Iterator[Item]:
     for item in items:
-        if isinstance(item, Rejected):
+        if not isinstance(item, Entry):
             yield item
         elif is_timed(item.columns.get("supervisions")):
             yield from one_per_supervision(item)

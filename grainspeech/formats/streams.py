@@ -8,7 +8,7 @@ from pathlib import Path
 from grainspeech.errors import GrainspeechError, suggest
 from grainspeech.formats.entry import Entry, Item, ReadOptions, attempt, name_from_path
 from grainspeech.formats.paths import AUDIO_SUFFIXES, Finder
-from grainspeech.formats.records import SYNONYMS, without_placeholder
+from grainspeech.formats.records import FILE_NAME, SYNONYMS, without_placeholder
 
 _SUFFIXES = (*AUDIO_SUFFIXES, *map(str.upper, AUDIO_SUFFIXES))
 
@@ -60,7 +60,7 @@ def _add_streams(entry: Entry, options: ReadOptions, finder_of: Callable[[str], 
 def _is_stored(entry: Entry, column: str, written: str) -> bool:
     """Whether the path is that of the main audio, or says where embedded audio came from."""
     stem = name_from_path(written)
-    if entry.name.partition("@")[0] == stem or column.removesuffix("_path") in entry.arrays:
+    if entry.name.partition("@")[0] == stem or column.removesuffix("_path").removesuffix(FILE_NAME) in entry.arrays:
         return True
     if entry.sources and entry.sources[0].kind == "file":
         tail = os.path.normpath(without_placeholder(written).replace("\\", "/")).lstrip("./")

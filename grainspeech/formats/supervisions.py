@@ -10,6 +10,7 @@ from grainspeech.formats.entry import LHOTSE_SHORTFALL, ArraySource, Entry, Rule
 
 Supervision = dict[str, Any]
 SUMMARY_KEYS = ("text", "speaker", "language", "gender")
+_ROUNDING = 0.01  # seconds
 _KEYS = (
     "id",
     "recording_id",
@@ -107,6 +108,8 @@ def one_per_supervision(entry: Entry) -> Iterator[Entry]:
         start = max(turn["start"], 0.0)
         duration = max(round(min(turn["start"] + turn["duration"], entry.segment.extent or math.inf) - start, 8), 0.0)
         near = ordered[bisect.bisect_left(starts, start - longest) : bisect.bisect_right(starts, start + duration)]
+        if own := entry.channel_ids.keys() & set(turn["channel"] or ()):
+            near = [other for other in near if not other["channel"] or own & set(other["channel"])]
         columns = {**shared, **summary_columns([turn]), "supervisions": within(near, start, duration)}
         columns["offset"] = round(entry.segment.start + start, 8)
         part = dataclasses.replace(entry, columns=columns, id=turn["id"], name=f"{entry.id or entry.name}@{start:.10g}")
@@ -117,7 +120,15 @@ def one_per_supervision(entry: Entry) -> Iterator[Entry]:
         part.arrays = {name: _narrowed(array, start, duration) for name, array in entry.arrays.items()}
         channels = sorted(entry.channel_ids[number] for number in turn["channel"] or () if number in entry.channel_ids)
         part.channels = tuple(channels) or entry.channels
+        part.notes = tuple(note for note in entry.notes if note != "timed") + overhang_notes([turn], entry)
         yield part
+
+
+def overhang_notes(turns: list[Supervision], entry: Entry) -> tuple[str, ...]:
+    """For text of which only a part is heard."""
+    end = (entry.segment.extent or math.inf) if entry.segment.rule == Rule.NEAREST else math.inf
+    spans = ((turn["start"], turn["start"] + turn["duration"]) for turn in turns if turn["text"])
+    return ("overhang",) * any(first < -_ROUNDING or last > end + _ROUNDING for first, last in spans)
 
 
 def _narrowed(array: ArraySource, start: float, duration: float) -> ArraySource:

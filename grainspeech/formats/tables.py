@@ -1,15 +1,14 @@
 """CSV and TSV manifests: Common Voice, SpeechBrain, or any other with a header."""
 
+import re
 from collections.abc import Iterator
 from pathlib import Path
 
 from grainspeech.errors import BadEntryError, GrainspeechError
 from grainspeech.formats.csv_rows import CsvFile
 from grainspeech.formats.entry import Entry, Item, ReadOptions, Rejected, attempt
-from grainspeech.formats.paths import Finder
-from grainspeech.formats.records import SYNONYMS, ColumnMap
-
-_SHORTEST_IN_SAMPLES = 100
+from grainspeech.formats.paths import Finder, is_audio_name
+from grainspeech.formats.records import SYNONYMS, ColumnMap, meaning_of_stop
 
 
 def audio_column_names(options: ReadOptions) -> tuple[str, ...]:
@@ -24,9 +23,13 @@ def read_csv(paths: list[Path], options: ReadOptions) -> Iterator[Item]:
             columns = ColumnMap(file.names, options.columns)
             columns.require("audio")
         except BadEntryError as error:
+            _refuse_headless(path, file)
             raise GrainspeechError(f"{path}:{file.line}: {error}.") from None
         guesses_stop = "stop" in columns.theirs and "end" not in columns.theirs and "stop" not in options.columns
-        meaning = _meaning_of_stop(path, file, columns) if guesses_stop else {}
+        rows = (row[1] for row in file if not isinstance(row, Rejected))
+        keys = columns.theirs.get("start", ""), columns.theirs.get("stop", "")
+        bounds = ((row.get(keys[0]) or 0, row.get(keys[1]) or 0) for row in rows)
+        meaning = meaning_of_stop(path, bounds, zero_starts_cut=False) if guesses_stop else {}
         columns, ignores_stop = ColumnMap(file.names, meaning | dict(options.columns)), meaning.get("start") == ""
         finder = Finder(path, options)
         for row in file:
@@ -36,22 +39,11 @@ def read_csv(paths: list[Path], options: ReadOptions) -> Iterator[Item]:
             yield item
 
 
-def _meaning_of_stop(path: Path, file: CsvFile, columns: ColumnMap) -> dict[str, str]:
-    """Decided for the whole file, since a spreadsheet saves 3.0 seconds as 3."""
-    has_later_start, longest = False, 0
-    for row in file:
-        start, stop = (
-            (0, 0) if isinstance(row, Rejected) else (columns.get(row[1], end) or 0 for end in ("start", "stop"))
-        )
-        if isinstance(start, float) or isinstance(stop, float):
-            return {"end": columns.theirs["stop"], "stop": ""}
-        if not isinstance(start, int) or not isinstance(stop, int):
-            return {}  # the row will be rejected
-        has_later_start, longest = has_later_start or start > 0, max(longest, stop - start)
-    if not has_later_start:  # SpeechBrain recipes that load whole files carry these columns too
-        return {"start": "", "stop": ""}
-    if longest < _SHORTEST_IN_SAMPLES:
+def _refuse_headless(path: Path, file: CsvFile) -> None:
+    """Naming a value of the first row as a column would lose that row."""
+    if any(re.fullmatch(r"-?[0-9.]+|.*/.*|(\S+\s+){3,}\S+", name) or is_audio_name(name) for name in file.names):
         raise GrainspeechError(
-            f"{path}: start and stop could be seconds (pass --column end=stop) or samples (--column stop=stop)."
+            f"{path}:{file.line}: this looks like a row and not a header, and none of its fields names an audio file "
+            "that was found. Add a header, or pass --audio-root and name fields by number, as in --format filelist "
+            "--column audio=1 --column text=2. A table of ids and texts goes with a folder, as --transcripts."
         )
-    return {}

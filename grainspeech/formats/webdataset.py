@@ -7,9 +7,11 @@ from pathlib import Path
 
 from grainspeech.errors import BadEntryError
 from grainspeech.formats.entry import Entry, Item, ReadOptions, Rejected, attempt
-from grainspeech.formats.paths import is_audio_name, is_documentation
+from grainspeech.formats.paths import AUDIO_SUFFIXES, is_audio_name, is_documentation
 from grainspeech.formats.side_files import attach, is_text_name
 from grainspeech.formats.tars import Member, list_tar
+
+_NO_AUDIO = f"the tar has no audio member, which is one that ends in {', '.join(sorted(AUDIO_SUFFIXES))}"
 
 
 def _prefixes(name: str) -> list[str]:
@@ -37,7 +39,7 @@ def read_webdataset(paths: list[Path], options: ReadOptions) -> Iterator[Item]:
                 for owner in owners:
                     sides[owner].append((name, name[len(stem) + 1 :], member))
                 if not owners and not is_documentation(name):
-                    orphans.append(Rejected(f"{path}:{name}", "no audio member has this name"))
+                    orphans.append(Rejected(f"{path}:{name}", "no audio member has this name" if audio else _NO_AUDIO))
         if damage:
             # The last example may have lost members to the damage, so it goes too.
             yield Rejected(f"{path}:{audio.pop()[0]}" if audio else str(path), damage)

@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 import xxhash
 from tqdm import tqdm
 
-from grainspeech.audio.samples import to_int16
+from grainspeech.audio.samples import TOO_LOUD, to_int16
 from grainspeech.batching.base import Indices
 from grainspeech.corpus.corpus import Corpus, view_of
 from grainspeech.corpus.encoded import row_chunks
@@ -28,18 +28,27 @@ _FULL_SCALE, _CLIPPED_SHARE, _CLIPPED_SAMPLES = 32700, 0.001, 3
 _RATE_FACTOR, _MOST_CHARACTERS = 3, 50  # times the median, either way; and a second, whatever the median
 _LISTED = 1000
 _PIECE, _GROUP = 1 << 20, 32  # samples and examples at a time
-_MEASURES = np.dtype([("row", "<i8"), ("hash", "<u8"), ("is_silent", "?"), ("is_clipped", "?"), ("is_damaged", "?")])
+_MEASURES = np.dtype(
+    [
+        ("row", "<i8"),
+        ("hash", "<u8"),
+        ("is_silent", "?"),
+        ("is_clipped", "?"),
+        ("is_too_loud", "?"),
+        ("is_damaged", "?"),
+    ]
+)
 
 
 def _measure_audio(
     view: View, indices: Indices, raise_if_cancelled: Callable[[], None]
-) -> list[tuple[int, int, bool, bool, bool]]:
+) -> list[tuple[int, int, bool, bool, bool, bool]]:
     """The hash is of 16-bit samples, so it is the same for any lossless codec."""
     audio = view.preview(indices)
     counts = -(-audio.lengths // _PIECE) * (audio.widths > 0)
     owners = np.repeat(np.arange(len(indices)), counts)
     starts = (np.arange(len(owners)) - (np.cumsum(counts) - counts)[owners]) * _PIECE
-    digests, totals = [xxhash.xxh3_64() for _ in indices], np.zeros((len(indices), 3), np.int64)
+    digests, totals = [xxhash.xxh3_64() for _ in indices], np.zeros((len(indices), 4), np.int64)
     try:
         for piece, signal in signals(view.preview(indices[owners]).part(starts, _PIECE), raise_if_cancelled):
             digests[owners[piece]].update(samples := to_int16(signal))
@@ -47,16 +56,26 @@ def _measure_audio(
             clipped = (
                 np.count_nonzero((samples >= _FULL_SCALE) | (samples <= -_FULL_SCALE)) if peak >= _FULL_SCALE else 0
             )
-            totals[owners[piece]] += peak >= _SILENT_PEAK, clipped, samples.size
+            too_loud = signal.dtype.kind == "f" and np.abs(signal).max() > TOO_LOUD
+            totals[owners[piece]] += peak >= _SILENT_PEAK, clipped, samples.size, too_loud
     except DamageError:
         if len(indices) == 1:
-            return [(int(audio.rows[0]), 0, False, False, True)]
+            return [(int(audio.rows[0]), 0, False, False, False, True)]
         return [
             measures for index in indices for measures in _measure_audio(view, np.array([index]), raise_if_cancelled)
         ]
     return [
-        (row, digest.intdigest(), not loud, clipped >= max(_CLIPPED_SAMPLES, _CLIPPED_SHARE * size), False)
-        for row, digest, (loud, clipped, size) in zip(audio.rows.tolist(), digests, totals.tolist(), strict=True)
+        (
+            row,
+            digest.intdigest(),
+            not loud,
+            clipped >= max(_CLIPPED_SAMPLES, _CLIPPED_SHARE * size),
+            bool(too_loud),
+            False,
+        )
+        for row, digest, (loud, clipped, size, too_loud) in zip(
+            audio.rows.tolist(), digests, totals.tolist(), strict=True
+        )
         if size
     ]
 
@@ -120,7 +139,7 @@ def find_faults(corpus: Corpus, other: Corpus | None, hours: float | None) -> di
     hours = hours if hours is not None else np.inf if other else _DEFAULT_HOURS
     view, heard = view_of(corpus), _listen(corpus, hours)
     sound = heard[~heard["is_silent"] & ~heard["is_damaged"]]
-    faulty = {name: heard["row"][heard[f"is_{name}"]] for name in ("damaged", "silent", "clipped")}
+    faulty = {name: heard["row"][heard[f"is_{name}"]] for name in ("damaged", "silent", "clipped", "too_loud")}
     faulty["duplicated"] = np.delete(sound["row"], np.unique(sound["hash"], return_index=True)[1])
     faulty |= _text_faults(view)
     if other:

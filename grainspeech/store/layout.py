@@ -1,4 +1,4 @@
-"""Names and fixed-width records of format version 1."""
+"""Names and fixed-width records of the corpus format."""
 
 import enum
 from typing import Any
@@ -68,6 +68,12 @@ def spans_file(stream: str, revision: int = 0) -> str:
 
 def blocks_file(stream: str, revision: int = 0) -> str:
     return f"{_stem(stream, revision)}.blocks.npy"
+
+
+def revised(name: str, revision: int) -> str:
+    """The index and the two tables of lengths take the revision of the audio, which each append raises."""
+    stem, _, suffix = name.partition(".")
+    return f"{_stem(stem, revision)}.{suffix}"
 
 
 def pages_file(table: str) -> str:

@@ -12,7 +12,7 @@ from grainspeech.errors import GrainspeechError, StorageError
 from grainspeech.remote.files import RemoteFile
 from grainspeech.remote.paths import RemotePath
 from grainspeech.store.files import replacing, sync
-from grainspeech.store.layout import METADATA_FILE, VERSION, Table
+from grainspeech.store.layout import AUDIO, METADATA_FILE, VERSION, Table
 
 STREAM_NAME = r"^[A-Za-z][A-Za-z0-9_]{0,63}$"
 StreamName = Annotated[str, pydantic.Field(pattern=STREAM_NAME)]
@@ -95,7 +95,8 @@ def write_metadata(folder: Path, metadata: Metadata) -> None:
         if not stream["is_second_recording"]:
             del stream["is_second_recording"]
     # The lowest version that holds it, so that older releases open whatever they can read.
-    fields["version"] = 2 if any(stream.is_second_recording for stream in metadata.streams.values()) else 1
+    has_second = any(stream.is_second_recording for stream in metadata.streams.values())
+    fields["version"] = 2 if has_second or metadata.streams[AUDIO].revision else 1
     sync(folder)
     with replacing(folder / METADATA_FILE) as temporary:
         temporary.write_text(json.dumps(fields, indent=1) + "\n")

@@ -10,7 +10,7 @@ from grainspeech.errors import DamageError, GrainspeechError, ReplacedError, Sto
 from grainspeech.remote.paths import RemotePath
 from grainspeech.store.folders import Location, locate
 from grainspeech.store.index import Index
-from grainspeech.store.layout import AUDIO, BY_LENGTH_FILE, INDEX_FILE, LENGTHS_FILE
+from grainspeech.store.layout import AUDIO, BY_LENGTH_FILE, INDEX_FILE, LENGTHS_FILE, revised
 from grainspeech.store.metadata import read_metadata
 from grainspeech.store.stream import Stream
 from grainspeech.store.tables import open_table
@@ -28,11 +28,14 @@ class Store:
         self.streams = {
             name: Stream(self.folder, name, info, self._table) for name, info in self.metadata.streams.items()
         }
-        self.lengths, self.by_length = self._table(LENGTHS_FILE)[:], self._table(BY_LENGTH_FILE)
-        self.index = Index(self.folder / INDEX_FILE)
+        revision = self.streams[AUDIO].info.revision
+        self.lengths = self._table(revised(LENGTHS_FILE, revision))[:]
+        self.by_length = self._table(revised(BY_LENGTH_FILE, revision))
+        self.index_name = revised(INDEX_FILE, revision)
+        self.index = Index(self.folder / self.index_name)
         fingerprint = corpus_fingerprint(self.streams[AUDIO].info.fingerprint, self.index.checksums.get("id", ""))
         if fingerprint != self.metadata.fingerprint:
-            raise DamageError(f"{self.folder / INDEX_FILE} belongs to another corpus. Copy the right one.")
+            raise DamageError(f"{self.folder / self.index_name} belongs to another corpus. Copy the right one.")
 
     def _table(self, name: str) -> Any:
         return open_table(self.folder, name, self.metadata.tables)

@@ -24,7 +24,6 @@ from grainspeech.store.column_types import Kind, arrow_field, kind_of, merge_kin
 from grainspeech.store.files import replacing
 from grainspeech.store.folders import require_local
 from grainspeech.store.index import RESERVED_COLUMNS, Index, write_index
-from grainspeech.store.layout import INDEX_FILE
 from grainspeech.store.store import Store
 from grainspeech.upkeep.folders import store_of
 
@@ -59,7 +58,7 @@ def relabel(
         fields = {field.name: field for field in index.schema} | {
             name: arrow_field(name, kind) for name, kind in kinds.items()
         }
-        with replacing(folder / INDEX_FILE) as temporary:
+        with replacing(folder / store.index_name) as temporary:
             write_index(temporary, pa.schema(fields.values()), _groups(index, list(fields), changes, kinds))
     return {
         "examples": len(store),

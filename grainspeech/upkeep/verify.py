@@ -12,7 +12,6 @@ from grainspeech.errors import DamageError, StorageError
 from grainspeech.store.block_reader import BlockReader
 from grainspeech.store.folders import Location, size_and_checksum
 from grainspeech.store.index import ColumnChecksums
-from grainspeech.store.layout import INDEX_FILE
 from grainspeech.store.metadata import ShardInfo
 from grainspeech.store.store import Store
 from grainspeech.store.stream import Stream
@@ -63,7 +62,9 @@ def _check_index(store: Store) -> None:
     for group in range(len(store.index.starts) - 1):
         checksums.update(store.index.read_group(group))
     if checksums.result() != store.index.checksums or store.index.starts[-1] != len(store):
-        raise DamageError(f"{store.folder / INDEX_FILE} is not as it was written. Copy it again, or convert again.")
+        raise DamageError(
+            f"{store.folder / store.index_name} is not as it was written. Copy it again, or convert again."
+        )
 
 
 def _diagnose(path: Location, info: ShardInfo, names: dict[str, str]) -> str | None:

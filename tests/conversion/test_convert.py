@@ -134,7 +134,7 @@ def test_a_disk_too_small_for_the_estimate_stops_it_before_any_audio(here, monke
     manifest = write_jsonl("m.jsonl", [{"audio_filepath": f"{i}.mp3"} for i in range(5)])
     size, usage = gs.convert(manifest, "fits").bytes, shutil.disk_usage(".")
     monkeypatch.setattr(shutil, "disk_usage", lambda path: usage._replace(free=size * 0.9))
-    with refused(r"needs about 9\.\d+ MB", "--codec flac", "--sample-rate"):
+    with refused(r"needs about 9\.\d+ MB", "--codec fastflac", "--sample-rate"):
         gs.convert(manifest, "corpus")
     assert not Path("corpus").exists()
     assert gs.convert(manifest, "corpus", sample_rate=8000).examples == 5

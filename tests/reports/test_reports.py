@@ -50,6 +50,7 @@ def test_inspect_flags_what_ruins_training(train):
     faults = command("inspect", train, "--against", "test", "--json")["faults"]
     assert {kind: fault["examples"] for kind, fault in faults.items()} == {
         "damaged": [],
+        "too_loud": [],
         "silent": ["quiet"],
         "clipped": ["loud"],
         "duplicated": ["again"],

@@ -70,11 +70,12 @@ def _durations(source: Source) -> NDArray[np.float64]:
 
 def _phones(path: str) -> list[tuple[float, str]]:
     """Each interval's end and label."""
-    praatio = import_extra("praatio.textgrid", "tts", "Reading TextGrids")
+    from praatio import textgrid
+
     with open_file(path) as source, tempfile.NamedTemporaryFile() as copy:  # praatio takes only a local path
         copy.write(source.read())
         copy.flush()
-        grid = praatio.openTextgrid(copy.name, includeEmptyIntervals=True, reportingMode="silence")
+        grid = textgrid.openTextgrid(copy.name, includeEmptyIntervals=True, reportingMode="silence")
     names = [name for name in grid.tierNames if re.search(r"\bphones?$", name.strip().lower())]
     if len(names) != 1:
         raise BadEntryError(f"it needs one tier called phones, and has {', '.join(grid.tierNames) or 'none'}")

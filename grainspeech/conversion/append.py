@@ -1,0 +1,47 @@
+"""What adding to a corpus needs beyond converting: ids that are new, and one index of the old rows and the new."""
+
+import functools
+from collections.abc import Iterable, Iterator
+
+import pyarrow as pa
+
+from grainspeech.conversion.scan import short_name
+from grainspeech.formats.entry import Entry, Item, Rejected
+from grainspeech.store.column_types import Kind, arrow_field, kind_of, merge_kinds, to_arrow, to_python
+from grainspeech.store.index import RESERVED_COLUMNS, Index
+
+
+def _groups(index: Index, names: list[str] | None = None) -> Iterator[pa.Table]:
+    return (index.read_group(group, names) for group in range(len(index.starts) - 1))
+
+
+def only_new(items: Iterable[Item], index: Index) -> Iterator[Item]:
+    """So that the same append, run twice, does not double the examples."""
+    ids = {name for group in _groups(index, ["id"]) for name in group["id"].to_pylist()}
+    for item in items:
+        if isinstance(item, Entry) and (taken := ids & ({item.id} if item.id else {item.name, short_name(item.name)})):
+            item = Rejected(item.place, f"the corpus already has the id {min(taken)!r}")
+        yield item
+
+
+def joined_kinds(index: Index, added: dict[str, Kind]) -> dict[str, Kind]:
+    """Of every column, as if the old rows and the new had been converted together."""
+    kinds: dict[str, Kind] = {}
+    for name, field in index.fields.items():
+        if name not in RESERVED_COLUMNS:
+            values = (value for group in _groups(index, [name]) for value in to_python(group[name], field))
+            kinds[name] = functools.reduce(merge_kinds, map(kind_of, values), kind_of(None))
+    return kinds | {name: merge_kinds(kinds.get(name, "null"), kind) for name, kind in added.items()}
+
+
+def old_groups(index: Index, kinds: dict[str, Kind]) -> Iterator[list[pa.Array]]:
+    for group in _groups(index):
+        columns = [group[name].combine_chunks() for name in index.fields if name in RESERVED_COLUMNS]
+        for name, kind in kinds.items():
+            if name not in index.fields:
+                columns.append(pa.nulls(len(group), arrow_field(name, kind).type))
+            elif index.fields[name].equals(arrow_field(name, kind), check_metadata=True):
+                columns.append(group[name].combine_chunks())
+            else:
+                columns.append(to_arrow(to_python(group[name], index.fields[name]), kind))
+        yield columns

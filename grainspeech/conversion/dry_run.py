@@ -1,0 +1,140 @@
+"""What a conversion would make, from the first entries and a few headers. Nothing is written."""
+
+import contextlib
+import dataclasses
+import itertools
+import os
+import re
+import time
+from collections import Counter
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+from grainspeech.conversion.recipe import Recipe, Settings
+from grainspeech.conversion.sources import Opener
+from grainspeech.conversion.space import measure
+from grainspeech.conversion.summary import describe_notes, describe_unread, tally
+from grainspeech.errors import BadEntryError, brief
+from grainspeech.formats.entry import Entry, Item, Rejected, Unread
+from grainspeech.formats.paths import is_audio_name, walk_files
+from grainspeech.formats.text import find_unpacker
+from grainspeech.remote.mirror import open_file
+from grainspeech.units import format_bytes, format_count, format_duration
+
+_READING_SECONDS, _MEASURING_SECONDS = 3.0, 2.0
+_MOST_MEASURED, _SHOWN = 256, 3
+
+
+@dataclasses.dataclass(frozen=True)
+class Preview:
+    """`examples` is exact if `read` equals it, and `seconds` if `measured` does. Otherwise they are estimates."""
+
+    formats: list[str]
+    columns: dict[str, str]  # our name, and the input's
+    rows: list[dict[str, Any]]
+    read: int
+    measured: int
+    examples: int | None  # None if reading stopped, and the rest cannot be judged; the figures are then of `read`
+    seconds: float
+    bytes: dict[str, int]  # under each codec
+    bad: int
+    first_bad: str | None
+    notes: dict[str, int]
+    unread: list[dict[str, Any]]
+
+    def __str__(self) -> str:
+        count = format_count(self.examples or self.read, "example")
+        count = (
+            f"More than {count}" if self.examples is None else f"About {count}" if self.examples > self.read else count
+        )
+        sizes = ", ".join(f"{codec} {format_bytes(size)}" for codec, size in self.bytes.items())
+        names = (ours if ours == theirs else f"{ours} (from {theirs})" for ours, theirs in self.columns.items())
+        lines = [f"Format: {', '.join(self.formats)}", f"Columns: {', '.join(names) or 'none'}"]
+        lines += ["  " + ", ".join(f"{key}={brief(value, 60)}" for key, value in row.items()) for row in self.rows]
+        if self.measured:
+            lines += [
+                f"{count}, {format_duration(self.seconds)} of audio, judged by {self.measured:,}.",
+                f"Estimated size: {sizes}",
+            ]
+        else:
+            lines.append(f"{count}. No audio could be measured.")
+        lines += [f"Bad entries: {self.bad:,}. The first: {self.first_bad}"] if self.bad else []
+        return "\n".join([*lines, *describe_notes(self.notes), *describe_unread(self.unread), "Nothing was written."])
+
+
+def preview(items: Iterable[Item], inputs: list[tuple[str, Path]], settings: Settings, output: str) -> Preview:
+    first, sample, step, read = list[Entry](), list[Entry](), 1, 0
+    bad, unread, notes, columns = list[str](), dict[str, Unread](), Counter[str](), dict[str, str]()
+    deadline, stopped_at = time.monotonic() + _READING_SECONDS, None
+    for item in items:
+        if isinstance(item, Unread):
+            tally(unread, item)
+            continue
+        if isinstance(item, Rejected):
+            bad.append(f"{item.place}: {item.cause}")
+        else:
+            first += [item] * (read < _SHOWN)
+            sample += [item] * (read % step == 0)
+            if len(sample) > _MOST_MEASURED:
+                sample, step = sample[::2], 2 * step
+            read += 1
+            notes.update(item.notes)
+            columns |= {name: name for name in item.columns if name not in columns}
+            columns |= {ours: theirs for ours, theirs in item.roles.items() if theirs}
+        if time.monotonic() > deadline and read + len(bad) >= _MOST_MEASURED:
+            stopped_at = item.place
+            break
+    share = _share_read(inputs, stopped_at, read + len(bad)) if stopped_at else 1.0
+    examples = round(read / share) if share else None
+    measured, seconds, sizes = _measure_sample(sample, settings, bad)
+    scale = (examples or read) / max(measured, 1)
+    return Preview(
+        list(dict.fromkeys(format for format, _ in inputs)),
+        columns,
+        [{"id": entry.id or entry.name, **entry.columns} for entry in first],
+        read,
+        measured,
+        examples,
+        seconds * scale,
+        {codec: round(size * scale) for codec, size in sizes.items()},
+        len(bad),
+        bad[0] if bad else None,
+        dict(notes),
+        [each.report(output, settings.arguments()) for each in unread.values()],
+    )
+
+
+def _measure_sample(sample: list[Entry], settings: Settings, bad: list[str]) -> tuple[int, float, dict[str, float]]:
+    measured, seconds, sizes, deadline = 0, 0.0, dict[str, float](), time.monotonic() + _MEASURING_SECONDS
+    with Opener() as opener:
+        for entry in sample:
+            recipe = Recipe(entry.sources, entry.channels, entry.segment, entry.arrays, entry.rate)
+            try:
+                size = measure(opener, iter([recipe]), settings)
+            except BadEntryError as error:
+                bad.append(f"{entry.place}: {error}")
+                continue
+            if size:
+                measured, seconds = measured + 1, seconds + size.seconds
+                sizes = {codec: sizes.get(codec, 0) + written for codec, written in size.written.items()}
+            if time.monotonic() > deadline:
+                break
+    return measured, seconds, sizes
+
+
+def _share_read(inputs: list[tuple[str, Path]], place: str, entries: int) -> float | None:
+    """By the audio files of folders, or by the bytes of manifests and shards up to the entry at `place`."""
+    paths = [path for _, path in inputs]
+    if all(format == "folder" for format, _ in inputs):
+        files = (file for path in paths for file in (walk_files(path) if path.is_dir() else [path]))
+        return min(entries / sum(is_audio_name(file.name) for file in files), 1.0)
+    current = next((i for i, path in enumerate(paths) if place.startswith(f"{path}:")), None)
+    if current is None or any(map(Path.is_dir, paths)):
+        return None
+    done = sum(map(os.path.getsize, paths[:current]))
+    line = re.fullmatch(r":([0-9]+)", place.removeprefix(str(paths[current])))
+    if line and int(line[1]) > 1 and not find_unpacker(paths[current]):
+        with contextlib.closing(open_file(paths[current])) as file:
+            done += sum(map(len, itertools.islice(file, int(line[1]))))
+    return done / sum(map(os.path.getsize, paths)) or None

@@ -1,0 +1,68 @@
+"""fairseq's wav2vec and HuBERT lists: a root folder, then a path and its samples on each line."""
+
+import itertools
+import posixpath
+import re
+from collections.abc import Iterator
+from pathlib import Path
+
+from grainspeech.errors import BadEntryError, GrainspeechError, brief
+from grainspeech.formats.entry import Entry, Item, ReadOptions, Source, attempt, name_from_path
+from grainspeech.formats.paths import Finder
+from grainspeech.formats.text import read_lines
+
+_ROW = re.compile(r"([^\t]+)\t([0-9]{1,18})\s*")
+_LABELS = {".wrd": "text", ".ltr": "letters", ".phn": "phones", ".km": "km"}
+
+
+def is_fairseq(lines: list[str]) -> bool:
+    return (
+        len(lines) > 1
+        and "\t" not in lines[0].strip()
+        and 2 * sum(1 for _ in filter(_ROW.fullmatch, lines)) >= len(lines)
+    )
+
+
+def _label_lines(path: Path, encoding: str | None, rows: int, manifest: Path) -> Iterator[str]:
+    """A blank line is an empty label only if there would otherwise be too few."""
+    filled = total = last = 0
+    for total, line in read_lines(path, encoding, keep_blank=True):
+        filled, last = (filled + 1, total) if line.strip() else (filled, last)
+    if filled != rows and not last <= rows <= total:
+        raise GrainspeechError(f"{path} has {filled:,} lines, and {manifest} has {rows:,} files. They go line by line.")
+    return (line.strip() for _, line in read_lines(path, encoding, keep_blank=filled != rows))
+
+
+def read_fairseq(paths: list[Path], options: ReadOptions) -> Iterator[Item]:
+    for path in paths:
+        finder, lines = Finder(path, options), read_lines(path, options.encoding)
+        root, rows = next(lines, (0, ""))[1].strip(), sum(1 for _ in read_lines(path, options.encoding)) - 1
+        labels = {}
+        for suffix, column in _LABELS.items():
+            if file := next(filter(Path.is_file, map(path.with_suffix, (suffix, suffix.upper()))), None):
+                labels[column] = _label_lines(file, options.encoding, rows, path)
+        for number, line in itertools.islice(lines, max(rows, 0)):
+            columns = {column: next(values) for column, values in labels.items()}
+            yield attempt(f"{path}:{number}", _entry, f"{path}:{number}", root, line, columns, finder)
+
+
+def _find(root: str, written: str, finder: Finder) -> Source:
+    """The root is of the machine that made the list, so the files may now lie beside the list."""
+    is_beside = not finder.find(root, posixpath.isdir) and finder.find(
+        written.partition(".zip:")[0] + ".zip" * (".zip:" in written)
+    )
+    return finder.source(written if is_beside else posixpath.join(root, written))
+
+
+def _entry(place: str, root: str, line: str, labels: dict[str, str], finder: Finder) -> Entry:
+    if not (row := _ROW.fullmatch(line)):
+        raise BadEntryError(f"expected a path, a tab and a number of samples, and found {brief(line)}")
+    entry = Entry(place, (_find(root, row[1], finder),), {"path": row[1], **labels})
+    entry.name = row[1] if ".zip:" in row[1] else name_from_path(row[1])
+    if "km" in labels:
+        if not re.fullmatch(r"(?:[0-9]{1,9}(?:\s+|$))*+", labels["km"]):
+            raise BadEntryError(f"its line of the .km file is not whole numbers: {brief(labels['km'])}")
+        entry.columns["km"] = list(map(int, labels["km"].split()))
+    if "letters" in labels and "text" not in labels:
+        entry.columns["text"] = " ".join("".join(labels["letters"].split()).replace("|", " ").split())
+    return entry

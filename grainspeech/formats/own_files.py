@@ -1,0 +1,86 @@
+"""Reads the files that are named after one recording: its text, its columns and its timed transcripts."""
+
+import functools
+import posixpath
+from collections.abc import Callable
+
+from grainspeech.audio.decode import open_decoder
+from grainspeech.errors import BadEntryError
+from grainspeech.formats import timed
+from grainspeech.formats.entry import Entry
+from grainspeech.formats.rttm import turns_of
+from grainspeech.formats.side_files import attach
+from grainspeech.formats.supervisions import Supervision, summary_columns
+from grainspeech.formats.text import MAX_LINE, decode_text
+from grainspeech.formats.trees import Tree
+
+_TURN_READERS: dict[str, Callable[[str], list[Supervision]]] = {
+    "textgrid": timed.textgrid_turns,
+    "vtt": functools.partial(timed.subtitle_turns, format="vtt"),
+    "srt": functools.partial(timed.subtitle_turns, format="srt"),
+}
+_ALIGNMENTS = {"wrd": "word", "phn": "phone"}
+KINDS = ("rttm", *_TURN_READERS, "txt", "lab", "json", *_ALIGNMENTS)  # of several with times, the first is read
+_LEAST_SAMPLES = 0.5  # of the audio's, for the two numbers that open a text to be its first and last sample
+
+
+def set_turns(entry: Entry, turns: list[Supervision]) -> None:
+    entry.columns = summary_columns(turns) | entry.columns | {"supervisions": turns}
+    if len(channels := {channel for turn in turns for channel in turn["channel"] or ()}) > 1:
+        entry.channel_ids = {channel: channel for channel in channels}
+    entry.notes += ("timed",) * (len(turns) > 1)
+
+
+def describe_by_files(entry: Entry, tree: Tree, audio: str, files: dict[str, str], encoding: str | None) -> list[str]:
+    """`files` are by kind. Returns those that were read."""
+    reader, used = _Reader(entry, tree, audio, encoding), []
+    for kind in filter(files.__contains__, KINDS):
+        try:
+            used += [files[kind]] * reader.read(kind, files[kind])
+        except BadEntryError as error:
+            is_placed = kind == "rttm" or str(error).startswith("its .")
+            raise error if is_placed else BadEntryError(f"{tree.place(files[kind])}: {error}") from None
+    return used
+
+
+class _Reader:
+    def __init__(self, entry: Entry, tree: Tree, audio: str, encoding: str | None) -> None:
+        self._entry, self._tree, self._audio, self._encoding = entry, tree, audio, encoding
+
+    def _measure(self) -> tuple[int, int]:
+        with self._tree.open(self._audio) as file, open_decoder(file) as decoder:  # type: ignore[arg-type]
+            return decoder.rate, decoder.declared or 0
+
+    def _turns_in_samples(self, text: str, is_sure: bool) -> list[Supervision] | None:
+        if not timed.is_in_samples(text):
+            return None
+        rate, samples = self._measure()
+        numbers = text.strip().rpartition("\n")[2].split()[:2]
+        fits = int(numbers[0]) < int(numbers[1]) and _LEAST_SAMPLES * samples <= int(numbers[1]) <= samples + rate
+        return timed.sample_turns(text, rate) if is_sure or fits else None
+
+    def read(self, kind: str, name: str) -> bool:
+        entry, earlier = self._entry, self._entry.columns.get("supervisions")
+        if kind == "rttm":
+            with self._tree.on_disk(name) as path:
+                recording = posixpath.splitext(posixpath.basename(self._audio))[0]
+                entry.columns["supervisions"] = turns_of(path, self._encoding, recording)
+            return True
+        if (content := self._tree.read(name)) is None:
+            raise BadEntryError(f"its .{kind} file is larger than the limit of {MAX_LINE:,} bytes")
+        text = decode_text(content, f"its .{kind} file", self._encoding).replace("\r", "\n")
+        if kind in _TURN_READERS:
+            turns = None if earlier else _TURN_READERS[kind](text)
+        elif kind in _ALIGNMENTS:
+            if (turns := self._turns_in_samples(text, is_sure=True)) and earlier:
+                timed.align(earlier, _ALIGNMENTS[kind], turns)
+                return True
+        elif kind == "json" or not (turns := timed.audacity_turns(text) or self._turns_in_samples(text, False)):
+            if earlier and kind != "json" and entry.columns.get("text") == summary_columns(earlier).get("text"):
+                entry.columns.pop("text", None)  # a written transcript comes before one that is joined from turns
+            attach(entry, kind, self._tree.source(name), content, self._encoding)
+            return True
+        if turns is None or earlier:
+            return False
+        set_turns(entry, turns)
+        return True

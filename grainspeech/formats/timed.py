@@ -1,0 +1,153 @@
+"""Timed transcripts as supervisions: STM, CTM, WebVTT, SRT, TextGrid, Audacity's labels and TIMIT's."""
+
+import bisect
+import html
+import io
+import re
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from grainspeech.errors import BadEntryError, brief
+from grainspeech.formats.entry import parse_number
+from grainspeech.formats.supervisions import Supervision, supervision
+
+_AUDACITY = re.compile(r"([0-9]+[.,][0-9]+)\t([0-9]+[.,][0-9]+)(?:\t(.*))?")
+_IN_SAMPLES = re.compile(r"([0-9]{1,12})[ \t]+([0-9]{1,12})[ \t]+(.+)")
+_CUE_WITH_TEXT = re.compile(r"^.*(?:-->|[0-9] *->).*\n[ \t]*\S", re.MULTILINE)
+_ALIGNER_TIER = re.compile(r"(?:(.*) - )?(word|phone)s?", re.IGNORECASE)
+
+
+def _turn(start: Any, end: Any, text: str, **fields: Any) -> Supervision:
+    first, last = parse_number("the start", start), parse_number("the end", end)
+    if first is None or last is None or not 0 <= first <= last:
+        raise BadEntryError(f"{brief(text)} starts at {start} s and ends at {end} s")
+    return supervision(start=first, duration=round(last - first, 8), text=" ".join(text.split()), **fields)
+
+
+def _lines(text: str) -> list[str]:
+    return [line.rstrip() for line in text.split("\n") if line.strip()]
+
+
+def _channel(written: str) -> list[int] | None:
+    return {"a": [0], "1": [0], "b": [1], "2": [1]}.get(written.lower())
+
+
+def stm_turn(line: str) -> Supervision | None:
+    """None for a stretch that is marked as not transcribed."""
+    if len(fields := line.split(maxsplit=5)) < 5:
+        raise BadEntryError("expected a recording, a channel, a speaker, a start, an end and the text")
+    text, custom = "".join(fields[5:]), None
+    if labels := re.match(r"<([^\s<>]*,[^\s<>]*|[A-Za-z]?)>", text):  # `<unk>` is a word
+        text, custom = text[labels.end() :], {"labels": labels[1]}
+    if text.strip().lower() == "ignore_time_segment_in_scoring":
+        return None
+    about = {"recording_id": fields[0], "channel": _channel(fields[1]), "speaker": fields[2], "custom": custom}
+    return _turn(fields[3], fields[4], text, **about)
+
+
+def ctm_turn(line: str) -> Supervision:
+    if not 5 <= len(fields := line.split()) <= 8:
+        raise BadEntryError("expected a recording, a channel, a start, a duration, a word and perhaps a confidence")
+    start, duration = parse_number("the start", fields[2]) or 0.0, parse_number("the duration", fields[3]) or 0.0
+    custom = {"confidence": fields[5]} if len(fields) > 5 else None
+    speaker = fields[7] if len(fields) == 8 and fields[7] != "NA" else None  # NeMo's
+    about = {"recording_id": fields[0], "channel": _channel(fields[1]), "speaker": speaker, "custom": custom}
+    return _turn(start, start + duration, fields[4], **about)
+
+
+def subtitle_turns(text: str, format: str) -> list[Supervision]:
+    import webvtt
+
+    def seconds(time: Any) -> float:
+        hours, minutes, whole, thousandths = time.to_tuple()
+        return round(3600 * hours + 60 * minutes + whole + thousandths / 1000, 3)
+
+    # Cues are set apart anew, so that stray blank lines neither split nor join them.
+    lines = [line.strip() for line in _lines(text)]
+    for number in [number for number, line in enumerate(lines) if "-->" in line and number]:
+        before = lines[number - 1]
+        is_named = before.isdecimal() or (format == "vtt" and f"\n\n{before}\n{lines[number]}" in text)
+        lines[number - is_named] = "\n" + lines[number - is_named]
+    for number, line in enumerate(lines):
+        if format == "vtt" and re.match(r"(NOTE|STYLE|REGION)\b", line) and f"\n\n{line}" in text:
+            lines[number] = "\n" + line
+    text = re.sub(r"(?i)^webvtt", "WEBVTT", "\n".join(lines).strip()) + "\n"
+    try:
+        cues = webvtt.from_buffer(io.StringIO(text), format=format).captions if lines else []
+    except Exception as error:  # the library has no one type for bad input
+        raise BadEntryError(f"it is not {format.upper()} ({error})") from None
+    cues = [cue for cue in cues if cue.lines]
+    if len(cues) != (written := len(_CUE_WITH_TEXT.findall(text))):  # the library passes over a broken cue
+        raise BadEntryError(f"{abs(written - len(cues))} of its {written} cues have times that cannot be read")
+    return [
+        _turn(seconds(cue.start_time), seconds(cue.end_time), html.unescape(cue.text), speaker=cue.voice)
+        for cue in cues
+        if cue.text.strip()
+    ]
+
+
+def audacity_turns(text: str) -> list[Supervision] | None:
+    """None if it is some other text. A line that starts with a backslash gives a label's frequencies."""
+    lines = [line for line in _lines(text) if not line.startswith("\\\t")]
+    if not lines or not _AUDACITY.fullmatch(lines[0]):
+        return None
+    turns = []
+    for line in lines:
+        if not (label := _AUDACITY.fullmatch(line)):
+            raise BadEntryError(f"{brief(line)} is not a start, an end and a label, as the first line is")
+        turns.append(_turn(label[1].replace(",", "."), label[2].replace(",", "."), label[3] or ""))
+    return turns
+
+
+def is_in_samples(text: str) -> bool:
+    return all(map(_IN_SAMPLES.fullmatch, _lines(text) or [""]))
+
+
+def sample_turns(text: str, rate: int) -> list[Supervision]:
+    """TIMIT's lines: the first sample, the last, and the text."""
+    matches = filter(None, map(_IN_SAMPLES.fullmatch, _lines(text)))
+    return [_turn(int(match[1]) / rate, int(match[2]) / rate, match[3]) for match in matches]
+
+
+def align(turns: list[Supervision], kind: str, parts: Iterable[Supervision]) -> None:
+    """Puts each word or phone in the alignment of the turn that it lies in. The turns are in order and apart."""
+    starts = [turn["start"] for turn in turns]
+    for part in parts:
+        turn = turns[max(bisect.bisect_right(starts, part["start"] + part["duration"] / 2) - 1, 0)]
+        turn["alignment"] = turn["alignment"] or {}
+        item = {"symbol": part["text"], "start": part["start"], "duration": part["duration"], "score": None}
+        turn["alignment"].setdefault(kind, []).append(item)
+
+
+def _tiers(text: str) -> Iterator[tuple[str, list[Supervision]]]:
+    from praatio.utilities import textgrid_io
+
+    lines = _lines(text)
+    text = "\n".join([*lines[:2], "", *lines[2:], ""])  # the library counts on Praat's one blank line
+    if "ootextfile" not in text[:100].lower():
+        raise BadEntryError("it is not a TextGrid in one of Praat's text formats")
+    try:
+        tiers = textgrid_io.parseTextgridStr(text, includeEmptyIntervals=True)["tiers"]
+    except Exception as error:  # the library has no one type for bad input
+        raise BadEntryError(f"it is a broken TextGrid ({error!r})") from None
+    sizes = re.findall(r'(?:intervals|points): size ?= ?([0-9]+)|Tier"\n.*\n.*\n.*\n([0-9]+)\n', text)
+    if [(long or short).lstrip("0") or "0" for long, short in sizes] != [str(len(tier["entries"])) for tier in tiers]:
+        raise BadEntryError("it is truncated: its tiers do not have as many intervals as they declare")
+    for tier in tiers:  # a point has one time, and makes a turn of no length
+        yield tier["name"], [_turn(entry[0], entry[-2], entry[-1]) for entry in tier["entries"] if entry[-1].strip()]
+
+
+def textgrid_turns(text: str) -> list[Supervision]:
+    """A tier is a speaker's. An aligner's `words` are turns, and its `phones` their alignment."""
+    by_speaker: dict[str | None, dict[str, list[Supervision]]] = {}
+    for name, turns in _tiers(text):
+        aligned = _ALIGNER_TIER.fullmatch(name)
+        speaker, kind = (aligned[1], aligned[2].lower()) if aligned else (name, "word")
+        by_speaker.setdefault(speaker, {"word": [], "phone": []})[kind] += (
+            turn | {"speaker": speaker} for turn in turns
+        )
+    for tiers in by_speaker.values():
+        if tiers["word"]:
+            align(tiers["word"], "phone", tiers["phone"])
+    turns = [turn for tiers in by_speaker.values() for turn in tiers["word"] or tiers["phone"]]
+    return sorted(turns, key=lambda turn: turn["start"])
