@@ -2,6 +2,7 @@
 
 import json
 import re
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -48,7 +49,10 @@ def test_each_config_loads_what_it_plans(everything, config, monkeypatch):
     specs = [{key: spec.shape for key, spec in batch.items()} for batch in loader.specs()]
     shapes = [{key: values.shape for key, values in batch.items()} for batch in loader]
     assert len(shapes) == command("plan", config, *options, "--json")["steps_per_epoch"] > 0
-    assert all(shape in specs for shape in shapes) and "an epoch" in command("plan", config, *options)
+    assert all(shape in specs for shape in shapes) and "an epoch" in command(
+        "plan", config, *options, "--html", "p.html"
+    )
+    assert 'class="axis"' in Path("p.html").read_text() or config.stem == "codec_tts"
 
 
 def accuracy(script, *arguments):

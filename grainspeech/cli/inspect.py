@@ -43,6 +43,12 @@ def inspect(
     show(report, as_json, _lines)
 
 
+def _array(name: str, shape: list[int] | None, types: Report) -> str:
+    rates = " or ".join(f"{rate:g}" for rate in types["rates"][:3] if rate)
+    axes = ", ".join(["frames", *map(str, shape or ())])
+    return f"{name} ({axes}) {' or '.join(types['dtypes'])}" + f" at {rates} Hz" * bool(rates)
+
+
 def _lines(report: Report) -> Iterator[str]:
     from grainspeech.conversion.summary import NOT_ANNOTATED, describe_unread, is_annotated
 
@@ -57,7 +63,12 @@ def _lines(report: Report) -> Iterator[str]:
     )
     if report["arrays"]:
         yield "Arrays: " + ", ".join(
-            f"{name} ({', '.join(['frames', *map(str, shape)])})" for name, shape in report["arrays"].items()
+            _array(name, shape, report["array_types"][name]) for name, shape in report["arrays"].items()
+        )
+    if (turns := report["turns"]) and turns["count"]:
+        yield (
+            f"Turns: {turns['count']:,} in {format_count(turns['examples'], 'example')}, by "
+            f"{format_count(turns['speakers'], 'speaker')}; {turns['overlap']:.1%} of the speech overlaps"
         )
     if report["columns"]:
         yield "Columns:"

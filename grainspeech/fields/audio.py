@@ -104,9 +104,9 @@ class BoundAudio:
         rate, seconds = self.sample_rate, field.seconds or field.crop
         self._view, self._stored_rates = view, sorted(formats.rates)
         self._chain = Chain(field.transforms, rate, self.channels)
-        reported = self._chain.reported.items() if field.report else ()
+        reported = self._chain.reported.items()
         self._reported = {draw: (f"{field.name}_{label}", dtype) for draw, (label, dtype) in reported}
-        self.report_specs = {key: Spec((), dtype) for key, dtype in self._reported.values()}
+        self.report_specs = {key: Spec((), dtype) for key, dtype in self._reported.values() if field.report}
         self._fixed = max(to_samples(seconds, rate), 1) if seconds else None
         self._shrinkage = math.prod(transform.shrinkage() for transform in field.transforms)
         if formats.is_off_clock and (view.time_edits or field.crop):
@@ -173,6 +173,11 @@ class BoundAudio:
             is_cut=is_cut or bool(self._fixed and self._fixed < lengths.max()),
         )
 
+    @property
+    def heard(self) -> "BoundAudio":
+        """What a page plays for a field."""
+        return self
+
     def specs(self, examples: Examples) -> Mapping[str, Spec]:
         return {self.field.name: self.spec, **self.report_specs}
 
@@ -207,13 +212,16 @@ class BoundAudio:
         audio, lengths, drawn = self.read(rows, rows.static_width(self.field.name))
         return {self.field.name: audio, f"{self.field.name}_lengths": lengths, **drawn}
 
-    def read(self, rows: Rows, static_width: int | None) -> tuple[Timed, NDArray[np.int32], Batch]:
+    def read(
+        self, rows: Rows, static_width: int | None, report: bool = False
+    ) -> tuple[Timed, NDArray[np.int32], Batch]:
         """With the arrays of `report`."""
         field, pieces = self.field, self._needed(rows)
         lengths = resampled_length(pieces.lengths, pieces.rates, self.sample_rate)
         width = static_width or max(int(self._longest_outcome(lengths).max()), 1)
         audio = self._pool.empty((len(lengths), width, self.channels), field.dtype)
-        drawn, moves = {key: np.zeros(len(lengths), dtype) for key, dtype in self._reported.values()}, None
+        reported = self._reported.values() if report or field.report else ()
+        drawn, moves = {key: np.zeros(len(lengths), dtype) for key, dtype in reported}, None
         if self._is_plain(pieces, audio):
             read_played(pieces, audio, rows.raise_if_cancelled)
         else:

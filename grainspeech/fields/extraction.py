@@ -47,6 +47,7 @@ class Extraction:
                 "Features: return_audio, report and optional need one rate, as in audio=Audio(sample_rate=16000)."
             )
         self._audio = {rate: dataclasses.replace(audio, sample_rate=rate).bind(examples) for rate in rates}
+        self.heard = next(iter(self._audio.values())) if len(self._audio) == 1 else None  # for pages
         fastest = self._audio[max(rates)]
         if fastest.channels > 1 or audio.pad != "zeros" or audio.dtype != "float32":
             raise GrainspeechError("Features are made of zero-padded float32 mono audio: pass audio=Audio(channels=1).")

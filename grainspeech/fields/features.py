@@ -94,6 +94,7 @@ class BoundFeatures:
             padding = self._padding([bins], plain)
             self._frames = Extraction(examples, source, field.audio or Audio(), field.key, field.return_audio, padding)
         self.frame_shape, self.checksum, self._pad_value = self._frames.frame_shape, self._frames.checksum, padding
+        self.heard = getattr(self._frames, "heard", None)
         # A front end's own padding may differ from row to row, so it stays unless something asks for another.
         self._pads_anew = isinstance(source, FrontEnd) and (
             field.pad_value is not None or not math.isclose(padding, source.padding, rel_tol=1e-6)

@@ -46,6 +46,12 @@ def is_timed(value: Any) -> bool:
     )
 
 
+def with_times(value: Any) -> list[Supervision]:
+    """Those of a column's value that have a start and a duration, whoever wrote them."""
+    turns = [turn for turn in value if isinstance(turn, dict)] if isinstance(value, list) else []
+    return [turn for turn in turns if all(isinstance(turn.get(key), int | float) for key in ("start", "duration"))]
+
+
 def shifted(turn: Supervision, seconds: float) -> Supervision:
     def moved(item: dict[str, Any]) -> dict[str, Any]:
         return {**item, "start": round(item["start"] + seconds, 8)}

@@ -3,13 +3,16 @@
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from grainspeech.corpus.views import View
+from grainspeech.formats.supervisions import with_times
 from grainspeech.store.column_types import is_json, to_python
 from grainspeech.store.index import RESERVED_COLUMNS
+from grainspeech.store.layout import Encoding
 
 _QUANTILES = {"min": 0, "p5": 0.05, "median": 0.5, "p95": 0.95, "max": 1}
-_MAX_DISTINCT = 10_000
+_MAX_DISTINCT, _SAMPLED = 10_000, 20_000
 
 
 def describe_corpus(view: View) -> dict[str, Any]:
@@ -41,7 +44,46 @@ def describe_corpus(view: View) -> dict[str, Any]:
             for name in stores.arrays
             if name in part.streams
         },
+        "array_types": {name: _describe_array(view, name) for name in stores.arrays},
+        "turns": _describe_turns(view),
         "fingerprint": stores.parts[0].metadata.fingerprint if len(stores.parts) == 1 else stores.fingerprint,
+    }
+
+
+def _sampled_rows(view: View) -> NDArray[np.int64]:
+    return np.linspace(0, len(view) - 1, min(len(view), _SAMPLED), dtype=np.int64)
+
+
+def _describe_array(view: View, name: str) -> dict[str, Any]:
+    """Of a whole stored corpus, judged by a sample. A rate of 0 is none."""
+    spans = np.concatenate([part.streams[name].spans[:_SAMPLED] for part in view.stores.parts if name in part.streams])
+    spans = spans[spans["encoding"] != Encoding.ABSENT]
+    types = [Encoding(number).name.lower().replace("file", "encoded") for number in np.unique(spans["encoding"])]
+    return {"dtypes": types, "rates": np.unique(spans["rate"]).tolist()}
+
+
+def _describe_turns(view: View) -> dict[str, Any] | None:
+    """`overlap` is the share of the time with a turn that has several."""
+    if "supervisions" not in view.columns:
+        return None
+    rows, count, speakers, spoken, overlapped = _sampled_rows(view), 0, set(), 0.0, 0.0
+    for part in np.array_split(rows, -(-len(rows) // 1000)):
+        for turns in filter(
+            None, map(with_times, to_python(view.column("supervisions", part), view.columns["supervisions"]))
+        ):
+            count += len(turns)
+            speakers |= {str(turn["speaker"]) for turn in turns if turn.get("speaker") is not None}
+            edges = sorted(
+                (turn["start"] + is_end * turn["duration"], 1 - 2 * is_end) for turn in turns for is_end in (0, 1)
+            )
+            times, changes = np.array(edges).T
+            seconds, active = np.diff(times), np.cumsum(changes)[:-1]
+            spoken, overlapped = spoken + seconds[active > 0].sum(), overlapped + seconds[active > 1].sum()
+    return {
+        "examples": len(rows),
+        "count": count,
+        "speakers": len(speakers),
+        "overlap": float(overlapped / (spoken or 1)),
     }
 
 

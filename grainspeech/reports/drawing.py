@@ -3,6 +3,7 @@
 import base64
 import html
 import io
+import math
 import struct
 import zlib
 from collections.abc import Sequence
@@ -31,6 +32,30 @@ def _figure(title: str, content: str) -> str:
     return f"<figure><figcaption>{text(title)}</figcaption>{content}</figure>"
 
 
+def round_ticks(low: float, high: float) -> list[float]:
+    """Up to seven, at multiples of 1, 2 or 5 times a power of ten."""
+    power = 10.0 ** math.floor(math.log10((high - low) / 6))
+    step = next(power * size for size in (1, 2, 5, 10) if (high - low) / (power * size) <= 6)
+    return [number * step for number in range(math.ceil(low / step), math.floor(high / step + 1e-9) + 1)]
+
+
+def time_axis(seconds: float) -> str:
+    ticks = (at for at in round_ticks(0, seconds) if at < 0.95 * seconds)  # the last label needs room
+    marks = (f'<span style="left:{100 * at / seconds:.2f}%">{at:g} s</span>' for at in ticks)
+    return f'<div class="axis">{"".join(marks)}</div>'
+
+
+def spans(stretches: Sequence[tuple[float, float, str]], seconds: float) -> str:
+    """Each start, end and label, on a strip of `seconds`."""
+    parts = []
+    for start, end, label in stretches:
+        left, right = 100 * max(start, 0) / seconds, 100 * min(end, seconds) / seconds
+        if right > 0 and left < 100:
+            place = f"left:{left:.2f}%;width:{right - left:.2f}%"
+            parts.append(f'<div style="{place}" title="{text(label)}">{text(label)}</div>')
+    return f'<div class="spans">{"".join(parts)}</div>'
+
+
 def bars(
     title: str, unit: str, edges: NDArray[Any], heights: NDArray[Any], top_label: str, marks: Sequence[float] = ()
 ) -> str:
@@ -50,8 +75,8 @@ def bars(
         f'<line class="edge" x1="{across(at):.1f}" x2="{across(at):.1f}" y1="{_TOP}" y2="{floor}"/>' for at in marks
     ]
     parts += [
-        f'<text x="{across(at):.1f}" y="{floor + 14}" text-anchor="middle">{at:.3g}</text>'
-        for at in np.linspace(edges[0], edges[-1], 5)
+        f'<text x="{across(at):.1f}" y="{floor + 14}" text-anchor="middle">{at:g}</text>'
+        for at in round_ticks(edges[0], edges[0] + span)
     ]
     parts.append(f'<text x="{_WIDTH / 2}" y="{_HEIGHT - 4}" text-anchor="middle">{text(unit)}</text>')
     return _figure(title, f'<svg role="img" viewBox="0 0 {_WIDTH} {_HEIGHT}">{"".join(parts)}</svg>')

@@ -7,22 +7,16 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from grainspeech.audio.resample import resample
-from grainspeech.audio.samples import to_float
 from grainspeech.batching.edges import best_edges
 from grainspeech.corpus.corpus import Corpus, view_of
-from grainspeech.corpus.recording import Recording
 from grainspeech.corpus.views import View
-from grainspeech.features.kaldi import Fbank
-from grainspeech.fields.field import Batch
 from grainspeech.loading.batches import Batches
-from grainspeech.loading.outputs import Outputs, Request
 from grainspeech.reports import drawing
+from grainspeech.reports.cards import loaded_cards, stored_card
 from grainspeech.reports.drawing import text
 
 _SHAPE_COUNTS = (1, 2, 4, 8, 16, 32)
 _ROWS, _FAULTY_ROWS, _MOST_ROWS = 8, 2, 64
-_SECONDS = 30  # of a row that are shown
 _LABELS, _TALLIED = 12, 200_000
 _HEAD = """<!doctype html><html lang="en"><meta charset="utf-8"><meta name="viewport" content="width=device-width">
 <meta http-equiv="Content-Security-Policy"
@@ -39,7 +33,14 @@ table { width: 100%; table-layout: fixed } td:last-child { width: 18%; text-alig
 th { width: 30%; font-weight: 400; text-align: start; overflow: hidden; text-overflow: ellipsis; white-space: nowrap }
 td div { height: .9em; background: var(--bar) }
 .wave, img, audio { display: block; width: 100% } .wave { height: 60px } img { height: 100px }
-audio { height: 32px; margin: 4px 0 }
+audio { height: 32px; margin: 2px 0 } .lane small { display: block; white-space: nowrap }
+.spans, .axis { position: relative; height: 18px; font-size: 11px; line-height: 18px }
+.spans { margin-bottom: 2px; overflow: hidden; background: #8882 }
+.spans div { position: absolute; height: 100%; overflow: hidden; white-space: nowrap; color: white;
+background: var(--bar); box-shadow: inset -1px 0 #fff8 }
+.axis { border-top: 1px solid; margin-bottom: 4px }
+.axis span { position: absolute; border-left: 1px solid; padding-left: 2px; white-space: nowrap }
+.tokens { white-space: pre-wrap } .ignored { opacity: .45 }
 </style>"""
 
 
@@ -63,11 +64,12 @@ def _charts(
         padding = 1 - int(ticks @ tally) / int(edges[np.searchsorted(edges, ticks)] @ tally)
         paddings.append((f"{count} shape{'s' if count > 1 else ''}", padding, f"{padding:.1%}"))
         marks = (edges / 1000).tolist() if marks is None and count == 8 else marks
-    heights, edges = np.histogram(seconds, 50, (0, max([seconds[-1], *(marks or ())])), weights=counts)
-    yield drawing.bars(
-        "Durations, and the ends of buckets", "seconds", edges, heights, f"{heights.max():,}", marks or ()
-    )
-    yield drawing.shares("The least padding for each number of shapes", paddings)
+    if len(ticks) > 1:
+        heights, edges = np.histogram(seconds, 50, (0, max([seconds[-1], *(marks or ())])), weights=counts)
+        yield drawing.bars(
+            "Durations, and the ends of buckets", "seconds", edges, heights, f"{heights.max():,}", marks or ()
+        )
+        yield drawing.shares("The least padding for each number of shapes", paddings)
     sample = np.linspace(0, len(view) - 1, min(len(view), _TALLIED), dtype=np.int64)
     for name, field in view.columns.items():
         if not field.type.num_fields and name not in ("id", "text", "num_samples", "duration"):
@@ -81,73 +83,17 @@ def _charts(
                 )
 
 
-def _sound(signal: NDArray[Any], rate: int, name: str) -> str:
-    mono = to_float(signal[: _SECONDS * rate]).reshape(-1, *signal.shape[1:] or (1,)).mean(axis=1)
-    padded = np.pad(resample(mono, rate, 16000), (0, 160))
-    features, _ = Fbank()(padded[None], [len(padded)])
-    note = f"{name}: {len(signal) / rate:.2f} s at {rate} Hz" + (
-        f", the first {_SECONDS} s" if len(mono) < len(signal) else ""
-    )
-    media = drawing.waveform(mono), drawing.picture(features[0], "spectrogram"), drawing.player(mono, rate)
-    return f"<small>{text(note)}</small>{''.join(media)}"
-
-
-def _card(view: View, index: int, media: Iterable[str]) -> str:
-    details = {
-        name: view.column(name, np.array([index]))[0].as_py()
-        for name in ("text", "speaker", "label")
-        if name in view.columns
-    }
-    labels = ", ".join(f"{name}: {value}" for name, value in details.items() if name != "text" and value is not None)
-    transcript = (
-        f'<p class="transcript" dir="auto">{text(details["text"])}</p>' if details.get("text") is not None else ""
-    )
-    heading = f'<h3 dir="auto">{text(view.id_of(index))} <small>{text(labels)}</small></h3>'
-    return f"<article>{heading}{transcript}{''.join(media)}</article>"
-
-
-def _stored_card(view: View, index: int) -> str:
-    audio = Recording(view.preview(np.array([index])))
-    media = [_sound(audio.read(0, _SECONDS * audio.rate + 1), audio.rate, "audio")] if audio.stored_channels else []
-    return _card(view, index, media)
-
-
 def corpus_page(title: str, summary: Iterable[str], corpus: Corpus, faults: dict[str, Any]) -> str:
     view, damaged = view_of(corpus), faults["damaged"]["indices"]
     spread = view.by_length(np.unique(np.linspace(0, len(view) - 1, _ROWS, dtype=np.int64))).tolist()
     shown = {kind.replace("_", " ").capitalize(): fault["indices"][:_FAULTY_ROWS] for kind, fault in faults.items()}
     shown = {"From the shortest to the longest": spread} | shown
     rows = {
-        name: [_stored_card(view, index) for index in indices if index not in damaged]
-        for name, indices in shown.items()
+        name: [stored_card(view, index) for index in indices if index not in damaged] for name, indices in shown.items()
     }
     return _page(
         title, summary, _charts(view, view.lengths["frames"] / view.lengths["rate"], view.lengths["count"], None), rows
     )
-
-
-def _media(batches: Batches, batch: Batch, outputs: Outputs, row: int) -> Iterator[str]:
-    for name, track in ((name, spec.track) for name, spec in batches.binding.specs.items() if spec.track):
-        if batches.binding.specs[name].axis:
-            continue
-        timeline = None if track.unplaced else outputs.timeline(name)
-        values = batch[name][row, timeline.leads[row] if timeline else 0 :][: batch[f"{name}_lengths"][row]]
-        if len(values) and timeline and track.unit == "sample":
-            yield _sound(values, int(timeline.rate[row]), name)
-        elif len(values):
-            yield f"<small>{text(name)}: {values.shape}</small>{drawing.picture(values.reshape(len(values), -1), name)}"
-
-
-def _loaded_cards(batches: Batches, number: int, most: int) -> list[str]:
-    """The fields run on the step's own examples and draws. Those of a packed row are shown one by one."""
-    step = batches.step(number)
-    indices, draws, _, _ = step.batch.examples()[1].at(slice(most))
-    request = Request(indices, draws, np.arange(len(indices)), None, step.epoch, lambda: None)
-    batch, outputs, is_sound = batches.assembly.load(request, np.ones(len(indices), bool))
-    return [
-        _card(batches.view, int(indices[row]), _media(batches, batch, outputs, row))
-        for row in np.flatnonzero(is_sound).tolist()
-    ]
 
 
 def plan_page(title: str, summary: Iterable[str], batches: Batches, step: int | None) -> str:
@@ -161,9 +107,9 @@ def plan_page(title: str, summary: Iterable[str], batches: Batches, step: int | 
         steps = range(min(plan.steps, _ROWS // 2))
         rows = {
             "Rows as the model gets them": [
-                card for number in steps for card in _loaded_cards(batches, number, _ROWS // len(steps))
+                card for number in steps for card in loaded_cards(batches, number, _ROWS // len(steps))
             ]
         }
     else:
-        rows = {f"Step {step:,}, as the model gets it": _loaded_cards(batches, step, _MOST_ROWS)}
+        rows = {f"Step {step:,}, as the model gets it": loaded_cards(batches, step, _MOST_ROWS)}
     return _page(title, summary, _charts(view, seconds, counts, marks), rows)

@@ -1,6 +1,7 @@
 """Faults, steps, and the pages in a real browser."""
 
 import base64
+import contextlib
 import io
 import json
 import shutil
@@ -9,6 +10,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import soundfile
+from speech_models import save_tokenizers
 
 import grainspeech as gs
 from helpers import RATE, command, noise, write
@@ -79,20 +81,71 @@ def test_a_step_lists_the_examples_of_its_batch(train):
     assert repr(report["examples"][0]["text"]) in command("plan", "c.yaml", "--step", report["step"])
 
 
-@pytest.mark.skipif(not shutil.which("chromium"), reason="needs chromium on PATH")
-def test_the_pages_show_text_as_text_and_play_what_the_model_gets(train):
+@contextlib.contextmanager
+def browser_page():
     from playwright.sync_api import sync_playwright
 
+    if not shutil.which("chromium"):
+        pytest.skip("needs chromium on PATH")
+    quiet = ["--disable-background-networking", "--disable-component-update", "--host-resolver-rules=MAP * ~NOTFOUND"]
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=shutil.which("chromium"), args=quiet).new_page()
+
+
+def test_a_row_has_everything_on_one_axis(here):
+    turns = [(0.5, 2.0, "ann", "good morning"), (2.0, 1.0, "bo", "hi")]
+    example = {"audio": noise(4 * RATE), "sample_rate": RATE, "clean": noise(4 * RATE, 1), "km": np.repeat([7, 9], 100)}
+    example["supervisions"] = [dict(zip(("start", "duration", "speaker", "text"), turn, strict=True)) for turn in turns]
+    gs.write_corpus([example | {"text": "good morning hi"}], "corpus", streams=["clean"], frame_rates={"km": 50})
+    report = command("inspect", "corpus", "--html", "corpus.html")
+    assert "2 speakers; 20.0% of the speech overlaps" in report and "km (frames) int64 at 50 Hz" in report
+    save_tokenizers(here)
+    fields = [
+        {
+            "features": {
+                "source": {"fbank": {}},
+                "audio": {"transforms": [{"gain": {"db": [-6, -6]}}, {"clip": {"p": 0}}]},
+            }
+        },
+        {"audio": {"name": "clean", "stream": "clean"}},
+        {"speakers": {"count": 2, "frame_rate": 10}},
+        {"array": {"array": "km"}},
+        {"whisper": {"tokenizer": "whisper", "language": "en", "timestamps": 1}},
+    ]
+    write("c.yaml", json.dumps({"corpus": "corpus", "batching": {"fixed": {"size": 1}}, "fields": fields}))
+    command("plan", "c.yaml", "--html", "plan.html")
+    with browser_page() as page:
+
+        def seconds(caption):
+            axis, boxes = page.locator(".axis").first.bounding_box(), page.locator(".lane", has_text=caption).first
+            boxes = [span.bounding_box() for span in boxes.locator(".spans div").all()]
+            return [
+                round(4 * (box["x"] + end * box["width"] - axis["x"]) / axis["width"], 1)
+                for box in boxes
+                for end in (0, 1)
+            ]
+
+        page.goto(Path("corpus.html").absolute().as_uri())
+        assert seconds("turns of bo") == [2, 3] and page.locator("article").first.locator("audio").count() == 2
+        page.goto(Path("plan.html").absolute().as_uri())
+        assert seconds("speakers") == [0.5, 2.5, 2, 3] and seconds("turns of ann") == [0.5, 2.5]
+        assert seconds("km") == [0, 2, 2, 4] and seconds("timestamps") == [0.5, 3]
+        assert page.locator(".axis span").all_text_contents() == ["0 s", "1 s", "2 s", "3 s"]
+        assert page.locator(".fired").all_text_contents() == ["Applied to audio: gain db=-6"]
+        assert page.locator(".ignored").all_text_contents() == ["<|startoftranscript|>"]
+        assert "good morning hi" in page.locator(".counted").text_content() and not page.locator("figure").count()
+        sounds = [player.get_attribute("src").partition(",")[2] for player in page.locator("audio").all()]
+    heard, clean = (soundfile.read(io.BytesIO(base64.b64decode(sound)), dtype="int16")[0] for sound in sounds)
+    np.testing.assert_array_equal(clean, example["clean"])
+    assert heard.std() == pytest.approx(example["audio"].std() / 2, rel=0.1)
+
+
+def test_the_pages_show_text_as_text_and_play_what_the_model_gets(train):
     command("inspect", train, "--html", "corpus.html")
     command("plan", "c.yaml", "--html", "plan.html", "--step", 0)
     batch, corpus = gs.Loader.from_config("c.yaml").batches[0], gs.Corpus(train)
-    with sync_playwright() as playwright:
-        quiet = [
-            "--disable-background-networking",
-            "--disable-component-update",
-            "--host-resolver-rules=MAP * ~NOTFOUND",
-        ]
-        page, requests = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=quiet).new_page(), []
+    with browser_page() as page:
+        requests = []
         page.on("request", lambda request: requests.append(request.url))
         for name in ("corpus.html", "plan.html"):
             page.goto(Path(name).absolute().as_uri())
