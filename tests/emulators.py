@@ -60,7 +60,7 @@ def fake_gcs(folder):
 
 
 class Proxy(http.server.ThreadingHTTPServer):
-    """Adds `delay` to each read, and fails a share of them: in turn by a 503, a reset and a stall."""
+    """Adds `delay` to each request, and fails a share of them: in turn by a 503, a reset and a stall."""
 
     request_queue_size = 256
 
@@ -75,6 +75,9 @@ class Proxy(http.server.ThreadingHTTPServer):
         )
         self.closing = threading.Event()
         threading.Thread(target=self.serve_forever, daemon=True).start()
+
+    def intercept(self, method, path, headers):
+        """A test may set another, which gives the status and the text to answer with."""
 
     def handle_error(self, request, client_address):
         pass  # clients hang up on slow answers
@@ -99,6 +102,10 @@ class _Handler(http.server.BaseHTTPRequestHandler):
     def do_GET(self):
         proxy = self.server
         proxy.paths.append(self.path)
+        sent = self.rfile.read(int(self.headers.get("Content-Length", 0)))
+        if answer := proxy.intercept(self.command, self.path, self.headers):
+            self.answer(*answer)
+            return
         time.sleep(proxy.delay)
         if proxy.random.random() < proxy.failing:
             proxy.failures, self.close_connection = proxy.failures + 1, True
@@ -113,6 +120,7 @@ class _Handler(http.server.BaseHTTPRequestHandler):
         self.upstream.request(
             self.command,
             self.path,
+            sent or None,
             headers={key: value for key, value in self.headers.items() if key.lower() != "host"},
         )
         response = self.upstream.getresponse()
@@ -125,4 +133,10 @@ class _Handler(http.server.BaseHTTPRequestHandler):
         self.end_headers()
         self.wfile.write(body)
 
-    do_HEAD = do_GET
+    def answer(self, status, body):
+        self.send_response_only(status)
+        self.send_header("Content-Length", str(len(body)))
+        self.end_headers()
+        self.wfile.write(b"" if self.command == "HEAD" else body.encode())
+
+    do_HEAD = do_PUT = do_POST = do_DELETE = do_GET

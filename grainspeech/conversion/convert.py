@@ -78,8 +78,7 @@ def convert(
       textgrids: For TTS filelists: the folder of Montreal Forced Aligner's output, to take durations from.
       allow_commands: Run the shell commands that a `wav.scp` or a Lhotse source holds.
       on_error: `skip` leaves bad entries out and lists them in `skipped.jsonl`.
-      overwrite: Replace a corpus in `output`. It stays whole until the new one is ready, or in a bucket until
-        that is uploaded over it.
+      overwrite: Replace a corpus in `output`. It stays whole until the new one is ready.
       workers: Processes to use; one for each core by default.
       scheduler: The address of a Dask scheduler whose workers see the same files.
       part: (this job from 0, number of jobs). Does a share of the work and returns None. When all have

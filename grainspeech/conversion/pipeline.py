@@ -1,10 +1,10 @@
 """The steps of a conversion: plan, check the disk, run the tasks, publish."""
 
 import contextlib
-import dataclasses
 import errno
 import fcntl
 import functools
+import os
 import secrets
 import shutil
 from collections.abc import Callable, Iterable, Iterator
@@ -17,14 +17,14 @@ from grainspeech.audio.fastflac import require_encoder
 from grainspeech.conversion.append import only_new
 from grainspeech.conversion.executors import run_locally, run_on_dask
 from grainspeech.conversion.plan import TaskPlan, write_plan
-from grainspeech.conversion.publish import publish, reworded
+from grainspeech.conversion.publish import move_into_place, stage_corpus
 from grainspeech.conversion.recipe import Settings
 from grainspeech.conversion.scan import stop_at
 from grainspeech.conversion.space import check_space, smaller_output
 from grainspeech.conversion.summary import Summary
 from grainspeech.conversion.task import Task, run_task
-from grainspeech.conversion.to_bucket import move_to_bucket, refuse_existing, workspace_for
-from grainspeech.conversion.workspace import REPORT_FILE, Workspace
+from grainspeech.conversion.to_bucket import Upload, refuse_existing, workspace_for
+from grainspeech.conversion.workspace import Workspace
 from grainspeech.errors import GrainspeechError
 from grainspeech.formats.entry import Item
 from grainspeech.remote.paths import RemotePath
@@ -33,6 +33,8 @@ from grainspeech.store.folders import Location, require_local
 from grainspeech.store.metadata import read_metadata
 from grainspeech.store.store import Store
 from grainspeech.units import format_bytes
+
+_ON_A_CLUSTER = 128  # tasks at a time
 
 
 class Job(NamedTuple):
@@ -61,20 +63,34 @@ class Job(NamedTuple):
 
 
 def run(job: Job, items: Iterable[Item]) -> Summary:
+    workspace = job.workspace
     with _explaining_disk_errors(job), job.claim(shared=False):
-        folder = job.workspace.root / f"plan-{secrets.token_hex(8)}"
         base = Store(job.output) if job.append else None
+        bucket = Upload(job.output, workspace) if isinstance(job.output, RemotePath) else None
+        folder = workspace.root / f"plan-{secrets.token_hex(8)}"
         plan = _make_plan(job, only_new(items, base.index) if base else items, folder)
-        _run_tasks(job, plan, plan.tasks)
-        summary = publish(plan, job.workspace, job.reword, base)
-    unread = [each.report(str(job.output), job.settings.arguments()) for each in reworded(plan.unread, job.reword)]
-    if base:  # the command would replace the corpus
-        unread = [kind | {"command": None} for kind in unread]
-    summary = dataclasses.replace(summary, unread=unread)
-    if isinstance(job.output, Path):
-        return summary
-    move_to_bucket(job.workspace.output, job.output, _hidden(job))
-    return dataclasses.replace(summary, output=str(job.output), report=summary.report and str(job.output / REPORT_FILE))
+        if bucket:
+            _run_and_send(job, plan, bucket)
+            files, metadata, summary = stage_corpus(plan, job.output, job.reword, None, bucket.revision)
+            bucket.finish(files, metadata)
+        else:
+            _run_tasks(job, plan, plan.tasks)
+            files, metadata, summary = stage_corpus(plan, workspace.output, job.reword, base, 0)
+            move_into_place(workspace, files, metadata, replaces=base is None)
+    return summary
+
+
+def _run_and_send(job: Job, plan: TaskPlan, bucket: Upload) -> None:
+    """A few tasks at a time, so that the disk never holds more than theirs."""
+    quiet, count = (
+        job._replace(progress=False),
+        _ON_A_CLUSTER if job.scheduler else 2 * (job.workers or os.cpu_count() or 1),
+    )
+    for number, task in enumerate(tqdm(plan.tasks, "Writing and uploading", unit=" shards", disable=_hidden(job))):
+        if number % count == 0:
+            _run_tasks(quiet, plan, plan.tasks[number : number + count])
+        while not bucket.send(task):
+            _run_tasks(quiet, plan, [task])
 
 
 def run_part(job: Job, items: Iterable[Item], signature: str, part: int, parts: int) -> None:

@@ -7,6 +7,7 @@ import shutil
 from collections import Counter
 from collections.abc import Callable, Iterator
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -24,6 +25,7 @@ from grainspeech.formats.entry import Unread
 from grainspeech.store import layout
 from grainspeech.store.column_types import Kind, arrow_field, to_arrow
 from grainspeech.store.files import sync
+from grainspeech.store.folders import Location
 from grainspeech.store.index import GROUP_ROWS, MEASURED_FIELDS, measured_columns, write_index
 from grainspeech.store.layout import AUDIO, Table
 from grainspeech.store.metadata import (
@@ -37,8 +39,16 @@ from grainspeech.store.store import Store, corpus_fingerprint
 from grainspeech.store.tables import describe_tables
 
 
-def publish(plan: TaskPlan, workspace: Workspace, reword: Callable[[str], str], base: Store | None) -> Summary:
-    """With `base`, the examples go after that corpus's."""
+class Staged(NamedTuple):
+    files: dict[Path, str]  # each with its name in the corpus
+    metadata: Metadata
+    summary: Summary
+
+
+def stage_corpus(
+    plan: TaskPlan, output: Location, reword: Callable[[str], str], base: Store | None, revision: int
+) -> Staged:
+    """With `base`, the examples go after that corpus's. `revision` names the files of the streams that are new."""
     stage = plan.folder / "corpus"
     stage.mkdir()
     results = [task.result() for task in plan.tasks]
@@ -53,7 +63,9 @@ def publish(plan: TaskPlan, workspace: Workspace, reword: Callable[[str], str], 
             for name in sorted(base.streams.keys() - names - {AUDIO})
         }
     names = (names | set(base.streams if base else ())) - {AUDIO}
-    streams = {name: _join_stream(plan, results, name, kept, stage, moves, base) for name in (AUDIO, *sorted(names))}
+    streams = {
+        name: _join_stream(plan, results, name, kept, stage, moves, base, revision) for name in (AUDIO, *sorted(names))
+    }
     revision, before = streams[AUDIO].revision, len(base) if base else 0
     spans, blocks = (
         np.load(stage / name(AUDIO, revision), mmap_mode="r") for name in (layout.spans_file, layout.blocks_file)
@@ -69,7 +81,7 @@ def publish(plan: TaskPlan, workspace: Workspace, reword: Callable[[str], str], 
         old_groups(base.index, kinds) if base else (), _index_groups(plan, kinds, kept, spans[before:], blocks)
     )
     checksums = write_index(stage / layout.revised(layout.INDEX_FILE, revision), schema, groups)
-    _write_reports(stage, plan, skipped, reword, workspace.output if base else None)
+    _write_reports(stage, plan, skipped, reword, Path(str(output)) if base else None)
     metadata = Metadata(
         examples=len(spans),
         seconds=float((spans["frames"] / spans["rate"]).sum()),
@@ -80,27 +92,19 @@ def publish(plan: TaskPlan, workspace: Workspace, reword: Callable[[str], str], 
     for path in stage.iterdir():
         sync(path)
         moves[path] = path.name
-    size = sum(path.stat().st_size for path in moves)
-    _move_into_place(workspace, moves, metadata, replaces=base is None)
-    size += sum(shard.size for stream in base.streams.values() for shard in stream.info.shards) if base else 0
-    report = workspace.output / REPORT_FILE if skipped else None
-    shards = sum(len(stream.shards) for stream in streams.values())
+    shards = [shard for stream in streams.values() for shard in stream.shards]
+    size = sum(path.stat().st_size for path in stage.iterdir()) + sum(shard.size for shard in shards)
     notes |= {"Examples added": len(spans) - before} if base else {}
-    return Summary(
-        workspace.output,
-        len(spans),
-        metadata.seconds,
-        size,
-        shards,
-        len(skipped),
-        report,
-        notes,
-        [],
-        is_annotated(kinds),
+    folder, report = (path if isinstance(path, Path) else str(path) for path in (output, output / REPORT_FILE))
+    unread = [each.report(str(output), plan.tasks[0].settings.arguments()) for each in _reworded(plan.unread, reword)]
+    unread = [kind | {"command": None} for kind in unread] if base else unread  # it would replace the corpus
+    totals = len(spans), metadata.seconds, size, len(shards), len(skipped)
+    return Staged(
+        moves, metadata, Summary(folder, *totals, report if skipped else None, notes, unread, is_annotated(kinds))
     )
 
 
-def reworded(unread: list[Unread], reword: Callable[[str], str]) -> list[Unread]:
+def _reworded(unread: list[Unread], reword: Callable[[str], str]) -> list[Unread]:
     return [
         dataclasses.replace(each, example=reword(each.example), arguments=tuple(map(reword, each.arguments)))
         for each in unread
@@ -118,7 +122,7 @@ def _write_reports(
             for place, cause in skipped:
                 print(json.dumps({"place": reword(place), "cause": reword(cause)}, ensure_ascii=False), file=file)
     if plan.unread:
-        unread = [each.report("OUTPUT", plan.tasks[0].settings.arguments()) for each in reworded(plan.unread, reword)]
+        unread = [each.report("OUTPUT", plan.tasks[0].settings.arguments()) for each in _reworded(plan.unread, reword)]
         (stage / UNREAD_FILE).write_text(json.dumps((read_unread(earlier) if earlier else []) + unread, indent=1))
 
 
@@ -147,13 +151,17 @@ def _join_stream(
     stage: Path,
     moves: dict[Path, str],
     base: Store | None,
+    revision: int,
 ) -> StreamInfo:
     """Writes the stream's two tables, and notes in `moves` where its shards belong."""
     spans = np.zeros(len(kept), layout.SPAN)
     old = base.streams.get(name) if base else None
     tables, shards = [old.blocks[:] if old else np.zeros(0, layout.BLOCK)], list(old.info.shards if old else ())
     blocks_before, frame_shape = len(tables[0]), old.info.frame_shape if old else None
-    is_second, revision = any(name in result.recordings for result in results), old.info.revision + 1 if old else 0
+    is_second, revision = (
+        any(name in result.recordings for result in results),
+        old.info.revision + 1 if old else revision,
+    )
     if old and name != AUDIO and any(name in result.checksums for result in results):
         is_framed = any(name in result.frame_shapes for result in results)
         if (is_second, is_framed) != (old.info.is_second_recording, frame_shape is not None):
@@ -178,11 +186,11 @@ def _join_stream(
             blocks["shard"] = len(shards)
             tables.append(blocks)
             blocks_before += len(blocks)
-            file = task.folder / layout.shard_file(name, 0)
+            file = task.shard(name)
             moves[file] = layout.shard_file(name, len(shards), revision)
             shards.append(
                 ShardInfo(
-                    file=moves[file], records=len(blocks), size=file.stat().st_size, checksum=result.checksums[name]
+                    file=moves[file], records=len(blocks), size=result.sizes[name], checksum=result.checksums[name]
                 )
             )
     spans, blocks = spans if kept.all() else spans[kept], np.concatenate(tables)
@@ -217,7 +225,7 @@ def _index_groups(
         ]
 
 
-def _move_into_place(workspace: Workspace, moves: dict[Path, str], metadata: Metadata, replaces: bool) -> None:
+def move_into_place(workspace: Workspace, moves: dict[Path, str], metadata: Metadata, replaces: bool) -> None:
     """Until here, a corpus that is being overwritten is still whole. One that grows gets only files of new names."""
     if replaces:
         workspace.publishing.touch()

@@ -30,6 +30,7 @@ class Result(NamedTuple):
     checksums: dict[str, str]  # of each stream's shard
     frame_shapes: dict[str, list[int]]  # of each named array, and each framed recording
     recordings: list[str]  # the second ones
+    sizes: dict[str, int]  # of each stream's shard
 
 
 class FirstFailureError(Exception):
@@ -57,7 +58,10 @@ class ShardBuilder:
             store(name, self._having(name, recipes()))
         self._finish(AUDIO, shard, self._audio)
         recordings = [name for name, kind in self._kinds.items() if kind.is_recording]
-        return Result(sorted(self._failures.items()), +self._notes, self._checksums, self._frame_shapes, recordings)
+        sizes = {stream: (self._folder / shard_file(stream, 0)).stat().st_size for stream in self._checksums}
+        return Result(
+            sorted(self._failures.items()), +self._notes, self._checksums, self._frame_shapes, recordings, sizes
+        )
 
     def _noting_streams(self, recipes: Iterator[Recipe]) -> Numbered:
         for position, recipe in enumerate(recipes):

@@ -1,4 +1,4 @@
-"""A shard task: some entries in, one folder out, which appears whole or not at all.
+"""A shard task: some entries in, one folder out, which counts once its last file is there.
 
 A task needs only the shared file system, so any process on any machine can run it, even twice.
 """
@@ -22,7 +22,8 @@ from grainspeech.store.layout import Table, shard_file
 RECIPES_FILE = "recipes.jsonl"
 WORK_FILE = "work.npy"
 WORK = np.dtype([("entry", "<i8"), ("recipe", "<i8")])  # an entry's number, and its offset in RECIPES_FILE
-_RESULT_FILE = "result.json"
+SENT = ".sent"
+_RESULT_FILE = "outcome.json"
 
 
 class Task(NamedTuple):
@@ -33,9 +34,16 @@ class Task(NamedTuple):
     folder: Path  # named by a hash of all that decides its content, so finished work is recognised
     settings: Settings
 
+    def shard(self, stream: str) -> Path:
+        return self.folder / shard_file(stream, 0)
+
+    def receipt(self, stream: str) -> Path:
+        """Takes the place of a shard that went to a bucket, and holds its name there."""
+        return self.folder / (stream + SENT)
+
     def is_done(self) -> bool:
         return (self.folder / _RESULT_FILE).is_file() and all(
-            (self.folder / shard_file(stream, 0)).is_file() for stream in self.result().checksums
+            self.shard(stream).is_file() or self.receipt(stream).is_file() for stream in self.result().checksums
         )
 
     def result(self) -> Result:
@@ -66,13 +74,10 @@ def run_task(task: Task, skip_errors: bool) -> list[tuple[int, str]]:
         (scratch / _RESULT_FILE).write_text(json.dumps(result))
         for file in scratch.iterdir():
             sync(file)
-        if task.folder.exists() and not task.is_done():
-            shutil.rmtree(task.folder, ignore_errors=True)
-        try:
-            scratch.rename(task.folder)
-        except OSError:
-            if not task.is_done():  # otherwise a twin got there first, with the same bytes
-                raise
+        # File by file, since a mounted bucket cannot rename a folder. A twin would move the same bytes.
+        task.folder.mkdir(exist_ok=True)
+        for file in sorted(scratch.iterdir(), key=lambda file: file.name == _RESULT_FILE):
+            file.replace(task.folder / file.name)
         return result.failures
     except FirstFailureError as failure:
         return [failure.args]

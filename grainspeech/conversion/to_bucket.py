@@ -1,19 +1,23 @@
-"""Conversion into a bucket: the corpus is made in a local folder, and then moved there with its metadata last."""
+"""Conversion into a bucket. Shards go up as they are made and leave the disk; the metadata goes last."""
 
 import contextlib
+import itertools
 import os
-import shutil
+from collections import Counter
 from pathlib import Path
 
+import numpy as np
 import xxhash
-from tqdm import tqdm
 
+from grainspeech.conversion.task import SENT, Task
 from grainspeech.conversion.workspace import Workspace, is_corpus_file
-from grainspeech.errors import GrainspeechError
+from grainspeech.errors import GrainspeechError, StorageError
 from grainspeech.remote.cache import default_cache
 from grainspeech.remote.paths import RemotePath, upload
+from grainspeech.store import layout
 from grainspeech.store.folders import Location
 from grainspeech.store.layout import METADATA_FILE
+from grainspeech.store.metadata import Metadata, read_metadata, write_metadata
 
 _UPLOADING = ".uploading"  # marks stray corpus files as ours to replace
 
@@ -28,32 +32,73 @@ def workspace_for(output: Location) -> Workspace:
     return Workspace(output if isinstance(output, Path) else scratch_for(output, "outgoing"))
 
 
-def _names(folder: RemotePath) -> list[str]:
+def _sizes(folder: RemotePath) -> dict[str, int]:
     try:
-        return [child.key.rpartition("/")[2] for child in folder.children() if child.size is not None]
+        return {child.key.rpartition("/")[2]: child.size for child in folder.children() if child.size is not None}
     except FileNotFoundError:
-        return []
+        return {}
 
 
 def refuse_existing(output: RemotePath) -> None:
-    names = _names(output)
+    names = _sizes(output)
     if METADATA_FILE in names:
         raise GrainspeechError(f"{output} already holds a corpus. Pass --overwrite, or name another folder.")
     if _UPLOADING not in names and (taken := next(filter(is_corpus_file, names), None)):
         raise GrainspeechError(f"{output / taken} would be replaced. Pass --overwrite, or name another folder.")
 
 
-def move_to_bucket(folder: Path, output: RemotePath, hidden: bool | None) -> None:
-    files = sorted(path for path in folder.iterdir() if path.is_file() and path.name not in (METADATA_FILE, _UPLOADING))
-    old = [name for name in _names(output) if is_corpus_file(name) and not (folder / name).exists()]
-    (folder / _UPLOADING).write_text("grainspeech is writing a corpus here.\n")
-    upload([folder / _UPLOADING], output, lambda file: None)
-    for name in [METADATA_FILE, *old]:
-        with contextlib.suppress(FileNotFoundError):
-            (output / name).delete()
-    total = sum(file.stat().st_size for file in files)
-    with tqdm(desc="Uploading", total=total, unit="B", unit_scale=True, disable=hidden) as bar:
-        upload(files, output, lambda file: bar.update(file.stat().st_size))
-    upload([folder / METADATA_FILE], output, lambda file: None)
-    (output / _UPLOADING).delete()
-    shutil.rmtree(folder)
+def _free_revision(output: RemotePath) -> int:
+    """One that gives no file the name of a file of the corpus that is there, which so stays whole."""
+    try:
+        taken = {stream.revision for stream in read_metadata(output).streams.values()}
+    except StorageError:
+        raise
+    except GrainspeechError:
+        return 0
+    return next(number for number in itertools.count() if number not in taken)
+
+
+class Upload:
+    """Making one writes to the bucket, so credentials that cannot are refused before any work."""
+
+    def __init__(self, output: RemotePath, workspace: Workspace) -> None:
+        self._output, self._workspace = output, workspace
+        (marker := workspace.root / _UPLOADING).write_text("grainspeech is writing a corpus here.\n")
+        upload({marker: _UPLOADING}, output)
+        self.revision, self._sizes, self._counts = _free_revision(output), _sizes(output), Counter[str]()
+        self._receipts = {receipt.read_text(): receipt for receipt in workspace.tasks.glob(f"*/*{SENT}")}
+
+    def send(self, task: Task) -> bool:
+        """Tasks come in order, since that numbers the shards. False if an earlier run sent this one's under other
+        names, or they are gone; it is then to be run again."""
+        result, names = task.result(), {}
+        for stream in result.checksums:
+            if len(np.load(task.folder / layout.blocks_file(stream), mmap_mode="r")):
+                names[stream] = layout.shard_file(stream, self._counts[stream], self.revision)
+        files = {task.shard(stream): name for stream, name in names.items() if task.shard(stream).exists()}
+        for stream, name in names.items():
+            is_sent = self._receipts.get(name) == task.receipt(stream) and self._sizes.get(name) == result.sizes[stream]
+            if task.shard(stream) not in files and not is_sent:
+                task.receipt(stream).unlink(missing_ok=True)
+                return False
+        for name in files.values() & self._receipts.keys():  # what it vouches for is about to be replaced
+            self._receipts.pop(name).unlink(missing_ok=True)
+        upload(files, self._output)
+        for stream, name in names.items():
+            task.receipt(stream).write_text(name)
+            task.shard(stream).unlink(missing_ok=True)
+        self._counts.update(list(names))
+        return True
+
+    def finish(self, files: dict[Path, str], metadata: Metadata) -> None:
+        """`files` are all of the corpus's. Its shards are already there."""
+        upload({path: name for path, name in files.items() if not name.endswith(".array_record")}, self._output)
+        write_metadata(self._workspace.root, metadata)
+        upload({self._workspace.root / METADATA_FILE: METADATA_FILE}, self._output)
+        kept = set(files.values())
+        for name in [*(name for name in _sizes(self._output) if is_corpus_file(name) and name not in kept), _UPLOADING]:
+            with contextlib.suppress(FileNotFoundError):
+                (self._output / name).delete()
+        self._workspace.remove()
+        with contextlib.suppress(OSError):
+            self._workspace.output.rmdir()

@@ -1,4 +1,5 @@
-"""The client for one bucket. Each call is one attempt.
+"""The client for one bucket. A read is one attempt; obstore itself retries the parts of an upload and the pages of a
+listing.
 
 A missing object raises `FileNotFoundError` and a refusal `PermissionError`. Any other `OSError` is worth a retry.
 """
@@ -14,9 +15,13 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from grainspeech.errors import GrainspeechError, StorageError, import_extra
+from grainspeech.remote.credentials import amazon_options, google_options
 from grainspeech.remote.settings import CloudSettings
 
 _PART_BYTES = 16 << 20
+_WRONG_REGION = re.compile("PermanentRedirect|AuthorizationHeaderMalformed")
+_CREDENTIALS = re.compile("token request|computeMetadata/v1|/latest/(api/token|meta-data)")
+_USERS: set[int] = set()  # processes that made a client
 
 
 class BucketObject(NamedTuple):
@@ -38,17 +43,28 @@ class Client:
             "timeout": datetime.timedelta(seconds=settings.timeout),
             "allow_http": bool(endpoint and endpoint.startswith("http:")),
         }
-        options: dict[str, Any] = {"client_options": client, "retry_config": {"max_retries": 0}}
+        options: dict[str, Any] = {"client_options": client}
         if endpoint:
             options["base_url" if scheme == "gs" else "endpoint"] = endpoint
         if settings.anonymous or (scheme == "gs" and os.environ.get("STORAGE_EMULATOR_HOST")):
             options["skip_signature"] = True
             if scheme == "gs":  # or a write would still ask the metadata server for a token
                 options["credential_provider"] = lambda: {"token": "anonymous", "expires_at": None}
+        else:
+            options |= google_options() if scheme == "gs" else amazon_options()
+        patient = {
+            "max_retries": 1000,
+            "retry_timeout": datetime.timedelta(seconds=settings.retry_seconds),
+            "backoff": {
+                "init_backoff": datetime.timedelta(seconds=0.02),
+                "max_backoff": datetime.timedelta(seconds=5),
+                "base": 2,
+            },
+        }
+        store = self._obstore.store.GCSStore if scheme == "gs" else self._obstore.store.S3Store
         try:
-            self._store = (self._obstore.store.GCSStore if scheme == "gs" else self._obstore.store.S3Store)(
-                bucket, **options
-            )
+            self._store = store(bucket, retry_config={"max_retries": 0}, **options)
+            self._retrying_store = store(bucket, retry_config=patient, **options)
         except self._obstore.exceptions.BaseError as error:
             raise GrainspeechError(f"{scheme}://{bucket} cannot be opened: {_summary(error)}.") from None
 
@@ -57,8 +73,8 @@ class Client:
         kinds = self._obstore.exceptions
         try:
             yield
-        except (FileNotFoundError, kinds.NotFoundError):
-            raise _missing() from None
+        except (FileNotFoundError, kinds.NotFoundError) as error:
+            raise (PermissionError(_summary(error)) if _CREDENTIALS.search(str(error)) else _missing()) from None
         except (kinds.InvalidPathError, ValueError) as error:
             raise StorageError(
                 f"A name in {self._title} cannot be used; rename or remove it: {_summary(error)}"
@@ -66,12 +82,14 @@ class Client:
         except kinds.BaseError as error:
             status = re.search(r"status code: (\d+)", str(error))
             code = int(status[1]) if status else 500
-            if code == 404:
+            if (code in (301, 400) and _WRONG_REGION.search(str(error))) or "redirect without LOCATION" in str(error):
+                raise StorageError(f"{self._title} is in another region. Set AWS_REGION to the bucket's own.") from None
+            if code == 404 and not _CREDENTIALS.search(str(error)):
                 raise _missing() from None
             if code == 416:
                 raise EOFError from None
             is_final = isinstance(error, kinds.PermissionDeniedError | kinds.UnauthenticatedError) or (
-                code < 500 and code not in (408, 429)
+                code < 500 and code not in (408, 429) and "RequestTimeout" not in str(error)
             )
             raise (PermissionError if is_final else ConnectionError)(_summary(error)) from None
 
@@ -88,7 +106,7 @@ class Client:
     def list(self, folder: str) -> list[BucketObject]:
         """One level."""
         with self._translated():
-            listing = self._store.list_with_delimiter(folder or None)
+            listing = self._retrying_store.list_with_delimiter(folder or None)
         files = [
             BucketObject(item["path"], item["size"], item["last_modified"].timestamp()) for item in listing["objects"]
         ]
@@ -97,7 +115,7 @@ class Client:
     def upload(self, key: str, file: Path) -> None:
         """The object appears whole or not at all."""
         with self._translated():
-            self._store.put(key, file, chunk_size=_PART_BYTES, max_concurrency=2)
+            self._retrying_store.put(key, file, chunk_size=_PART_BYTES, max_concurrency=2)
 
     def delete(self, key: str) -> None:
         with self._translated():
@@ -110,5 +128,11 @@ def _summary(error: Exception) -> str:
 
 @functools.lru_cache(64)
 def client_for(scheme: str, bucket: str, settings: CloudSettings, process: int) -> Client:
-    """A client's connections do not survive a fork, so each `process` has its own."""
+    """obstore's threads do not survive a fork, and a request in the child would never end."""
+    if _USERS - {process}:
+        raise StorageError(
+            f"{scheme}://{bucket} cannot be read in a process that was forked after a bucket was used. Give the "
+            'DataLoader multiprocessing_context="spawn", or use TorchLoader, which needs no workers.'
+        )
+    _USERS.add(process)
     return Client(scheme, bucket, settings)

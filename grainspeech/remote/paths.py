@@ -4,7 +4,7 @@ import dataclasses
 import functools
 import os
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -82,13 +82,13 @@ def read_ranges(
     return run_all(requests, settings, raise_if_cancelled)
 
 
-def upload(files: Sequence[Path], folder: RemotePath, when_done: Callable[[Path], object]) -> None:
+def upload(files: Mapping[Path, str], folder: RemotePath) -> None:
+    """Each file under its given name."""
     settings = read_settings()
-
-    def send(file: Path) -> None:
-        folder._client(settings).upload((folder / file.name).key, file)
-        when_done(file)
-
-    requests = [HttpRequest(str(folder / file.name), functools.partial(send, file)) for file in files]
+    send = folder._client(settings).upload
+    requests = [
+        HttpRequest(str(folder / name), functools.partial(send, (folder / name).key, file))
+        for file, name in files.items()
+    ]
     if any(run_all(requests, settings._replace(requests=_UPLOADS))):
         raise GrainspeechError(f"{folder} cannot be written: there is no such bucket.")

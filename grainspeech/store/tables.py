@@ -4,8 +4,12 @@ A small table is checked whole when it is opened. A large one has a checksum for
 page is checked when it is first used. Large tables of release 0.1.0 lack that file, and only `verify` checks them.
 """
 
+import errno
 import io
+import os
+import tempfile
 import threading
+import weakref
 from collections import OrderedDict
 from collections.abc import Iterable, Mapping
 from pathlib import Path
@@ -14,7 +18,7 @@ from typing import Any
 import numpy as np
 from xxhash import xxh3_64_hexdigest, xxh3_64_intdigest
 
-from grainspeech.errors import DamageError
+from grainspeech.errors import DamageError, StorageError
 from grainspeech.remote.files import RemoteFile
 from grainspeech.remote.paths import RemotePath, read_ranges
 from grainspeech.store.files import file_checksum, sync, unreadable
@@ -26,7 +30,7 @@ from grainspeech.store.metadata import TableInfo
 WHOLE_BYTES = 64 << 20  # the largest table that is checked when it is opened, and from a bucket fetched whole
 _PAGE_BYTES = 1 << 12  # at most; a page is a whole number of rows
 _HUGE_BYTES, _ROWS_MAPPED = 512 << 20, 128
-_HELD_PAGES = 1 << 14
+_HELD_PAGES, _PAGES_KEPT = 1 << 14, 128
 
 
 def _damaged(path: Location) -> DamageError:
@@ -113,7 +117,8 @@ def open_table(folder: Location, name: str, listed: Mapping[str, TableInfo]) -> 
         if isinstance(path, Path):
             return LocalTable(path, info, checksums)
         if info.size > WHOLE_BYTES:
-            return RemoteTable(path, info, checksums)
+            # Every example needs a row of each table. The blocks' is too large to keep, and costs the one request.
+            return (RemoteTable if name.endswith("blocks.npy") else KeptTable)(path, info, checksums)
         data = RemoteFile(path, info.size).read()
         if xxh3_64_hexdigest(data) != info.checksum:
             raise _damaged(path)
@@ -206,3 +211,28 @@ class RemoteTable:
             self._pages.check(memoryview(data), run, first=int(run[0]))
             pages |= {number: data[i * size : (i + 1) * size] for i, number in enumerate(run.tolist())}
         return pages
+
+
+class KeptTable(RemoteTable):
+    """Fetched many pages at a time into a temporary file, so that each part is asked for once. Thread-safe."""
+
+    def __init__(self, path: RemotePath, info: TableInfo, checksums: Table | None) -> None:
+        super().__init__(path, info, checksums)
+        self._is_kept = np.zeros(-(-self._pages.count // _PAGES_KEPT), bool)
+        self._file = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115 - it lives as long as the table
+        weakref.finalize(self, self._file.close)
+
+    def _fetch(self, numbers: Table) -> dict[int, bytes]:
+        parts, size, descriptor = np.unique(numbers // _PAGES_KEPT), self._pages.size, self._file.fileno()
+        parts = parts[~self._is_kept[parts]]
+        wanted = (parts[:, None] * _PAGES_KEPT + np.arange(_PAGES_KEPT)).ravel()
+        try:
+            for number, page in super()._fetch(wanted[wanted < self._pages.count]).items():
+                if os.pwrite(descriptor, page, number * size) < len(page):
+                    raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+        except OSError as error:
+            raise StorageError(
+                f"{self._path} cannot be kept in {tempfile.gettempdir()}: {error.strerror}. Set TMPDIR."
+            ) from None
+        self._is_kept[parts] = True
+        return {number: os.pread(descriptor, size, number * size) for number in numbers.tolist()}

@@ -113,15 +113,17 @@ def test_a_corpus_is_written_to_a_bucket_and_replaced_there(clips, amazon, monke
     if scheme == "s3":
         monkeypatch.delenv("GRAINSPEECH_ANONYMOUS")  # so requests are signed, with the dummy keys
     url = f"{scheme}://speech/{scheme}/corpus"
-    upload([write("a.wav", audio_bytes(noise(99))), write("b.wav", "no audio")], RemotePath.parse(url + "-in"), print)
+    upload(
+        {write("a", audio_bytes(noise(99))): "a.wav", write("b", "no audio"): "b.wav"}, RemotePath.parse(url + "-in")
+    )
     summary = gs.convert(url + "-in", url, on_error="skip")
     assert (summary.examples, summary.report) == (1, f"{url}/skipped.jsonl")
     assert f"{url}-in/b.wav" in json.loads(tables.RemoteFile(RemotePath.parse(summary.report)).read())["cause"]
-    upload([write("mine-00000-of-00001.array_record", "data")], RemotePath.parse(url + "-in"), print)
+    upload({write("c", "data"): "mine-00000-of-00001.array_record"}, RemotePath.parse(url + "-in"))
     assert "would be replaced" in command("convert", clips.manifest, url + "-in", exit_code=1)
     assert "already holds a corpus" in command("convert", clips.manifest, url, exit_code=1)
     command("convert", clips.manifest, url, "--overwrite", "--workers", 1)
-    assert {child.key.rpartition("/")[2] for child in RemotePath.parse(url).children()} == set(
+    assert {child.key.rpartition("/")[2].replace(".1", "") for child in RemotePath.parse(url).children()} == set(
         folder_bytes(clips.corpus)
     )
     assert_same_batches(load(url), load(clips.corpus))
