@@ -2,11 +2,12 @@
 
 import functools
 from collections.abc import Iterable, Iterator
+from typing import Any
 
 import pyarrow as pa
 
 from grainspeech.conversion.scan import short_name
-from grainspeech.formats.entry import Entry, Item, Rejected
+from grainspeech.formats.entry import Entry, Item, Rejected, name_from_path
 from grainspeech.store.column_types import Kind, arrow_field, kind_of, merge_kinds, to_arrow, to_python
 from grainspeech.store.index import RESERVED_COLUMNS, Index
 
@@ -15,11 +16,23 @@ def _groups(index: Index, names: list[str] | None = None) -> Iterator[pa.Table]:
     return (index.read_group(group, names) for group in range(len(index.starts) - 1))
 
 
+def _is_namesake(name: str, stored_path: Any) -> bool:
+    """Whether a file has the stem of a stored one, and is known to lie in another folder."""
+    other = name_from_path(stored_path) if isinstance(stored_path, str) else ""
+    return "/" in name and "/" in other and name.split("/")[-2] != other.split("/")[-2]
+
+
 def only_new(items: Iterable[Item], index: Index) -> Iterator[Item]:
     """So that the same append, run twice, does not double the examples."""
-    ids = {name for group in _groups(index, ["id"]) for name in group["id"].to_pylist()}
+    paths: dict[str, Any] = {}
+    for group in _groups(index, ["id", "path"] if "path" in index.fields else ["id"]):
+        paths.update(zip(group["id"].to_pylist(), group.columns[-1].to_pylist(), strict=True))
     for item in items:
-        if isinstance(item, Entry) and (taken := ids & ({item.id} if item.id else {item.name, short_name(item.name)})):
+        if isinstance(item, Entry) and not item.id and _is_namesake(item.name, paths.get(short_name(item.name))):
+            item.id = item.name
+        if isinstance(item, Entry) and (
+            taken := paths.keys() & ({item.id} if item.id else {item.name, short_name(item.name)})
+        ):
             item = Rejected(item.place, f"the corpus already has the id {min(taken)!r}")
         yield item
 

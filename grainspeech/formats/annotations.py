@@ -13,6 +13,7 @@ from grainspeech.errors import BadEntryError, GrainspeechError
 from grainspeech.formats.entry import Entry, ReadOptions, Rejected, Unread
 from grainspeech.formats.own_files import KINDS, describe_by_files, set_turns
 from grainspeech.formats.paths import is_documentation
+from grainspeech.formats.timed import audacity_turns
 from grainspeech.formats.transcripts import TURN_READERS, ById, judge_table
 from grainspeech.formats.trees import Tree
 
@@ -28,8 +29,8 @@ def kind_of(name: str) -> str:
     return posixpath.splitext(name)[1][1:].lower()
 
 
-def _parent(name: str) -> str:
-    return posixpath.basename(posixpath.dirname(name))
+def _folders(name: str) -> set[str]:
+    return set(name.split("/")[:-1])
 
 
 class Annotations:
@@ -39,14 +40,14 @@ class Annotations:
         self._tree, self._options, self.unread = tree, options, dict.fromkeys(others)
         self._stems = Counter(map(self._id_of, audio)) if others or options.transcripts else Counter()
         self._audio_folders = {posixpath.dirname(name) for name in audio}
-        self._parents = set(map(posixpath.basename, self._audio_folders))
+        self._folder_names = {part for folder in self._audio_folders for part in folder.split("/") if part}
         self._chosen, self._outside = self._choose(others)
         self._own: dict[str, list[str]] = defaultdict(list)
         for name in others:
             if (owner := self._owner(name)) and self._is_wanted(name):
                 self._own[owner].append(name)
         self._by_id = {kind: ById(self._stems, options.encoding) for kind in ("text", *TURN_READERS)}
-        self._unsure: set[str] = set()
+        self._unsure, self._guessed = set[str](), set[str]()
 
     def _id_of(self, audio: str) -> str:
         stem = stem_of(audio)
@@ -89,6 +90,7 @@ class Annotations:
             verdicts = {name: self._judge(name) for name in tables if kind_of(name) in _TABLE_KINDS}
             best = "named" if "named" in verdicts.values() else "prose"
             self._unsure = {name for name, verdict in verdicts.items() if verdict and best != "named"}
+            self._guessed = {name for name, verdict in verdicts.items() if verdict == best == "prose"}
             tables = [name for name in tables if verdicts.get(name) == best or kind_of(name) in TURN_READERS]
         for name in tables:
             try:
@@ -112,6 +114,15 @@ class Annotations:
             return self._by_id[kind].read_turns(path, name, place, kind)
         return self._by_id["text"].read_texts(path, name, place)
 
+    def _is_of_others(self, words: set[str], audio: str) -> bool:
+        """Whether some name, such as a speaker's or a split's, is that of a folder of other audio."""
+        return bool((words & self._folder_names) - _folders(audio))
+
+    def _is_transcript(self, name: str) -> bool:
+        """Folders of `.txt` and `.lab` files also hold face tracks and phone times, which take many lines."""
+        text = (self._tree.read(name) or b"").decode("latin-1").replace("\0", "").lstrip("\xef\xbb\xbf\xff\xfe")
+        return len(text.strip().splitlines()) <= 1 or bool(audacity_turns(text))
+
     def _files_of(self, audio: str, key: str) -> dict[str, str]:
         """By kind: the file beside it, or else one in a folder without audio, where there is no doubt which."""
         files, folder, by_kind = {}, posixpath.dirname(audio), defaultdict(list)
@@ -121,9 +132,11 @@ class Annotations:
         for kind, names in by_kind.items():
             beside = [name for name in names if posixpath.dirname(name) == folder]
             apart = [name for name in names if posixpath.dirname(name) not in self._audio_folders and kind != "json"]
-            parallel = [name for name in apart if _parent(name) == _parent(audio)]
-            anywhere = [name for name in apart if _parent(name) not in self._parents]
-            found = beside or parallel or (anywhere if self._stems[key] == 1 or is_asked_for else [])
+            apart = [name for name in apart if not self._is_of_others(_folders(name), audio)]
+            if not is_asked_for:
+                apart = [name for name in apart if self._stems[key] == 1 or _folders(name) & _folders(audio)]
+                apart = [name for name in apart if beside or kind not in ("txt", "lab") or self._is_transcript(name)]
+            found = beside or apart
             if len(found := [name for name in found if stem_of(name) == key] or found) == 1:
                 files[kind] = found[0]
         return files
@@ -133,13 +146,18 @@ class Annotations:
         files = self._files_of(audio, key)
         used = describe_by_files(entry, self._tree, audio, files, self._options.encoding) if files else []
         for kind, table in self._by_id.items():
-            tables, value = table.find(key, audio)
+            tables, value = table.find(key, audio, self._is_of_others)
             if tables and ("text" if kind == "text" else "supervisions") not in entry.columns:
                 used += tables
                 if kind == "text":
                     entry.columns["text"] = value
                 else:
                     set_turns(entry, value)
+                entry.notes += tuple(
+                    f"Texts from {name}, which was taken for transcripts"
+                    for name in tables[:1]
+                    if name in self._guessed
+                )
                 if self._stems[key] > 1 and not self._options.ignore_endings:
                     entry.notes += ("shared_id",)
         for name in used:

@@ -1,8 +1,6 @@
 """Reads the files that are named after one recording: its text, its columns and its timed transcripts."""
 
-import functools
 import posixpath
-from collections.abc import Callable
 
 from grainspeech.audio.decode import open_decoder
 from grainspeech.errors import BadEntryError
@@ -14,13 +12,9 @@ from grainspeech.formats.supervisions import Supervision, summary_columns
 from grainspeech.formats.text import MAX_LINE, decode_text
 from grainspeech.formats.trees import Tree
 
-_TURN_READERS: dict[str, Callable[[str], list[Supervision]]] = {
-    "textgrid": timed.textgrid_turns,
-    "vtt": functools.partial(timed.subtitle_turns, format="vtt"),
-    "srt": functools.partial(timed.subtitle_turns, format="srt"),
-}
+_TIMED = ("textgrid", "vtt", "srt")
 _ALIGNMENTS = {"wrd": "word", "phn": "phone"}
-KINDS = ("rttm", *_TURN_READERS, "txt", "lab", "json", *_ALIGNMENTS)  # of several with times, the first is read
+KINDS = ("rttm", *_TIMED, "txt", "lab", "json", *_ALIGNMENTS)  # of several with times, the first is read
 _LEAST_SAMPLES = 0.5  # of the audio's, for the two numbers that open a text to be its first and last sample
 
 
@@ -38,6 +32,9 @@ def describe_by_files(entry: Entry, tree: Tree, audio: str, files: dict[str, str
         try:
             used += [files[kind]] * reader.read(kind, files[kind])
         except BadEntryError as error:
+            if kind in _TIMED and files.keys() & {"txt", "lab"}:  # it has its text, and the file counts as unread
+                entry.notes += (f"Recordings whose .{kind} file is broken, stored with their plain text",)
+                continue
             is_placed = kind == "rttm" or str(error).startswith("its .")
             raise error if is_placed else BadEntryError(f"{tree.place(files[kind])}: {error}") from None
     return used
@@ -68,9 +65,17 @@ class _Reader:
             return True
         if (content := self._tree.read(name)) is None:
             raise BadEntryError(f"its .{kind} file is larger than the limit of {MAX_LINE:,} bytes")
+        if content.startswith(b"ooBinaryFile"):
+            raise BadEntryError("it is a binary TextGrid; save it from Praat as a text file")
         text = decode_text(content, f"its .{kind} file", self._encoding).replace("\r", "\n")
-        if kind in _TURN_READERS:
-            turns = None if earlier else _TURN_READERS[kind](text)
+        if kind in _TIMED and earlier:
+            return False
+        turns: list[Supervision] | None
+        if kind == "textgrid":
+            turns, left_out = timed.textgrid_turns(text)
+            entry.notes += tuple(f"TextGrids whose tier {name!r} was not read" for name in left_out)
+        elif kind in _TIMED:
+            turns = timed.subtitle_turns(text, kind)
         elif kind in _ALIGNMENTS:
             if (turns := self._turns_in_samples(text, is_sure=True)) and earlier:
                 timed.align(earlier, _ALIGNMENTS[kind], turns)

@@ -61,6 +61,7 @@ class Finder:
         self._near = list(dict.fromkeys([self._root, *near] if self._root else near))
         self._parents = [str(parent) for parent in folder.parents if remote_of(parent) or not remote_of(folder)]
         self._mirror, self._zip_members = options.mirror, options.zip_members
+        self._found_by_name: dict[str, str] = {}
         self._dropped: set[tuple[str, ...]] = set()  # leading folders that earlier audio was found without
 
     def _exists(self, check: Any, path: str) -> bool:
@@ -74,6 +75,14 @@ class Finder:
         Once a manifest's audio has been found in one place, a file that is missing there is not replaced by
         a namesake further off.
         """
+        path = self._find(written, exists)
+        if (
+            earlier := self._found_by_name.get(path or "", written)
+        ) != written:  # the earlier entry may be the wrong one
+            raise GrainspeechError(f"{earlier} and {written} would both be {path}. Is --audio-root incomplete?")
+        return path
+
+    def _find(self, written: str, exists: Any) -> str | None:
         exists = functools.partial(self._exists, exists)
         if self._mirror and is_bucket_url(written):  # a local copy comes first
             try:
@@ -111,8 +120,10 @@ class Finder:
                 return path
             if parts[:count] in self._dropped:
                 return None
-        found = self._below_root(parts)
-        return found[0] if len(found) == 1 else None
+        if len(found := self._below_root(parts)) != 1:
+            return None
+        self._found_by_name.setdefault(found[0], written)
+        return found[0]
 
     @functools.cached_property
     def _folders_by_file(self) -> dict[str, list[str]]:

@@ -14,7 +14,16 @@ from grainspeech.formats.supervisions import Supervision, supervision
 _AUDACITY = re.compile(r"([0-9]+[.,][0-9]+)\t([0-9]+[.,][0-9]+)(?:\t(.*))?")
 _IN_SAMPLES = re.compile(r"([0-9]{1,12})[ \t]+([0-9]{1,12})[ \t]+(.+)")
 _CUE_WITH_TEXT = re.compile(r"^.*(?:-->|[0-9] *->).*\n[ \t]*\S", re.MULTILINE)
-_ALIGNER_TIER = re.compile(r"(?:(.*) - )?(word|phone)s?", re.IGNORECASE)
+_WORD_TIME = re.compile(r"<[0-9:.]{9,12}><c>")
+_MARKUP = re.compile(
+    r"</?(?:[biuc]|v|font|lang|ruby|rt|span)(?:[ .][^<>]*)?>|<[0-9:.]{9,12}>|\{\\[^{}]*\}", re.IGNORECASE
+)
+_LEVELS = {  # of a TextGrid's tiers, by their names. Any other name is a speaker's
+    "turn": "(sentence|utterance|phrase|transcript|transcription|text)s?",
+    "word": "words?|ort(-mau)?",
+    "phone": "phone(me)?s?|mau",
+    "other": "(syllable|noise|note|comment|translation|tone|break|event)s?|gloss|misc|kan(-mau)?|mas|trn",
+}
 
 
 def _turn(start: Any, end: Any, text: str, **fields: Any) -> Supervision:
@@ -37,7 +46,7 @@ def stm_turn(line: str) -> Supervision | None:
     if len(fields := line.split(maxsplit=5)) < 5:
         raise BadEntryError("expected a recording, a channel, a speaker, a start, an end and the text")
     text, custom = "".join(fields[5:]), None
-    if labels := re.match(r"<([^\s<>]*,[^\s<>]*|[A-Za-z]?)>", text):  # `<unk>` is a word
+    if labels := re.match(r"<([^\s<>]*,[^\s<>]*|[A-Za-z]?|NA)>", text):  # `<unk>` is a word
         text, custom = text[labels.end() :], {"labels": labels[1]}
     if text.strip().lower() == "ignore_time_segment_in_scoring":
         return None
@@ -79,11 +88,19 @@ def subtitle_turns(text: str, format: str) -> list[Supervision]:
     cues = [cue for cue in cues if cue.lines]
     if len(cues) != (written := len(_CUE_WITH_TEXT.findall(text))):  # the library passes over a broken cue
         raise BadEntryError(f"{abs(written - len(cues))} of its {written} cues have times that cannot be read")
-    return [
-        _turn(seconds(cue.start_time), seconds(cue.end_time), html.unescape(cue.text), speaker=cue.voice)
-        for cue in cues
-        if cue.text.strip()
-    ]
+    turns, is_rolling, last_line = [], bool(_WORD_TIME.search(text)), ""
+    for cue in cues:
+        # YouTube's automatic captions show each line again above the next.
+        said = cue.lines[is_rolling and _plain(cue.lines[0]) == last_line :]
+        last_line = _plain(cue.lines[-1])
+        parts = re.split(r"<v(?:\.[^\s>]*)? ([^<>]*)>", " ".join(said))
+        for voice, words in zip([None, *parts[1::2]], map(_plain, parts[::2]), strict=True):
+            turns += [_turn(seconds(cue.start_time), seconds(cue.end_time), words, speaker=voice)] if words else []
+    return turns
+
+
+def _plain(line: str) -> str:
+    return " ".join(html.unescape(_MARKUP.sub("", line)).split())
 
 
 def audacity_turns(text: str) -> list[Supervision] | None:
@@ -122,6 +139,8 @@ def align(turns: list[Supervision], kind: str, parts: Iterable[Supervision]) -> 
 def _tiers(text: str) -> Iterator[tuple[str, list[Supervision]]]:
     from praatio.utilities import textgrid_io
 
+    # The library does not read exponents.
+    text = re.sub(r"(?m)(?<== )[0-9.]{1,20}[eE]-[0-9]{1,2}(?= *$)", lambda number: f"{float(number[0]):.12f}", text)
     lines = _lines(text)
     text = "\n".join([*lines[:2], "", *lines[2:], ""])  # the library counts on Praat's one blank line
     if "ootextfile" not in text[:100].lower():
@@ -137,17 +156,23 @@ def _tiers(text: str) -> Iterator[tuple[str, list[Supervision]]]:
         yield tier["name"], [_turn(entry[0], entry[-2], entry[-1]) for entry in tier["entries"] if entry[-1].strip()]
 
 
-def textgrid_turns(text: str) -> list[Supervision]:
-    """A tier is a speaker's. An aligner's `words` are turns, and its `phones` their alignment."""
+def textgrid_turns(text: str) -> tuple[list[Supervision], list[str]]:
+    """Each speaker's coarsest tier gives the turns, and the finer ones their alignment. Also the tiers left out."""
     by_speaker: dict[str | None, dict[str, list[Supervision]]] = {}
+    left_out = []
     for name, turns in _tiers(text):
-        aligned = _ALIGNER_TIER.fullmatch(name)
-        speaker, kind = (aligned[1], aligned[2].lower()) if aligned else (name, "word")
-        by_speaker.setdefault(speaker, {"word": [], "phone": []})[kind] += (
-            turn | {"speaker": speaker} for turn in turns
-        )
-    for tiers in by_speaker.values():
-        if tiers["word"]:
-            align(tiers["word"], "phone", tiers["phone"])
-    turns = [turn for tiers in by_speaker.values() for turn in tiers["word"] or tiers["phone"]]
-    return sorted(turns, key=lambda turn: turn["start"])
+        owner, _, last = name.rpartition(" - ")
+        level = next((level for level, names in _LEVELS.items() if re.fullmatch(names, last.lower())), None)
+        tiers = by_speaker.setdefault((owner or None) if level else name, {}) if turns and level != "other" else None
+        if tiers is None or tiers.setdefault(level or "turn", turns) is not turns:
+            left_out += [name] * bool(turns)
+    if len(by_speaker) > 1 and (shared := by_speaker.pop(None, None)):  # as `words` beside a speaker's tier
+        only = next(iter(by_speaker.values())) if len(by_speaker) == 1 else {level: [] for level in shared}
+        left_out += [f"{level}s" for level, turns in shared.items() if only.setdefault(level, turns) is not turns]
+    found = []
+    for speaker, tiers in by_speaker.items():
+        coarsest, *finer = (level for level in _LEVELS if level in tiers)
+        for level in finer:
+            align(tiers[coarsest], level, tiers[level])
+        found += [turn | {"speaker": speaker} for turn in tiers[coarsest]]
+    return sorted(found, key=lambda turn: turn["start"]), left_out

@@ -4,7 +4,7 @@ import itertools
 import posixpath
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +18,8 @@ from grainspeech.formats.timed import ctm_turn, stm_turn
 
 TURN_READERS = {"stm": stm_turn, "ctm": ctm_turn}
 _SAMPLE = 50
+_NAMED = re.compile(r"transcri|(^|[^a-z])trans([^a-z]|$)|^text(\.txt)?$")
+_OTHER_THINGS = re.compile("transl|spk|speaker|label|phon|note")
 
 
 def _key(written: str) -> str:
@@ -40,7 +42,8 @@ def _is_header(fields: list[str] | str) -> bool:
 
 def _is_prose(text: str) -> bool:
     words = [word for word in text.split() if not re.search("[0-9]", word)]
-    return not text.isascii() or (len(words) > 1 and 2 * len(words) > len(text.split()))
+    is_unspaced = sum(not letter.isascii() for letter in text) >= 9  # as bytes, so three Chinese characters
+    return is_unspaced or (len(words) > 2 and 2 * len(words) > len(text.split()))
 
 
 def judge_table(path: Path, name: str, encoding: str | None, stems: Mapping[str, int]) -> str | None:
@@ -51,12 +54,14 @@ def judge_table(path: Path, name: str, encoding: str | None, stems: Mapping[str,
     if 2 * len(pairs) <= len(rows):
         return None
     has_ids = any(_key(key) in stems for key, _ in pairs)
-    if _is_header(rows[0]) or re.search(r"trans(?!lat)|^text(\.txt)?$", posixpath.basename(name).lower()):
+    if _is_header(rows[0]) or _NAMED.search(posixpath.basename(name).lower()):
         # A table of a whole corpus may come to the ids of this part late.
         keys = (_key(fields[0]) for _, fields in _records(path, encoding) if fields)
         return "named" if has_ids or any(key in stems for key in keys) else None
     if not has_ids:
         return None
+    if _OTHER_THINGS.search(posixpath.basename(name).lower()):
+        return "unsure"
     return "prose" if 2 * sum(_is_prose(value) for _, value in pairs) > len(pairs) else "unsure"
 
 
@@ -65,11 +70,13 @@ class ById:
 
     def __init__(self, stems: Mapping[str, int], encoding: str | None) -> None:
         self._stems, self._encoding = stems, encoding
-        self._rows: dict[str, tuple[tuple[str, Any], ...]] = {}
+        self._rows: dict[
+            str, tuple[tuple[str, Any, str], ...]
+        ] = {}  # the table, its value, and the folder that it names
 
-    def _add(self, key: str, table: str, value: Any, place: str) -> Iterator[Unread]:
+    def _add(self, key: str, table: str, value: Any, place: str, folder: str = "") -> Iterator[Unread]:
         if key in self._stems:
-            self._rows[key] = *self._rows.get(key, ()), (table, value)
+            self._rows[key] = *self._rows.get(key, ()), (table, value, folder)
         else:
             yield Unread("Transcripts of audio that is not there", 1, f"{key!r} at {place}")
 
@@ -79,7 +86,8 @@ class ById:
                 cause = fields if isinstance(fields, str) else f"it has {len(fields)} fields, not an id and a text"
                 yield Rejected(f"{place}:{number}", cause)
             elif fields and (position or not _is_header(fields)):
-                yield from self._add(_key(fields[0]), table, "".join(fields[1:]).strip(), f"{place}:{number}")
+                folder = posixpath.basename(posixpath.dirname(fields[0].replace("\\", "/"))).strip(".")
+                yield from self._add(_key(fields[0]), table, "".join(fields[1:]).strip(), f"{place}:{number}", folder)
 
     def read_turns(self, path: Path, table: str, place: str, kind: str) -> Iterator[Rejected | Unread]:
         recordings, lines = defaultdict(list), Counter[str]()
@@ -95,7 +103,7 @@ class ById:
             is_renamed = len(recordings) == 1 and key not in self._stems and own_name in self._stems
             yield from self._add(own_name if is_renamed else key, table, turns, f"{place}:{lines[key]}")
 
-    def find(self, key: str, audio: str) -> tuple[list[str], Any]:
+    def find(self, key: str, audio: str, is_of_others: Callable[[set[str], str], bool]) -> tuple[list[str], Any]:
         """The tables nearest to the audio that have the key, and what they say."""
 
         def shared_folders(table: str) -> int:
@@ -105,12 +113,15 @@ class ById:
         rows = self._rows.get(key, ())
         if self._stems[key] > 1:  # then a table in a sibling's folder may speak of the namesake
             rows = tuple(row for row in rows if shared_folders(row[0]) == row[0].count("/") or row[0].startswith("/"))
+            rows = tuple(
+                row for row in rows if not is_of_others({row[2], *re.split("[-_.]", posixpath.basename(row[0]))}, audio)
+            )
         if not rows:
             return [], None
-        nearest = max(shared_folders(table) for table, _ in rows)
+        nearest = max(shared_folders(table) for table, *_ in rows)
         rows = tuple(row for row in rows if shared_folders(row[0]) == nearest)
-        if other := next((table for table, value in rows if value != rows[0][1]), None):
+        if other := next((table for table, value, _ in rows if value != rows[0][1]), None):
             if other == rows[0][0]:
                 raise BadEntryError(f"{other} has {key!r} twice, with different texts")
             raise BadEntryError(f"{rows[0][0]} and {other} differ on {key!r}; choose one with --transcripts")
-        return [table for table, _ in rows], rows[0][1]
+        return [table for table, *_ in rows], rows[0][1]

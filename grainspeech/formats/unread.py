@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
 from grainspeech.formats.entry import Unread
+from grainspeech.formats.paths import is_audio_name
 from grainspeech.formats.trees import Tree, Zip
 
 IsManifest = Callable[[Path, Path], bool]  # of a file, given the folder to find its audio in
@@ -20,6 +21,9 @@ def by_suffix(name: str) -> tuple[str, tuple[str, ...]]:
 def _manifests(tree: Tree, names: list[str], is_manifest: IsManifest) -> list[str]:
     if isinstance(tree, Zip):
         return []
+    # A table beside the audio of a subfolder is one of many, as for each chapter.
+    folders = {posixpath.dirname(name) for name in tree.names if is_audio_name(name)} - {""} if names else set()
+    names = [name for name in names if posixpath.dirname(name) not in folders]
     tried = [
         name
         for suffix in _MANIFEST_SUFFIXES

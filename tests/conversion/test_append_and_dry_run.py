@@ -98,3 +98,12 @@ def test_a_dry_run_of_a_long_input_stops_and_estimates_the_rest(monkeypatch):
     report = gs.convert(write_jsonl("m.jsonl", [{"audio_filepath": "a.wav"}] * 5000), "out", dry_run=True)
     assert report.read < 300 and report.examples == 5000 and report.seconds == pytest.approx(5000)
     assert "About 5,000 examples" in str(report)
+
+
+def test_a_folder_that_grew_adds_its_new_files_even_of_old_names():
+    gs.convert(write_wav("in/s1/1.wav", SIGNALS[0]).parents[1], "out")
+    write_wav("in/s2/1.wav", SIGNALS[1])
+    assert gs.convert("in", "out", append=True, on_error="skip").skipped == 1
+    assert_audio(gs.Corpus("out"), SIGNALS[:2])
+    with refused("every entry is bad"):
+        gs.convert("in", "out", append=True, on_error="skip")

@@ -279,3 +279,47 @@ def test_a_recipe_takes_arguments_and_explains_itself(monkeypatch):
 def test_indented_json_of_an_unknown_layout_gives_the_true_cause():
     with refused("no column holds the audio", "utterances"):
         converted(write("m.json", json.dumps({"name": "x", "utterances": [{"file": "a.wav"}]}, indent=2)))
+
+
+@pytest.mark.parametrize(
+    ("audio", "others", "texts"),
+    [
+        (["test/s/1", "train/s/1"], {"txt/train/s/1.txt": "mine"}, [None, "mine"]),
+        (["A/wav/1", "B/wav/1"], {"A/transcript/1.txt": "a", "B/transcript/1.txt": "b"}, ["a", "b"]),
+        (["s1/1", "s2/1"], {"transcripts.txt": "s1/1.wav|mine"}, ["mine", None]),
+        (["test/1", "train/1"], {"train_transcripts.txt": "1 mine"}, [None, "mine"]),
+        (["wav/id/1"], {"txt/id/1.txt": "Identity : id\nFRAME X Y\n"}, [None]),
+        (
+            ["a"],
+            {"utt2spk.txt": "a José", "labels.csv": "a,a dog that barks", "translations.txt": "a it is so"},
+            [None],
+        ),
+        (["a"], {"transliteration.txt": "a ni hao ma", "sentences.txt": "a 你好吗"}, ["你好吗"]),
+        (["a"], {"a.stm": "a 1 s 0 1 <NA> <unk> hi"}, ["<unk> hi"]),
+        (["a"], {"a.srt": "1\n00:00:00,000 --> 00:00:01,000\n{\\an8}if a < b and c > d"}, ["if a < b and c > d"]),
+        (["a"], {"a.srt": "1\n00:00:02,000 --> 00:00:01,000\nbroken", "a.txt": "plain"}, ["plain"]),
+        (["a"], {"a.TextGrid": textgrid({"sentence": [("6.25e-05", 1, "Hi.")], "words": [(0, 1, "hi")]})}, ["Hi."]),
+        (
+            ["a"],
+            {"a.TextGrid": textgrid({name: [(0, 1, name)] for name in ("ORT-MAU", "KAN-MAU", "MAU")})},
+            ["ORT-MAU"],
+        ),
+        (["a"], {"a.TextGrid": textgrid({"ann": [(0, 1, "Hi.")], "words": [(0, 1, "hi")]})}, ["Hi."]),
+    ],
+)
+def test_only_a_files_own_transcript_becomes_its_text(audio, others, texts):
+    corpus = converted(lay_out({f"{name}.wav": audio_bytes(LONG) for name in audio} | others))
+    assert [example.get("text") for example in corpus] == texts
+
+
+def test_rolling_captions_and_two_voices_in_a_cue():
+    cues = [
+        "one<00:00:00.500><c> two</c>",
+        "one two",
+        "one two\nthree<00:00:02.500><c> four</c>",
+        "<v Al>a</v> <v Bo>b</v>",
+    ]
+    text = "WEBVTT\n\n" + "".join(f"00:0{i}.000 --> 00:0{i + 1}.000\n{cue}\n\n" for i, cue in enumerate(cues))
+    turns = converted(lay_out({"a.wav": audio_bytes(LONG), "a.vtt": text}))[0]["supervisions"]
+    found = [(turn["start"], turn["speaker"], turn["text"]) for turn in turns]
+    assert found == [(0, None, "one two"), (2, None, "three four"), (3, "Al", "a"), (3, "Bo", "b")]

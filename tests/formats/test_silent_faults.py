@@ -209,3 +209,12 @@ def test_audio_in_subfolders_of_the_root_is_found_if_its_name_is_unique():
         convert("b.wav")
     with refused("bo/a.wav was not found"):
         convert("bo/a.wav")
+
+
+@pytest.mark.parametrize("speakers", ["ab", "ba"])
+def test_a_partial_download_does_not_lend_one_speakers_file_to_another(speakers):
+    write_wav("root/b/1.wav", B)
+    with refused("would both be|was not found"):
+        converted(
+            write_jsonl("m.jsonl", [{"audio_filepath": f"/old/{name}/1.wav"} for name in speakers]), audio_root="root"
+        )
