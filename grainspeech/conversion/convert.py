@@ -11,7 +11,7 @@ from typing import Any, Literal
 import xxhash
 
 from grainspeech.conversion import pipeline
-from grainspeech.conversion.dry_run import preview
+from grainspeech.conversion.dry_run import MOST_READ, preview
 from grainspeech.conversion.recipe import Codec, Settings
 from grainspeech.conversion.scan import SecondName
 from grainspeech.conversion.to_bucket import scratch_for
@@ -122,6 +122,7 @@ def convert(
             chosen,
             tuple(ignore_endings),
             label,
+            MOST_READ if dry_run else None,
         )
         found, settings = find_inputs(paths, format, options), Settings(codec, sample_rate, channels, float32)
         items = read_inputs(paths, found, options)

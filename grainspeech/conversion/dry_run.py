@@ -17,12 +17,13 @@ from grainspeech.conversion.space import measure
 from grainspeech.conversion.summary import describe_notes, describe_unread, tally
 from grainspeech.errors import BadEntryError, brief
 from grainspeech.formats.entry import Entry, Item, Rejected, Unread
-from grainspeech.formats.paths import is_audio_name, walk_files
+from grainspeech.formats.paths import is_audio_name, walk_names
 from grainspeech.formats.text import find_unpacker
 from grainspeech.remote.mirror import open_file
 from grainspeech.units import format_bytes, format_count, format_duration
 
 _READING_SECONDS, _MEASURING_SECONDS = 3.0, 2.0
+MOST_READ = 20_000
 _MOST_MEASURED, _SHOWN = 256, 3
 
 
@@ -82,8 +83,8 @@ def preview(items: Iterable[Item], inputs: list[tuple[str, Path]], settings: Set
             notes.update(item.notes)
             columns |= {name: name for name in item.columns if name not in columns}
             columns |= {ours: theirs for ours, theirs in item.roles.items() if theirs}
-        if time.monotonic() > deadline and read + len(bad) >= _MOST_MEASURED:
-            stopped_at = item.place
+        if read + len(bad) >= (_MOST_MEASURED if time.monotonic() > deadline else MOST_READ):
+            stopped_at, unread = item.place, {}  # what is unread cannot be told from a part
             break
     share = _share_read(inputs, stopped_at, read + len(bad)) if stopped_at else 1.0
     examples = round(read / share) if share else None
@@ -127,8 +128,8 @@ def _share_read(inputs: list[tuple[str, Path]], place: str, entries: int) -> flo
     """By the audio files of folders, or by the bytes of manifests and shards up to the entry at `place`."""
     paths = [path for _, path in inputs]
     if all(format == "folder" for format, _ in inputs):
-        files = (file for path in paths for file in (walk_files(path) if path.is_dir() else [path]))
-        return min(entries / sum(is_audio_name(file.name) for file in files), 1.0)
+        files = (name for path in paths for name in (walk_names(path) if path.is_dir() else [path.name]))
+        return min(entries / sum(map(is_audio_name, files)), 1.0)
     current = next((i for i, path in enumerate(paths) if place.startswith(f"{path}:")), None)
     if current is None or any(map(Path.is_dir, paths)):
         return None

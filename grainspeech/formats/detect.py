@@ -17,7 +17,7 @@ from grainspeech.formats.lhotse import manifest_kind, manifests_in
 from grainspeech.formats.lhotse_shar import is_shar
 from grainspeech.formats.nemo import AUDIO_KEYS
 from grainspeech.formats.nemo_shards import TARRED_MANIFEST
-from grainspeech.formats.paths import METADATA_NAMES, Finder, is_audio_name, walk_files
+from grainspeech.formats.paths import METADATA_NAMES, Finder, is_audio_name, walk_names
 from grainspeech.formats.patterns import natural_order
 from grainspeech.formats.rttm import is_rttm_line
 from grainspeech.formats.tables import audio_column_names
@@ -79,9 +79,10 @@ def _open_up(path: Path, format: str | None, options: ReadOptions) -> list[Path]
             f"{path} is a Common Voice release. Name one of its parts: {', '.join(map(str, tables))}."
         )
     containers, zips, described, has_audio = [], [], [], False
-    for file in walk_files(path):
-        has_audio = has_audio or (is_audio_name(file.name) and not format)
-        if _MANIFEST_NAME.fullmatch(file.name):
+    for name in walk_names(path):
+        if is_audio_name(name):
+            has_audio = not format
+        elif _MANIFEST_NAME.fullmatch((file := path / name).name):
             described.append(file)
         elif is_tar_name(file) or file.suffix == ".parquet":
             containers.append(file)

@@ -135,6 +135,7 @@ class ReadOptions:
     transcripts: tuple[str, ...] = ()
     ignore_endings: tuple[str, ...] = ()
     label: str = "top"
+    most_audio: int | None = None  # of a folder's files, for a dry run
     zip_members: Mapping[str, Source] | None = None  # where the paths of a manifest in a zip lead
 
 

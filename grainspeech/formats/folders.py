@@ -35,9 +35,15 @@ def read_tree(tree: Tree, options: ReadOptions, is_manifest: IsManifest) -> Iter
     audio = list(filter(is_audio_name, tree.names))
     if not audio:
         return
-    annotations = Annotations(tree, audio, [name for name in tree.names if not is_audio_name(name)], options)
+    others, level = [name for name in tree.names if not is_audio_name(name)], split_level(audio)
+    if options.most_audio:
+        later = {name.rpartition("/")[0] for name in audio[options.most_audio :]}
+        audio = audio[: options.most_audio]
+        later -= {"", *(name.rpartition("/")[0] for name in audio)}
+        others = [name for name in others if name.rpartition("/")[0] not in later]
+    annotations = Annotations(tree, audio, others, options)
     yield from annotations.read_tables()
-    level, has_text, without_text, unlabelled = split_level(audio), False, [], []
+    has_text, without_text, unlabelled = False, [], []
     for name in audio:
         folders, columns = name.split("/")[:-1], {"path": name}
         if level is not None:

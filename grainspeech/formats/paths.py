@@ -39,13 +39,21 @@ def is_documentation(name: str) -> bool:
     return os.path.basename(name).upper().startswith(("README", "LICENSE", "LICENCE", "NOTICE"))
 
 
-def walk_files(folder: Path, above: frozenset[Path] = frozenset()) -> Iterator[Path]:
-    """Every file that is not hidden, in a fixed order. Links are followed, but not in circles."""
-    real = folder.resolve()
+def walk_names(folder: str | Path, prefix: str = "", above: frozenset[str] = frozenset()) -> Iterator[str]:
+    """Every file that is not hidden, from `folder`, in a fixed order. Links are followed, but not in circles."""
+    real = os.path.realpath(folder)
     if real not in above:
         for name, is_folder in sorted((item.name, item.is_dir()) for item in os.scandir(folder)):
-            if not name.startswith(".") and name != "__MACOSX":
-                yield from walk_files(folder / name, above | {real}) if is_folder else [folder / name]
+            if name.startswith(".") or name == "__MACOSX":
+                continue
+            if is_folder:
+                yield from walk_names(os.path.join(folder, name), f"{prefix}{name}/", above | {real})
+            else:
+                yield prefix + name
+
+
+def walk_files(folder: Path) -> Iterator[Path]:
+    return (folder / name for name in walk_names(folder))
 
 
 class Finder:

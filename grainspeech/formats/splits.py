@@ -10,8 +10,9 @@ _SHARD_NUMBER = re.compile(r"([-_.][0-9]{4,}|\.(parquet|tar|tgz|zip)).*")
 
 def split_level(names: Sequence[str]) -> int | None:
     """The depth at which every file lies in a split's folder. One class called `train` makes no split."""
+    paths = [folder.split("/") for folder in {name.rpartition("/")[0] for name in names}]
     for level in (0, 1):
-        folders = {"".join(name.split("/")[:-1][level : level + 1]) for name in names}
+        folders = {"".join(path[level : level + 1]) for path in paths}
         if folders and all(map(_SPLIT.fullmatch, folders)):
             return level
     return None

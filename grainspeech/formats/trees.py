@@ -13,7 +13,7 @@ from typing import IO
 
 from grainspeech.errors import BadEntryError, GrainspeechError
 from grainspeech.formats.entry import Source
-from grainspeech.formats.paths import walk_files
+from grainspeech.formats.paths import walk_names
 from grainspeech.formats.text import MAX_LINE, UNPACK_ERRORS
 from grainspeech.remote.mirror import open_file
 
@@ -53,7 +53,7 @@ class Tree(abc.ABC):
 class Folder(Tree):
     @classmethod
     def walked(cls, root: Path) -> "Folder":
-        return cls(root, [file.relative_to(root).as_posix() for file in walk_files(root)])
+        return cls(root, list(walk_names(root)))
 
     def place(self, name: str) -> str:
         return str(self.root / name)
