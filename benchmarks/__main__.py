@@ -9,7 +9,7 @@ from benchmarks.harness import describe_machine
 
 NAMES = [
     *("loading", "compressed", "augmentation", "conversion", "tasks", "views", "asr", "targets", "samplers", "tts"),
-    *("layouts", "scale", "growth", "buckets", "gpu"),
+    *("layouts", "scale", "growth", "buckets", "start", "gpu"),
 ]
 
 

@@ -18,8 +18,13 @@ from grainspeech.store.tables import describe_tables
 _CHUNK = 1 << 22
 
 
-def write_index_only(folder: Path, samples: np.ndarray, shards: int = 1, labels: int = 1000) -> Path:
-    """Example i is the first `samples[i]` of one recording, in shard `i % shards`. The shards are hard links."""
+def write_index_only(
+    folder: Path, samples: np.ndarray, shards: int = 1, labels: int = 1000, own_blocks: bool = False
+) -> Path:
+    """Example i is the first `samples[i]` of one recording, in shard `i % shards`. The shards are hard links.
+
+    With `own_blocks`, each example has its own rows in the table of blocks, which so has its true size.
+    """
     gs.write_corpus([{"audio": speech_like(int(samples.max())), "sample_rate": RATE}], folder)
     metadata, span, blocks = (
         read_metadata(folder),
@@ -30,8 +35,9 @@ def write_index_only(folder: Path, samples: np.ndarray, shards: int = 1, labels:
     for number in range(1, shards):
         stream.shards.append(stream.shards[0].model_copy(update={"file": layout.shard_file("audio", number)}))
         os.link(folder / stream.shards[0].file, folder / stream.shards[-1].file)
-    every = np.tile(blocks, shards)
-    every["shard"] = np.repeat(np.arange(shards), len(blocks))
+    copies = len(samples) if own_blocks else shards
+    every = np.tile(blocks, copies)
+    every["shard"] = np.repeat(np.arange(copies) % shards, len(blocks))
     np.save(folder / "audio.blocks.npy", every)
     with open(folder / "audio.spans.npy", "wb") as file:
         np.lib.format.write_array_header_1_0(
@@ -41,7 +47,7 @@ def write_index_only(folder: Path, samples: np.ndarray, shards: int = 1, labels:
             own = np.repeat(span, len(samples[start : start + _CHUNK]))
             own["frames"], own["block"] = (
                 samples[start : start + _CHUNK],
-                (start + np.arange(len(own))) % shards * len(blocks),
+                (start + np.arange(len(own))) % copies * len(blocks),
             )
             own.tofile(file)
     counts = np.bincount(samples)
