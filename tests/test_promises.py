@@ -15,11 +15,12 @@ import pytest
 import grainspeech as gs
 from docs import make_reference
 from helpers import ROOT, command
-from released import programs, record
+from released import programs, programs_0_2, record
 
 RELEASED = Path(__file__).parent / "released"
 STATES = json.loads((RELEASED / "v1/states.json").read_text())
-PINS = record.read_pins()
+PROGRAMS = {"v1_programs": programs.PROGRAMS, "v2_programs": programs_0_2.PROGRAMS}
+PINS = {folder: record.read_pins(RELEASED / folder) for folder in PROGRAMS}
 
 
 def parts_of(line):
@@ -66,7 +67,7 @@ def test_the_public_surface_is_as_pinned():
     assert [line for line in pinned if not still_offers(by_name[parts_of(line)[0]], line)] == []
 
 
-@pytest.mark.parametrize("module", ["transforms", "features", "samplers", "tts", "jax", "torch"])
+@pytest.mark.parametrize("module", ["transforms", "features", "samplers", "tts", "jax", "torch", "targets", "hf"])
 def test_every_released_import_path_works(module):
     pinned = (RELEASED / "surface.txt").read_text()
     names = set(re.findall(rf"^grainspeech\.{module}\.(\w+)(?:\(|$)", pinned, re.MULTILINE))
@@ -85,6 +86,14 @@ def test_a_version_1_corpus_opens_whole():
         np.testing.assert_array_equal(
             np.concatenate([example[name] for example in corpus]), expected[name], strict=True
         )
+
+
+def test_a_version_2_corpus_opens_whole():
+    folder = RELEASED / "v2_programs/calls"
+    corpus, expected = gs.Corpus(folder), np.load(folder.with_name("examples.npz"))
+    assert gs.verify(folder)["ok"] and corpus.column("text") == expected["text"].tolist()
+    for name, scale in {"audio": 32768, "clean": 32768, "codes": 1}.items():
+        np.testing.assert_array_equal(np.concatenate([example[name] for example in corpus]) * scale, expected[name])
 
 
 @pytest.mark.filterwarnings("ignore:.*cut short")
@@ -111,10 +120,10 @@ def assert_as_pinned(found, pinned):
 
 
 @pytest.mark.filterwarnings("ignore::UserWarning")
-@pytest.mark.parametrize("name", programs.PROGRAMS)
-def test_a_released_program_continues_with_the_same_batches(name, monkeypatch):
-    monkeypatch.chdir(record.FOLDER)
-    pin = PINS[name]
-    batches, _ = record.endless(programs.PROGRAMS[name](), pin["state"])
+@pytest.mark.parametrize(("folder", "name"), [(folder, name) for folder in PROGRAMS for name in PROGRAMS[folder]])
+def test_a_released_program_continues_with_the_same_batches(folder, name, monkeypatch):
+    monkeypatch.chdir(RELEASED / folder)
+    pin = PINS[folder][name]
+    batches, _ = record.endless(PROGRAMS[folder][name](), pin["state"])
     for pinned in pin["batches"]:
         assert_as_pinned(record.summary(next(batches)), pinned)

@@ -1,17 +1,19 @@
-"""Pins the programs that have no pin yet: python tests/released/record.py, with the release on PYTHONPATH.
+"""Pins the programs that have no pin yet: `python -m released.record MODULE FOLDER` in `tests/`, with the release on
+PYTHONPATH.
 
 A pin is a state and a summary of the batches after it, which is small enough to keep for every option.
 """
 
 import contextlib
+import importlib
 import itertools
 import json
+import sys
 from pathlib import Path
 
 import numpy as np
 import xxhash
 
-FOLDER = Path(__file__).parent / "v1_programs"
 STEPS_BEFORE, STEPS_PINNED = 6, 3
 SAMPLED_VALUES = 24
 
@@ -46,13 +48,13 @@ def endless(loader, state=None):
     return batches, batches.get_state
 
 
-def read_pins():
-    return {pin["name"]: pin for pin in map(json.loads, (FOLDER / "pins.jsonl").read_text().splitlines())}
+def read_pins(folder):
+    return {pin["name"]: pin for pin in map(json.loads, (folder / "pins.jsonl").read_text().splitlines())}
 
 
-def record(programs):
-    with contextlib.chdir(FOLDER), open("pins.jsonl", "a") as file:
-        pinned = read_pins()
+def record(programs, folder):
+    with contextlib.chdir(folder), open("pins.jsonl", "a") as file:
+        pinned = read_pins(folder)
         for name in (name for name in programs if name not in pinned):
             batches, get_state = endless(programs[name]())
             list(itertools.islice(batches, STEPS_BEFORE))
@@ -62,6 +64,4 @@ def record(programs):
 
 
 if __name__ == "__main__":
-    from programs import PROGRAMS
-
-    record(PROGRAMS)
+    record(importlib.import_module(f"released.{sys.argv[1]}").PROGRAMS, Path(__file__).parent / sys.argv[2])
