@@ -27,6 +27,7 @@ GOLDEN = Path(os.environ.get("GRAINSPEECH_GOLDEN", ROOT / "tests" / "golden"))
 needs_models = pytest.mark.skipif(
     not os.environ.get("GRAINSPEECH_MODELS"), reason="GRAINSPEECH_MODELS=1 downloads models"
 )
+is_slow = pytest.mark.skipif(not os.environ.get("GRAINSPEECH_SLOW"), reason="GRAINSPEECH_SLOW=1 adds the slowest")
 
 
 def noise(samples, seed=0, channels=None):

@@ -10,7 +10,7 @@ import transformers
 from speech_models import chat_tokenizer, wav2vec2, whisper, whisper_tokenizer
 
 import grainspeech as gs
-from helpers import RATE, ROOT, command, noise, run_python, tone, write, write_wav
+from helpers import RATE, ROOT, command, is_slow, noise, run_python, tone, write, write_wav
 
 RATES = {"w2v": 50, "mel": 50, "pitch": 200, "spec": 50, "features": 100, "codes": 50, "km": 50}
 
@@ -69,6 +69,7 @@ def test_the_examples_learn_tones(here, script):
     assert accuracy(script, "--epochs", 20) == 100
 
 
+@is_slow
 @pytest.mark.parametrize("script", ["digits_jax.py", "digits_torch.py"])
 def test_the_examples_learn_real_digits(real_data, here, script):
     run_python(ROOT / "converters/fsdd.py", real_data("fsdd"), "corpora")

@@ -1,5 +1,6 @@
 """These need a GPU. `python -m benchmarks gpu` runs them, and with `--device cpu` runs the same code without one."""
 
+import functools
 import os
 
 import jax
@@ -46,8 +47,9 @@ def test_jax_batches_are_the_host_s(loader):
 
 @needs_torch
 @pytest.mark.parametrize("name", FRONT_ENDS)
-def test_torch_features_are_the_host_s_even_with_tf32(name, monkeypatch):
-    monkeypatch.setattr(torch.backends.cuda.matmul, "allow_tf32", True)
+def test_torch_features_are_the_host_s_even_with_tf32(name, request):
+    request.addfinalizer(functools.partial(torch.set_float32_matmul_precision, torch.get_float32_matmul_precision()))
+    torch.set_float32_matmul_precision("high")
     found = FRONT_ENDS[name](*(torch.from_numpy(values).to(DEVICE) for values in GIVEN))
     np.testing.assert_allclose(found.cpu(), FRONT_ENDS[name](*GIVEN), atol=2e-3)
 
