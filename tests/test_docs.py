@@ -1,4 +1,4 @@
-"""Runs every code block of the manual, page by page, in a folder with a small corpus."""
+"""Runs every code block of the manual, page by page, each in a folder of its own."""
 
 import os
 import re
@@ -10,7 +10,7 @@ import pytest
 from speech_models import save_tokenizers
 from tts_inputs import tiny_wav2vec2, write_utterance
 
-from helpers import ROOT, make_clips, tone, write, write_jsonl, write_wav
+from helpers import ROOT, run_python, tone, write, write_wav
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 # Installing is resolved offline without changing this environment, and the tests are only collected.
@@ -22,9 +22,8 @@ pytest() {{ (cd "{ROOT}" && python -m pytest --collect-only --quiet tests/test_k
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_every_block_runs(page, here):
-    write_jsonl(
-        "train.jsonl", [{**row, "lang": "en", "text": row["label"] * 2} for row in make_clips(here, 40, longest=2).rows]
-    )
+    if page.name == "README.md":  # which speaks of the reader's own manifest
+        run_python(ROOT / "examples/sample_data.py")
     for take in range(8):
         write_wav(f"fsdd/recordings/{take % 2}_synth_{take}.wav", tone(3000, hertz=300 + take % 2 * 900))
     if page.name == "tts.md":
