@@ -84,7 +84,9 @@ def read_config(
             keys["fields"] = _choose_each({**Field.subclasses, **FIELDS}, keys["fields"], "fields")
         return build(**keys)
     except GrainspeechError as error:
-        raise type(error)(f"{title}: {str(error).removeprefix(title + ': ')}") from error.__cause__
+        raise type(error)(
+            str(error) if str(error).startswith((f"{title}:", f"{title} cannot")) else f"{title}: {error}"
+        ) from error.__cause__
 
 
 def _with_functions(value: Any, functions: Mapping[str, Any], key: Any = None) -> Any:

@@ -226,6 +226,8 @@ class Loader(_Mappable):
         if asr.is_lhotse_style(keys):
             arguments = asr.read_section(keys, section == "train_ds", opened, folder, tokenizer, labels, ignore, shard)
             return cls(**arguments | overrides)
+        if tokenizer is not None:
+            raise GrainspeechError("tokenizer= is for a Lhotse-style section. Add use_lhotse: true to this one.")
         return cls(
             **read_section(keys, section == "train_ds", opened, folder, pad, labels, multi_label, ignore, shard)
             | overrides

@@ -39,7 +39,8 @@ class TrainerBatches:
         if not is_training and next(iter(plan.steps_by_shape)).segments:
             raise GrainspeechError("Evaluation needs a row for each example. Use Buckets or Fixed, not Packed.")
         self._length = schedule.first_step(1) if is_training else plan.steps
-        self.examples = plan.examples_in_epoch(len(schedule.batches.view)) * self._length // plan.steps
+        self.corpus_size = len(schedule.batches.view)
+        self.examples = plan.examples_in_epoch(self.corpus_size) * self._length // plan.steps
         start, stop = (schedule.start, ENDLESS) if is_training else (0, self._length)
         self._steps: Prefetcher[Any] = schedule.prefetch(
             functools.partial(_load, schedule, self._rows, feed, self._transfer), start, stop

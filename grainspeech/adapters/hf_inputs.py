@@ -2,6 +2,7 @@
 
 import dataclasses
 import inspect
+import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -21,6 +22,7 @@ from grainspeech.targets import Chat, flatten
 
 IGNORED = -100  # the label that transformers' losses pass over
 _SPEECH_INPUTS = ("input_values", "input_features")
+_NEGATIVES = "sampled_negative_indices"
 _PACKING = ("position_ids", "cu_seq_lens_q", "cu_seq_lens_k", "max_length_q", "max_length_k")
 _FEATURE_MASKS = ("feature_attention_mask", "input_features_mask")  # of models whose `attention_mask` is for text
 
@@ -37,7 +39,7 @@ class RowFacts:
 class ModelFeed:
     """Thread-safe. It is made before the first batch, and refuses then what cannot work."""
 
-    def __init__(self, model: Any, binding: Binding, label_names: list[str], is_mapped: bool) -> None:
+    def __init__(self, model: Any, binding: Binding, label_names: list[str], is_mapped: bool, rate: int | None) -> None:
         model = model.get_base_model() if hasattr(model, "get_base_model") else model  # PEFT hides the arguments
         parameters = inspect.signature(model.forward).parameters.values()
         self._taken = {given.name for given in parameters if given.kind != given.VAR_KEYWORD} | set(label_names)
@@ -46,12 +48,27 @@ class ModelFeed:
         encoder = getattr(config, "audio_config", config)
         # Whisper's encoder, which several speech LLMs have too, is the one that wants time last.
         self._wants_bins_first = hasattr(encoder, "num_mel_bins") and hasattr(encoder, "max_source_positions")
-        self.is_ctc = "ForCTC" in "".join(kind.__name__ for kind in type(model).__mro__)
-        self.sums_loss = self.is_ctc and getattr(config, "ctc_loss_reduction", None) == "sum"
+        kinds = " ".join(kind.__name__ for kind in type(model).__mro__)
+        self.is_ctc, is_contrastive = "ForCTC" in kinds, bool(re.search(r"Wav2Vec2\w*ForPreTraining", kinds))
+        self.sums_loss = is_contrastive or (self.is_ctc and getattr(config, "ctc_loss_reduction", None) == "sum")
         chats = (binding.bound[key] for key, field in binding.fields.items() if isinstance(field, Chat))
         self._recordings: list[str] = getattr(next(chats, None), "recordings", [])
+        self.has_conversations = any(isinstance(field, Chat) for field in binding.fields.values())
         if not is_mapped:
-            self._sources(binding.specs)
+            self._check(self._sources(binding.specs), rate)
+
+    def _check(self, sources: Mapping[str, str], rate: int | None) -> None:
+        if self._recordings and not set(self._recordings) & set(sources.values()):
+            raise GrainspeechError(
+                f"{self._name}.forward takes neither of {_SPEECH_INPUTS}, so it would not hear {self._recordings}. "
+                "Make its arguments with loader.map."
+            )
+        for source in (sources[name] for name in _SPEECH_INPUTS if name in sources):
+            given = getattr(self._binding.bound.get(source), "sample_rate", None)
+            if rate and given and given != rate:
+                raise GrainspeechError(
+                    f"{source!r} is at {given} Hz, and the processing_class wants {rate}. Set its sample_rate."
+                )
 
     def _made_by(self, kinds: Any, arrays: Mapping[str, Any]) -> list[str]:
         fields = self._binding.fields
@@ -67,7 +84,12 @@ class ModelFeed:
         wanted = {}
         speech = [name for name in _SPEECH_INPUTS if name in self._taken]
         if speech and self._recordings and f"{self._recordings[0]}_token_count" in arrays:
-            is_waveform = "input_values" in speech and isinstance(self._binding.fields.get(self._recordings[0]), Audio)
+            is_waveform = isinstance(self._binding.fields.get(self._recordings[0]), Audio)
+            if is_waveform and "input_values" not in speech:
+                raise GrainspeechError(
+                    f"{self._name} takes input_features. In place of the Audio field, give the loader "
+                    f"Features(..., name={self._recordings[0]!r})."
+                )
             sources["input_values" if is_waveform else speech[-1]] = self._recordings[0]
         if speech and not sources.keys() & set(speech):
             features = self._made_by(Features, arrays)
@@ -101,9 +123,11 @@ class ModelFeed:
         """
         if not isinstance(batch, Mapping):
             raise GrainspeechError(f"For a Trainer, loader.map must give a dict of arrays, and gave {brief(batch)}.")
-        is_real: Any = whole["valid"].reshape(len(whole["valid"]), -1).any(axis=1)
+        # A function may have reordered the rows, or marked some as not valid.
+        index, valid = (np.asarray(batch.get(key, whole[key])) for key in ("index", "valid"))
+        is_real: Any = valid.reshape(len(valid), -1).any(axis=1)
         kept: Any = slice(None) if is_real.all() else np.flatnonzero(is_real) if is_real.any() else [0]
-        facts, inputs = (whole["index"][kept], whole["valid"][kept]), dict[str, Any]()
+        facts, inputs = (index[kept], valid[kept]), dict[str, Any]()
         if "input_ids_segment_ids" in batch:
             batch, kept = flatten(batch), slice(None)
             # With a cache, or an attention mask, transformers would let the examples see each other.
@@ -120,6 +144,9 @@ class ModelFeed:
                 raise GrainspeechError(
                     f"{source!r} has shape {np.shape(batch[source])}, and must start with its {len(is_real)} rows."
                 )
+        if _NEGATIVES in self._taken - inputs.keys() and "mask_time_indices_negatives" in batch:
+            within_rows = batch["mask_time_indices_negatives"][kept]  # the model counts through the whole batch
+            inputs[_NEGATIVES] = within_rows + np.arange(len(within_rows))[:, None, None] * within_rows.shape[1]
         return inputs, RowFacts(*facts, self._items(inputs) * bool(is_real.any()))
 
     def _argument(self, name: str, batch: Mapping[str, Any], source: str, kept: Any) -> dict[str, Any]:

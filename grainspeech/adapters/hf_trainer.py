@@ -2,18 +2,20 @@
 
 import contextlib
 import math
+import warnings
 from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 import torch
 import transformers
+from transformers.models.auto.modeling_auto import MODEL_FOR_CAUSAL_LM_MAPPING_NAMES
 from transformers.trainer_utils import EvalLoopOutput, denumpify_detensorize
 
 from grainspeech.adapters.gathering import gather
 from grainspeech.adapters.hf_batches import ModelInputs, TrainerBatches
 from grainspeech.adapters.hf_inputs import IGNORED, ModelFeed
-from grainspeech.errors import GrainspeechError
+from grainspeech.errors import GrainspeechError, brief
 from grainspeech.loader import Loader, MappedLoader, schedule_of
 from grainspeech.loading.batches import HostRows
 
@@ -73,8 +75,25 @@ class LoaderMixin:
                 "Leave shard out."
             )
         model = self.accelerator.unwrap_model(self.model, keep_torch_compile=False)
-        feed = ModelFeed(model, schedule.batches.binding, self.label_names, bool(schedule.maps))
+        rate = getattr(
+            getattr(self.processing_class, "feature_extractor", self.processing_class), "sampling_rate", None
+        )
+        feed = ModelFeed(model, schedule.batches.binding, self.label_names, bool(schedule.maps), rate)
+        if feed.has_conversations:
+            self._check_conversations(model, is_training)
         return TrainerBatches(schedule, rows, feed, self.args.device, is_training)
+
+    def _check_conversations(self: Any, model: Any, is_training: bool) -> None:
+        if not is_training and getattr(self.args, "predict_with_generate", False):
+            raise GrainspeechError(
+                "predict_with_generate would give the model a Chat's answers. Generate from its processor's prompts."
+            )
+        model = model.get_base_model() if hasattr(model, "get_base_model") else model
+        if self.args.label_smoothing_factor and type(model).__name__ not in MODEL_FOR_CAUSAL_LM_MAPPING_NAMES.values():
+            raise GrainspeechError(
+                f"With label_smoothing_factor, transformers does not shift the labels of a {type(model).__name__}. "
+                "Smooth them in a compute_loss_func."
+            )
 
     def _ranks_sharing_rows(self: Any) -> int:
         return self.get_tp_size() * self.get_cp_size() * self.get_sp_size()
@@ -176,6 +195,8 @@ class LoaderMixin:
         with self._losses_left_alone():
             index, outputs = gather(self._predictions(dataloader, is_loss_only, ignore_keys, losses), pad_value=IGNORED)
         predictions, labels = outputs["predictions"], outputs["label_ids"]
+        if predictions is not None and len(lacking := np.setdiff1d(np.arange(dataloader.corpus_size), index)):
+            warnings.warn(f"The predictions lack {len(lacking)} examples: {brief(lacking.tolist())}.", stacklevel=1)
         if self.compute_metrics is not None and predictions is not None and labels is not None:
             metrics |= denumpify_detensorize(self.compute_metrics(transformers.EvalPrediction(**outputs)))
         total, items = self._summed_over_ranks(sum(loss for loss, _ in losses), sum(count for _, count in losses))

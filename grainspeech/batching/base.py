@@ -92,13 +92,14 @@ class PlanInput:
         """`cure` is the other way out, besides a filter."""
         if too_long := int(self.counts[self.lengths > limit].sum()):
             longest = self.id_of(int(self.at_ranks(np.array([len(self) - 1]))[0]))
+            counted = "1 example does" if too_long == 1 else f"{too_long:,} examples do"
             if self.unit != "seconds":
                 raise GrainspeechError(
-                    f"{too_long:,} examples do not fit {user}; the longest, {longest!r}, has {self.lengths[-1]:,} "
+                    f"{counted} not fit {user}; the longest, {longest!r}, has {self.lengths[-1]:,} "
                     f"{self.unit}. {cure}, or filter them out."
                 )
             raise GrainspeechError(
-                f"{too_long:,} examples do not fit {user}; the longest, {longest!r}, lasts "
+                f"{counted} not fit {user}; the longest, {longest!r}, lasts "
                 f"{self.lengths[-1] / self.sample_rate:g} s. {cure}, or drop them with "
                 f"filter(max_duration={math.floor(limit / self.sample_rate * 1000) / 1000:g})."
             )

@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 
 from grainspeech.conversion.append import joined_kinds, old_groups
 from grainspeech.conversion.arrays import merge_frame_shapes, mixed_kinds_error
+from grainspeech.conversion.oddities import count_odd_recordings, count_odd_turns
 from grainspeech.conversion.plan import TaskPlan
 from grainspeech.conversion.scan import read_labels, short_name
 from grainspeech.conversion.shard_builder import Result
@@ -77,10 +78,15 @@ def stage_corpus(
     tables = describe_tables(sorted(stage.iterdir()))
     kinds = joined_kinds(base.index, plan.kinds) if base else plan.kinds
     schema = pa.schema([pa.field("id", pa.string()), *MEASURED_FIELDS, *itertools.starmap(arrow_field, kinds.items())])
+    odd: Counter[str] = Counter()
+    for name in (name for name, stream in streams.items() if stream.is_second_recording):
+        second = np.load(stage / layout.spans_file(name, streams[name].revision), mmap_mode="r")
+        odd += count_odd_recordings(name, second[before:], spans[before:])
     groups = itertools.chain(
-        old_groups(base.index, kinds) if base else (), _index_groups(plan, kinds, kept, spans[before:], blocks)
+        old_groups(base.index, kinds) if base else (), _index_groups(plan, kinds, kept, spans[before:], blocks, odd)
     )
     checksums = write_index(stage / layout.revised(layout.INDEX_FILE, revision), schema, groups)
+    notes |= +odd
     _write_reports(stage, plan, skipped, reword, Path(str(output)) if base else None)
     metadata = Metadata(
         examples=len(spans),
@@ -208,8 +214,9 @@ def _join_stream(
 
 
 def _index_groups(
-    plan: TaskPlan, kinds: dict[str, Kind], kept: NDArray[np.bool_], spans: Table, blocks: Table
+    plan: TaskPlan, kinds: dict[str, Kind], kept: NDArray[np.bool_], spans: Table, blocks: Table, odd: Counter[str]
 ) -> Iterator[list[pa.Array]]:
+    """It adds to `odd` as it goes."""
     numbered = itertools.compress(zip(read_labels(plan.folder), plan.entries["repeat"], strict=True), kept)
     for first in range(0, len(spans), GROUP_ROWS):
         ids, rows = [], []
@@ -217,6 +224,8 @@ def _index_groups(
             name = label.id or (short_name(label.name) if plan.short_names else label.name)
             ids.append(f"{name}#{repeat + 1}" if repeat else name)
             rows.append(label.columns)
+        if "supervisions" in kinds:
+            odd += count_odd_turns(rows, spans[first : first + GROUP_ROWS])
         columns = [to_arrow([row.get(key) for row in rows], kind) for key, kind in kinds.items()]
         yield [
             pa.array(ids, pa.string()),

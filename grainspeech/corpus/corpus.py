@@ -2,6 +2,7 @@
 
 import operator
 import os
+import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Annotated, Any, Literal, overload
@@ -247,7 +248,10 @@ class Corpus:
         sampling.warn_of_leaks(self._view, by)
         description = _call("split", fractions=list(fractions), by=by, seed=seed, stable=stable or None)
         parts = (sampling.stable_split if stable else sampling.split)(self._view, fractions, seed, by)
-        return [self._kept(kept, f"{description}[{number}]") for number, kept in enumerate(parts)]
+        views = [self._kept(kept, f"{description}[{number}]") for number, kept in enumerate(parts)]
+        if stable and not all(map(len, views)):
+            warnings.warn(f"{description} left a part empty. Try another seed.", stacklevel=1)
+        return views
 
     @checked
     def partition(self, by: Name) -> "dict[Any, Corpus]":

@@ -175,7 +175,8 @@ def _joined(parts: list[Any]) -> Any:
 
 
 def aligned_words(turn: Supervision) -> list[dict[str, Any]] | None:
-    return (turn.get("alignment") or {}).get("word") or None
+    words = (turn.get("alignment") or {}).get("word") or []
+    return words if any(word.get("symbol") for word in words) else None
 
 
 def _said(turn: Supervision, piece: _Shown) -> str | CutTextError | None:

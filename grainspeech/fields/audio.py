@@ -28,7 +28,7 @@ from grainspeech.options import Channels, Count, Name, Positive
 from grainspeech.store.layout import AUDIO, Encoding
 from grainspeech.transforms.base import Chain, Transform, with_members
 from grainspeech.transforms.signals import Signals, unmoved
-from grainspeech.transforms.simple import Segment
+from grainspeech.transforms.simple import Segment, Standardize
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -81,6 +81,8 @@ class Audio(Field):
             raise GrainspeechError("Audio takes seconds or crop, not both: a crop is already that long.")
         if self.crop_key and not self.crop:
             raise GrainspeechError("Audio: crop_key needs crop.")
+        if self.dtype == "int16" and any(isinstance(step, Standardize) for _, step in with_members(self.transforms)):
+            raise GrainspeechError("Audio: int16 would clip what Standardize gives. Use float32.")
 
     def _source(self) -> str:
         return f"{SECOND}.{self.stream}" if self.side else self.stream

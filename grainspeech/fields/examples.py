@@ -78,6 +78,10 @@ class Examples:
         """In seconds."""
         return self.view.durations(indices)
 
+    def describes_more(self, column: str) -> bool:
+        """Whether a column is that of a longer stretch than an example shows, as under a crop."""
+        return self.view.describes_more(column)
+
     def lengths(self, name: str, indices: Indices) -> Indices:
         """The most that `<name>_lengths` can be for these examples, where another field makes that array."""
         spec = self.specs[name]

@@ -79,7 +79,7 @@ class Features(Field):
 
 
 class BoundFeatures:
-    """What `loader.fields[name]` gives for `Features`: its `frame_shape`."""
+    """What `loader.fields[name]` gives for `Features`: its `frame_shape`, and its audio's `sample_rate` or None."""
 
     def __init__(self, field: Features, examples: Examples) -> None:
         self.field, source = field, field.source
@@ -95,6 +95,7 @@ class BoundFeatures:
             self._frames = Extraction(examples, source, field.audio or Audio(), field.key, field.return_audio, padding)
         self.frame_shape, self.checksum, self._pad_value = self._frames.frame_shape, self._frames.checksum, padding
         self.heard = getattr(self._frames, "heard", None)
+        self.sample_rate = self.heard and self.heard.sample_rate
         # A front end's own padding may differ from row to row, so it stays unless something asks for another.
         self._pads_anew = isinstance(source, FrontEnd) and (
             field.pad_value is not None or not math.isclose(padding, source.padding, rel_tol=1e-6)

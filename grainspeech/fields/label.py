@@ -134,6 +134,8 @@ class BoundLabel:
                 self._encoded = reader.numbers()
             else:
                 self._encoded, self.vocabulary, self.counts = reader.classes(field.vocabulary)
+                if field.kind == "class" and not field.vocabulary and len(self.vocabulary) == 1 < len(view.stores):
+                    warnings.warn(f"{field.describe()} has only the class {self.vocabulary[0]!r}.", stacklevel=1)
         self.ids = {label: number for number, label in enumerate(self.vocabulary)}
         self.num_classes = 1 if field.kind in _NUMERIC else len(self.vocabulary)
 

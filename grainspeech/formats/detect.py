@@ -1,6 +1,7 @@
 """Tells an input's format from its content, and finds the manifests that a folder or a list stands for."""
 
 import itertools
+import os
 import re
 from pathlib import Path
 
@@ -74,7 +75,7 @@ def _open_up(path: Path, format: str | None, options: ReadOptions) -> list[Path]
     for name in (TARRED_MANIFEST, *METADATA_NAMES):
         if (path / name).is_file():
             return [path / name]
-    if (path / "clips").is_dir() and (tables := sorted(path.glob("*.tsv"))):
+    if (path / "clips").is_dir() and (tables := sorted(set(path.glob("*.tsv")) - set(path.glob("clip_durations.tsv")))):
         raise GrainspeechError(
             f"{path} is a Common Voice release. Name one of its parts: {', '.join(map(str, tables))}."
         )
@@ -109,7 +110,7 @@ def _listed_files(path: Path, options: ReadOptions) -> list[Path]:
         return []
     first = next(read_lines(path, options.encoding), (0, ""))[1].strip()
     finder = Finder(path, options, cwd_first=True)
-    if not (first.endswith(_LISTED) or is_audio_name(first)) or (set(first) & set(" \t|,;") and not finder.find(first)):
+    if not (first.endswith(_LISTED) or is_audio_name(first)) or not _is_one_path(first, finder):
         return []
     files = []
     for number, line in read_lines(path, options.encoding):
@@ -118,6 +119,14 @@ def _listed_files(path: Path, options: ReadOptions) -> list[Path]:
             raise GrainspeechError(f"{path}:{number}: {line.strip()} was not found; if it moved, pass --audio-root.")
         files.append(Path(file))
     return files
+
+
+def _is_one_path(line: str, finder: Finder) -> bool:
+    """A table's row may end in a path too, whose tail `--audio-root` would find."""
+    if (start := re.split(r"[ \t|,;]", line)[0]) == line:
+        return True
+    is_a_folder, found = set(start) & set("/\\") and not is_audio_name(start), finder.find(line)
+    return bool(found and (is_a_folder or found.endswith(os.path.normpath(line))))
 
 
 def _detect_folder(path: Path) -> str:

@@ -64,9 +64,20 @@ def read_tree(tree: Tree, options: ReadOptions, is_manifest: IsManifest) -> Iter
         what, arguments = "Files whose folder was not taken as their label", (str(tree.root), "--label", "parent")
         yield Unread(what, len(unlabelled), tree.place(unlabelled[0]), arguments)
     endings = [f"--ignore-ending={ending}" for ending in annotations.endings_to_ignore()]
-    for unread in count_unread(tree, annotations.unread, is_manifest, annotations.pattern_of):
+    kinds = list(count_unread(tree, annotations.unread, is_manifest, annotations.pattern_of))
+    is_described = has_text or endings or any(unread.arguments for unread in kinds)
+    if options.label == "top" and level is None and not is_described and (only := _only_top_folder(audio)):
+        has_classes = len({name.split("/")[-2] for name in audio}) > 1
+        what = f"Files that all got the label {only!r}"
+        yield Unread(what, len(audio), tree.place(audio[0]), (str(tree.root), "--label", "parent") * has_classes)
+    for unread in kinds:
         helps = endings and not unread.arguments and kind_of(unread.example) in KINDS
         yield dataclasses.replace(unread, arguments=(str(tree.root), *endings)) if helps else unread
+
+
+def _only_top_folder(names: list[str]) -> str | None:
+    top = names[0].partition("/")[0]
+    return top if len(names) > 1 and all(name.startswith(f"{top}/") for name in names) else None
 
 
 def _entry(tree: Tree, name: str, columns: dict[str, str], annotations: Annotations) -> Entry:

@@ -6,7 +6,7 @@ from grainspeech.audio.decode import open_decoder
 from grainspeech.errors import BadEntryError
 from grainspeech.formats import timed
 from grainspeech.formats.entry import Entry
-from grainspeech.formats.rttm import turns_of
+from grainspeech.formats.rttm import recordings_in, turns_of
 from grainspeech.formats.side_files import attach
 from grainspeech.formats.supervisions import Supervision, summary_columns
 from grainspeech.formats.text import MAX_LINE, decode_text
@@ -62,6 +62,10 @@ class _Reader:
             with self._tree.on_disk(name) as path:
                 recording = posixpath.splitext(posixpath.basename(self._audio))[0]
                 entry.columns["supervisions"] = turns_of(path, self._encoding, recording)
+                named = recordings_in(path, self._encoding)
+            # AMI's ES2011a is in ES2011a.Mix-Headset.wav.
+            entry.notes += ("rttm_id",) * bool(named and not any(one in recording for one in named))
+            entry.notes += ("rttm_others",) * (len(named) > 1)
             return True
         if (content := self._tree.read(name)) is None:
             raise BadEntryError(f"its .{kind} file is larger than the limit of {MAX_LINE:,} bytes")

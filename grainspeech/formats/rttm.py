@@ -58,6 +58,10 @@ def _turns_by_recording(path: Path, changed: int, encoding: str | None) -> dict[
     return dict(turns)
 
 
+def recordings_in(path: Path, encoding: str | None) -> list[str]:
+    return list(_turns_by_recording(path.absolute(), path.stat().st_mtime_ns, encoding))
+
+
 def turns_of(path: Path, encoding: str | None, recording: str) -> list[Supervision]:
     """The turns in a file that goes with one recording. If it holds several, the name decides."""
     by_recording = _turns_by_recording(path.absolute(), path.stat().st_mtime_ns, encoding)

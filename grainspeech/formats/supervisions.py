@@ -98,7 +98,20 @@ def relabelled(turns: list[Supervision], example_id: str, labels: dict[str, Any]
             continue
         for turn in owners:
             turn[key] = value if value is None else str(value)
+            if key == "text" and (words := (turn.get("alignment") or {}).get("word")):
+                turn["alignment"] = turn["alignment"] | {"word": _respelled(words, turn["text"] or "")}
     return turns, is_whole
+
+
+def _respelled(words: list[dict[str, Any]], text: str) -> list[dict[str, Any]]:
+    """An alignment's times stay. Its words follow a change of case or punctuation, and are blank after any other."""
+
+    def letters(word: str) -> str:
+        return "".join(filter(str.isalnum, word.casefold()))
+
+    is_same = [letters(word["symbol"]) for word in words if word["symbol"]] == list(map(letters, text.split()))
+    spellings = iter(text.split())
+    return [word | {"symbol": next(spellings) if is_same and word["symbol"] else ""} for word in words]
 
 
 def one_per_supervision(entry: Entry) -> Iterator[Entry]:

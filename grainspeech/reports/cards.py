@@ -8,7 +8,6 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from grainspeech.audio.resample import resample
 from grainspeech.audio.samples import to_float
 from grainspeech.corpus.pieces import Pieces
 from grainspeech.corpus.recording import Recording
@@ -35,21 +34,24 @@ class Lane(NamedTuple):
     player: str = ""
 
 
-def _sound(name: str, signal: NDArray[Any], rate: int, has_spectrogram: bool) -> Lane:
+def _sound(name: str, signal: NDArray[Any], rate: int, has_spectrogram: bool = True) -> Lane:
     mono = to_float(signal[: _SECONDS * rate]).reshape(-1, *signal.shape[1:] or (1,)).mean(axis=1)
+    peak = float(np.abs(mono).max())
     caption = f"{name}, {rate} Hz" + f", the first {_SECONDS} s" * (len(mono) < len(signal))
-    drawn = drawing.waveform(mono)
+    caption += f", peak {20 * np.log10(peak):.0f} dB" if peak else ", silent"
+    drawn = drawing.waveform(mono / (peak or 1))
     if has_spectrogram:
-        padded = np.pad(resample(mono, rate, 16000), (0, 160))
+        caption += f"; mels up to {rate / 2000:g} kHz"
+        padded = np.pad(mono, (0, 400))  # read as if at 16 kHz, so that the picture ends at its own highest frequency
         drawn += drawing.picture(Fbank()(padded[None], [len(padded)])[0][0], "spectrogram")
     return Lane(caption, len(mono) / rate, drawn, drawing.player(mono, rate))
 
 
-def _stored_sound(name: str, audio: Pieces, has_spectrogram: bool) -> list[Lane]:
+def _stored_sound(name: str, audio: Pieces) -> list[Lane]:
     if not audio.widths[0] or not audio.lengths[0]:
         return []
     recording = Recording(audio)
-    return [_sound(name, recording.read(0, _SECONDS * recording.rate + 1), recording.rate, has_spectrogram)]
+    return [_sound(name, recording.read(0, _SECONDS * recording.rate + 1), recording.rate)]
 
 
 def _runs(values: NDArray[Any], step: float) -> list[Span]:
@@ -84,13 +86,19 @@ def _turns(turns: list[dict[str, Any]], seconds: float) -> list[Lane]:
     return [Lane(f"turns of {name}" if name else "turns", seconds, drawing.spans(own, seconds)) for name, own in lanes]
 
 
-def _card(view: View, index: int, lanes: list[Lane], notes: list[str]) -> str:
-    def value(name: str) -> Any:
-        return view.column(name, np.array([index]))[0].as_py() if name in view.columns else None
+def _value(view: View, index: int, name: str) -> Any:
+    return view.column(name, np.array([index]))[0].as_py() if name in view.columns else None
 
-    labels = ", ".join(f"{name}: {value(name)}" for name in ("speaker", "label") if value(name) is not None)
-    parts = [f'<h3 dir="auto">{text(view.id_of(index))} <small>{text(labels)}</small></h3>']
-    parts += [f'<p class="transcript" dir="auto">{text(value("text"))}</p>'] * (value("text") is not None)
+
+def _labels(view: View, index: int) -> str:
+    values = {name: _value(view, index, name) for name in ("speaker", "label")}
+    return ", ".join(f"{name}: {value}" for name, value in values.items() if value is not None)
+
+
+def _card(view: View, index: int, lanes: list[Lane], notes: list[str]) -> str:
+    parts = [f'<h3 dir="auto">{text(view.id_of(index))} <small>{text(_labels(view, index))}</small></h3>']
+    if (said := _value(view, index, "text")) is not None:
+        parts.append(f'<p class="transcript" dir="auto">{text(said)}</p>')
     seconds = max((lane.seconds for lane in lanes), default=0)
     for lane in lanes if seconds else ():
         width = f"{100 * lane.seconds / seconds:.2f}%"
@@ -102,10 +110,10 @@ def _card(view: View, index: int, lanes: list[Lane], notes: list[str]) -> str:
 
 def stored_card(view: View, index: int) -> str:
     audio = view.preview(np.array([index]))
-    lanes = _stored_sound("audio", audio, has_spectrogram=True)
+    lanes = _stored_sound("audio", audio)
     for name in sorted(set(view.stores.recordings) - {audio.stream}):
         if view.stores.has_array(audio.rows, name).all():
-            lanes += _stored_sound(name, audio.on(name), has_spectrogram=False)
+            lanes += _stored_sound(name, audio.on(name))
     if lanes and "supervisions" in view.columns:
         (turns,) = to_python(view.column("supervisions", np.array([index])), view.columns["supervisions"])
         lanes += _turns(with_times(turns), lanes[0].seconds)
@@ -125,6 +133,7 @@ def loaded_cards(batches: Batches, number: int, most: int) -> list[str]:
 class _Loaded:
     def __init__(self, batches: Batches, batch: Batch, outputs: Outputs) -> None:
         self._binding, self._batch, self._outputs = batches.binding, batch, outputs
+        self._view = batches.view
         self._specs, rows = batches.binding.specs, outputs.rows
         # Read again, for what the transforms drew and for the audio that features were made of.
         heard = {key: audio for key, bound in self._binding.bound.items() if (audio := getattr(bound, "heard", None))}
@@ -143,7 +152,8 @@ class _Loaded:
                 if lengths[row] and audio.field.name not in names:
                     lanes.append(_sound(f"the audio of {key}", values[row, : lengths[row]], audio.sample_rate, False))
             for name in (name for name in names if self._specs[name].axis is not None):
-                lanes += self._along_time(name, row, has_spectrogram=not lanes)
+                lanes += self._along_time(name, row)
+        notes += [self._partner(name, row) for name in self._view.partners if f"{name}_index" in self._batch]
         seconds = max((lane.seconds for lane in lanes), default=0)
         lanes += _turns(self._turns[row], seconds) if self._turns else []
         for key, bound in self._binding.bound.items():
@@ -153,6 +163,10 @@ class _Loaded:
                 spans = [(float(start), float(end), said) for start, said, end in times]
                 lanes += [Lane("timestamps", seconds, drawing.spans(spans, seconds))] if spans and seconds else []
         return lanes, notes
+
+    def _partner(self, name: str, row: int) -> str:
+        view, index = self._view.partner_view(name), int(self._batch[f"{name}_index"][row])
+        return f"<p><small>{text(name)}: {text(view.id_of(index))}; {text(_labels(view, index))}</small></p>"
 
     def _extent(self, name: str, row: int) -> tuple[int, int, float, bool] | None:
         """The steps of padding before it, its steps, the seconds of one, and whether they are samples."""
@@ -169,7 +183,7 @@ class _Loaded:
         hop = 1 if timeline.hop is None else timeline.hop[row]
         return int(timeline.leads[row]), int(timeline.lengths[row]), hop / timeline.rate[row], timeline.hop is None
 
-    def _along_time(self, name: str, row: int, has_spectrogram: bool) -> Iterator[Lane]:
+    def _along_time(self, name: str, row: int) -> Iterator[Lane]:
         spec = self._specs[name]
         if not (extent := self._extent(name, row)) or extent[1] <= 0:
             return
@@ -182,7 +196,7 @@ class _Loaded:
             for number, signal in enumerate(values.reshape(len(values), -1).T):
                 yield _sound(f"{name}[{number}]", signal, round(1 / step), False)
         else:
-            yield _sound(name, values, round(1 / step), has_spectrogram)
+            yield _sound(name, values, round(1 / step))
 
     def _decoded(self, key: str, row: int) -> list[tuple[str, bool]]:
         """Stretches of text, each with whether the loss counts it."""
@@ -221,7 +235,7 @@ def _fired(name: str, drawn: Batch, row: int) -> str:
     for key, values in drawn.items():
         if values.dtype == bool:
             flag = key
-            fired += [key.removeprefix(f"{name}_")] * bool(values[row])
-        elif flag and drawn[flag][row] and key.startswith(flag):
+            fired += [key.removeprefix(f"{name}_")] * bool(values[row] and "_one_of" not in key)
+        elif flag and drawn[flag][row] and "_one_of" not in flag and key.startswith(flag):
             fired[-1] += f" {key.removeprefix(f'{flag}_')}={values[row]:.4g}"
     return f'<p class="fired">Applied to {text(name)}: {text(", ".join(fired) or "nothing")}</p>'

@@ -67,11 +67,12 @@ def _describe_turns(view: View) -> dict[str, Any] | None:
     if "supervisions" not in view.columns:
         return None
     rows, count, speakers, spoken, overlapped = _sampled_rows(view), 0, set(), 0.0, 0.0
+    examples = 0
     for part in np.array_split(rows, -(-len(rows) // 1000)):
         for turns in filter(
             None, map(with_times, to_python(view.column("supervisions", part), view.columns["supervisions"]))
         ):
-            count += len(turns)
+            examples, count = examples + 1, count + len(turns)
             speakers |= {str(turn["speaker"]) for turn in turns if turn.get("speaker") is not None}
             edges = sorted(
                 (turn["start"] + is_end * turn["duration"], 1 - 2 * is_end) for turn in turns for is_end in (0, 1)
@@ -80,7 +81,7 @@ def _describe_turns(view: View) -> dict[str, Any] | None:
             seconds, active = np.diff(times), np.cumsum(changes)[:-1]
             spoken, overlapped = spoken + seconds[active > 0].sum(), overlapped + seconds[active > 1].sum()
     return {
-        "examples": len(rows),
+        "examples": examples,
         "count": count,
         "speakers": len(speakers),
         "overlap": float(overlapped / (spoken or 1)),

@@ -142,6 +142,9 @@ def find_faults(corpus: Corpus, other: Corpus | None, hours: float | None) -> di
     faulty = {name: heard["row"][heard[f"is_{name}"]] for name in ("damaged", "silent", "clipped", "too_loud")}
     faulty["duplicated"] = np.delete(sound["row"], np.unique(sound["hash"], return_index=True)[1])
     faulty |= _text_faults(view)
+    if "supervisions" in view.columns:
+        lacking = (indices[view.column("supervisions", indices).is_null()] for indices in view.chunks())
+        faulty["no_supervisions"] = np.concatenate(list(lacking))
     if other:
         theirs = _listen(other, hours)
         if damaged := int(theirs["is_damaged"].sum()):

@@ -1,5 +1,6 @@
 """One self-contained page about a corpus or a plan. It has no script, and loads nothing."""
 
+import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from typing import Any
@@ -18,6 +19,7 @@ from grainspeech.reports.drawing import text
 _SHAPE_COUNTS = (1, 2, 4, 8, 16, 32)
 _ROWS, _FAULTY_ROWS, _MOST_ROWS = 8, 2, 64
 _LABELS, _TALLIED = 12, 200_000
+_NO_LABEL = re.compile(r"id|num_samples|duration|offset|.*(text|path)|(window|segment)_(example|start)")
 _HEAD = """<!doctype html><html lang="en"><meta charset="utf-8"><meta name="viewport" content="width=device-width">
 <meta http-equiv="Content-Security-Policy"
 content="default-src 'none'; img-src data:; media-src data:; style-src 'unsafe-inline'">
@@ -57,6 +59,7 @@ def _charts(
     view: View, seconds: NDArray[np.float64], counts: NDArray[np.int64], marks: list[float] | None
 ) -> Iterator[str]:
     """Without `marks`, it shows where eight buckets would end."""
+    title = f"Durations, and the ends of {'eight' if marks is None else 'the'} buckets"
     ticks, firsts = np.unique(np.ceil(seconds * 1000).astype(np.int64), return_index=True)
     tally, paddings = np.add.reduceat(counts, firsts), []
     for count in _SHAPE_COUNTS:
@@ -66,13 +69,11 @@ def _charts(
         marks = (edges / 1000).tolist() if marks is None and count == 8 else marks
     if len(ticks) > 1:
         heights, edges = np.histogram(seconds, 50, (0, max([seconds[-1], *(marks or ())])), weights=counts)
-        yield drawing.bars(
-            "Durations, and the ends of buckets", "seconds", edges, heights, f"{heights.max():,}", marks or ()
-        )
-        yield drawing.shares("The least padding for each number of shapes", paddings)
+        yield drawing.bars(title, "seconds", edges, heights, f"{heights.max():,}", marks or ())
+        yield drawing.shares("The least padding for each number of shapes, without filler rows", paddings)
     sample = np.linspace(0, len(view) - 1, min(len(view), _TALLIED), dtype=np.int64)
     for name, field in view.columns.items():
-        if not field.type.num_fields and name not in ("id", "text", "num_samples", "duration"):
+        if not field.type.num_fields and not _NO_LABEL.fullmatch(name):
             values = Counter(view.column(name, sample).to_pylist())
             if len(values) > 1 and (len(values) <= len(sample) / 2 or name in ("label", "speaker")):
                 title = f"{name}: {len(values):,} values" + (

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import warnings
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, Literal
 
@@ -12,6 +13,7 @@ import grainspeech as gs
 from grainspeech.targets.common import IGNORED, Count, Pretrained, digest, require_padded
 from grainspeech.targets.conversations import Conversations, names_in
 
+_LABELS = ("speaker", "label", "lang", "language", "gender", "speed")
 # From frames of 10 ms.
 _FORMULAS: dict[str, Callable[[Any], Any]] = {
     "qwen2_audio": lambda frames: ((frames - 1) // 2 - 1) // 2 + 1,
@@ -97,7 +99,16 @@ class BoundChat:
         if not field.max_length and any("." in name or (name == "text" and examples.is_random) for name in columns):
             raise gs.GrainspeechError("Chat needs max_length, since a crop's text and a partner change every epoch.")
         sizes: Any = {"max_length": field.max_length} if field.max_length else {"lengths": self._measured(examples)}
-        describes: Any = "text" if "text" in columns else None
+        answers = [name for name in self._answer_columns() if "." not in name]
+        if self.recordings and (
+            uncut := [name for name in answers if name != "text" and examples.describes_more(name)]
+        ):
+            warnings.warn(
+                f"Chat: {uncut[0]!r} is that of the whole recording, and the audio is only a part. If it is a "
+                "transcript or a translation, make it the column `text` before cutting.",
+                stacklevel=1,
+            )
+        describes: Any = "text" if "text" in columns or answers else None
         padding = next((number for number in (tokenizer.pad_token_id, tokenizer.eos_token_id) if number is not None), 0)
         if padding == self._placeholder:  # a model would count padding as audio
             padding = int(not padding)
@@ -110,8 +121,16 @@ class BoundChat:
 
     def _rate_of(self, examples: gs.Examples, name: str) -> int:
         """Features are taken to have 100 frames a second."""
-        is_audio = require_padded(examples, name, self._field).shape == (None,)
-        return getattr(examples.maker_of(name), "sample_rate", 16000) if is_audio else 100
+        shape, maker = require_padded(examples, name, self._field).shape, examples.maker_of(name)
+        if shape != (None,) and hasattr(maker, "frame_shape"):
+            return 100
+        return getattr(maker, "sample_rate", None) or getattr(maker, "frame_rate", None) or 16000
+
+    def _answer_columns(self) -> list[str]:
+        """Those that may hold what is said, as opposed to a label of the whole recording."""
+        field = self._field
+        names = names_in([one for one in field.messages if one["role"] == "assistant"])  # type: ignore[misc]
+        return [name for name in (*names, field.column) if name and name not in (*_LABELS, *self.recordings)]
 
     def _counts(self, name: str, lengths: NDArray[Any]) -> NDArray[np.int64]:
         lengths, formula = lengths.astype(np.int64), self._field.audio_tokens
@@ -153,6 +172,8 @@ class BoundChat:
                 raise ValueError(f"its column {field.column!r} is empty, and no messages were given")
             turns = [(role, [one for one in parts if one.get("audio") in (None, *present)]) for role, parts in turns]
             text, used, answers = conversations.render(turns)
+            if not answers and field.loss != "all":
+                raise ValueError(f"nothing is in the loss, since no role is 'assistant': {[role for role, _ in turns]}")
         except (ValueError, KeyError, TypeError) as error:
             raise gs.GrainspeechError(f"Chat, example {example['id']!r}: {type(error).__name__}: {error}.") from error
         encoded = self._pretrained.encode(text)

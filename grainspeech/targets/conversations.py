@@ -29,21 +29,21 @@ class Conversations:
         added = pretrained.fast.get_added_tokens_decoder().values()
         self._special = {placeholder, *(token.content for token in added if token.special)}
 
-    def _text(self, value: Any, place: str) -> Part:
+    def _text(self, value: Any, place: str, spec: str = "") -> Part:
         if value is None:
             raise ValueError(f"{place} has no value")
         if found := next((token for token in self._special if token in str(value)), None):
             raise ValueError(f"{place} holds the special token {found}, which would change the conversation")
-        return {"type": "text", "text": str(value)}
+        return {"type": "text", "text": format(value, spec)}
 
     def filled_in(self, content: str, example: Any) -> list[Part]:
         parts: list[Part] = []
-        for literal, name, _, _ in string.Formatter().parse(content):
+        for literal, name, spec, _ in string.Formatter().parse(content):
             parts.append({"type": "text", "text": literal})
             if name in self._recordings:
                 parts.append({"type": "audio", "audio": str(name)})
             elif name is not None:
-                parts.append(self._text(example[name], f"the column {name!r}"))
+                parts.append(self._text(example[name], f"the column {name!r}", spec or ""))
         return parts
 
     def stored(self, content: Any) -> list[Part]:
@@ -51,6 +51,8 @@ class Conversations:
         parts = []
         for part in content if isinstance(content, list) else [{"type": "text", "text": content}]:
             if part["type"] == "text":
+                if named := [name for name in self._recordings if f"{{{name}}}" in str(part["text"])]:
+                    raise ValueError(f"a stored message is not filled in; make {{{named[0]}}} a part of type 'audio'")
                 parts.append(self._text(part["text"], "a message"))
             elif part["type"] == "audio" and (name := part.get("audio") or "audio") in self._recordings:
                 parts.append({"type": "audio", "audio": name})

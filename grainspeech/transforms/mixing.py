@@ -71,7 +71,8 @@ class Noise(_FromCorpus):
 class TiledNoise(_FromCorpus):
     """NeMo's `noise_norm`: noise of 1 s or more, repeated with gaps of 0.25 s over the whole signal.
 
-    Both are first brought to `db`, by default the signal's level. `snr_choices` replaces the range `snr`.
+    Both are first brought to `db`, by default the signal's level. `snr_choices` replaces the range `snr`. With
+    `random_offset`, as in Lhotse, noise of any length is used, and longer noise from a random place.
 
     >>> augmented = gs.Audio(transforms=[gs.transforms.TiledNoise(corpus.filter(min_duration=1))])
     >>> batch = gs.Loader(corpus, gs.Fixed(4), [augmented]).batches[0]
@@ -80,16 +81,18 @@ class TiledNoise(_FromCorpus):
     snr: Range = (10, 50)
     snr_choices: Annotated[tuple[Finite, ...], pydantic.Field(min_length=1)] | None = None
     db: Finite | None = None
+    random_offset: bool = False
     drawn: ClassVar[tuple[str, ...]] = ("index", "snr")
 
     def _pool(self) -> Corpus:
-        return super()._pool().filter(min_duration=1)
+        return super()._pool() if self.random_offset else super()._pool().filter(min_duration=1)
 
     def _mix(self, signals: Signals, draws: RowDraws, rate: int, sounds: Sounds) -> None:
         indices, rows, choices = sounds.draw(draws), signals.at(draws.rows), self.snr_choices
         snrs = np.array(choices)[draws.below(len(choices))] if choices else draws.uniform(*bounds(self.snr))
         draws.note("snr", snrs)
-        noises = sounds.excerpts(indices, 0 * indices, np.minimum(sounds.lengths(indices), rows.lengths))
+        spare = np.maximum((lengths := sounds.lengths(indices)) - rows.lengths, 0)
+        noises = sounds.excerpts(indices, draws.below(spare + 1) if self.random_offset else 0 * spare, lengths - spare)
         for signal, noise, snr in zip(rows.each(), noises.each(), snrs.tolist(), strict=True):
             if len(noise) < len(signal):
                 noise = np.resize(fit_length(noise, len(noise) + rate // 4), signal.shape)

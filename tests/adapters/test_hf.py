@@ -153,7 +153,7 @@ def test_a_checkpoint_of_other_data_is_refused_unless_that_is_meant(speech):
     [
         ([gs.Tokens()], gs.Fixed(4), "input_values.*an Audio"),
         ([gs.Audio(), gs.Tokens(), gs.Label()], gs.Fixed(4), "name='labels'"),
-        ([gs.Audio(), gs.Tokens()], gs.Packed(4, 2), "packed"),
+        ([gs.Audio(), gs.Tokens()], gs.Packed(4, 2), "not Packed"),
         ([gs.Audio(), gs.Tokens()], gs.Fixed(4, drop_last=True), "every example once"),
     ],
 )
@@ -192,3 +192,43 @@ def test_on_one_process_a_prepared_dataloader_gets_a_warning(speech):
     wrapped = torch.utils.data.DataLoader(TorchLoader(gs.Loader(speech, gs.Fixed(4))), batch_size=None)
     with pytest.warns(UserWarning, match="register_for_checkpointing"):
         list(itertools.islice(accelerate.Accelerator(cpu=True).prepare(wrapped), 1))
+
+
+def test_audio_at_another_rate_than_the_model_s_is_refused(speech):
+    trainer = Trainer(wav2vec2("CTC"), arguments(), processing_class=transformers.Wav2Vec2FeatureExtractor())
+    with refused("8000 Hz", "16000"):
+        trainer.evaluate(gs.Loader(speech, gs.Fixed(4), [gs.Audio(sample_rate=8000), gs.Tokens()]))
+    with refused("int16 would clip"):
+        gs.Audio(dtype="int16", transforms=STANDARDIZED.transforms)
+
+
+def test_predictions_follow_a_function_that_reorders_or_drops_rows(speech):
+    trainer = Trainer(wav2vec2("SequenceClassification", num_labels=3), arguments())
+    loader = gs.Loader(speech, gs.Fixed(8), [gs.Audio(), gs.Label()])
+    backwards = loader.map(lambda batch: {key: values[::-1].copy() for key, values in batch.items()})
+    assert trainer.predict(backwards).label_ids.tolist() == [i % 3 for i in range(11)]
+    with pytest.warns(UserWarning, match=r"lack 3 examples: \[2, 5, 8\]"):
+        found = trainer.predict(loader.map(lambda batch: batch | {"valid": batch["valid"] & (batch["label"] < 2)}))
+    assert found.label_ids.tolist() == [0, 1] * 4
+
+
+def test_wav2vec2_s_pretraining_loss_is_the_sum_of_the_examples_alone(speech):
+    def make():
+        sizes = {"codevector_dim": 8, "proj_codevector_dim": 8, "num_codevectors_per_group": 4}
+        model = wav2vec2("PreTraining", diversity_loss_weight=0.0, **sizes)
+        model.quantizer.eval().train = lambda mode: None  # it would draw at random
+        return model
+
+    fields = [gs.Audio(), gs.targets.SpanMask(size=340, hop=320, negatives=3)]
+    loader, model = gs.Loader(speech[3:8].crop(0.5), gs.Fixed(3), fields), make()
+    rows = [(batch, row) for batch in TorchLoader(loader) for row in batch["valid"].nonzero()]
+    expected = sum(
+        model(
+            batch["audio"][row],
+            mask_time_indices=batch["mask_time_indices"][row],
+            sampled_negative_indices=batch["mask_time_indices_negatives"][row].long(),
+        ).loss.item()
+        for batch, row in rows
+    )
+    trainer = Trainer(make(), arguments(max_steps=1, gradient_accumulation_steps=2), train_dataset=loader)
+    assert trainer.train().training_loss == pytest.approx(expected, rel=1e-4)

@@ -9,7 +9,7 @@ import yaml
 
 import grainspeech as gs
 from grainspeech.torch import TorchLoader
-from helpers import RATE, make_clips, noise, pcm, refused, write, write_jsonl, write_wav
+from helpers import RATE, make_clips, noise, pcm, refused, tone, write, write_jsonl, write_wav
 
 pytestmark = pytest.mark.usefixtures("here")
 LABELS = list("_ab")
@@ -121,3 +121,24 @@ def test_streaming_keys_are_listed_and_others_named(clips, caplog):
         load(batch_size=4, input_cfg=[source(0, weight=1), source(1)])
     with refused("tokenizer="):
         load(batch_size=4, labels=None)
+
+
+def test_a_converted_corpus_keeps_the_section_s_fields_and_labels(clips):
+    keys = {"use_lhotse": True, "sample_rate": RATE, "batch_size": 4, "text_field": "answer"}
+    given = {"corpus": gs.convert("all.jsonl", "all").output, "tokenizer": "characters"}
+    assert gs.Loader.from_nemo(keys, labels=LABELS, **given).batches[0]["text"].tolist() == [[2]] * 4
+    with refused("other ids than in training"):
+        gs.Loader.from_nemo({"test_ds": keys}, section="test_ds", **given)
+    for sources in ({"input_cfg": [source(0)]}, {"manifest_filepath": [["0.jsonl", 1], ["1.jsonl", 2]]}):
+        with refused("would lose the weights"):
+            gs.Loader.from_nemo(keys | sources, **given)
+    with refused("path, weight"):
+        load(manifest_filepath=[["0.jsonl", "1.jsonl"]], batch_size=4)
+
+
+def test_noise_comes_from_any_place_and_from_short_recordings_too(clips):
+    sounds = {"long.wav": np.concatenate([tone(5 * RATE, hertz=500), tone(15 * RATE, hertz=3000)])}
+    sounds["short.wav"] = tone(RATE // 2, hertz=1500)
+    write_jsonl("sounds.jsonl", [{"audio_filepath": str(write_wav(*sound))} for sound in sounds.items()])
+    batch = load(batch_size=48, noise_path="sounds.jsonl", noise_snr=[-20, -20], noise_mix_prob=1).batches[0]
+    assert set((2 * abs(np.fft.rfft(batch["audio"][:, : RATE // 2])).argmax(axis=1)).tolist()) == {500, 1500, 3000}

@@ -50,3 +50,11 @@ def test_a_trial_never_gets_another_recording_with_the_same_stem():
         corpus.pairs(write("u.txt", f"yes {A} {B}"))
     with refused("second recording"):
         gs.Loader(corpus, gs.Fixed(2), [gs.Audio(side=1)])
+
+
+@pytest.mark.parametrize(
+    ("name", "line", "key", "value"),
+    [("wav.scp", f"utt /old/{A}", "id", "utt"), ("list.txt", f"/old/my data/{A}", "id", "00001")],
+)
+def test_a_row_that_ends_in_a_moved_path_is_not_taken_for_that_path(name, line, key, value):
+    assert converted(write(name, line), audio_root="wav").column(key) == [value]

@@ -166,3 +166,15 @@ def test_a_mask_has_no_hole_at_a_seam(here):
 def test_a_config_s_view_may_be_true(talks):
     config = {"corpus": {"concatenate": [talks], "segments": True}, "batching": {"fixed": {"size": 1}}}
     assert gs.Loader.from_config(config).corpus.column("text") == ["a b"] * 3
+
+
+def test_a_new_text_never_gives_way_to_the_old_alignment_s_words(here):
+    words = [{"symbol": word, "start": i / 2, "duration": 0.5} for i, word in enumerate(["guten", "tag"])]
+    turn = {"start": 0.0, "duration": 1.0, "text": "guten tag", "alignment": {"word": words}}
+    corpus = written([{"audio": noise(8000), "sample_rate": 8000, "text": "guten tag", "supervisions": [turn]}])
+    respelled = corpus.with_column("text", ["Guten Tag!"]).windows(0.5)
+    assert one_batch(respelled, gs.Tokens(tokenizer=lambda text: [ord(text[0])]))["text"].tolist() == [[71], [84]]
+    translated = corpus.with_column("text", ["good day"]).windows(0.5)
+    with refused("word"):
+        gs.Loader(translated, gs.Fixed(2), [gs.Tokens()])
+    assert gs.Loader(translated, gs.Fixed(2), [gs.Audio(), gs.Mask(alignment="word")]).batches[0]["mask"].all()

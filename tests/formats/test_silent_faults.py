@@ -218,3 +218,38 @@ def test_a_partial_download_does_not_lend_one_speakers_file_to_another(speakers)
         converted(
             write_jsonl("m.jsonl", [{"audio_filepath": f"/old/{name}/1.wav"} for name in speakers]), audio_root="root"
         )
+
+
+def test_turns_that_do_not_suit_their_audio_are_counted(here):
+    def turn(name, start=0):
+        return f"SPEAKER {name} 1 {start} 0.5 <NA> <NA> ann <NA> <NA>\n"
+
+    files = {"a.Mix": turn("a"), "b": turn("x"), "c": turn("c") + turn("d"), "d": None, "e": turn("e", 9)}
+    for name, turns in files.items():
+        write_wav(f"in/{name}.wav", noise(8000, len(turns or "")))
+        if turns:
+            write(f"in/{name}.rttm", turns)
+    assert gs.convert("in", "out").notes == {"rttm_id": 1, "rttm_others": 1, "no_turns": 1, "late_turns": 1}
+    report = command("inspect", "out", "--json")
+    assert report["faults"]["no_supervisions"]["examples"] == ["d"] and report["turns"]["examples"] == 4
+
+
+def test_one_label_for_all_files_is_told_with_the_command_that_finds_the_classes(here):
+    for name in ("yes/a", "no/b"):
+        write_wav(f"in/download/{name}.wav", noise(800))
+    (told,) = gs.convert("in", "out").unread
+    assert "'download'" in told["what"]
+    with pytest.warns(UserWarning, match="only the class 'download'"):
+        gs.Loader(gs.Corpus("out"), gs.Fixed(2), [gs.Audio(), gs.Label()])
+    command(*shlex.split(told["command"])[1:])
+    assert gs.Corpus("out").column("label") == ["no", "yes"]
+
+
+def test_second_recordings_of_another_length_or_rate_are_counted(here):
+    seconds = {"same": (8000, 8000), "half": (4000, 8000), "fast": (16000, 16000)}
+    rows = [
+        {"audio_filepath": "same.wav", "clean": str(write_wav(f"{name}.wav", noise(samples), rate))}
+        for name, (samples, rate) in seconds.items()
+    ]
+    report = str(gs.convert(write_jsonl("m.jsonl", rows), "out", streams={"clean": "clean"}))
+    assert "not as long as their audio: 1" in report and "another sample rate than their audio: 1" in report

@@ -8,7 +8,7 @@ from speech_models import audio_language_model, chat_tokenizer, language_model, 
 
 import grainspeech as gs
 from grainspeech.features import WhisperLogMel
-from grainspeech.hf import Trainer
+from grainspeech.hf import Seq2SeqTrainer, Trainer
 from grainspeech.targets import Chat, flatten
 from grainspeech.torch import TorchLoader
 from helpers import check_guarantees, needs_models, noise, one_batch, refused, written
@@ -195,6 +195,40 @@ def test_what_would_be_wrong_is_refused(corpus):
         (corpus, ASK, r"\{text\} is none of"),
         (corpus, said("{audio}{audio}", "a"), "twice"),
         (corpus.with_partner("other"), said("{audio}", "{other.label}"), "max_length"),
+        (corpus, [ASK[0], {"role": "gpt", "content": "a"}], "nothing is in the loss.*gpt"),
     ]:
         with refused(cause):
             gs.Loader(view, gs.Fixed(1), [gs.Audio(), Chat(tokenizer, messages)])
+    stored = written([{"audio": SIGNALS[0], "sample_rate": 16000, "messages": said("{audio}?", "a")}])
+    with refused("not filled in"):
+        gs.Loader(stored, gs.Fixed(1), [gs.Audio(), Chat(tokenizer, column="messages")])
+
+
+def test_channels_do_not_change_the_count_and_formats_apply():
+    corpus = written([{"audio": noise(9600, channels=2), "sample_rate": 16000}])
+    loader = gs.Loader(corpus, gs.Fixed(1), [gs.Audio(), Chat(chat_tokenizer(), said("{audio}", "{duration:.2f}"))])
+    assert loader.batches[0]["audio_token_count"] == 15
+    assert loader.fields["chat"].decode(loader.batches[0]["labels"][0]) == "0.60<|im_end|>"
+
+
+def test_a_whole_translation_beside_a_part_of_the_audio_gets_a_warning(corpus):
+    view, chat = corpus.with_column("english", ["Hello."] * 60), Chat(chat_tokenizer(), said("{audio}", "{english}"))
+    with pytest.warns(UserWarning, match="'english' is that of the whole recording"):
+        gs.Loader(view.windows(1), gs.Fixed(1), [gs.Audio(), chat])
+    with pytest.warns(UserWarning, match="cut short"):
+        gs.Loader(view, gs.Fixed(1), [gs.Audio(crop=1), chat])
+
+
+@pytest.mark.parametrize(
+    ("make", "fields", "options", "cause"),
+    [
+        (language_model, features(), {}, "would not hear"),
+        (audio_language_model, [gs.Audio()], {}, "Features"),
+        (audio_language_model, features(), {"predict_with_generate": True}, "answers"),
+        (audio_language_model, features(), {"label_smoothing_factor": 0.1}, "does not shift"),
+    ],
+)
+def test_a_trainer_refuses_what_would_mislead(mixed, make, fields, options, cause):
+    trainer = Seq2SeqTrainer(make(), transformers.Seq2SeqTrainingArguments("run", use_cpu=True, **options))
+    with refused(cause):
+        trainer.evaluate(gs.Loader(mixed[:3], gs.Fixed(2), [*fields, Chat(chat_tokenizer(), ASK)]))

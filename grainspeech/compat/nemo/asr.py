@@ -58,7 +58,7 @@ def _augmentation(section: Section) -> Callable[[Convert], list[transforms.Trans
 
     def make(convert: Convert) -> list[transforms.Transform]:
         steps = [
-            noise_path and transforms.TiledNoise(convert(noise_path), **noise),
+            noise_path and transforms.TiledNoise(convert(noise_path), random_offset=True, **noise),
             low_pass,
             clip,
             rir_path
@@ -97,6 +97,19 @@ def _token_conditions(section: Section) -> list[str]:
     return [f"{_BOUNDS[name]} {sides[side]} {value}" for (name, side), value in bounds.items() if value is not None]
 
 
+def _tokens(tokenizer: Any, labels: Any, is_training: bool) -> Tokens:
+    if tokenizer not in (None, "characters"):
+        return Tokens(tokenizer=tokenizer)
+    if not labels and tokenizer is None:
+        raise GrainspeechError("This section has text. Pass the model's tokenizer=, or its characters as labels=.")
+    if not labels and not is_training:
+        raise GrainspeechError(
+            "This section's own characters could get other ids than in training. "
+            "Pass labels=train_loader.fields['text'].vocabulary."
+        )
+    return Tokens(vocabulary=labels)
+
+
 def read_section(
     section: Section,
     is_training: bool,
@@ -116,7 +129,7 @@ def read_section(
     rate, channels = section.take("sample_rate", 16000), channels_of(section.take("channel_selector"))
     durations: dict[str, Any] = {key: _bound(section, key) for key in ("min_duration", "max_duration")}
     make_corpus, edit, make_steps = (
-        read_sources(section, accept_streaming),
+        read_sources(section, accept_streaming, corpus),
         _time_edits(section),
         _augmentation(section),
     )
@@ -134,7 +147,7 @@ def read_section(
         logging.getLogger("grainspeech").warning(message, ", ".join(sorted(streaming)))
 
     convert = functools.partial(cached_corpus, cache=cache, sample_rate=rate)
-    corpus = make_corpus(lambda inputs, format: convert(inputs, format=format)) if corpus is None else corpus
+    corpus = make_corpus(lambda inputs, format: convert(inputs, format=format))
     if isinstance(corpus, Mix) and (is_finite or not is_training):
         corpus = Corpus([corpus])  # every example once
     corpus = edit(corpus).filter(**durations)
@@ -145,9 +158,7 @@ def read_section(
     if isinstance(batching, Bins2D):
         conditions.append(f"({batching.condition()})")
     if "text" in corpus.columns or conditions:
-        if tokenizer is None and not (labels or listed):
-            raise GrainspeechError("This section has text. Pass the model's tokenizer=, or its characters as labels=.")
-        fields.append(Tokens(vocabulary=labels or listed) if tokenizer is None else Tokens(tokenizer=tokenizer))
+        fields.append(_tokens(tokenizer, labels or listed, is_training))
     if conditions:  # a text that cannot be tokenised stays, for the loader to name
         corpus = corpus.filter(tokens=fields[1], where=f"tokens is None or ({' and '.join(conditions)})")
     seed = seed if isinstance(seed, int) else 0  # "trng" and "randomized" could not be resumed

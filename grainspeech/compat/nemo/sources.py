@@ -31,11 +31,19 @@ class Inherited(NamedTuple):
     depth: int = 0
 
 
-def read_sources(section: Section, accept_streaming: Callable[[Section], None]) -> Maker:
+def read_sources(section: Section, accept_streaming: Callable[[Section], None], converted: Corpus | None) -> Maker:
     fields = section.take("text_field", "text"), section.take("lang_field", "lang")
     inherited = Inherited(*fields, {}, section.take("reweight_temperature", 1))
     given = {key: section.take(key) for key in ("input_cfg", "cuts_path", "shar_path", "manifest_filepath")}
     tars = section.take("tarred_audio_filepaths", [])
+    if converted is not None:
+        listed = (item for paths in given.values() if isinstance(paths, list) for item in paths)
+        if given["input_cfg"] or any(_weight_of(item) is not None for item in listed):
+            raise GrainspeechError(
+                "corpus= would lose the weights and tags of the section's sources. Leave it out, or take the sources "
+                "out of the section and pass a gs.Mix."
+            )
+        return lambda convert: _labelled(converted, inherited)
     if given["input_cfg"]:
         return _group(section, given["input_cfg"], inherited, accept_streaming)
     for key, format in _TYPES.values():
@@ -103,7 +111,7 @@ def _source(paths: Any, tars: Any, format: str, inherited: Inherited) -> Maker:
     def make(convert: Convert) -> Corpus:
         inputs = zip(map(_without_weight, listed), tars or [[]] * len(listed), strict=True)
         corpora = [_labelled(convert(list(pair), format), inherited) for pair in inputs]
-        weights = [item[1] if isinstance(item, list) and len(item) == 2 else None for item in listed]
+        weights = list(map(_weight_of, listed))
         if not any(weights):
             return Corpus(corpora)
         return _mixed(
@@ -113,7 +121,13 @@ def _source(paths: Any, tars: Any, format: str, inherited: Inherited) -> Maker:
     return make
 
 
+def _weight_of(item: Any) -> float | None:
+    return item[1] if isinstance(item, list) and len(item) == 2 and isinstance(item[1], int | float) else None
+
+
 def _without_weight(item: Any) -> Any:
+    if isinstance(item, list) and len(item) != 1 and _weight_of(item) is None:
+        raise GrainspeechError(f"A source is a path, [path] or [path, weight], and one is {brief(item)}.")
     return _without_weight(item[0]) if isinstance(item, list) else item
 
 
