@@ -51,7 +51,7 @@ def with_jax(device: str) -> Framework | None:
         return None
     return Framework(
         f"JAX {jax.__version__} on {first.device_kind}",
-        lambda loader: gs.jax.JaxLoader(loader, jax.sharding.SingleDeviceSharding(first)),
+        lambda loader: gs.jax.JaxLoader(loader, jax.device_put(0, first).sharding),
         jax.device_put,
         np.asarray,
         jax.jit,

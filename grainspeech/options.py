@@ -51,7 +51,9 @@ def _adapters(owner: Any) -> dict[str, pydantic.TypeAdapter[Any]]:
     return {
         name: pydantic.TypeAdapter(wrap[_by_instance(hint)], config=config)
         for name, hint in hints.items()
-        if name != "return" and hint is not dataclasses.KW_ONLY and typing.get_origin(hint) is not typing.ClassVar
+        if name != "return"
+        and hint is not dataclasses.KW_ONLY
+        and typing.ClassVar not in (hint, typing.get_origin(hint))
     }
 
 

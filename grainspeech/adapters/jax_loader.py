@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import grain
 import jax
 import numpy as np
-from jax.sharding import Mesh, NamedSharding, PartitionSpec, Sharding, SingleDeviceSharding
+from jax.sharding import Mesh, NamedSharding, PartitionSpec, Sharding
 
 from grainspeech.adapters.jax_transform import Transform
 from grainspeech.adapters.largest import largest_buckets
@@ -230,13 +230,13 @@ def _shapes_of(batch: Any) -> tuple[tuple[int, ...], ...]:
 def _all_devices() -> Sharding:
     devices = jax.devices()
     if len(devices) == 1:
-        return SingleDeviceSharding(devices[0])
+        return jax.device_put(0, devices[0]).sharding  # JAX has renamed what makes one
     return NamedSharding(Mesh(np.array(devices), ("batch",)), PartitionSpec("batch"))
 
 
 def _rows_only(sharding: Sharding) -> Sharding:
     """The same sharding in a form that fits arrays of any rank."""
-    if isinstance(sharding, SingleDeviceSharding):
+    if isinstance(sharding, Sharding) and sharding.num_devices == 1 and not isinstance(sharding, NamedSharding):
         return sharding
     if not isinstance(sharding, NamedSharding) or any(axis is not None for axis in tuple(sharding.spec)[1:]):
         raise GrainspeechError(

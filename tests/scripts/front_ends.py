@@ -45,5 +45,5 @@ def describe(function, devices):
 if __name__ == "__main__":
     import jax
 
-    functions = FRONT_ENDS | {"a plain FFT": lambda audio, lengths, seeds: jax.numpy.fft.rfft(audio)}
+    functions = FRONT_ENDS | {"a sum over rows": lambda audio, lengths, seeds: audio - audio.sum(axis=0)}
     print(json.dumps({name: {n: describe(one, int(n)) for n in sys.argv[1:]} for name, one in functions.items()}))
