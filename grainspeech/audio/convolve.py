@@ -1,7 +1,6 @@
 """Full convolution by overlap-add."""
 
 import numpy as np
-import scipy.fft
 
 from grainspeech.audio.samples import Signal
 
@@ -10,6 +9,8 @@ _LANES = 4  # scipy transforms this many rows at once with SIMD, and the rest on
 
 def convolve(signal: Signal, response: Signal) -> Signal:
     """Channel by channel. Several short FFTs fit the CPU's cache, and are about twice as fast as a long one."""
+    import scipy.fft  # here, as it takes longer to import than all of this package
+
     (samples, channels), tail = signal.shape, len(response) - 1
     blocks = max(samples // max(3 * tail, 4096) // _LANES * _LANES, _LANES if samples >= _LANES * tail else 1)
     step = max(-(-samples // blocks), tail)

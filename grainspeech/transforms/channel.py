@@ -7,7 +7,6 @@ from typing import Annotated, Any, ClassVar, Literal
 
 import numpy as np
 import pydantic
-import scipy.fft
 import soundfile
 import soxr
 from numpy.typing import NDArray
@@ -30,6 +29,8 @@ def _within(low: float, high: float) -> Any:
 
 def _band(audio: Samples, rate: int, low: float, high: float) -> Samples:
     """It delays nothing. The edges lie just outside the band."""
+    import scipy.fft  # here, as it takes longer to import than all of this package
+
     size = scipy.fft.next_fast_len(len(audio) + rate // 10, real=True)  # room for the ringing
     hertz = np.fft.rfftfreq(size, 1 / rate)
     depth = np.clip(np.minimum(hertz - low, high - hertz) / _EDGE_HERTZ + 1, 0, 1).astype(np.float32)
