@@ -42,7 +42,8 @@ def _sound(name: str, signal: NDArray[Any], rate: int, has_spectrogram: bool = T
     drawn = drawing.waveform(mono / (peak or 1))
     if has_spectrogram:
         caption += f"; mels up to {rate / 2000:g} kHz"
-        padded = np.pad(mono, (0, 400))  # read as if at 16 kHz, so that the picture ends at its own highest frequency
+        # It is read as if at 16 kHz, so that the picture ends at its own highest frequency.
+        padded = np.pad(mono, (0, max(400 - len(mono), 0)))
         drawn += drawing.picture(Fbank()(padded[None], [len(padded)])[0][0], "spectrogram")
     return Lane(caption, len(mono) / rate, drawn, drawing.player(mono, rate))
 
