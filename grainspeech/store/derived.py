@@ -10,6 +10,7 @@ import io
 import json
 import os
 import shutil
+import time
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
@@ -57,12 +58,19 @@ def _is_unchanged(path: Path, checksum: str, stamp: list[int]) -> bool:
     return (stamp[0] > WHOLE_BYTES and _stamp(path) == stamp) or file_checksum(path) == checksum
 
 
+def _mark_used(folder: Path) -> None:
+    """The kernel's own stamps move in steps of milliseconds, which would tie. Only a file's owner may give one."""
+    os.utime(folder / _CHECKSUMS)
+    with contextlib.suppress(PermissionError):
+        os.utime(folder / _CHECKSUMS, ns=(time.time_ns(),) * 2)
+
+
 def _open(folder: Path, dtypes: Sequence[Any]) -> list[Table] | None:
     with contextlib.suppress(OSError, ValueError, TypeError):
         recorded = zip(_paths(folder, dtypes), json.loads((folder / _CHECKSUMS).read_bytes()), strict=True)
         if all(_is_unchanged(path, *record) for path, record in recorded):
             with contextlib.suppress(OSError):  # a cache may be read-only
-                os.utime(folder / _CHECKSUMS)
+                _mark_used(folder)
             return _map(folder, dtypes)
     return None
 
@@ -92,6 +100,7 @@ def _make(folder: Path, write: Callable[..., None], dtypes: Sequence[Any]) -> li
                     sync(path)  # or a power cut could leave zeros under that stamp
                 records.append((file_checksum(path), _stamp(path)))
             (folder / _CHECKSUMS).write_text(json.dumps(records))
+            _mark_used(folder)
         except BaseException:
             shutil.rmtree(folder, ignore_errors=True)
             raise
