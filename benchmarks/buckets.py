@@ -2,7 +2,6 @@
 
 import argparse
 import collections
-import itertools
 import os
 import time
 from pathlib import Path
@@ -45,10 +44,11 @@ def read_large(url: str) -> float:
 
 def throughput(folder: Path, options: argparse.Namespace) -> None:
     corpora = {}
-    for seconds, codec in itertools.product((12, 1), ("pcm", "fastflac")):
-        files = write_files(folder / f"{seconds}-{codec}", seconds, options.hours / 8, options.speech)
-        output = folder / f"small/speech/{seconds}-{codec}"
-        corpora[seconds, codec] = gs.convert(files.manifest, output, codec=codec).output
+    for seconds in (12, 1):
+        files = write_files(folder / f"{seconds}s", seconds, options.hours / 8, options.speech)
+        for codec in ("pcm", "fastflac"):
+            output = folder / f"small/speech/{seconds}-{codec}"
+            corpora[seconds, codec] = gs.convert(files.manifest, output, codec=codec).output
     print("\n| examples | codec | audio s/s | requests | of them failed |\n|---|---|--:|--:|--:|")
     with emulators.fake_gcs(folder / "small") as url:
         for (seconds, codec), local in corpora.items():
