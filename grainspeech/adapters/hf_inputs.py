@@ -43,7 +43,7 @@ class ModelFeed:
         model = model.get_base_model() if hasattr(model, "get_base_model") else model  # PEFT hides the arguments
         parameters = inspect.signature(model.forward).parameters.values()
         self._taken = {given.name for given in parameters if given.kind != given.VAR_KEYWORD} | set(label_names)
-        self._name, self._binding = type(model).__name__, binding
+        self.model_name, self._binding = type(model).__name__, binding
         config = getattr(model, "config", None)
         encoder = getattr(config, "audio_config", config)
         # Whisper's encoder, which several speech LLMs have too, is the one that wants time last.
@@ -51,17 +51,17 @@ class ModelFeed:
         kinds = " ".join(kind.__name__ for kind in type(model).__mro__)
         self.is_ctc, is_contrastive = "ForCTC" in kinds, bool(re.search(r"Wav2Vec2\w*ForPreTraining", kinds))
         self.sums_loss = is_contrastive or (self.is_ctc and getattr(config, "ctc_loss_reduction", None) == "sum")
-        chats = (binding.bound[key] for key, field in binding.fields.items() if isinstance(field, Chat))
-        self._recordings: list[str] = getattr(next(chats, None), "recordings", [])
-        self.has_conversations = any(isinstance(field, Chat) for field in binding.fields.values())
+        chats = [binding.bound[key] for key, field in binding.fields.items() if isinstance(field, Chat)]
+        self.has_conversations = bool(chats)
+        self._recordings: list[str] = getattr(chats[0], "recordings", []) if chats else []
         if not is_mapped:
             self._check(self._sources(binding.specs), rate)
 
     def _check(self, sources: Mapping[str, str], rate: int | None) -> None:
         if self._recordings and not set(self._recordings) & set(sources.values()):
             raise GrainspeechError(
-                f"{self._name}.forward takes neither of {_SPEECH_INPUTS}, so it would not hear {self._recordings}. "
-                "Make its arguments with loader.map."
+                f"{self.model_name}.forward takes neither of {_SPEECH_INPUTS}, so it would not hear "
+                f"{self._recordings}. Make its arguments with loader.map."
             )
         for source in (sources[name] for name in _SPEECH_INPUTS if name in sources):
             given = getattr(self._binding.bound.get(source), "sample_rate", None)
@@ -87,7 +87,7 @@ class ModelFeed:
             is_waveform = isinstance(self._binding.fields.get(self._recordings[0]), Audio)
             if is_waveform and "input_values" not in speech:
                 raise GrainspeechError(
-                    f"{self._name} takes input_features. In place of the Audio field, give the loader "
+                    f"{self.model_name} takes input_features. In place of the Audio field, give the loader "
                     f"Features(..., name={self._recordings[0]!r})."
                 )
             sources["input_values" if is_waveform else speech[-1]] = self._recordings[0]
@@ -99,20 +99,20 @@ class ModelFeed:
             if not wanted[name]:
                 field = "an Audio" if is_waveform else "a Features"
                 raise GrainspeechError(
-                    f"{self._name} takes {name}. Give the loader {field} field, or an array of that name."
+                    f"{self.model_name} takes {name}. Give the loader {field} field, or an array of that name."
                 )
         if "labels" in self._taken and "labels" not in sources:
             wanted["labels"] = self._made_by((Tokens, Label), arrays)
         for name, candidates in wanted.items():
             if len(candidates) > 1:
                 raise GrainspeechError(
-                    f"Any of {candidates} could be the {name} of {self._name}. Give one name={name!r}."
+                    f"Any of {candidates} could be the {name} of {self.model_name}. Give one name={name!r}."
                 )
             if candidates:
                 sources[name] = candidates[0]
         if not sources:
             raise GrainspeechError(
-                f"{self._name}.forward takes none of the batch's arrays: {brief(list(arrays), 200)}."
+                f"{self.model_name}.forward takes none of the batch's arrays: {brief(list(arrays), 200)}."
             )
         return sources
 
@@ -186,7 +186,7 @@ class ModelFeed:
         """Which steps of an array come before its padding, if the batch says."""
         if f"{source}_segment_ids" in batch:
             raise GrainspeechError(
-                f"{self._name} cannot tell the examples of a packed row apart. Use Buckets or Fixed, not Packed."
+                f"{self.model_name} cannot tell the examples of a packed row apart. Use Buckets or Fixed, not Packed."
             )
         if f"{source}_lengths" not in batch or np.ndim(batch[source]) < 2:
             return None

@@ -80,18 +80,17 @@ class LoaderMixin:
         )
         feed = ModelFeed(model, schedule.batches.binding, self.label_names, bool(schedule.maps), rate)
         if feed.has_conversations:
-            self._check_conversations(model, is_training)
+            self._check_conversations(feed.model_name, is_training)
         return TrainerBatches(schedule, rows, feed, self.args.device, is_training)
 
-    def _check_conversations(self: Any, model: Any, is_training: bool) -> None:
+    def _check_conversations(self: Any, model_name: str, is_training: bool) -> None:
         if not is_training and getattr(self.args, "predict_with_generate", False):
             raise GrainspeechError(
                 "predict_with_generate would give the model a Chat's answers. Generate from its processor's prompts."
             )
-        model = model.get_base_model() if hasattr(model, "get_base_model") else model
-        if self.args.label_smoothing_factor and type(model).__name__ not in MODEL_FOR_CAUSAL_LM_MAPPING_NAMES.values():
+        if self.args.label_smoothing_factor and model_name not in MODEL_FOR_CAUSAL_LM_MAPPING_NAMES.values():
             raise GrainspeechError(
-                f"With label_smoothing_factor, transformers does not shift the labels of a {type(model).__name__}. "
+                f"With label_smoothing_factor, transformers does not shift the labels of a {model_name}. "
                 "Smooth them in a compute_loss_func."
             )
 
