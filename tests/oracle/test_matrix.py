@@ -21,13 +21,17 @@ SPEEDS = [0.9, 1.0, 1.1]
 TRIALS = [(first, (3 * first + 1) % 10) for first in range(10)]
 
 
-@pytest.fixture(scope="module")
-def folder(tmp_path_factory):
-    root = tmp_path_factory.mktemp("oracle")
+def write_folders(root):
     for name, listed in sources.FOLDERS.items():
         examples = (source.as_example(name in sources.WITH_TEXT) for source in listed)
         gs.write_corpus(examples, root / name, frame_rates=sources.FRAME_RATES, streams=["clean"], workers=1)
     (root / "trials.txt").write_text("".join(f"{first % 2} e{first} e{second}\n" for first, second in TRIALS))
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    root = tmp_path_factory.mktemp("oracle")
+    write_folders(root)
     return root
 
 
