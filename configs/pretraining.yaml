@@ -7,5 +7,5 @@ batching:
   buckets: {seconds: 90}
 fields:
   - audio: {sample_rate: 16000, channels: 1}
-  - array: {array: km, dtype: int32, pad_value: -100}
+  - array: {array: km, frame_rate: 50, dtype: int32, pad_value: -100}
   - span_mask: {share: 0.8}

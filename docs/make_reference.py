@@ -23,6 +23,7 @@ METHODS = {
     gs.Corpus: [
         *("column", "to_arrow", "with_column", "select", "filter", "subset", "split", "partition"),
         *("crop", "speeds", "join", "segments", "windows", "with_partner", "pairs", "save"),
+        *("annotated", "sort"),
     ],
     Windows: ["timeline"],
     gs.Loader: ["from_config", "from_nemo", "specs", "timings", "map", "random_map"],
@@ -42,7 +43,7 @@ METHODS = {
         ),
         *("stored_indices", "folder_numbers", "source_texts", "source_checksum"),
     ],
-    gs.Rows: ["column", "partner", "generators", "below", "output", "width", "supervisions"],
+    gs.Rows: ["column", "partner", "generators", "below", "output", "width", "supervisions", "turns", "join_texts"],
     gs.StoredArray: ["lengths", "stored_lengths", "read_stored", "check", "describe"],
     gs.transforms.Transform: ["apply"],
     gs.targets.Codes: ["undelay"],

@@ -60,6 +60,7 @@ SOURCES = ("path", "mix", "concatenate", "view")
 VIEWS = (
     *("filter", "subset", "split", "windows", "pairs", "tts_select"),
     *("select", "slice", "with_column", "partition", "crop", "speeds", "join", "segments", "with_partner"),
+    *("annotated", "sort"),
 )
 
 
@@ -230,10 +231,10 @@ def _source(kind: str, value: Any, place: str) -> Corpus:
 
 def _named(target: Callable[..., Any], arguments: Any) -> Any:
     """`crop: 2` stands for `crop: {seconds: 2}`."""
-    first = next(iter(inspect.signature(target).parameters.values()))
+    first = next(iter(inspect.signature(target).parameters.values()), None)
     if arguments is True:  # `segments: true` is no limit of 1 s
         return None
-    if arguments is None or isinstance(arguments, Mapping) or first.kind == first.KEYWORD_ONLY:
+    if first is None or arguments is None or isinstance(arguments, Mapping) or first.kind == first.KEYWORD_ONLY:
         return arguments
     return {first.name: arguments}
 
@@ -252,6 +253,10 @@ def _slice(corpus: Corpus, stop: int | None = None, start: int | None = None, st
     return corpus[start:stop:step]
 
 
+def _sort(corpus: Corpus, by: Any) -> Corpus:
+    return corpus.sort(*(by if isinstance(by, list) else [by]))
+
+
 def _mix_of_parts(
     corpus: Corpus, by: Any, weights: Any = None, temperature: Any = 1.0, by_hours: Any = False, order: Any = "shuffled"
 ) -> Corpus:
@@ -265,4 +270,10 @@ def _mix_of_parts(
     )
 
 
-_OTHER_VIEWS: Kinds = {"split": _split_part, "slice": _slice, "partition": _mix_of_parts, "tts_select": "tts.select"}
+_OTHER_VIEWS: Kinds = {
+    "split": _split_part,
+    "slice": _slice,
+    "sort": _sort,
+    "partition": _mix_of_parts,
+    "tts_select": "tts.select",
+}

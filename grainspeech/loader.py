@@ -51,7 +51,7 @@ class _Mappable(grain.IterDataset):
         ['twice']
         """
         function = getattr(transform, "map", transform)
-        return MappedLoader(super().map(transform), self._schedule, functools.partial(_map_batch, function))
+        return MappedLoader(self, super().map(transform), functools.partial(_map_batch, function))
 
     def random_map(self, transform: Any, *, seed: int | None = None) -> "MappedLoader":
         """The same for `function(batch, rng)`. The generator depends on the step and the seed, by default the loader's.
@@ -64,7 +64,7 @@ class _Mappable(grain.IterDataset):
             seed = make_key(self._schedule.batches.seed, "random_map", len(self._schedule.maps)) % 2**32
         function, generators = getattr(transform, "random_map", transform), grain.experimental.RngPool(seed)
         mapped = super().random_map(transform, seed=seed)
-        return MappedLoader(mapped, self._schedule, functools.partial(_random_map_batch, function, generators))
+        return MappedLoader(self, mapped, functools.partial(_random_map_batch, function, generators))
 
 
 def _map_batch(function: Callable[[Any], Any], batch: Any, step: int) -> Any:
@@ -76,18 +76,20 @@ def _random_map_batch(function: Callable[..., Any], generators: Any, batch: Any,
 
 
 class MappedLoader(_Mappable):
-    """What `Loader.map` returns. By itself it is Grain's dataset, which calls the function in the loop."""
+    """What `Loader.map` returns. Iterated by itself, it calls the function in the loop's thread."""
 
-    def __init__(self, dataset: grain.IterDataset, schedule: Schedule, function: Callable[[Any, int], Any]) -> None:
-        super().__init__(dataset)
-        self._schedule = schedule._replace(maps=(*schedule.maps, function))
+    def __init__(self, parent: _Mappable, in_grain: grain.IterDataset, function: Callable[[Any, int], Any]) -> None:
+        """`in_grain` is Grain's own dataset for the same call, which knows the function's output spec."""
+        super().__init__(parent)
+        self._in_grain = in_grain
+        self._schedule = parent._schedule._replace(maps=(*parent._schedule.maps, function))
 
     def __iter__(self) -> grain.DatasetIterator:
-        return MappedIterator(iter(self._parent))
+        return MappedIterator(iter(self._parent), self._schedule.maps[-1])
 
     @property
     def _element_spec(self) -> Any:
-        return grain.experimental.get_element_spec(self._parent)
+        return grain.experimental.get_element_spec(self._in_grain)
 
 
 class Loader(_Mappable):

@@ -7,6 +7,8 @@ import ast
 import importlib
 import json
 import re
+import tomllib
+import warnings
 from pathlib import Path
 
 import numpy as np
@@ -14,8 +16,10 @@ import pytest
 
 import grainspeech as gs
 from docs import make_reference
+from grainspeech import frozen
+from grainspeech.compat.nemo import bins, loader
 from helpers import ROOT, command
-from released import programs, programs_0_2, record
+from released import programs, programs_0_2, record, side_by_side
 
 RELEASED = Path(__file__).parent / "released"
 STATES = json.loads((RELEASED / "v1/states.json").read_text())
@@ -108,11 +112,13 @@ def test_a_version_1_state_continues_with_the_same_batches(name, monkeypatch):
         np.testing.assert_allclose(values, expected[key], rtol=1e-6, strict=True)
 
 
-def assert_as_pinned(found, pinned):
+def assert_as_pinned(found, pinned, corrected=(), path=""):
     assert found.keys() == pinned.keys()
     for key, value in pinned.items():
+        if path + key in corrected:
+            continue
         if isinstance(value, dict):
-            assert_as_pinned(found[key], value)
+            assert_as_pinned(found[key], value, corrected, f"{path}{key}/")
         elif key == "values":
             np.testing.assert_allclose(found[key], value, rtol=1e-4, atol=2e-5)
         else:
@@ -124,6 +130,34 @@ def assert_as_pinned(found, pinned):
 def test_a_released_program_continues_with_the_same_batches(folder, name, monkeypatch):
     monkeypatch.chdir(RELEASED / folder)
     pin = PINS[folder][name]
-    batches, _ = record.endless(PROGRAMS[folder][name](), pin["state"])
+    corrected, program = side_by_side.CORRECTED.get(f"{folder}: {name}", ()), PROGRAMS[folder][name]()
+    with warnings.catch_warnings(record=True, action="always") as warned:
+        batches, _ = record.endless(program, pin["state"])
+    assert any("an earlier release saved it" in str(one.message) for one in warned) == bool(corrected)
     for pinned in pin["batches"]:
-        assert_as_pinned(record.summary(next(batches)), pinned)
+        assert_as_pinned(record.summary(next(batches)), pinned, corrected)
+
+
+def test_every_byte_of_the_pinned_programs_is_the_release_s(tmp_path):
+    if not side_by_side.check_out(side_by_side.RELEASE, tmp_path / "release"):
+        pytest.skip("needs a clone that has the release's commit")
+    count, found = side_by_side.compare(tmp_path / "release", "programs", tmp_path)
+    assert count == sum(map(len, PROGRAMS.values()))
+    assert found == {case: keys for case, keys in side_by_side.CORRECTED.items() if "_programs: " in case}
+
+
+def test_a_state_records_its_release(corpus):
+    version = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["version"]
+    assert iter(gs.Loader(corpus, gs.Fixed(4))).get_state()["release"] == version
+
+
+def test_the_private_classes_that_states_name_keep_their_names_and_options():
+    for name, options in frozen.DESCRIBED_PRIVATE_CLASSES.items():
+        described = getattr(bins, name, None) or getattr(loader, name)
+        assert tuple(vars(described).get("__annotations__", ())) == options
+
+
+def test_the_manual_lists_every_correction():
+    manual = " ".join((ROOT / "docs/upgrading.md").read_text().replace("`", "").split()).lower()
+    corrections = [value for value in vars(frozen).values() if isinstance(value, frozen.Correction)]
+    assert corrections and [one.change for one in corrections if one.change.lower() not in manual] == []

@@ -11,8 +11,8 @@ from docs import make_reference
 from helpers import ROOT, run_python
 
 LAYERS = [
-    {"errors", "options", "keyed", "units", "bitmap", "buffers", "fingerprints"},
-    {"remote", "native"},
+    {"errors", "options", "keyed", "units", "bitmap", "buffers", "fingerprints", "frozen", "locks"},
+    {"remote", "native", "transcript"},
     {"store", "audio", "features"},
     {"corpus", "batching", "formats"},
     {"fields", "transforms"},

@@ -84,6 +84,7 @@ class TorchLoader(torch.utils.data.IterableDataset[Any]):
         if style != "dict" and style not in _STYLES:
             raise GrainspeechError(f"TorchLoader: style is {style!r}. {suggest(str(style), ['dict', *_STYLES])}")
         self._style = _style_of(style, self._schedule.batches) if style != "dict" else None
+        self._schedule = self._schedule._replace(style_corrections=getattr(self._style, "corrections", tuple))
         if self._style and next(iter(self._schedule.batches.plan.steps_by_shape)).segments:
             raise GrainspeechError(f"TorchLoader: style={style!r} has no packed form.")
         if self._style and transform:

@@ -33,7 +33,7 @@ def encode_fastflac(signal: Signal, rate: int) -> bytes:
     require_encoder()
     samples, depth = (signal, 16) if signal.dtype == np.int16 else (to_24_bits(signal), 24)
     file = np.empty(4 * signal.size + 256, np.uint8)
-    if not (size := native().library.encode_fastflac(pointer(samples, None), *signal.shape, rate, depth, file.ctypes)):
+    if not (size := native().library.encode_fastflac(pointer(samples), *signal.shape, rate, depth, pointer(file))):
         raise GrainspeechError(f"A block of shape {signal.shape} at {rate} Hz could not be encoded as fastflac.")
     return file[:size].tobytes()
 

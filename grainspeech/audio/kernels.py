@@ -66,7 +66,7 @@ def moments(rows: SomeRows) -> NDArray[np.float64]:
     """The means and the mean squares, (2, rows, channels)."""
     sums = np.zeros((2, len(rows.numbers), rows.values.shape[2]))
     if native().library:
-        call("sum_rows", rows, sums[0].ctypes, sums[1].ctypes)
+        call("sum_rows", rows, pointer(sums[0]), pointer(sums[1]))
     else:
         for place, signal in enumerate(rows.each()):
             sums[:, place] = signal.sum(axis=0, dtype=float), np.einsum("ij,ij->j", signal, signal, dtype=float)
@@ -78,7 +78,7 @@ def rescale(rows: SomeRows, offsets: Any, gains: Any) -> None:
     terms = np.empty((2, len(rows.numbers), rows.values.shape[2]), np.float32)
     terms[0], terms[1] = offsets, gains
     if native().library:
-        call("rescale_rows", rows, terms[0].ctypes, terms[1].ctypes)
+        call("rescale_rows", rows, pointer(terms[0]), pointer(terms[1]))
         return
     for signal, offset, gain in zip(rows.each(), *terms, strict=True):
         signal[:] = (signal - offset) * gain
@@ -89,8 +89,8 @@ def mix(rows: SomeRows, gains: Any, sounds: Excerpts, places: Indices, sound_gai
     gains, sound_gains = np.float32(gains), np.float32(sound_gains)
     assert (places + sounds.lengths <= rows.lengths).all()
     if native().library:
-        tables = *sounds.pointers(), pointer(places, np.int64), pointer(sound_gains, None)
-        call("mix_rows", rows, pointer(gains, None), *tables)
+        tables = *sounds.pointers(), pointer(places, np.int64), pointer(sound_gains)
+        call("mix_rows", rows, pointer(gains), *tables)
         return
     for signal, gain, sound, place, level in zip(rows.each(), gains, sounds.each(), places, sound_gains, strict=True):
         signal *= gain
@@ -102,8 +102,8 @@ def reverberate(rows: SomeRows, responses: Excerpts, delays: Indices) -> NDArray
     peaks = np.zeros((len(delays), 2), np.float32)
     assert (delays < responses.lengths).all()
     if native().library:
-        tables = *responses.pointers(), pointer(delays, np.int64), roots(_CONVOLUTION_SIZE).ctypes
-        if not call("convolve_rows", rows, *tables, peaks.ctypes):
+        tables = *responses.pointers(), pointer(delays, np.int64), pointer(roots(_CONVOLUTION_SIZE))
+        if not call("convolve_rows", rows, *tables, pointer(peaks)):
             raise MemoryError
         return peaks.T
     for place, (signal, response, delay) in enumerate(zip(rows.each(), responses.each(), delays, strict=True)):
@@ -117,7 +117,7 @@ def resample_rows(source: SomeRows, source_rates: Any, target: SomeRows, rates: 
     """Fills the target's rows, which may be the source's, with zeros after their lengths. See `resample_within`."""
     both = np.empty((2, len(source.numbers)))
     both[0], both[1] = source_rates, rates
-    if native().soxr and call("resample_rows", native().soxr, source, both[0].ctypes, target, both[1].ctypes, clip):
+    if native().soxr and call("resample_rows", native().soxr, source, pointer(both[0]), target, pointer(both[1]), clip):
         return
     for signal, row, length, (old, new) in zip(source.each(), *target[1:], both.T.tolist(), strict=True):
         made = (resample_within if clip else resample)(signal, old, new)[:length] if len(signal) else signal

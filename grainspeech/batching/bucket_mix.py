@@ -7,6 +7,7 @@ from collections.abc import Callable
 import numpy as np
 from numpy.typing import NDArray
 
+from grainspeech import frozen
 from grainspeech.batching.base import Indices, Mixture, PlanInput, PlannedBatch, PlannedRows, Shape, plain_rows
 from grainspeech.batching.mix_plan import MixPlan
 from grainspeech.batching.token_buckets import tokens_by_rank
@@ -45,6 +46,8 @@ def earlier_shapes(examples: PlanInput, mixture: Mixture, rows_for: Callable[[in
 
 class BucketMix(MixPlan):
     """Shapes of one length follow each other, and share that bucket's examples by their tokens."""
+
+    stored_name = frozen.BUCKET_MIX_PLAN
 
     def __init__(
         self, examples: PlanInput, mixture: Mixture, shapes: list[Shape], seed: int, is_shuffled: bool

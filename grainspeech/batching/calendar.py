@@ -1,15 +1,14 @@
 """Which steps of an endless run belong to which of a plan's epochs."""
 
-import threading
-
 from grainspeech.batching.base import Plan
+from grainspeech.locks import ForkSafeLock
 
 
 class Calendar:
     """Where epochs differ in length, it counts on from the nearest one whose start it knows. Thread-safe."""
 
     def __init__(self, plan: Plan) -> None:
-        self._plan, self._starts, self._lock = plan, {0: 0}, threading.RLock()
+        self._plan, self._starts, self._lock = plan, {0: 0}, ForkSafeLock()
 
     def __reduce__(self) -> tuple[type["Calendar"], tuple[Plan]]:
         return Calendar, (self._plan,)

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from grainspeech import frozen
 from grainspeech.batching.base import Indices
 from grainspeech.keyed import Permutation, make_key
 
@@ -81,7 +82,8 @@ class Deal:
 
         With `drawn`, so many items count as drawn before the step `start`.
         """
-        self.arguments = {name: value for name, value in locals().items() if name != "self"}
+        arguments = items, examples, rows, chances, seed, is_shuffled, start, drawn
+        self.arguments: dict[str, Any] = dict(zip(frozen.DEAL_ARGUMENTS, arguments, strict=True))
         self.items, self._rows, self._seed = np.array(items, np.int64), np.array(rows), seed
         self._examples, self._is_shuffled = np.maximum(examples, 1), is_shuffled
         self._phases: list[_Phase] = []
@@ -92,6 +94,10 @@ class Deal:
             self._phases.append(
                 self._phase(step, np.array(shares), np.array(drawn) if drawn and step == start else before)
             )
+
+    @classmethod
+    def from_state(cls, arguments: dict[str, Any]) -> "Deal":
+        return cls(*(arguments[name] for name in frozen.DEAL_ARGUMENTS))
 
     def _phase(self, start: int, chances: NDArray[np.float64], before: Indices) -> _Phase:
         rates = self.items * (chances / self._examples)

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from grainspeech import frozen
 from grainspeech.batching.base import Indices, Mixture, Plan, PlanInput, PlannedBatch, PlannedRows, Shape
 from grainspeech.batching.calendar import Calendar
 from grainspeech.batching.dealing import Deal
@@ -25,12 +26,13 @@ class MixPlan(Plan):
     """
 
     is_a_cover = False
+    stored_name: str  # in a loader's state
 
     def __init__(self, mixture: Mixture, seed: int, is_shuffled: bool) -> None:
         self._mixture, self._parts, self._seed, self._is_shuffled = mixture, mixture.parts, seed, is_shuffled
         self._firsts = np.cumsum([0, *map(len, mixture.parts)])
         self._old = mixture.start.record if mixture.start else None
-        if self._old and (self._old["seed"], self._old["plan"]) != (seed, type(self).__name__):
+        if self._old and (self._old["seed"], self._old["plan"]) != (seed, self.stored_name):
             raise GrainspeechError(
                 "start_state: a Mix can keep its places only with the same seed and kind of batching."
             )
@@ -63,7 +65,7 @@ class MixPlan(Plan):
         )
         self.steps = self._deal.steps_for(int(self._firsts[-1]))
         self.record = {
-            "plan": type(self).__name__,
+            "plan": self.stored_name,
             "seed": self._seed,
             "corpora": self._mixture.identities,
             "numbers": self._numbers.tolist(),
@@ -80,7 +82,7 @@ class MixPlan(Plan):
 
     def _carried(self, items: Indices, step: int) -> Indices:
         assert self._old
-        old, drawn = Deal(**self._old["deal"]), np.zeros_like(items)
+        old, drawn = Deal.from_state(self._old["deal"]), np.zeros_like(items)
         if not self._old_places:
             raise GrainspeechError("start_state: this Mix has none of that state's corpora. Pass start_step instead.")
         before = old.drawn(step)
@@ -102,6 +104,8 @@ class MixPlan(Plan):
 
 class WholeBatchMix(MixPlan):
     """Each corpus is batched by itself, and the steps are dealt to the corpora."""
+
+    stored_name = frozen.WHOLE_BATCH_MIX_PLAN
 
     def __init__(self, mixture: Mixture, seed: int, plan_of: Callable[[PlanInput, int], Plan]) -> None:
         super().__init__(mixture, seed, is_shuffled=mixture.order != "even")

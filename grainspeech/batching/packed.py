@@ -10,6 +10,7 @@ import dataclasses
 
 import numpy as np
 
+from grainspeech import frozen
 from grainspeech.audio.samples import to_samples
 from grainspeech.batching.base import (
     Batching,
@@ -159,6 +160,8 @@ class _PackedPlan(Plan):
 
 class PackedMix(MixPlan):
     """Each corpus is packed by itself, and a batch has rows of any."""
+
+    stored_name = frozen.PACKED_MIX_PLAN
 
     def __init__(self, packed: Packed, capacity: int, mixture: Mixture, seed: int) -> None:
         super().__init__(mixture, seed, is_shuffled=mixture.order != "even")

@@ -64,7 +64,8 @@ def _parse_part(context: click.Context, option: click.Parameter, value: str | No
     "--transcripts",
     multiple=True,
     metavar="FILE",
-    help="For a folder: read only these transcripts. A pattern such as '*.en.vtt' will do. Repeatable.",
+    help="For a folder: read only these transcripts. A pattern such as '*.en.vtt' will do. "
+    "For a fairseq list: its label files, or their folder. Repeatable.",
 )
 @click.option(
     "--ignore-ending",

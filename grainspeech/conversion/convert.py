@@ -15,6 +15,7 @@ from grainspeech.conversion.dry_run import MOST_READ, preview
 from grainspeech.conversion.recipe import Codec, Settings
 from grainspeech.conversion.scan import SecondName
 from grainspeech.conversion.to_bucket import scratch_for
+from grainspeech.conversion.turns import with_transcripts
 from grainspeech.errors import GrainspeechError
 from grainspeech.formats.entry import ReadOptions
 from grainspeech.formats.patterns import expand_input
@@ -66,7 +67,7 @@ def convert(
       format: The input format, when detection is not wanted.
       codec: How audio is stored. `pcm` is the fastest to read, and `fastflac` nearly as fast at 65 % of the size.
       sample_rate: Resample to this rate, in Hz.
-      channels: 1 to average the channels, or a list of the ones to keep.
+      channels: 1 to average the channels, or a list of the ones to keep. Only their supervisions are kept.
       float32: Store lossy, resampled or averaged audio as float32 instead of int16.
       encoding: Of text files that have no byte-order mark. UTF-8 by default.
       audio_root: Where to look first for the files that a manifest names.
@@ -85,6 +86,7 @@ def convert(
         ended, the same call without `part` completes the corpus.
       progress: Show progress bars; by default, on a terminal only.
       transcripts: For a folder or a zip: read only these transcripts. Each is a file, or a pattern such as `*.en.vtt`.
+        For a fairseq list: its label files, or their folder, if they do not lie beside it.
       ignore_endings: Endings of audio files' names, such as `_mic1`, that their transcripts do not have.
       label: The folder that a file's `label` comes from: the one under the root, or the one that holds the file.
       append: Add to the corpus in `output`, without rewriting its audio.
@@ -114,7 +116,6 @@ def convert(
             root or None,
             names,
             allow_commands,
-            per_supervision,
             table or None,
             grids or None,
             mirror,
@@ -125,7 +126,7 @@ def convert(
             MOST_READ if dry_run else None,
         )
         found, settings = find_inputs(paths, format, options), Settings(codec, sample_rate, channels, float32)
-        items = read_inputs(paths, found, options)
+        items = read_inputs(paths, found, options, lambda read: with_transcripts(read, settings, per_supervision))
         if dry_run:
             return preview(items, found, settings, str(output))
         title = ", ".join(written[:3]) + (", ..." if len(written) > 3 else "")
@@ -153,7 +154,9 @@ def convert(
             for path in signed
             if not (remote_of(path) and path.is_dir())
         ]
-        signature = xxhash.xxh3_64_hexdigest(ascii((stamps, os.getcwd(), format, options, settings, on_error)).encode())
+        signature = xxhash.xxh3_64_hexdigest(
+            ascii((stamps, os.getcwd(), format, options, settings, per_supervision, on_error)).encode()
+        )
         pipeline.run_part(job, items, signature, *part)
     return None
 

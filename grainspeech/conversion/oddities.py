@@ -1,12 +1,14 @@
 """Counts what shows only once labels and measured audio are side by side. None of it is an error."""
 
+import contextlib
 from collections import Counter
 from typing import Any
 
 import numpy as np
 
-from grainspeech.formats.supervisions import is_timed
+from grainspeech.errors import BadEntryError
 from grainspeech.store.layout import Encoding, Table
+from grainspeech.transcript.supervision import SLACK_SECONDS, UNANNOTATED, as_stretches, parse_supervisions
 
 _LATE, _OFF = 0.5, 0.05  # seconds
 
@@ -17,9 +19,25 @@ def count_odd_turns(rows: list[dict[str, Any]], spans: Table) -> Counter[str]:
     for row, seconds in zip(rows, (spans["frames"] / spans["rate"]).tolist(), strict=True):
         if (turns := row.get("supervisions")) is None:
             notes["no_turns"] += 1
-        elif is_timed(turns):
-            ends = (turn["start"] + turn["duration"] * ("offset" not in row) for turn in turns)
-            notes["late_turns"] += max(ends) > seconds + _LATE
+            continue
+        with contextlib.suppress(BadEntryError):  # the user's own data, which was noted as it came in
+            latest = [turn.start if "offset" in row else turn.end for turn in parse_supervisions(turns)]
+            notes["late_turns"] += max(latest, default=0) > seconds + _LATE
+    return notes
+
+
+def fit_unannotated(rows: list[dict[str, Any]], spans: Table) -> Counter[str]:
+    """Clips each row's unannotated stretches to its audio, whose length was not known before, and counts the rows."""
+    notes: Counter[str] = Counter()
+    for row, seconds in zip(rows, (spans["frames"] / spans["rate"]).tolist(), strict=True):
+        with contextlib.suppress(BadEntryError):  # None, or the user's own data
+            clipped = []
+            for stretch in parse_supervisions(row.get(UNANNOTATED)):
+                start, end = max(stretch.start, 0.0), min(stretch.end, seconds)
+                if end - start > SLACK_SECONDS:  # a UEM's last region often ends at a rounded duration
+                    clipped.append(stretch._replace(start=start, duration=round(end - start, 8)))
+            row[UNANNOTATED] = as_stretches(clipped)
+            notes["unannotated"] += bool(clipped)
     return notes
 
 

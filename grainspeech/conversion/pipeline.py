@@ -16,8 +16,9 @@ from tqdm import tqdm
 from grainspeech.audio.fastflac import require_encoder
 from grainspeech.conversion.append import only_new
 from grainspeech.conversion.executors import run_locally, run_on_dask
+from grainspeech.conversion.moving_in import publish_appended, publish_new
 from grainspeech.conversion.plan import TaskPlan, write_plan
-from grainspeech.conversion.publish import move_into_place, stage_corpus
+from grainspeech.conversion.publish import stage_corpus
 from grainspeech.conversion.recipe import Settings
 from grainspeech.conversion.scan import stop_at
 from grainspeech.conversion.space import check_space, smaller_output
@@ -76,7 +77,8 @@ def run(job: Job, items: Iterable[Item]) -> Summary:
         else:
             _run_tasks(job, plan, plan.tasks)
             files, metadata, summary = stage_corpus(plan, workspace.output, job.reword, base, 0)
-            move_into_place(workspace, files, metadata, replaces=base is None)
+            publish = publish_appended if job.append else publish_new
+            publish(workspace, files, metadata)
     return summary
 
 

@@ -1,4 +1,4 @@
-"""Joins finished tasks into a corpus. Its metadata goes in last, so no half corpus ever opens."""
+"""Joins finished tasks into the tables, index and metadata of a corpus."""
 
 import dataclasses
 import itertools
@@ -15,12 +15,12 @@ from numpy.typing import NDArray
 
 from grainspeech.conversion.append import joined_kinds, old_groups
 from grainspeech.conversion.arrays import merge_frame_shapes, mixed_kinds_error
-from grainspeech.conversion.oddities import count_odd_recordings, count_odd_turns
+from grainspeech.conversion.oddities import count_odd_recordings, count_odd_turns, fit_unannotated
 from grainspeech.conversion.plan import TaskPlan
 from grainspeech.conversion.scan import read_labels, short_name
 from grainspeech.conversion.shard_builder import Result
 from grainspeech.conversion.summary import Summary, is_annotated
-from grainspeech.conversion.workspace import REPORT_FILE, UNREAD_FILE, Workspace, corpus_files, read_unread
+from grainspeech.conversion.workspace import REPORT_FILE, UNREAD_FILE, read_unread
 from grainspeech.errors import BadEntryError, GrainspeechError
 from grainspeech.formats.entry import Unread
 from grainspeech.store import layout
@@ -34,7 +34,6 @@ from grainspeech.store.metadata import (
     ShardInfo,
     StreamInfo,
     stream_fingerprint,
-    write_metadata,
 )
 from grainspeech.store.store import Store, corpus_fingerprint
 from grainspeech.store.tables import describe_tables
@@ -226,26 +225,11 @@ def _index_groups(
             rows.append(label.columns)
         if "supervisions" in kinds:
             odd += count_odd_turns(rows, spans[first : first + GROUP_ROWS])
+        if "unannotated" in kinds:
+            odd += fit_unannotated(rows, spans[first : first + GROUP_ROWS])
         columns = [to_arrow([row.get(key) for row in rows], kind) for key, kind in kinds.items()]
         yield [
             pa.array(ids, pa.string()),
             *measured_columns(spans[first : first + GROUP_ROWS], blocks),
             *columns,
         ]
-
-
-def move_into_place(workspace: Workspace, moves: dict[Path, str], metadata: Metadata, replaces: bool) -> None:
-    """Until here, a corpus that is being overwritten is still whole. One that grows gets only files of new names."""
-    if replaces:
-        workspace.publishing.touch()
-        (workspace.output / layout.METADATA_FILE).unlink(missing_ok=True)
-        for path in corpus_files(workspace.output):
-            path.unlink()
-    for path, name in moves.items():
-        path.replace(workspace.output / name)
-    write_metadata(workspace.output, metadata)
-    if replaces:
-        workspace.remove()
-    else:  # the lock is still needed, to remove the old tables
-        shutil.rmtree(workspace.tasks)
-        workspace.tasks.mkdir()

@@ -10,7 +10,7 @@ import numpy as np
 import xxhash
 
 from grainspeech.conversion.task import SENT, Task
-from grainspeech.conversion.workspace import Workspace, is_corpus_file
+from grainspeech.conversion.workspace import Workspace, files_of_corpus, is_corpus_file
 from grainspeech.errors import GrainspeechError, StorageError
 from grainspeech.remote.cache import default_cache
 from grainspeech.remote.paths import RemotePath, upload
@@ -67,6 +67,8 @@ class Upload:
         upload({marker: _UPLOADING}, output)
         self.revision, self._sizes, self._counts = _free_revision(output), _sizes(output), Counter[str]()
         self._receipts = {receipt.read_text(): receipt for receipt in workspace.tasks.glob(f"*/*{SENT}")}
+        # Only these are ever removed: the corpus that is being replaced, and what an interrupted run has sent.
+        self._replaced = files_of_corpus(output) | self._receipts.keys()
 
     def send(self, task: Task) -> bool:
         """Tasks come in order, since that numbers the shards. False if an earlier run sent this one's under other
@@ -96,7 +98,7 @@ class Upload:
         write_metadata(self._workspace.root, metadata)
         upload({self._workspace.root / METADATA_FILE: METADATA_FILE}, self._output)
         kept = set(files.values())
-        for name in [*(name for name in _sizes(self._output) if is_corpus_file(name) and name not in kept), _UPLOADING]:
+        for name in [*sorted((self._replaced & _sizes(self._output).keys()) - kept), _UPLOADING]:
             with contextlib.suppress(FileNotFoundError):
                 (self._output / name).delete()
         self._workspace.remove()

@@ -5,15 +5,16 @@ import fcntl
 import fnmatch
 import itertools
 import json
+import os
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
-from grainspeech.errors import GrainspeechError
+from grainspeech.errors import GrainspeechError, StorageError
 from grainspeech.formats.paths import is_audio_name, walk_files
 from grainspeech.remote.files import RemoteFile
-from grainspeech.store.files import locked
+from grainspeech.store.files import locked, replacing, sync
 from grainspeech.store.folders import Location
 from grainspeech.store.layout import AUDIO, BY_LENGTH_FILE, INDEX_FILE, LENGTHS_FILE, METADATA_FILE, revised
 from grainspeech.store.metadata import read_metadata
@@ -37,9 +38,16 @@ def is_corpus_file(name: str) -> bool:
     return any(fnmatch.fnmatchcase(name, pattern) for pattern in (*_OWN_NAMES, *_OWN_PATTERNS))
 
 
-def corpus_files(output: Path) -> list[Path]:
-    """The files that a corpus in this folder would own, apart from its metadata."""
-    return sorted({path for pattern in (*_OWN_NAMES, *_OWN_PATTERNS) for path in output.glob(pattern)})
+def files_of_corpus(folder: Location) -> set[str]:
+    """The names of the files of the corpus that is there, apart from its metadata. Empty if none opens."""
+    try:
+        metadata = read_metadata(folder)
+    except StorageError:
+        raise
+    except GrainspeechError:
+        return set()
+    shards = (shard.file for stream in metadata.streams.values() for shard in stream.shards)
+    return {*metadata.tables, *shards, revised(INDEX_FILE, metadata.streams[AUDIO].revision), REPORT_FILE, UNREAD_FILE}
 
 
 def read_unread(folder: Location) -> list[dict[str, Any]]:
@@ -58,15 +66,19 @@ class Workspace:
         self.output = output.absolute()
         self.root = self.output / ".converting"
         self.tasks = self.root / "tasks"
-        self.publishing = self.root / "publishing"  # marks stray corpus files as ours to replace
+        # The names of the files that we have put in the folder, or are replacing. No others are ever removed.
+        self._journal = self.root / "publishing"
 
     def _refuse_existing(self, overwrite: bool) -> None:
         if overwrite:
             return
         if (self.output / METADATA_FILE).exists():
             raise GrainspeechError(f"{self.output} already holds a corpus. Pass --overwrite, or name another folder.")
-        if not self.publishing.exists() and (files := corpus_files(self.output)):
-            raise GrainspeechError(f"{files[0]} would be replaced. Pass --overwrite, or name another folder.")
+        names = sorted(os.listdir(self.output)) if self.output.is_dir() else []
+        if not self._journal.exists() and (taken := next(filter(is_corpus_file, names), None)):
+            raise GrainspeechError(
+                f"{self.output / taken} would be replaced. Pass --overwrite, or name another folder."
+            )
         inside = itertools.islice(walk_files(self.output), 200) if self.output.is_dir() else ()
         if any(is_audio_name(file.name) or file.name == "wav.scp" for file in inside):
             raise GrainspeechError(
@@ -106,19 +118,33 @@ class Workspace:
                 try:
                     yield
                 finally:
-                    self._remove_unlisted()
+                    self.remove_replaced_files()
                 self._tidy(is_new=False)
         except OSError as error:
             raise GrainspeechError(f"{self.output} cannot be changed: {error}.") from None
 
-    def _remove_unlisted(self) -> None:
-        """The shards and tables that this edit replaced, or that a killed one left."""
-        metadata = read_metadata(self.output)
-        listed = {*metadata.tables, *(shard.file for stream in metadata.streams.values() for shard in stream.shards)}
-        listed |= {revised(INDEX_FILE, metadata.streams[AUDIO].revision), REPORT_FILE, UNREAD_FILE}
-        for path in corpus_files(self.output):
-            if path.name not in listed:
-                path.unlink()
+    def _own_files(self) -> set[str]:
+        noted = self._journal.read_text().split() if self._journal.exists() else []
+        return {*noted, *files_of_corpus(self.output)}
+
+    def expect(self, names: Iterable[str], overwrite: bool = False) -> None:
+        """Notes that these files are about to be put in the folder, and may replace the corpus's present ones."""
+        own, names = self._own_files(), list(names)
+        for name in names:
+            if not overwrite and name not in own and (self.output / name).exists():
+                raise GrainspeechError(
+                    f"{self.output / name} is no part of the corpus, and would be replaced. Move it."
+                )
+        with replacing(self._journal) as temporary:
+            temporary.write_text("\n".join(sorted({*own, *names})))
+        sync(self.root)
+
+    def remove_replaced_files(self) -> None:
+        """Those of our files that the corpus no longer has: what an edit replaced, and what a killed one left."""
+        if kept := files_of_corpus(self.output):
+            for name in self._own_files() - kept:
+                (self.output / Path(name).name).unlink(missing_ok=True)
+            self._journal.unlink(missing_ok=True)
 
     def _remove_partial_work(self) -> None:
         for folder in [*self.root.glob("plan-*"), *self.tasks.glob("partial-*")]:
@@ -129,7 +155,7 @@ class Workspace:
     def _tidy(self, is_new: bool) -> None:
         self._remove_partial_work()
         with contextlib.suppress(OSError):
-            if not any(self.tasks.iterdir()) and not self.publishing.exists():
+            if not any(self.tasks.iterdir()) and not self._journal.exists():
                 self.remove()
                 if is_new:
                     self.output.rmdir()

@@ -15,6 +15,7 @@ from grainspeech.conversion import pipeline
 from grainspeech.conversion.recipe import Codec, Settings
 from grainspeech.conversion.scan import SecondName
 from grainspeech.conversion.summary import Summary
+from grainspeech.conversion.turns import with_transcripts
 from grainspeech.errors import BadEntryError, brief
 from grainspeech.formats.entry import (
     ArraySource,
@@ -69,7 +70,8 @@ def write_corpus(
     settings = Settings(codec, sample_rate, channels, float32)
     job = pipeline.Job("write_corpus", locate(output), settings, on_error == "skip", overwrite, workers, progress)
     keys = streams if isinstance(streams, Mapping) else {name: name for name in streams}
-    return pipeline.run(job, _items(examples, job.workspace.root / "inline.bin", frame_rates or {}, keys))
+    items = _items(examples, job.workspace.root / "inline.bin", frame_rates or {}, keys)
+    return pipeline.run(job, with_transcripts(items, settings))
 
 
 def _items(
@@ -84,7 +86,9 @@ def _items(
 
 def _spool(file: BinaryIO, data: bytes) -> Source:
     start = file.tell()
-    return Source("inline", file.name, start, file.write(data), xxhash.xxh3_128_hexdigest(data))
+    size = file.write(data)
+    file.flush()  # its channels may be counted at once
+    return Source("inline", file.name, start, size, xxhash.xxh3_128_hexdigest(data))
 
 
 def _is_file(audio: Any) -> bool:

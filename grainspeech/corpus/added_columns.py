@@ -1,27 +1,52 @@
 """A view with a column that is held in memory."""
 
 import functools
+import warnings
 from collections.abc import Iterable, Mapping, Set
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
-from grainspeech.corpus.columns import ColumnTable, MemoryTable
+from grainspeech import frozen
+from grainspeech.corpus.columns import ColumnTable, MemoryTable, python_values, values_or_none
+from grainspeech.corpus.encoded import row_chunks
 from grainspeech.corpus.pieces import Pieces
+from grainspeech.corpus.stored_turns import stored_turns
 from grainspeech.corpus.stores import Indices
 from grainspeech.corpus.views import SECOND, Draw, OneToOne, View
 from grainspeech.errors import BadEntryError, GrainspeechError, brief
 from grainspeech.fingerprints import hash_texts
 from grainspeech.store.column_types import plain_value
 from grainspeech.store.index import RESERVED_COLUMNS
+from grainspeech.transcript.labels import SUMMARY_COLUMNS, changed_summary
+from grainspeech.transcript.supervision import SUPERVISIONS, parse_supervisions
+
+
+def _is_indexed_by_id(values: Any, view: View, name: str) -> bool:
+    """Whether it is a pandas Series whose index holds ids, and not the numbers of a table's rows."""
+    if type(values).__name__ != "Series" or list(getattr(values, "index", ())) in ([], list(range(len(values)))):
+        return False
+    labels, ids = set(map(str, values.index)), set(view.whole_column("id").to_pylist())
+    is_numbered = values.index.dtype.kind in "iu"
+    if not (ids <= labels if is_numbered else ids & labels):
+        if not is_numbered:
+            warnings.warn(f"with_column({name!r}): the Series' index has no ids, so it is read in order.", stacklevel=1)
+        return False
+    if not values.index.is_unique:
+        twice = values.index[values.index.duplicated()][0]
+        raise GrainspeechError(f"with_column({name!r}): the Series has the id {twice!r} twice.")
+    return True
 
 
 def column_of(view: View, name: str, values: Any) -> MemoryTable:
     if name in (*RESERVED_COLUMNS, *view.stores.arrays, *view.partners, *view.extra_keys):
         raise GrainspeechError(f"with_column: {name!r} is measured, or is the name of an array or a partner.")
+    if _is_indexed_by_id(values, view, name):
+        values = values.to_dict()
     if isinstance(values, Mapping):
         ids = view.whole_column("id").to_pylist()
+        values = {str(key): value for key, value in values.items()}
         if missing := [example for example in ids if example not in values]:
             raise GrainspeechError(
                 f"with_column({name!r}): {len(missing):,} ids have no value, such as {missing[0]!r}."
@@ -39,15 +64,43 @@ def column_of(view: View, name: str, values: Any) -> MemoryTable:
         raise GrainspeechError(f"with_column({name!r}): {error}.") from None
 
 
+def with_column(view: View, values: MemoryTable) -> View:
+    """New supervisions also change the columns that sum them up, as they do in `relabel`."""
+    changed: View = WithColumn(view, values)
+    if SUPERVISIONS in values.columns and SUPERVISIONS not in changed.unstored_columns:
+        for name, summary in _changed_summaries(view, values).items():
+            changed = WithColumn(changed, MemoryTable.of({name: summary}, f"with_column({SUPERVISIONS!r})"))
+            changed.corrections |= {frozen.NEW_SUPERVISIONS}
+    return changed
+
+
+def _changed_summaries(view: View, supervisions: MemoryTable) -> dict[str, list[Any]]:
+    indices, changed = np.arange(len(view)), dict[str, list[Any]]()
+    old = {name: values_or_none(view, name, indices) for name in ("id", "duration", *SUMMARY_COLUMNS)}
+    stored = (row for some in row_chunks(len(view)) for row in stored_turns(view.stores, view.rows(some)))
+    for index, (before, value) in enumerate(
+        zip(stored, python_values(supervisions, SUPERVISIONS, indices), strict=True)
+    ):
+        try:
+            turns = parse_supervisions(value)
+        except BadEntryError:  # None, or the user's own data
+            continue
+        columns = {name: values[index] for name, values in old.items()}
+        for name, label in changed_summary(before.labelled, turns, columns).items():
+            if name in view.columns:
+                changed.setdefault(name, list(old[name]))[index] = label
+    return changed
+
+
 class WithColumn(OneToOne):
     """Where the examples are distinct stored rows, `stores` has the column too, so that it can follow time edits."""
 
-    is_released = False
+    stored_kind = "column"
 
     def __init__(self, parent: View, values: MemoryTable) -> None:
         ((self._name, field),) = values.columns.items()
         self.made_columns = {self._name: field.type}
-        super().__init__(parent, values=values)
+        super().__init__(parent, values)
         self._values, self.columns[self._name] = values, field
         rows = None if parent.time_edits or SECOND in parent.partners else parent.each(parent.rows)
         if rows is not None and len(np.unique(rows)) == len(rows):

@@ -1,5 +1,6 @@
 """Several views in a row. It holds nothing for each example."""
 
+import copy
 import functools
 from collections.abc import Callable
 from typing import Any
@@ -16,6 +17,7 @@ from grainspeech.corpus.views import SECOND, Draw, Stage, Uses, View
 from grainspeech.errors import GrainspeechError
 from grainspeech.fingerprints import hash_texts
 from grainspeech.store.layout import Table
+from grainspeech.transcript.supervision import UNANNOTATED
 
 
 class Concatenation(View):
@@ -39,6 +41,11 @@ class Concatenation(View):
         self._shared_keys = self.extra_keys
         self.has_exact_lengths = all(part.has_exact_lengths for part in parts)
         self.fastest = max(part.fastest for part in parts)
+        self.corrections = frozenset().union(*(part.corrections for part in parts))
+        self.channels = parts[0].channels
+        self.has_overlaps = any(part.has_overlaps for part in parts)
+        self.is_all_annotated = all(part.is_all_annotated or UNANNOTATED not in part.columns for part in parts)
+        self.draw_names = tuple(name for part in parts for name in part.draw_names)
         self._tables: dict[str, ColumnTable] = {}
         self._partner_views: dict[str, Concatenation] = {}
 
@@ -67,7 +74,7 @@ class Concatenation(View):
 
     def clock(self, indices: Indices, draw: Draw | None) -> Pieces:
         if not self.time_edits:
-            return Pieces.whole(self.stores, self.rows(indices))
+            return Pieces.whole(self.stores, self.rows(indices))._replace(channels=self.channels)
         clocks, places = [], []
         for number, positions, local in split_by_part(self.firsts, indices):
             clock = self.parts[number].clock(local, draw and draw.at(positions))
@@ -83,6 +90,26 @@ class Concatenation(View):
 
     def seconds(self) -> float:
         return sum(part.seconds() for part in self.parts)
+
+    def follows_previous(self, indices: Indices) -> NDArray[np.bool_]:
+        return self._gather(indices, lambda number, local, _: self.parts[number].follows_previous(local))
+
+    def with_parents(self, change: Callable[[View], View]) -> View:
+        copied = copy.copy(self)
+        copied.parts = list(map(change, self.parts))
+        copied.channels, copied._tables, copied._partner_views = copied.parts[0].channels, {}, {}
+        vars(copied).pop("fingerprint", None)
+        return copied
+
+    def partner_numbers(self, indices: Indices) -> Indices:
+        firsts = np.cumsum([0, *(part.partner_number_count for part in self.parts)])
+        return self._gather(
+            indices, lambda number, local, _: self.parts[number].partner_numbers(local) + firsts[number]
+        )
+
+    @property
+    def partner_number_count(self) -> int:
+        return sum(part.partner_number_count for part in self.parts)
 
     def table(self, name: str) -> ColumnTable:
         if name not in self._tables:

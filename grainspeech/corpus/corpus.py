@@ -13,8 +13,9 @@ import pydantic
 from numpy.typing import NDArray
 
 from grainspeech.corpus import sampling
-from grainspeech.corpus.added_columns import WithColumn, column_of
-from grainspeech.corpus.columns import field_of, python_values
+from grainspeech.corpus.added_columns import column_of, with_column
+from grainspeech.corpus.annotated import AnnotatedView
+from grainspeech.corpus.columns import field_of
 from grainspeech.corpus.concatenation import Concatenation
 from grainspeech.corpus.crops import CropView
 from grainspeech.corpus.example import whole_example
@@ -24,6 +25,7 @@ from grainspeech.corpus.pairs import read_pairs
 from grainspeech.corpus.partners import Candidates, PartnerView
 from grainspeech.corpus.segments import SegmentView
 from grainspeech.corpus.selection import Picked, Selection
+from grainspeech.corpus.shown import previewed_arrow, previewed_values
 from grainspeech.corpus.speeds import SpeedView
 from grainspeech.corpus.stores import Indices, Stores
 from grainspeech.corpus.view_files import write_view
@@ -122,12 +124,14 @@ class Corpus:
     def column(self, name: str, indices: Any = None) -> list[Any]:
         """One column, for every example or for `indices`, such as a batch's `index`. Reads no audio.
 
+        `text` and `supervisions` are what each example shows, as in `corpus[i]`.
+
         >>> corpus.column("id", [0, 2])
         ['clip0', 'clip2']
         """
         field_of(self._view, name)
         chunks = self._view.chunks() if indices is None else [self._indices(indices)]
-        return [value for chunk in chunks for value in python_values(self._view, name, chunk)]
+        return [value for chunk in chunks for value in previewed_values(self._view, name, chunk)]
 
     @checked
     def to_arrow(self, columns: Sequence[Name] | None = None) -> pa.Table:
@@ -136,21 +140,22 @@ class Corpus:
         >>> corpus.to_arrow(["id", "duration"]).num_rows == len(corpus)
         True
         """
-        fields = [field_of(self._view, name) for name in (self.columns if columns is None else columns)]
-        return pa.table([self._view.whole_column(field.name) for field in fields], pa.schema(fields))
+        listed = [previewed_arrow(self._view, name) for name in (self.columns if columns is None else columns)]
+        return pa.table([values for _, values in listed], pa.schema(field for field, _ in listed))
 
     @checked
     def with_column(self, name: Name, values: Any) -> "Corpus":
         """With one more column, or new values in one, held in memory. `gs.relabel` stores one.
 
         Args:
-          values: One for each example in order, or a mapping from every id to its value.
+          values: One for each example in order, a mapping from every id to its value, or a pandas Series
+            that is indexed by id.
 
         >>> corpus.with_column("shout", [text.upper() for text in corpus.column("text")])[0]["shout"]
         'AA'
         """
         table = column_of(self._view, name, values)
-        return self._changed(lambda view, first: WithColumn(view, table.slice(first, len(view))))
+        return self._changed(lambda view, first: with_column(view, table.slice(first, len(view))))
 
     def select(self, indices_or_mask: Any) -> "Corpus":
         """The examples at these indices, in the order given, or those at which a boolean mask is true.
@@ -164,6 +169,20 @@ class Corpus:
         if given.shape != (len(self),):
             raise GrainspeechError(f"select: the mask has shape {given.shape}, and there are {len(self):,} examples.")
         return self._picked(np.flatnonzero(given), "select")
+
+    def sort(self, *columns: str) -> "Corpus":
+        """The examples in the order of a column, and where that is equal, of the next. A Mix sorts each corpus.
+
+        None comes last, and examples that are equal in all the columns keep their order.
+
+        >>> corpus[:9].sort("speaker", "id").column("id")[:3]
+        ['clip0', 'clip7', 'clip1']
+        """
+        if not columns or not all(isinstance(name, str) for name in columns):
+            raise GrainspeechError(
+                f"sort takes the names of columns, as in sort('speaker', 'id'), and got {brief(columns)}."
+            )
+        return self._changed(lambda view, first: Picked(view, sampling.sorted_indices(view, columns), None))
 
     @checked
     def filter(
@@ -295,8 +314,8 @@ class Corpus:
     def join(self, seconds: Positive, *, by: Name | Sequence[Name] | None = None) -> "Corpus":
         """Runs of neighbours as one example each, end to end, of up to `seconds`. A longer example stays whole.
 
-        A run has `text` (joined by spaces), `supervisions`, and `previous_text`: that of the run before, or empty at
-        the start of a group. Any other column has the value that its members share, or None.
+        A run has `text`, `supervisions`, and `previous_text`: that of the run before, or empty at the start of a
+        group and after examples that were left out. Any other column has the value that its members share, or None.
 
         Args:
           by: A column, or several, that must not change within a run. Nor do the rate and the channels.
@@ -319,6 +338,19 @@ class Corpus:
         """
         return self._changed(lambda view, first: SegmentView(view, max_seconds, first))
 
+    def annotated(self) -> "Corpus":
+        """An example for each stretch that is annotated: a UEM's regions, or an STM without its ignored stretches.
+
+        Elsewhere nobody has said whether there is speech, so a mask there would teach silence. The stretches that are
+        left out are in the column `unannotated`. Examples and batches gain `annotated_example`, an index into this
+        corpus, and `annotated_start`, in samples.
+
+        >>> meetings = gs.Corpus("corpora/meetings").with_column("unannotated", [[{"start": 2, "duration": 0.5}]])
+        >>> meetings.annotated().column("duration")
+        [2.0, 5.5]
+        """
+        return self._changed(AnnotatedView)
+
     @checked
     def windows(
         self,
@@ -329,10 +361,10 @@ class Corpus:
         centered: bool = False,
         normalize: bool = False,
     ) -> "Windows":
-        """A lazy view in which each window is an example, with its source's columns.
+        """A lazy view in which each window is an example.
 
-        Examples and batches gain `window_example`, an index into this corpus, and `window_start`, in
-        samples at the stored rate.
+        A window has its own text and supervisions, and its source's other columns. Examples and batches gain
+        `window_example`, an index into this corpus, and `window_start`, in samples at the stored rate.
 
         Args:
           seconds: The length of a window.
@@ -365,8 +397,9 @@ class Corpus:
     ) -> "Corpus":
         """Gives each example a partner: another example of this view, drawn anew in each epoch.
 
-        It is on a clock of its own, which later views leave alone. `Audio(stream=name)` loads its audio, and any field
-        reads its columns and arrays as `name.text` and so on. Batches gain `<name>_index`, an index into this corpus.
+        Two partners of one example differ from each other. A partner is on a clock of its own, which later views leave
+        alone. `Audio(stream=name)` loads its audio, and any field reads its columns and arrays as `name.text` and so
+        on. Batches gain `<name>_index`, an index into this corpus.
 
         Args:
           same: A column, or several, in which the two must be equal.
@@ -378,11 +411,12 @@ class Corpus:
         >>> bool((batch["speaker"] == batch["prompt_speaker"]).all())
         True
         """
-        corpus, conditions = self, (_names(same), _names(different))
+        corpus, conditions, kept = self, (_names(same), _names(different)), None
         if drop_alone:
             counts = self._view.each(Candidates(self._view, *conditions).counts)
             corpus = self._kept(np.flatnonzero(counts), f"with_partner({name!r}, drop_alone=True)")
-        return corpus._changed_as_a_whole(lambda view: PartnerView(view, name, *conditions))
+            kept = None if counts.all() else np.flatnonzero(counts)
+        return corpus._changed_as_a_whole(lambda view: PartnerView(view, name, *conditions, kept, len(self)))
 
     @checked
     def pairs(self, trials: Path) -> "Corpus":
@@ -420,16 +454,21 @@ class Windows(Corpus):
         """How many windows each source example has."""
         return self._view.counts.copy()
 
-    def timeline(self, index: Any, scores: Any) -> dict[int, NDArray[np.float32]]:
+    @checked
+    def timeline(
+        self, index: Any, scores: Any, *, frame_rate: Positive | None = None
+    ) -> dict[int, NDArray[np.float32]]:
         """Puts window scores back on their recordings.
 
         Args:
           index: The `index` of any batches, joined. Filler rows may stay in.
           scores: (windows, ...), in the same order.
+          frame_rate: The scores are (windows, frames, ...), with this many frames a second.
 
         Returns:
           For each source example that has a score, (steps, ...): at `k * hop` seconds, the mean over the
-          scored windows that cover that instant, and NaN where none does.
+          scored windows that cover that instant, and NaN where none does. With `frame_rate`, the steps are
+          frames, and each is the mean of the windows' frames that fall on it.
 
         >>> gs.Corpus("corpora/meetings").windows(4, hop=2).timeline([0, 1, 2], [1.0, 0.0, 1.0])[0].tolist()
         [1.0, 0.5, 0.5, 1.0]
@@ -438,6 +477,18 @@ class Windows(Corpus):
         if values.shape[:1] != indices.shape or not np.isfinite(values).all():
             raise GrainspeechError(
                 f"timeline needs a finite score for each of {indices.shape} windows, and got {values.shape}."
+            )
+        if frame_rate and values.ndim < 2:
+            raise GrainspeechError(
+                f"timeline: frame_rate needs scores of (windows, frames, ...), and got {values.shape}."
+            )
+        if frame_rate:
+            return self._view.frame_timeline(indices, values, frame_rate)
+        if values.ndim > 2:
+            warnings.warn(
+                f"timeline takes scores of shape {values.shape} to hold for whole windows. If their second axis is "
+                "frames, pass frame_rate=, or unlike instants are averaged.",
+                stacklevel=1,
             )
         return self._view.timeline(indices, values)
 

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from grainspeech import frozen
 from grainspeech.audio.samples import to_samples
 from grainspeech.corpus.pieces import Floats, Pieces, whole_if_near
 from grainspeech.corpus.stores import Indices
@@ -30,12 +31,14 @@ def grid_rate(frame_rates: tuple[float, ...]) -> float:
 
 class CropView(OneToOne):
     edits_time = "crop"
-    is_released = False
+    stored_kind = "crop"
     made_columns = {"num_samples": pa.int64(), "duration": pa.float64()}  # noqa: RUF012
 
     def __init__(self, parent: View, seconds: float) -> None:
-        super().__init__(parent, seconds=seconds)
-        self._seconds, self._draw_name = seconds, f"crop {len(parent.stages)}" if parent.is_random else "crop"
+        super().__init__(parent, seconds)
+        self._seconds = seconds
+        self._draw_name = frozen.crop_draw_name(parent.is_random, len(parent.stages))
+        self.draw_names = (*parent.draw_names, self._draw_name)
         if len(parent) and to_samples(seconds, parent.recordings.lengths["rate"].min()) < 1:
             raise GrainspeechError(f"crop({seconds:g}): a crop must last at least one sample.")
         self._note(f"crop({seconds:g})")

@@ -1,8 +1,8 @@
 """Examples as mappings. A column is read for all of them at once when one asks, and audio only on demand."""
 
 import math
-from collections.abc import Iterator, Mapping
-from typing import Any
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,28 +10,40 @@ from numpy.typing import NDArray
 from grainspeech.corpus.columns import python_values
 from grainspeech.corpus.pieces import Pieces
 from grainspeech.corpus.reading import read_frames, signals
+from grainspeech.corpus.shown import (
+    CutTextError,
+    follows_clock,
+    require_stored,
+    shown_supervisions,
+    shown_texts,
+    shown_values,
+    transcripts_of,
+)
 from grainspeech.corpus.stores import Indices
-from grainspeech.corpus.supervisions import CutTextError, supervisions_on, texts_on
+from grainspeech.corpus.transcripts import Transcripts
+from grainspeech.corpus.turns import Turn
 from grainspeech.corpus.views import Draw, View
 from grainspeech.errors import DamageError, GrainspeechError, suggest
 from grainspeech.store.layout import AUDIO, RAW_TYPES, Encoding
+from grainspeech.transcript.spacing import join_texts
+from grainspeech.transcript.supervision import SUPERVISIONS, TEXT
 
 
-def require_stored(view: View, column: str, purpose: str) -> None:
-    if column in view.unstored_columns:
-        raise GrainspeechError(
-            f"{purpose} cannot follow the column {column!r} in time, since it was given for examples that are not "
-            "distinct stored ones. Call with_column before other views, or store it with gs.relabel."
-        )
+class _UnknownText(NamedTuple):
+    cause: str
 
 
 class ExampleList:
-    """Some examples of a view, under one draw. With `draw` None they have only their columns."""
+    """Some examples of a view, under one draw. With `draw` None they have only their columns.
 
-    def __init__(self, view: View, indices: Indices, draw: Draw | None) -> None:
+    For a field, a text whose words are not known is an error. Elsewhere it is the source's, with a warning.
+    """
+
+    def __init__(self, view: View, indices: Indices, draw: Draw | None, is_for_a_field: bool = True) -> None:
         self.view, self.indices, self.draw = view, indices, draw
+        self._is_for_a_field = is_for_a_field
         self._clock: Pieces | None = None
-        self._columns: dict[str, list[Any]] = {}
+        self.columns_read: dict[str, list[Any]] = {}
         self._partners: dict[str, ExampleList] = {}
 
     def __len__(self) -> int:
@@ -55,26 +67,66 @@ class ExampleList:
         if name not in self._partners:
             assert self.draw
             indices = self.view.partner_indices(name, self.indices, self.draw)
-            self._partners[name] = ExampleList(self.view.partner_view(name), indices, self.draw.for_partner(name))
+            self._partners[name] = ExampleList(
+                self.view.partner_view(name), indices, self.draw.for_partner(name), self._is_for_a_field
+            )
         return self._partners[name]
 
+    @property
+    def _is_repeated(self) -> bool:
+        """A loader comes back to each long recording many times, and must not parse it each time."""
+        is_cut = bool(self.view.time_edits - {"speeds", "join"})
+        return self._is_for_a_field and is_cut and SUPERVISIONS in self.view.stores.columns
+
+    def transcripts(self) -> Transcripts:
+        return transcripts_of(self.view, self.indices, self.clock, self._is_repeated)
+
     def shown_column(self, name: str) -> list[Any]:
-        """`text` and `supervisions` are those of the stretch that is shown. A text that cannot be is an error."""
-        if name not in self._columns:
-            if self.draw is None or name not in ("text", "supervisions") or not self.view.describes_more(name):
-                self._columns[name] = python_values(self.view, name, self.indices)
-            else:
-                require_stored(self.view, name, "A view that cuts examples")
-                self._columns[name] = texts_on(self.clock, name) if name == "text" else supervisions_on(self.clock)
-        return self._columns[name]
+        if name not in self.columns_read:
+            self.columns_read[name] = self._read_column(name)
+        return self.columns_read[name]
+
+    def _read_column(self, name: str) -> list[Any]:
+        view = self.view
+        if not follows_clock(view, name):
+            return python_values(view, name, self.indices)
+        if self._is_for_a_field:
+            require_stored(view, name, "A view that cuts examples")
+        if self._is_for_a_field and name == TEXT and view.describes_more(name):
+            texts = shown_texts(view, name, self.transcripts())
+            return [_UnknownText(text.fault) if text.fault else text.text for text in texts]
+        return shown_values(view, name, self.indices, self.clock, self._is_repeated)
 
     def supervisions(self) -> list[list[dict[str, Any]]]:
-        """Those that each example shows any part of, timed from its start and not clipped.
+        """For each example, the supervisions that it shows any part of, as dicts.
 
-        An example that has none stored is one, from end to end, with its `text` and `speaker`.
+        Their times count from the example's start, and may lie outside it. In a joined example, each is clipped to its
+        own part. An example that has none stored is one, from end to end, with its `text` and `speaker`.
         """
-        require_stored(self.view, "supervisions", "A field")
-        return supervisions_on(self.clock)
+        require_stored(self.view, SUPERVISIONS, "A field")
+        return shown_supervisions(self.transcripts())
+
+    def turns(self) -> list[list[Turn]]:
+        """For each example, those supervisions with the words that are heard of each.
+
+        A turn has `start` and `end` in seconds, `speaker`, and `text`. Of a turn that is cut, the text is the words of
+        its `word` alignment whose middles the example shows. If those are not known, `text` is None and `fault` says
+        why. `is_own` is False for a neighbour that overlaps the turn that an example was cut to: its speech is heard,
+        but its words are no part of the example's text.
+        """
+        require_stored(self.view, SUPERVISIONS, "A field")
+        if follows_clock(self.view, TEXT):
+            require_stored(self.view, TEXT, "A view that cuts examples")
+        return self.transcripts().turns()
+
+    @staticmethod
+    def join_texts(texts: Iterable[str]) -> str:
+        """Texts in a row, as the loader joins them: with a space, except between characters of an unspaced script.
+
+        >>> gs.Rows.join_texts(["we go", "to sea"]), gs.Rows.join_texts(["你好", "世界"])
+        ('we go to sea', '你好世界')
+        """
+        return join_texts(texts)
 
     def stream(self, name: str, position: int) -> NDArray[Any] | None:
         """None if the example lacks it."""
@@ -119,8 +171,8 @@ class Example(Mapping[str, Any]):
         examples, view = self._examples, self._examples.view
         if name in view.columns and name not in view.stores.arrays:
             value = examples.shown_column(name)[self._position]
-            if isinstance(value, CutTextError):
-                raise cut_text_error(view, name, int(examples.indices[self._position]), value)
+            if isinstance(value, _UnknownText):
+                raise CutTextError.of(view, name, int(examples.indices[self._position]), value.cause)
             return value
         partner, _, rest = str(name).partition(".")
         if examples.draw is not None and partner in view.partners:
@@ -147,25 +199,18 @@ class UnknownKeyError(GrainspeechError, KeyError):
     __str__ = GrainspeechError.__str__  # a KeyError would put it in quotes
 
 
-def cut_text_error(view: View, column: str, index: int, cause: CutTextError) -> CutTextError:
-    return CutTextError(
-        f"Column {column!r} spans a whole example, so it would not line up with a window or a crop such as "
-        f"{view.id_of(index)!r}: {cause}. "
-        + ("Use segments() or join(), which keep supervisions whole." if column == "text" else "join() keeps it whole.")
-    )
-
-
 def whole_example(view: View, index: int) -> dict[str, Any]:
-    """All of it. A text or an array that cannot follow the view is None. A window has its source's columns."""
-    examples = ExampleList(view, np.array([index]), Draw.of(0, 0, np.array([index])))
+    """All of an example. An array that cannot follow the view is None, and so is a crop's text that is not known."""
+    indices = np.array([index])
+    examples = ExampleList(view, indices, Draw.of(0, 0, indices), is_for_a_field=False)
     (example,), values = examples, dict[str, Any]()
     for name in examples.names():
         try:
-            if name in ("text", "supervisions") and name in view.columns and not view.is_random:
-                (values[name],) = python_values(view, name, examples.indices)
+            if name == TEXT and view.is_random and follows_clock(view, name):
+                values[name] = shown_texts(view, name, examples.transcripts())[0].text
             else:
                 values[name] = example[name]
-        except (CutTextError, NoFrameRateError):
+        except NoFrameRateError:
             values[name] = None
         except DamageError as error:
             raise view.named(error, index) from None

@@ -8,15 +8,19 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from grainspeech import frozen
 from grainspeech.audio.resample import resampled_length
 from grainspeech.corpus.example import Example, ExampleList
 from grainspeech.corpus.selection import Selection
+from grainspeech.corpus.shown import follows_clock, shown_values
 from grainspeech.corpus.stores import Indices
 from grainspeech.corpus.views import Derived, View
 from grainspeech.corpus.where import evaluate
 from grainspeech.errors import GrainspeechError
 from grainspeech.options import Count
+from grainspeech.store.column_types import to_arrow
 from grainspeech.store.layout import Table
+from grainspeech.transcript.supervision import SUPERVISIONS, TEXT
 
 
 class Counter(Protocol):
@@ -52,6 +56,14 @@ class _Visible(Derived):
         self.made_columns |= {"tokens": pa.int64(), "tokens_per_second": pa.float64()} if count else {}
         super().__init__(parent)
         self._count = count
+        self.columns_read: set[str] = set()
+
+    def shown_column(self, name: str, indices: Indices) -> pa.Array:
+        """Of a crop it is all that any epoch could show."""
+        self.columns_read.add(name)
+        if name != TEXT or not follows_clock(self, name):
+            return self.column(name, indices)
+        return to_arrow(shown_values(self, name, indices, self.clock(indices, None)), "mixed")
 
     def make_column(self, name: str, indices: Indices) -> pa.Array:
         if not self._count or name not in ("tokens", "tokens_per_second"):
@@ -85,12 +97,17 @@ def filtered(
         if ctc and count:  # a text that cannot be tokenised stays, for the loader to name
             mask &= np.maximum(count.ctc_frames(indices), 1) <= ctc.of(view.spans(indices))
         if callable(where):
-            mask[mask] = [_ask(where, example) for example in ExampleList(visible, indices[mask], None)]
+            examples = ExampleList(visible, indices[mask], None, is_for_a_field=False)
+            mask[mask] = [_ask(where, example) for example in examples]
+            visible.columns_read.update(examples.columns_read)
         elif where:
-            mask &= evaluate(where, functools.partial(visible.column, indices=indices))
+            mask &= evaluate(where, functools.partial(visible.shown_column, indices=indices))
         return mask
 
-    return Selection.where(view, is_kept, description)
+    kept = Selection.where(view, is_kept, description)
+    if view.time_edits - {"speeds"} and (count or visible.columns_read & {TEXT, SUPERVISIONS}):
+        kept.corrections |= {frozen.FILTERED_TEXT}
+    return kept
 
 
 def _ask(where: Callable[[Example], Any], example: Example) -> bool:

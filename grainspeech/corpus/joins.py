@@ -1,39 +1,41 @@
 """A view in which a run of neighbours is one example, end to end. It holds a few numbers for each run."""
 
 import functools
+import warnings
 
 import numpy as np
 import pyarrow as pa
 import xxhash
 from numpy.typing import NDArray
 
+from grainspeech import frozen
 from grainspeech.corpus.columns import ColumnTable, python_values
 from grainspeech.corpus.groups import group_numbers
 from grainspeech.corpus.pieces import Pieces
-from grainspeech.corpus.segments import SUPERVISIONS, previous_texts, warn_of_overlong
+from grainspeech.corpus.segments import SUPERVISIONS_FIELD, previous_texts, warn_of_overlong
+from grainspeech.corpus.shown import shown_supervisions, transcripts_of
 from grainspeech.corpus.stores import Indices
-from grainspeech.corpus.supervisions import supervisions_on
 from grainspeech.corpus.views import Derived, Draw, View
 from grainspeech.errors import GrainspeechError
 from grainspeech.fingerprints import hash_texts
-from grainspeech.formats.supervisions import SUMMARY_KEYS
 from grainspeech.keyed import subkey
 from grainspeech.store.column_types import like_column
 from grainspeech.store.layout import Table
+from grainspeech.transcript.spacing import join_texts
 
 
 class JoinView(Derived):
     """A column has the value that a run's members share, and is null if they differ."""
 
     edits_time = "join"
-    is_released = False
+    stored_kind = "join"
 
     def __init__(self, parent: View, seconds: float, by: list[str]) -> None:
         texts = ("text", "previous_text") if "text" in parent.columns else ()
-        made = [pa.field(name, pa.string()) for name in ("id", *texts)] + [SUPERVISIONS]
+        made = [pa.field(name, pa.string()) for name in ("id", *texts)] + [SUPERVISIONS_FIELD]
         columns = parent.columns | {field.name: field for field in made}
         self.made_columns = {name: field.type for name, field in columns.items()}
-        super().__init__(parent, seconds=seconds, by=by)
+        super().__init__(parent, seconds, by)
         self._refuse_pairs("join()")
         if parent.partners:
             raise GrainspeechError("join() cannot follow with_partner(): a run could hold its own partner. Join first.")
@@ -44,8 +46,12 @@ class JoinView(Derived):
         if by:
             groups = group_numbers(parent, by, "join")
             is_new[1:] |= np.diff(groups) != 0
+            _warn_of_scattered_groups(groups, spans, seconds, by)
         self._edges = _run_edges(spans, is_new, seconds)
         self._starts_group = is_new[self._edges[:-1]]
+        self._has_previous = ~self._starts_group & parent.follows_previous(self._edges[:-1])
+        if (self._has_previous == self._starts_group).any():
+            self.corrections |= {frozen.PREVIOUS_TEXT}
         self._lengths = np.diff(np.append(0, np.cumsum(spans["frames"]))[self._edges])
         self._note(f"join({seconds:g})")
         warn_of_overlong(self, seconds, "join", "one example")
@@ -61,6 +67,9 @@ class JoinView(Derived):
 
     def in_parent(self, indices: Indices) -> Indices:
         return self._edges[indices]
+
+    def follows_previous(self, indices: Indices) -> NDArray[np.bool_]:
+        return self.parent.follows_previous(self.in_parent(indices))
 
     def _members(self, indices: Indices) -> tuple[Indices, Indices]:
         """All of them in a row, and how many each run has."""
@@ -86,11 +95,10 @@ class JoinView(Derived):
         if name in ("num_samples", "duration"):
             return super().make_column(name, indices)
         if name == "supervisions":
-            outdated = dict.fromkeys(self.parent.unstored_columns & set(SUMMARY_KEYS))  # by with_column
-            listed = supervisions_on(self.preview(indices))
-            return like_column([[turn | outdated for turn in turns] for turns in listed], SUPERVISIONS)
+            transcripts = transcripts_of(self, indices, self.preview(indices))
+            return like_column(shown_supervisions(transcripts), SUPERVISIONS_FIELD)
         if name == "previous_text" and "text" in self.columns:
-            return previous_texts(self, indices, ~self._starts_group[indices])
+            return previous_texts(self, indices, self._has_previous[indices])
         members, counts = self._members(indices)
         values = python_values(self.parent, name, members)
         runs = [
@@ -99,7 +107,7 @@ class JoinView(Derived):
         if name == "id":
             return pa.array(map("+".join, runs), pa.string())
         if name == "text":
-            texts = (None if None in run else " ".join(filter(None, map(str, run))) for run in runs)
+            texts = (None if None in run else join_texts(map(str, run)) for run in runs)
             return pa.array(texts, pa.string())
         return like_column([run[0] if run.count(run[0]) == len(run) else None for run in runs], self.columns[name])
 
@@ -112,6 +120,19 @@ class JoinView(Derived):
 
     def text_tables(self, name: str) -> list[tuple[ColumnTable, str]]:
         return super().text_tables("text" if name == "previous_text" else name)
+
+
+def _warn_of_scattered_groups(groups: Indices, spans: Table, seconds: float, by: list[str]) -> None:
+    """Only neighbours are joined, so a corpus that is in another order is hardly joined at all."""
+    stretches = np.count_nonzero(np.diff(groups)) + 1
+    fewest_runs = int(np.ceil(np.bincount(groups, spans["frames"] / spans["rate"]) / seconds).sum())
+    if len(groups) and stretches > 2 * fewest_runs:
+        columns = ", ".join(map(repr, by))
+        warnings.warn(
+            f"join(by={columns}) joins only neighbours, and the value changes {stretches - 1:,} times in "
+            f"{len(groups):,} examples. For fewer and longer runs, call sort({columns}) first.",
+            stacklevel=1,
+        )
 
 
 def _run_edges(spans: Table, is_new: NDArray[np.bool_], seconds: float) -> Indices:

@@ -81,6 +81,8 @@ class Mix(Corpus):
     def _combine(self, corpora: Sequence[Corpus], options: dict[str, Any]) -> None:
         self._given, self._options = list(corpora), options
         self.corpora: list[Corpus] = [part for corpus in corpora for part in getattr(corpus, "corpora", [corpus])]
+        if options["by"] == "hours":
+            _warn_of_untimed(self.corpora)
         chances = _chances(list(map(view_of, corpora)), **options)
         self._view = MixView(list(map(view_of, self.corpora)), chances, options["by"] == "hours", options["order"])
 
@@ -130,6 +132,18 @@ class Mix(Corpus):
     def pairs(self, trials: Any) -> Corpus:
         """Trials name their own examples, so they have no weights."""
         return corpus_of(Concatenation(self._view.parts)).pairs(trials)
+
+
+def _warn_of_untimed(corpora: list[Corpus]) -> None:
+    """An example with no audio and no duration is stored as one sample long, or as a second for each frame."""
+    for number, corpus in enumerate(corpora):
+        kinds = view_of(corpus).lengths
+        if ((kinds["channels"] == 0) & ((kinds["frames"] == 1) | (kinds["rate"] == 1))).any():
+            warnings.warn(
+                f"Mix: corpus {number} has examples with no audio or duration, so its share by hours means nothing. "
+                "Use by='examples'.",
+                stacklevel=1,
+            )
 
 
 def _chances(views: list[View], weights: Any, by: str, temperature: float, schedule: Any, order: Any) -> Chances:

@@ -52,11 +52,12 @@ def read_pairs(parent: View, path: Path) -> "PairView":
 class PairView(Derived):
     """It is planned for the longer recording. Columns that the trial lacks, but for `label`, are the first's."""
 
+    stored_kind = "pairs"
+
     def __init__(self, parent: View, pairs: Indices, trials: MemoryTable, description: str) -> None:
         names = dict.fromkeys((*trials.columns, *_OF_THE_LONGER))
         self.made_columns = {name: (trials.columns | parent.columns)[name].type for name in names}
-        self.is_released = not parent.time_edits
-        super().__init__(parent, pairs=pairs, trials=trials, description=description)
+        super().__init__(parent, pairs, trials, description)
         self._refuse_pairs("pairs()")
         self._pairs, self._trials, self.partners, self.has_exact_lengths = pairs, trials, (SECOND,), True
         self.columns = trials.columns | {name: parent.columns[name] for name in _OF_THE_LONGER}

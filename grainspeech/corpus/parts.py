@@ -1,15 +1,20 @@
 """What views have in common whose examples are stretches of their parent's."""
 
 import abc
+import functools
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import xxhash
 from numpy.typing import NDArray
 
 from grainspeech.corpus.pieces import Pieces
+from grainspeech.corpus.shown import transcripts_of
 from grainspeech.corpus.stores import Indices
+from grainspeech.corpus.transcripts import Transcripts
 from grainspeech.corpus.views import Derived, Draw, View
+from grainspeech.fingerprints import hash_texts
 from grainspeech.store.layout import Table
 
 
@@ -18,13 +23,13 @@ class PartsView(Derived):
 
     noun: str
 
-    def __init__(self, parent: View, first_example: int, **arguments: Any) -> None:
+    def __init__(self, parent: View, first_example: int, *arguments: Any) -> None:
         """`first_example` is the index of the parent's first example in the Mix that it is a part of."""
         self._keys = f"{self.noun}_example", f"{self.noun}_start"
         sizes = {"id": pa.string(), "num_samples": pa.int64(), "duration": pa.float64()}
         self.made_columns = sizes | dict.fromkeys(self._keys, pa.int32()) | dict(self.made_columns)
-        super().__init__(parent, first_example=first_example, **arguments)
-        self._refuse_pairs(f"{self.noun}s()")
+        super().__init__(parent, *arguments, first_example)
+        self._refuse_pairs(f"{self.edits_time}()")
         self._first_example, self.extra_keys = first_example, tuple(dict.fromkeys((*parent.extra_keys, *self._keys)))
 
     @abc.abstractmethod
@@ -65,3 +70,41 @@ class PartsView(Derived):
 
     def describes_more(self, name: str) -> bool:
         return name not in self.made_columns
+
+
+class ListedParts(PartsView):
+    """Its stretches are found in the transcripts, once. It holds a few numbers for each."""
+
+    _AT_ONCE = 256  # examples whose supervisions are in memory together
+
+    @abc.abstractmethod
+    def _parts_of(
+        self, transcripts: Transcripts, lengths: list[int], rates: list[float]
+    ) -> list[list[tuple[int, int]]]:
+        """For each of some examples of the parent, the first and end sample of each part."""
+
+    def _list_parts(self, description: str) -> None:
+        parent, parts = self.parent, []
+        for first in range(0, len(parent), self._AT_ONCE):
+            indices = np.arange(first, min(first + self._AT_ONCE, len(parent)))
+            clock = parent.clock(indices, None)
+            listed = self._parts_of(
+                transcripts_of(parent, indices, clock), clock.lengths.tolist(), clock.rates.tolist()
+            )
+            parts += [(index, *part) for index, own in enumerate(listed, first) for part in own]
+        self._examples, self._starts, ends = np.array(parts, np.int64).reshape(-1, 3).T
+        self._lengths, self.has_exact_lengths = ends - self._starts, True
+        if without := len(parent) - len(np.unique(self._examples)):
+            description += f", with {without:,} examples that have none,"
+        self._note(description)
+
+    def __len__(self) -> int:
+        return len(self._examples)
+
+    @functools.cached_property
+    def fingerprint(self) -> str:
+        parts = np.concatenate([self._examples, self._starts, self._lengths])
+        return hash_texts(self.parent.fingerprint, str(self.edits_time), xxhash.xxh3_64_hexdigest(parts))
+
+    def locate(self, indices: Indices) -> tuple[Indices, Indices, Indices]:
+        return self._examples[indices], self._starts[indices], self._lengths[indices]

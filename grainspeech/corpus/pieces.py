@@ -50,6 +50,7 @@ class Pieces(NamedTuple):
     offsets: Indices  # in the example
     speeds: Floats | None = None  # None if all are 1
     scaling: NDArray[np.float32] | None = None  # (pieces, 2): subtract the first, then multiply by the second
+    channels: tuple[int, ...] | None = None  # of the main audio, whose supervisions count. None for all
 
     @classmethod
     def whole(cls, stores: Stores, rows: Indices, stream: str = AUDIO, spans: Table | None = None) -> "Pieces":
@@ -178,12 +179,28 @@ class Pieces(NamedTuple):
             "sizes": ends - offsets,
             "lengths": count_hops(self.lengths, hops),
         }
-        return self._carried_to(stream, spans, rates, steps)
+        pieces = self._carried_to(stream, spans, rates, steps)
+        return pieces if stream in self.stores.recordings else self._keeping_whole_rows(pieces)
 
     def finer(self, stream: str, ratio: int) -> "Pieces":
         """Exactly the same steps, in a stream that has `ratio` of its own for each."""
         steps = {name: getattr(self, name) * ratio for name in ("starts", "offsets", "sizes", "lengths")}
-        return self._carried_to(stream, self.stores.spans(self.rows, stream), self.rates * ratio, steps)
+        pieces = self._carried_to(stream, self.stores.spans(self.rows, stream), self.rates * ratio, steps)
+        return self._keeping_whole_rows(pieces)
+
+    @property
+    def is_whole_row(self) -> NDArray[np.bool_]:
+        """Whether each piece is all of its example, and is a whole stored row as it is."""
+        frames = self.spans["frames"]
+        is_whole = (self.starts == 0) & (self.sizes == frames) & (self.lengths[self.owners] == frames)
+        return is_whole if self.speeds is None else is_whole & (self.speeds == 1)
+
+    def _keeping_whole_rows(self, other: "Pieces") -> "Pieces":
+        """An array may have a frame more than fits its audio. An example that no view has changed keeps that too."""
+        is_whole = self.is_whole_row
+        if is_whole.any():
+            other.sizes[is_whole] = other.lengths[self.owners[is_whole]] = other.spans["frames"][is_whole]
+        return other
 
     def _carried_to(self, stream: str, spans: Table, rates: Floats, steps: dict[str, Any]) -> "Pieces":
         """The other stream may end a little early, and then so does an example that ends with it."""

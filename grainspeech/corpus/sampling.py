@@ -1,9 +1,12 @@
-"""Seeded subsets, splits and partitions, as sorted indices."""
+"""Seeded subsets, splits, partitions and orders, as indices."""
 
 import warnings
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from grainspeech.corpus.groups import group_numbers, single_values
 from grainspeech.corpus.stores import Indices
@@ -45,6 +48,10 @@ def _check_fractions(fractions: tuple[float, ...]) -> None:
 def warn_of_leaks(view: View, by: str | None) -> None:
     if "speeds" in view.time_edits and by in (None, "id"):
         warnings.warn("split() after speeds() puts copies of one example on both sides. Split first.", stacklevel=1)
+    if view.has_overlaps and by in (None, "id", "window_start"):
+        warnings.warn(
+            "split() after windows() that overlap puts the same audio on both sides. Split first.", stacklevel=1
+        )
     if set(view.partners) - {SECOND}:
         warnings.warn("split() after with_partner() draws partners from every side. Split first.", stacklevel=1)
 
@@ -85,3 +92,9 @@ def partition(view: View, column: str) -> dict[Any, Indices]:
     members = np.split(np.argsort(codes, kind="stable"), np.cumsum(np.bincount(codes))[:-1])
     groups = zip(values.dictionary.to_pylist(), members, strict=False)
     return dict(sorted(groups, key=lambda group: (group[0] is None, group[0])))
+
+
+def sorted_indices(view: View, columns: Sequence[str]) -> Indices:
+    """In the order of the first column, then of the second, and so on. None comes last, and ties keep their order."""
+    table = pa.table({name: single_values(view, name, "sort", allow_null=True) for name in columns})
+    return pc.sort_indices(table, [(name, "ascending") for name in table.column_names]).to_numpy().astype(np.int64)

@@ -1,130 +1,149 @@
 """A view of long recordings as runs of whole supervisions. It holds a few numbers for each run."""
 
-import functools
 import math
 import warnings
 from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import xxhash
+from numpy.typing import NDArray
 
 from grainspeech.corpus.columns import ColumnTable, values_or_none
-from grainspeech.corpus.parts import PartsView
+from grainspeech.corpus.parts import ListedParts
+from grainspeech.corpus.shown import shown_supervisions, shown_values, transcripts_of, warn_of_unknown_words
 from grainspeech.corpus.stores import Indices
-from grainspeech.corpus.supervisions import supervisions_on
+from grainspeech.corpus.transcripts import Transcripts
+from grainspeech.corpus.turn_index import RowFlag
 from grainspeech.corpus.views import View
 from grainspeech.errors import GrainspeechError
 from grainspeech.fingerprints import hash_texts
-from grainspeech.formats.supervisions import SUMMARY_KEYS, Supervision, summary_columns
 from grainspeech.store.column_types import arrow_field, like_column, to_arrow
+from grainspeech.transcript.labels import SUMMARY_COLUMNS, summary_columns
+from grainspeech.transcript.supervision import SUPERVISIONS, TEXT, Supervision
 
-_AT_ONCE = 256  # recordings whose supervisions are in memory together
-SUPERVISIONS = arrow_field("supervisions", "json")  # as the views that make them hold them
+PREVIOUS_TEXT = "previous_text"
+SUPERVISIONS_FIELD = arrow_field(SUPERVISIONS, "json")  # as the views that make them hold them
+Span = tuple[int, int]  # the first and end sample
 
 
-def previous_texts(view: View, indices: Indices, has_previous: Any) -> pa.Array:
+def previous_texts(view: View, indices: Indices, has_previous: NDArray[np.bool_]) -> pa.Array:
     """The text of the example before each, or an empty one."""
-    texts = values_or_none(view, "text", np.maximum(indices - 1, 0))
+    previous = np.maximum(indices - 1, 0)
+    texts = shown_values(view, TEXT, previous, view.clock(previous, None)) if len(indices) else []
     return pa.array([text if has else "" for text, has in zip(texts, has_previous.tolist(), strict=True)], pa.string())
 
 
-def _runs(turns: list[Supervision], length: int, rate: float, limit: int) -> Iterator[tuple[int, int]]:
-    """First and end samples. They are rounded inwards, so that no run touches a neighbour's supervision."""
-    spans = sorted(
-        (
-            max(math.ceil(turn["start"] * rate - 1e-6), 0),
-            min(math.floor((turn["start"] + turn["duration"]) * rate + 1e-6), length),
-        )
-        for turn in turns
-        if 0 <= (turn["start"] + turn["duration"] / 2) * rate <= length
-    )
-    overlapping: list[list[int]] = []  # no cut can go between these
-    for start, end in (span for span in spans if span[0] < span[1]):
-        if overlapping and start < overlapping[-1][1]:
-            overlapping[-1][1] = max(overlapping[-1][1], end)
+def _uncuttable_spans(turns: list[Supervision], length: int, rate: float) -> list[Span]:
+    """Each supervision, or several that overlap. They are rounded inwards, so that none touches its neighbour."""
+    spans = []
+    for turn in turns:
+        start, end = max(math.ceil(turn.start * rate - 1e-6), 0), min(math.floor(turn.end * rate + 1e-6), length)
+        if start < end and 0 <= (turn.start + turn.duration / 2) * rate <= length:
+            spans.append((start, end))
+    merged: list[Span] = []
+    for start, end in sorted(spans):
+        if merged and start < merged[-1][1]:
+            merged[-1] = merged[-1][0], max(merged[-1][1], end)
         else:
-            overlapping.append([start, end])
-    if not overlapping:
+            merged.append((start, end))
+    return merged
+
+
+def _runs(spans: list[Span], unannotated: list[Span], limit: int) -> Iterator[Span]:
+    """Spans in a row, with their gaps. A gap that is not annotated may hold speech, and so ends a run."""
+    if not spans:
         return
-    first, last = overlapping[0]
-    for start, end in overlapping[1:]:
-        if end - first > limit:
+    first, last = spans[0]
+    for start, end in spans[1:]:
+        has_unknown_gap = last < start and any(low < start and high > last for low, high in unannotated)
+        if end - first > limit or has_unknown_gap:
             yield first, last
             first = start
         last = end
     yield first, last
 
 
-class SegmentView(PartsView):
-    noun, edits_time = "segment", "segments"
-    is_released = False
+class SegmentView(ListedParts):
+    noun = "segment"
+    edits_time = stored_kind = "segments"
 
     def __init__(self, parent: View, max_seconds: float, first_example: int) -> None:
-        labels = [name for name in SUMMARY_KEYS if name in parent.columns or name == "text"]
-        self.made_columns = dict.fromkeys((*labels, "previous_text", "supervisions"), pa.string())
-        super().__init__(parent, first_example, max_seconds=max_seconds)
-        self.columns["supervisions"], self.has_exact_lengths = SUPERVISIONS, True
+        labels = [name for name in SUMMARY_COLUMNS if name in parent.columns or name == TEXT]
+        self.made_columns = dict.fromkeys((*labels, PREVIOUS_TEXT, SUPERVISIONS), pa.string())
+        super().__init__(parent, first_example, max_seconds)
+        self.columns[SUPERVISIONS], self._max_seconds = SUPERVISIONS_FIELD, max_seconds
         if parent.is_random:
             raise GrainspeechError("segments() cannot follow crop(), whose supervisions change every epoch.")
         if "windows" in parent.time_edits:
             raise GrainspeechError(
                 "segments() cannot follow windows(), which cut supervisions. Call it in their place."
             )
-        if lost := parent.unstored_columns & {"supervisions", *labels}:
+        if lost := parent.unstored_columns & {SUPERVISIONS, *labels}:
             raise GrainspeechError(f"segments() cannot share out {min(lost)!r}. Call with_column on whole examples.")
-        runs = [(index, *run) for index, listed in self._listed_runs(max_seconds) for run in listed]
-        self._examples, self._starts, ends = np.array(runs, np.int64).reshape(-1, 3).T
-        self._lengths = ends - self._starts
-        without = len(parent) - len(np.unique(self._examples))
-        self._note(f"segments({max_seconds:g})" + (f", with {without:,} examples that have none," if without else ""))
+        self._after_unannotated: list[bool] = []
+        self._list_parts(f"segments({max_seconds:g})")
+        self._is_after_unannotated = np.array(self._after_unannotated, bool)
+        self._after_unannotated.clear()
         warn_of_overlong(self, max_seconds, "segments", "one supervision, or several that overlap")
 
-    def _listed_runs(self, max_seconds: float) -> Iterator[tuple[int, Iterator[tuple[int, int]]]]:
-        for first in range(0, len(self.parent), _AT_ONCE):
-            clock = self.parent.clock(np.arange(first, min(first + _AT_ONCE, len(self.parent))), None)
-            listed = zip(supervisions_on(clock), clock.lengths.tolist(), clock.rates.tolist(), strict=True)
-            for index, (turns, length, rate) in enumerate(listed, first):
-                yield index, _runs(turns, length, rate, math.floor(max_seconds * rate + 1e-6))
+    def _parts_of(self, transcripts: Transcripts, lengths: list[int], rates: list[float]) -> list[list[Span]]:
+        for flag in (RowFlag.PAST_THE_END, RowFlag.TEXT_APART, RowFlag.LABEL_APART):
+            transcripts.warn_of(flag)
+        listed = []
+        examples = zip(
+            transcripts.turns(with_stored_text=False), transcripts.unannotated(), lengths, rates, strict=True
+        )
+        for turns, stretches, length, rate in examples:
+            spans = _uncuttable_spans([turn.as_supervision(with_alignment=False) for turn in turns], length, rate)
+            unannotated = [(round(stretch.start * rate), round(stretch.end * rate)) for stretch in stretches]
+            runs = list(_runs(spans, unannotated, math.floor(self._max_seconds * rate + 1e-6)))
+            for (_, last), (first, _) in zip([(0, 0), *runs], runs, strict=False):
+                self._after_unannotated.append(any(low < first and high > last for low, high in unannotated))
+            listed.append(runs)
+        return listed
 
-    def __len__(self) -> int:
-        return len(self._examples)
-
-    @functools.cached_property
-    def fingerprint(self) -> str:
-        runs = np.concatenate([self._examples, self._starts, self._lengths])
-        return hash_texts(self.parent.fingerprint, "segments", xxhash.xxh3_64_hexdigest(runs))
-
-    def locate(self, indices: Indices) -> tuple[Indices, Indices, Indices]:
-        return self._examples[indices], self._starts[indices], self._lengths[indices]
+    def follows_previous(self, indices: Indices) -> NDArray[np.bool_]:
+        return super().follows_previous(indices) & ~self._is_after_unannotated[indices]
 
     def make_column(self, name: str, indices: Indices) -> pa.Array:
-        if name == "previous_text":
-            is_same = (indices > 0) & (self._examples[indices] == self._examples[indices - 1])
-            return previous_texts(self, indices, is_same)
-        if name not in ("supervisions", *SUMMARY_KEYS):
+        if name == PREVIOUS_TEXT:
+            is_same_recording = self._examples[indices] == self._examples[indices - 1]
+            return previous_texts(self, indices, is_same_recording & self.follows_previous(indices))
+        if name not in (SUPERVISIONS, *SUMMARY_COLUMNS):
             return super().make_column(name, indices)
-        listed = supervisions_on(self.clock(indices, None))
-        if name == "supervisions":
-            return like_column(listed, SUPERVISIONS)
-        # A label that no supervision has is the recording's. Its text is not a segment's.
-        inherited = (
-            [None] * len(indices) if name == "text" else values_or_none(self.parent, name, self.in_parent(indices))
-        )
-        values = [
-            summary_columns(turns).get(name) if any(turn.get(name) is not None for turn in turns) else label
-            for turns, label in zip(listed, inherited, strict=True)
-        ]
+        transcripts = transcripts_of(self, indices, self.clock(indices, None))
+        if name == SUPERVISIONS:
+            return like_column(shown_supervisions(transcripts), SUPERVISIONS_FIELD)
+        if name == TEXT:
+            return pa.array(self._texts(transcripts), pa.string())
+        # A label that no supervision has is the recording's.
+        values, is_overruled = values_or_none(self.parent, name, self.in_parent(indices)), False
+        for place, turns in enumerate(transcripts.turns(with_stored_text=False)):
+            own = [turn.stored for turn in turns if turn.is_own]
+            if any(getattr(turn, name) is not None for turn in own):
+                inherited, values[place] = values[place], summary_columns(own).get(name)
+                is_overruled |= None not in (inherited, values[place]) and str(inherited) != str(values[place])
+        if is_overruled:
+            warnings.warn(
+                f"Some examples of {self} have another {name} than their supervisions. Segments go by those.",
+                stacklevel=1,
+            )
         return to_arrow(values, "mixed")
 
+    def _texts(self, transcripts: Transcripts) -> list[str | None]:
+        texts = transcripts.texts(with_stored_text=False)
+        if unknown := next((text for text in texts if text.text is None and text.of_whole_turns), None):
+            cause = unknown.fault or "one of its supervisions has no text"
+            warn_of_unknown_words(self, cause, "the whole text of the supervisions that have one")
+        return [text.of_whole_turns if text.text is None else text.text for text in texts]
+
     def column_checksum(self, name: str) -> str:
-        if name not in ("previous_text", "supervisions", *SUMMARY_KEYS):
+        if name not in (PREVIOUS_TEXT, SUPERVISIONS, *SUMMARY_COLUMNS):
             return super().column_checksum(name)
-        return hash_texts(*map(self.stores.column_checksum, ("supervisions", *SUMMARY_KEYS)))
+        return hash_texts(*map(self.stores.column_checksum, (SUPERVISIONS, *SUMMARY_COLUMNS)))
 
     def text_tables(self, name: str) -> list[tuple[ColumnTable, str]]:
-        return self.text_tables("text") if name == "previous_text" else super().text_tables(name)
+        return self.text_tables(TEXT) if name == PREVIOUS_TEXT else super().text_tables(name)
 
 
 def warn_of_overlong(view: View, max_seconds: float, method: str, cause: str) -> None:

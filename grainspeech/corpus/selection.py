@@ -19,11 +19,13 @@ _SCATTERED = 1 << 22  # examples at a time
 class Selection(Derived):
     """Some examples, in the parent's order. It holds about a byte for each of the parent's."""
 
+    stored_kind = "selection"
+
     def __init__(
         self, parent: View, bits: NDArray[np.uint8], description: str, kinds: NDArray[np.bool_] | None = None
     ) -> None:
         """`kinds` says which of the parent's kinds are kept, if they are consecutive and each is kept whole."""
-        super().__init__(parent, bits=bits, description=description, kinds=kinds)
+        super().__init__(parent, bits, description, kinds)
         self._kept, self._kinds = Bitmap(bits), kinds
         self.has_exact_lengths = True
         self._note(description)
@@ -100,9 +102,11 @@ class Selection(Derived):
 class Picked(Derived):
     """Any examples, in any order. It holds a few numbers for each."""
 
+    stored_kind = "picked"
+
     def __init__(self, parent: View, indices: Indices, description: str | None, is_released: bool = False) -> None:
-        self.is_released = is_released
-        super().__init__(parent, indices=indices, description=description, is_released=is_released)
+        super().__init__(parent, indices, description, is_released)
+        self.is_released = is_released and parent.is_released
         self._indices, self.has_exact_lengths = indices, True
         if description:
             self._note(description)
@@ -112,6 +116,12 @@ class Picked(Derived):
 
     def in_parent(self, indices: Indices) -> Indices:
         return self._indices[indices]
+
+    def follows_previous(self, indices: Indices) -> NDArray[np.bool_]:
+        """An order that the user chose is taken for the true one, unless it steps over examples that it leaves out."""
+        own, previous = self._indices[indices], self._indices[indices - 1]
+        steps_over = (own > previous + 1) & ~np.isin(previous + 1, self._indices)
+        return (indices > 0) & np.where(own == previous + 1, self.parent.follows_previous(own), ~steps_over)
 
     @functools.cached_property
     def fingerprint(self) -> str:

@@ -9,26 +9,27 @@ import pyarrow as pa
 from grainspeech.corpus.columns import python_values
 from grainspeech.corpus.pieces import Floats, Pieces, played
 from grainspeech.corpus.stores import Indices
-from grainspeech.corpus.supervisions import retimed
 from grainspeech.corpus.views import Draw, OneToOne, View
 from grainspeech.errors import GrainspeechError
 from grainspeech.fingerprints import hash_texts
-from grainspeech.store.column_types import like_column
 from grainspeech.store.layout import Table
 
 
 class SpeedView(OneToOne):
     edits_time = "speeds"
-    is_released = False
+    stored_kind = "speed"
 
     def __init__(self, parent: View, factor: float) -> None:
         if "speed" in parent.columns and self.edits_time not in parent.time_edits:
             raise GrainspeechError(f"speeds() adds the column 'speed', and {parent} already has one.")
-        kinds = {"id": pa.string(), "num_samples": pa.int64(), "duration": pa.float64(), "speed": pa.float64()}
-        self.made_columns = kinds | ({"supervisions": pa.null()} if "supervisions" in parent.columns else {})
-        super().__init__(parent, factor=factor)
+        self.made_columns = {
+            "id": pa.string(),
+            "num_samples": pa.int64(),
+            "duration": pa.float64(),
+            "speed": pa.float64(),
+        }
+        super().__init__(parent, factor)
         self._factor, self.fastest = factor, parent.fastest * factor
-        self.columns |= {name: field for name, field in parent.columns.items() if name == "supervisions"}
 
     @property
     def fingerprint(self) -> str:
@@ -62,8 +63,4 @@ class SpeedView(OneToOne):
         if name == "speed":
             before = python_values(self.parent, name, indices) if name in self.parent.columns else [1] * len(indices)
             return pa.array([round((speed or 1) * self._factor, 9) for speed in before], pa.float64())
-        if name == "supervisions":
-            listed = python_values(self.parent, name, indices)
-            scaled = [turns and [retimed(turn, 1 / self._factor, 0) for turn in turns] for turns in listed]
-            return like_column(scaled, self.columns[name])
         return super().make_column(name, indices)

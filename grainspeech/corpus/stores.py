@@ -53,6 +53,7 @@ class Stores:
             for name, stream in part.streams.items():
                 self._first_shards[part, name] = len(paths)
                 paths += stream.paths
+        self._as_stored: Stores | None = None
         self._reader = BlockReader(paths)
         self.is_remote, self.blocks_read = self._reader.is_remote, self._reader.blocks_read
 
@@ -72,6 +73,17 @@ class Stores:
             for added, start, (first, stop) in zip(self.overlays, self._firsts, itertools.pairwise(edges), strict=False)
         ]
         return Stores(self.parts, overlays)
+
+    @property
+    def given_columns(self) -> set[str]:
+        """The names of the overlays."""
+        return {name for added in self.overlays for name in added}
+
+    @property
+    def without_given_columns(self) -> "Stores":
+        if self.given_columns and self._as_stored is None:
+            self._as_stored = Stores(self.parts)
+        return self._as_stored if self._as_stored is not None else self
 
     def __len__(self) -> int:
         return int(self._firsts[-1])

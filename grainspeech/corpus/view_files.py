@@ -3,6 +3,7 @@
 import io
 import json
 import os
+import warnings
 import zipfile
 import zlib
 from collections.abc import Mapping, Sequence
@@ -12,7 +13,9 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from grainspeech import frozen
 from grainspeech.corpus.added_columns import WithColumn
+from grainspeech.corpus.annotated import AnnotatedView
 from grainspeech.corpus.columns import MemoryTable
 from grainspeech.corpus.concatenation import Concatenation
 from grainspeech.corpus.crops import CropView
@@ -32,19 +35,11 @@ from grainspeech.store.store import Store
 
 VERSION = 1
 _CONTENTS = "view.json"
-_KINDS: dict[str, type[Derived]] = {
-    "selection": Selection,
-    "picked": Picked,
-    "column": WithColumn,
-    "crop": CropView,
-    "speed": SpeedView,
-    "join": JoinView,
-    "segments": SegmentView,
-    "windows": WindowView,
-    "partner": PartnerView,
-    "pairs": PairView,
-}
-_NAMES = {kind: name for name, kind in _KINDS.items()}
+_STORED_VIEWS: list[type[Derived]] = [
+    *(Selection, Picked, WithColumn, CropView, SpeedView, JoinView),
+    *(SegmentView, WindowView, AnnotatedView, PartnerView, PairView),
+]
+_KINDS = {view.stored_kind: view for view in _STORED_VIEWS}
 
 
 class _Writer:
@@ -68,9 +63,10 @@ class _Writer:
     def _describe(self, view: View) -> dict[str, Any]:
         if isinstance(view, Concatenation):
             return {"parts": list(map(self._place, view.parts)), "stages": view.stages}
-        if isinstance(view, Derived):
-            arguments = {name: self._value(value) for name, value in view.arguments.items()}
-            return {"kind": _NAMES[type(view)], "parent": self._place(view.parent), "arguments": arguments}
+        if isinstance(view, Derived) and view.stored_kind:
+            named = zip(frozen.VIEW_ARGUMENTS[view.stored_kind], view.arguments, strict=True)
+            arguments = {name: self._value(value) for name, value in named}
+            return {"kind": view.stored_kind, "parent": self._place(view.parent), "arguments": arguments}
         folders = [
             {"path": str(part.folder), "fingerprint": part.metadata.fingerprint}
             | ({"relative": os.path.relpath(part.folder, self._home)} if isinstance(part.folder, Path) else {})
@@ -96,15 +92,16 @@ def write_view(described: Any, path: Path) -> None:
     try:
         with replacing(path) as temporary, zipfile.ZipFile(temporary, "w", zipfile.ZIP_DEFLATED) as archive:
             writer = _Writer(archive, path.absolute().parent)
-            contents = {"format": "grainspeech view", "version": VERSION, "root": writer.root(described)}
+            contents = {"format": "grainspeech view", "version": VERSION, "release": frozen.RELEASE}
+            contents["root"] = writer.root(described)
             archive.writestr(_CONTENTS, json.dumps(contents | {"views": writer.views}, indent=1))
     except OSError as error:
         raise GrainspeechError(f"{path} cannot be written: {error.strerror}.") from None
 
 
 class _Reader:
-    def __init__(self, archive: zipfile.ZipFile, path: Path, folders: Sequence[str | Path]) -> None:
-        self._archive, self._path = archive, path
+    def __init__(self, archive: zipfile.ZipFile, path: Path, folders: Sequence[str | Path], release: str) -> None:
+        self._archive, self._path, self._release = archive, path, release
         self._given = {store.metadata.fingerprint: store for store in map(Store, folders)}
         self.views: list[View] = []
 
@@ -116,14 +113,27 @@ class _Reader:
             stages = tuple(Stage(*stage) for stage in described["stages"])
             view = Concatenation([self.views[place] for place in described["parts"]], stages)
         else:
-            arguments = {name: self._value(value) for name, value in described["arguments"].items()}
-            view = _KINDS[described["kind"]](self.views[described["parent"]], **arguments)
-        if view.fingerprint != described["fingerprint"]:
+            stored = described["arguments"]
+            arguments = [
+                self._value(stored[name]) for name in frozen.VIEW_ARGUMENTS[described["kind"]] if name in stored
+            ]
+            view = _KINDS[described["kind"]](self.views[described["parent"]], *arguments)
+        if view.fingerprint != described["fingerprint"] and not self._is_corrected(view):
             raise GrainspeechError(
                 f"{self._path} would give other examples than when it was saved, because a column that its "
                 f"{described.get('kind')} goes by has been changed in {view}."
             )
         self.views.append(view)
+
+    def _is_corrected(self, view: View) -> bool:
+        """Whether a correction since the file's release explains why a view has changed. If so, it warns."""
+        for correction in view.corrections:
+            if "selection" in correction.parts and frozen.is_before(self._release, correction.release):
+                warnings.warn(
+                    f"{self._path} gives other batches than when it was saved: {correction.change}.", stacklevel=1
+                )
+                return True
+        return False
 
     def _store(self, folder: Mapping[str, str]) -> Store:
         if folder["fingerprint"] in self._given:
@@ -159,7 +169,7 @@ def read_view(path: Path, folders: Sequence[str | Path]) -> tuple[Any, list[View
                 raise GrainspeechError(
                     f"{path} has version {contents['version']}, and this grainspeech reads {VERSION}. Upgrade it."
                 )
-            reader = _Reader(archive, path, folders)
+            reader = _Reader(archive, path, folders, contents.get("release", frozen.LAST_UNRECORDED_RELEASE))
             for described in contents["views"]:
                 reader.add(described)
             return contents["root"], reader.views

@@ -10,6 +10,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from grainspeech import frozen
 from grainspeech.corpus.columns import ColumnTable, field_of
 from grainspeech.corpus.merged import MergedOrder
 from grainspeech.corpus.pieces import Floats, Pieces
@@ -66,6 +67,11 @@ class View(abc.ABC):
     has_exact_lengths = True  # if not, `lengths` holds only bounds
     fastest = 1.0  # the greatest speed that an example is played at
     is_released = True  # whether 0.1.0 could make it, and so plans must keep that release's order
+    corrections: frozenset[frozen.Correction] = frozenset()  # those that change what it gives
+    draw_names: tuple[str, ...] = ()  # that key its crops
+    channels: tuple[int, ...] | None = None  # whose supervisions its examples show, or None for all
+    has_overlaps = False  # whether some examples are stretches of one recording that overlap
+    is_all_annotated = False  # whether it is known to leave out every stretch that is not
 
     @abc.abstractmethod
     def __len__(self) -> int: ...
@@ -133,6 +139,22 @@ class View(abc.ABC):
 
     def partner_indices(self, name: str, indices: Indices, draw: Draw) -> Indices:
         raise NotImplementedError
+
+    def partner_numbers(self, indices: Indices) -> Indices:
+        """What a batch calls these examples of a partner view."""
+        return indices
+
+    @property
+    def partner_number_count(self) -> int:
+        return len(self)
+
+    def follows_previous(self, indices: Indices) -> NDArray[np.bool_]:
+        """Whether each example comes right after the one before it, with none of the stored ones left out between."""
+        return indices > 0
+
+    def with_parents(self, change: Callable[["View"], "View"]) -> "View":
+        """A copy on other parents, which must have the same examples."""
+        return self
 
     @property
     def is_random(self) -> bool:
@@ -233,6 +255,9 @@ class Everything(View):
     def spans(self, indices: Indices) -> Table:
         return self.stores.spans(indices)
 
+    def follows_previous(self, indices: Indices) -> NDArray[np.bool_]:
+        return self.stores.folder_numbers(indices) == self.stores.folder_numbers(indices - 1)
+
     def table(self, name: str) -> ColumnTable:
         return self.stores
 
@@ -249,18 +274,24 @@ class Everything(View):
 class Derived(View):
     """Each example comes from one of a parent's, and has its columns, apart from those in `made_columns`.
 
-    `arguments` are those of the constructor after the parent. `view_files.py` stores them.
+    `arguments` are those of the constructor after the parent, in their order. `view_files.py` stores them.
     """
+
+    stored_kind: ClassVar[str | None] = None  # its name in a view file, if it can be in one
 
     edits_time: ClassVar[str | None] = None  # its name in `time_edits`
     made_columns: Mapping[str, pa.DataType] = {}
 
-    def __init__(self, parent: View, **arguments: Any) -> None:
+    def __init__(self, parent: View, *arguments: Any) -> None:
         self.parent, self.arguments, self.stores, self.stages = parent, arguments, parent.stores, parent.stages
         self.time_edits = parent.time_edits | ({self.edits_time} if self.edits_time else set())
         self.unstored_columns, self.partners = parent.unstored_columns, parent.partners
         self.extra_keys, self.has_exact_lengths = parent.extra_keys, parent.has_exact_lengths
-        self.is_released, self.fastest = self.is_released and parent.is_released, parent.fastest
+        could_make = frozen.could_make_in_first_release(self.stored_kind, bool(parent.time_edits))
+        self.is_released, self.fastest = could_make and parent.is_released, parent.fastest
+        self.corrections, self.draw_names = parent.corrections, parent.draw_names
+        self.channels, self.is_all_annotated = parent.channels, parent.is_all_annotated
+        self.has_overlaps = parent.has_overlaps
         self.columns = parent.columns | {name: pa.field(name, kind) for name, kind in self.made_columns.items()}
 
     def _note(self, description: str) -> None:
@@ -317,10 +348,18 @@ class Derived(View):
         if name != SECOND:
             return self.parent.partner_view(name)
         # The same examples with their sides swapped, so that whatever is done to a pair is done to both.
-        swapped = copy.copy(self)
-        swapped.parent = self.parent.partner_view(name)
-        vars(swapped).pop("fingerprint", None)  # it keys the cache of columns, which differ between the sides
-        return swapped
+        return self.with_parents(lambda parent: parent.partner_view(name))
+
+    def with_parents(self, change: Callable[[View], View]) -> View:
+        copied = copy.copy(self)
+        copied.parent = change(self.parent)
+        copied.channels = copied.parent.channels
+        vars(copied).pop("fingerprint", None)  # it keys the cache of columns, which may now differ
+        return copied
+
+    def follows_previous(self, indices: Indices) -> NDArray[np.bool_]:
+        own, previous = self.in_parent(indices), self.in_parent(np.maximum(indices - 1, 0))
+        return (indices > 0) & ((own == previous) | ((own == previous + 1) & self.parent.follows_previous(own)))
 
     def partner_indices(self, name: str, indices: Indices, draw: Draw) -> Indices:
         return indices if name == SECOND else self.parent.partner_indices(name, self.in_parent(indices), draw)

@@ -27,17 +27,16 @@ class WindowView(PartsView):
     """`last` is `pad`, `align`, `drop` or `centered`."""
 
     noun, edits_time = "window", "windows"
+    stored_kind = "windows"
 
     def __init__(
         self, parent: View, seconds: float, hop: float, last: str, normalize: bool, description: str, first_example: int
     ) -> None:
-        self.is_released = not parent.time_edits
-        super().__init__(
-            parent, first_example, seconds=seconds, hop=hop, last=last, normalize=normalize, description=description
-        )
+        super().__init__(parent, first_example, seconds, hop, last, normalize, description)
         if normalize and parent.is_random:
             raise GrainspeechError("windows(normalize=True) cannot follow crop(), whose examples change every epoch.")
         self._last, self._hop_seconds, self.has_exact_lengths = last, hop, False
+        self.has_overlaps = parent.has_overlaps or hop < seconds or last == "align"
         self._settings = repr((seconds, hop, last, normalize))
         spans = parent.each(parent.spans)
         self._totals, self._rates, self._channels = spans["frames"].copy(), spans["rate"].copy(), spans["width"].copy()
@@ -137,6 +136,29 @@ class WindowView(PartsView):
         _, examples, before = self._kinds
         places = np.searchsorted(before, ranks, side="right") - 1
         return self._firsts[examples[places]] + ranks - before[places]
+
+    def frame_timeline(
+        self, indices: Indices, scores: NDArray[Any], frame_rate: float
+    ) -> dict[int, NDArray[np.float32]]:
+        """`scores` is (windows, frames, ...). Frames of a window's padding are left out."""
+        indices, first = np.unique(indices, return_index=True)  # filler rows are copies, and count once
+        examples, starts, lengths = self.locate(indices)
+        frames_per_sample = frame_rate / self._rates[examples]
+        first_frames = np.floor(starts * frames_per_sample + 0.5).astype(np.int64)
+        counts = np.minimum(np.ceil(lengths * frames_per_sample - 1e-6), scores.shape[1]).astype(np.int64)
+        timelines = {}
+        edges = np.flatnonzero(np.diff(examples, prepend=-1, append=-1))
+        for run in map(range, edges[:-1], edges[1:]):
+            example = int(examples[run.start])
+            steps = math.ceil(self._totals[example] * frames_per_sample[run.start] - 1e-6)
+            sums, cover = np.zeros((steps, *scores.shape[2:])), np.zeros((steps, *[1] * (scores.ndim - 2)))
+            for window in run:
+                offset = first_frames[window]
+                begin, end = np.clip([offset, offset + counts[window]], 0, steps)
+                sums[begin:end] += scores[first[window], begin - offset : end - offset]
+                cover[begin:end] += 1
+            timelines[example] = (sums / np.where(cover > 0, cover, np.nan)).astype(np.float32)
+        return timelines
 
     def timeline(self, indices: Indices, scores: NDArray[Any]) -> dict[int, NDArray[np.float32]]:
         indices, first = np.unique(indices, return_index=True)  # filler rows are copies, and count once

@@ -67,6 +67,6 @@ class FilterBanks:
         banks = ctypes.byref(_Banks(*options, *(table.ctypes.data for table in self._tables)))
         energies = np.empty((len(signal), (signal.shape[1] - size) // self.hop + 1, bins), np.float32)
         for row, target in zip(signal, energies, strict=True):
-            if not native().library.filter_banks(banks, pointer(row, np.float32), len(target), target.ctypes):
+            if not native().library.filter_banks(banks, pointer(row, np.float32), len(target), pointer(target)):
                 raise MemoryError
         return energies

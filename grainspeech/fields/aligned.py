@@ -15,13 +15,14 @@ from grainspeech.buffers import BufferPool
 from grainspeech.corpus.pieces import Pieces, whole_if_near
 from grainspeech.corpus.reading import read_converted
 from grainspeech.corpus.stores import Indices
+from grainspeech.corpus.timeline import Timeline
 from grainspeech.errors import GrainspeechError
 from grainspeech.fields.audio_format import formats_of, output_format
 from grainspeech.fields.examples import Examples
 from grainspeech.fields.field import Field
+from grainspeech.fields.partners import key_of
 from grainspeech.fields.rows import Rows, Timed
 from grainspeech.fields.specs import Placement, Spec, Timing, Track, stored_timing
-from grainspeech.fields.timeline import Timeline
 from grainspeech.fingerprints import hash_texts
 from grainspeech.options import Count, Name, NonNegative
 from grainspeech.store.layout import AUDIO
@@ -38,7 +39,8 @@ class Aligned(Field):
     extended by a copy of the steps before its last. Audio is mono, and is extended by zeros.
 
     Args:
-      arrays: Their names, the one with the lowest frame rate first. `audio` may be among the others.
+      arrays: Their names, the one with the lowest frame rate first. `audio` may be among the others. They may all
+        be one partner's, as `partner.name`.
       stride: Extend every example to a multiple of this many frames.
       crop: Take a random part of this many frames, anew each epoch. Only that part is read.
       tolerance: Seconds by which an array may differ from the first, and that from the audio. More is an error.
@@ -64,10 +66,34 @@ class Aligned(Field):
 
     @property
     def key(self) -> str:
+        return self.batch_key(self.arrays[0])
+
+    def _source(self) -> str:
         return self.arrays[0]
+
+    def _reading(self, source: str) -> Field:
+        partner = self.arrays[0].removesuffix(source)
+        if others := [name for name in self.arrays if not name.startswith(partner)]:
+            raise GrainspeechError(f"{self.describe()}: {others[0]!r} is not on the clock of {self.arrays[0]!r}.")
+        names = tuple(name.removeprefix(partner) for name in self.arrays)
+        options: dict[str, Any] = {"stride": self.stride, "crop": self.crop, "tolerance": self.tolerance}
+        return _AlignedOfPartner(names, prefix=self.batch_key(key_of(partner)), **options)
+
+    def batch_key(self, array: str) -> str:
+        return array
 
     def bind(self, examples: Examples) -> "BoundAligned":
         return BoundAligned(self, examples)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class _AlignedOfPartner(Aligned):
+    """Its arrays have a partner's name before their own in the batch."""
+
+    prefix: str
+
+    def batch_key(self, array: str) -> str:
+        return self.prefix + array
 
 
 class BoundAligned:
@@ -75,16 +101,17 @@ class BoundAligned:
 
     def __init__(self, field: Aligned, examples: Examples) -> None:
         self.field, self._view, self._pool = field, examples.view, BufferPool()
+        self._first = field.arrays[0]
         self._arrays = {name: examples.array(name) for name in field.arrays if name != AUDIO}
         self.checksum = hash_texts(*(array.checksum for array in self._arrays.values()))
         rates = {name: self._rate_of(name) for name in field.arrays}
-        self.frame_rate = rates[field.key]
+        self.frame_rate = rates[self._first]
         self.ratios = {name: round(rate / self.frame_rate) for name, rate in rates.items()}
         for name, rate in rates.items():
             if not math.isclose(rate, self.ratios[name] * self.frame_rate, rel_tol=1e-6):
                 raise GrainspeechError(
                     f"{field.describe()}: {name!r} has {rate:g} steps a second, which is no multiple of the "
-                    f"{self.frame_rate:g} of {field.key!r}. Put the slowest first, and convert audio to the "
+                    f"{self.frame_rate:g} of {self._first!r}. Put the slowest first, and convert audio to the "
                     "rate that the arrays were made from."
                 )
         self._short: set[str] = set()
@@ -104,10 +131,10 @@ class BoundAligned:
         return frames + -frames % self.field.stride
 
     def _lengths(self, indices: Indices) -> Indices:
-        return self._to_stride(self._arrays[self.field.key].lengths(indices))
+        return self._to_stride(self._arrays[self._first].lengths(indices))
 
     def _check(self, rows: Indices) -> None:
-        first, audio = self.field.key, self._view.stores.spans(rows)
+        first, audio = self._first, self._view.stores.spans(rows)
         first_seconds = self._arrays[first].stored_lengths(rows) / self.frame_rate
         for name, array in self._arrays.items():
             steps = array.stored_lengths(rows)
@@ -131,7 +158,7 @@ class BoundAligned:
                 )
 
     def specs(self, examples: Examples) -> Mapping[str, Spec]:
-        field, view, first = self.field, self._view, self._arrays[self.field.key]
+        field, view, first = self.field, self._view, self._arrays[self._first]
         sizes, timing, seconds = self._to_stride(first.sizes), stored_timing(view), None
         if field.crop:
             sizes, seconds = np.full_like(sizes, field.crop), field.crop / self.frame_rate
@@ -149,21 +176,22 @@ class BoundAligned:
         }
         for name in field.arrays[1:]:
             shape, unit = ((), "sample") if name == AUDIO else (self._arrays[name].frame_shape, "frame")
-            specs[name] = Spec((None, *shape), like=field.key, times=self.ratios[name], track=track._replace(unit=unit))  # type: ignore[arg-type]
-            specs[f"{name}_lengths"] = Spec((), np.int32)
+            key = field.batch_key(name)
+            specs[key] = Spec((None, *shape), like=field.key, times=self.ratios[name], track=track._replace(unit=unit))  # type: ignore[arg-type]
+            specs[f"{key}_lengths"] = Spec((), np.int32)
         return specs
 
     def _streams(self, clock: Pieces) -> dict[str, Pieces]:
         """Where a view cuts between frames, all keep to the frames of the first."""
         if clock.is_whole:
             return {name: clock.on(name) for name in self.ratios}
-        first = clock.on(self.field.key)
+        first = clock.on(self._first)
         streams = {name: first.finer(name, ratio) for name, ratio in self.ratios.items()}
         return streams | ({AUDIO: streams[AUDIO]._replace(scaling=clock.scaling)} if AUDIO in streams else {})
 
     def load(self, rows: Rows) -> Mapping[str, Any]:
         field, streams = self.field, self._streams(rows.clock)
-        frames = self._to_stride(streams[field.key].lengths)
+        frames = self._to_stride(streams[self._first].lengths)
         starts = np.zeros_like(frames)
         if field.crop:  # from where every array is real, if that is long enough
             shared = np.min([streams[name].lengths // ratio for name, ratio in self.ratios.items()], axis=0)
@@ -178,7 +206,8 @@ class BoundAligned:
                 for row in np.flatnonzero(part.lengths < lengths).tolist():
                     _extend(values[row, : lengths[row]], int(part.lengths[row]))
             timeline = functools.partial(_timeline, rows.clock, part, lengths, width * ratio)
-            arrays |= {name: Timed(values, timeline), f"{name}_lengths": lengths}
+            key = field.batch_key(name)
+            arrays |= {key: Timed(values, timeline), f"{key}_lengths": lengths}
         return arrays
 
     def _read_audio(self, part: Pieces, width: int, rows: Rows) -> NDArray[np.float32]:

@@ -7,16 +7,19 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
+from grainspeech.corpus.timeline import Timeline
+from grainspeech.corpus.views import View
 from grainspeech.errors import GrainspeechError
 from grainspeech.fields.casting import cast
 from grainspeech.fields.examples import Examples
 from grainspeech.fields.field import Field
+from grainspeech.fields.label import BoundLabel, Label
 from grainspeech.fields.partners import key_of
 from grainspeech.fields.rows import Rows, Timed
 from grainspeech.fields.specs import Placement, Spec, Timing, Track, stored_timing
-from grainspeech.fields.timeline import Timeline
-from grainspeech.options import Name
+from grainspeech.options import Name, Positive
 
 
 @dataclasses.dataclass(frozen=True)
@@ -26,9 +29,10 @@ class Array(Field):
     One that has a frame rate follows crops, windows, joins and speeds.
 
     Args:
-      array: Its name, or `partner.name`.
+      array: Its name, or `partner.name`. A column that holds lists of numbers will do too, as fairseq's `km` does.
       name: The batch key; by default the array's name.
       dtype: Another one, such as a signed one to pad with -100. A value that it cannot hold is an error.
+      frame_rate: Frames a second of such a column. A stored array has its own, which this must then equal.
 
     >>> batch = gs.Loader(gs.Corpus("corpora/meetings").crop(2), gs.Fixed(1), [gs.Array("codes")]).batches[0]
     >>> batch["codes"].shape, batch["codes"].dtype
@@ -40,6 +44,7 @@ class Array(Field):
     name: Name | None = None
     dtype: Any = None
     pad_value: float = 0
+    frame_rate: Positive | None = None
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -56,8 +61,24 @@ class Array(Field):
     def _reading(self, source: str) -> Field:
         return dataclasses.replace(self, array=source, name=self.key)
 
-    def bind(self, examples: Examples) -> "BoundArray":
-        return BoundArray(examples, self.array, self.key, self.dtype, self.pad_value)
+    def bind(self, examples: Examples) -> "BoundArray | BoundLabel":
+        view = examples.view
+        if self.array in view.columns and self.array not in view.stores.arrays:
+            return self._bind_to_column(view)
+        bound = BoundArray(examples, self.array, self.key, self.dtype, self.pad_value)
+        if self.frame_rate and not math.isclose(self.frame_rate, bound.frame_rate or 0, rel_tol=0.01):
+            raise GrainspeechError(
+                f"{self.describe()}: the array is stored with the frame rate {bound.frame_rate}. Leave frame_rate out."
+            )
+        return bound
+
+    def _bind_to_column(self, view: View) -> BoundLabel:
+        stored = view.columns[self.array].type
+        is_whole = pa.types.is_list(stored) and pa.types.is_integer(stored.value_type)
+        options: dict[str, Any] = {"frame_rate": self.frame_rate, "pad_value": self.pad_value}
+        label = Label(self.array, name=self.key, kind="float_sequence", **options)
+        label.check_clock(view)
+        return BoundLabel(label, view, np.dtype(self.dtype or ("int32" if is_whole else "float32")))
 
 
 class BoundArray:
@@ -102,8 +123,10 @@ class BoundArray:
             frames = frames.part(rows.below(self._key, frames.lengths - size + 1), size)
         width, lengths = rows.width(self._key, frames.lengths), frames.lengths.astype(np.int32)
         # Reading converts without looking, so a type that may not hold the values is read wider and then checked.
-        is_safe = self.dtype == np.float32 or np.can_cast(self._array.dtype, self.dtype)
+        can_round = self._array.dtype.kind == "f"
+        is_safe = (can_round and self.dtype == np.float32) or np.can_cast(self._array.dtype, self.dtype)
         read_as = self.dtype if is_safe else np.result_type(self._array.dtype, self.dtype)
-        values = self._array.read(frames, width, rows.raise_if_cancelled, self.spec.pad_value, read_as)
+        padding = self.spec.pad_value if can_round else self.dtype.type(self.spec.pad_value).item()
+        values = self._array.read(frames, width, rows.raise_if_cancelled, padding, read_as)
         timeline = functools.partial(Timeline.of_frames, rows.clock, frames, width, is_cropped=bool(self._crop))
-        return {self._key: Timed(cast(values, self.dtype), timeline), f"{self._key}_lengths": lengths}
+        return {self._key: Timed(cast(values, self.dtype, can_round), timeline), f"{self._key}_lengths": lengths}

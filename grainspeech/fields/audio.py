@@ -16,6 +16,7 @@ from grainspeech.buffers import BufferPool, scratch
 from grainspeech.corpus.pieces import Floats, Pieces
 from grainspeech.corpus.reading import WORKING_VALUES, can_copy, is_as_stored, read_converted, read_played
 from grainspeech.corpus.stores import Indices
+from grainspeech.corpus.timeline import Timeline, unmoved
 from grainspeech.corpus.views import SECOND, View
 from grainspeech.errors import GrainspeechError
 from grainspeech.fields.audio_format import formats_of, output_format
@@ -23,11 +24,10 @@ from grainspeech.fields.examples import Examples
 from grainspeech.fields.field import Batch, Field
 from grainspeech.fields.rows import Rows, Timed
 from grainspeech.fields.specs import Placement, Spec, Timing, Track
-from grainspeech.fields.timeline import Timeline
 from grainspeech.options import Channels, Count, Name, Positive
 from grainspeech.store.layout import AUDIO, Encoding
 from grainspeech.transforms.base import Chain, Transform, with_members
-from grainspeech.transforms.signals import Signals, unmoved
+from grainspeech.transforms.signals import Signals
 from grainspeech.transforms.simple import Segment, Standardize
 
 
@@ -84,6 +84,11 @@ class Audio(Field):
         if self.dtype == "int16" and any(isinstance(step, Standardize) for _, step in with_members(self.transforms)):
             raise GrainspeechError("Audio: int16 would clip what Standardize gives. Use float32.")
 
+    @property
+    def chosen_channels(self) -> tuple[int, ...] | None:
+        """Those of the main audio that it keeps, if it lists them. They choose the supervisions too."""
+        return self.channels if isinstance(self.channels, tuple) and self.stream == AUDIO else None
+
     def _source(self) -> str:
         return f"{SECOND}.{self.stream}" if self.side else self.stream
 
@@ -124,7 +129,7 @@ class BoundAudio:
             (None, self.channels) if self.channels > 1 else (None,),
             field.dtype,
             max_length=sizes,
-            track=track._replace(shown_seconds=self.shown_seconds, bounds=self.bounds),
+            track=track._replace(shown_seconds=self.shown_seconds, bounds=self.bounds, channels=field.chosen_channels),
             placement=self._placement(longest),
         )
 
@@ -235,7 +240,8 @@ class BoundAudio:
         if field.pad == "repeat":
             for row in np.flatnonzero((lengths > 0) & (lengths < width)).tolist():
                 repeat_into(audio[row], lengths[row])
-        timeline = functools.partial(Timeline.of_audio, rows.clock, pieces, moves, lengths, self.sample_rate, width)
+        clock = rows.clock._replace(channels=field.chosen_channels) if field.chosen_channels else rows.clock
+        timeline = functools.partial(Timeline.of_audio, clock, pieces, moves, lengths, self.sample_rate, width)
         return Timed(audio[..., 0] if self.channels == 1 else audio, timeline), lengths, drawn
 
     def _is_plain(self, pieces: Pieces, audio: NDArray[Any]) -> bool:

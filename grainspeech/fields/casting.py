@@ -10,8 +10,11 @@ class CastError(ValueError):
     pass
 
 
-def cast(values: Any, dtype: np.dtype[Any]) -> NDArray[Any]:
-    """Floats may be rounded to floats. Raises `CastError` for anything else that would change."""
+def cast(values: Any, dtype: np.dtype[Any], can_round: bool = True) -> NDArray[Any]:
+    """Floats may be rounded to floats, unless `can_round` is off.
+
+    Raises `CastError` for anything else that would change.
+    """
     values = np.asarray(values)
     if values.dtype == dtype:
         return values
@@ -19,10 +22,12 @@ def cast(values: Any, dtype: np.dtype[Any]) -> NDArray[Any]:
         raise CastError(f"it gave {values.dtype} values such as {values.ravel()[:1].tolist()}, and not numbers")
     with np.errstate(invalid="ignore", over="ignore"):
         result = values.astype(dtype)
-    if dtype.kind in "fc" and values.dtype.kind in "fc":
+    if can_round and dtype.kind in "fc" and values.dtype.kind in "fc":
         is_changed = np.isfinite(values) & ~np.isfinite(result)
     else:
         is_changed = result != values
+        if not can_round:
+            is_changed &= ~np.isnan(values)
     if is_changed.any():
         raise CastError(f"it gave {values[is_changed].ravel()[0]}, which {dtype} cannot hold")
     return result

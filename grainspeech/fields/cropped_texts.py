@@ -6,15 +6,15 @@ import numpy as np
 import xxhash
 
 from grainspeech.corpus.encoded import Encoded
-from grainspeech.corpus.example import cut_text_error, require_stored
+from grainspeech.corpus.shown import CutTextError, require_stored, shown_texts, transcripts_of
 from grainspeech.corpus.stores import Indices
-from grainspeech.corpus.supervisions import CutTextError, aligned_words, supervisions_on, texts_on
+from grainspeech.corpus.transcripts import Transcripts
+from grainspeech.corpus.turns import Turn, aligned_text, can_be_cut
 from grainspeech.corpus.views import View
 from grainspeech.errors import GrainspeechError
 from grainspeech.fields.rows import Rows
 from grainspeech.fields.texts import CANNOT_TOKENISE, SAMPLED_TEXTS, explain, token_ids
 from grainspeech.fields.tokenizers import Tokenizer
-from grainspeech.formats.supervisions import Supervision
 
 _AT_ONCE = 256  # examples
 _SPARE = 3  # tokens for each supervision: a space, and a first word that is split otherwise than after one
@@ -42,35 +42,39 @@ class CroppedTexts:
             self._encode((index,), (text,))
         return explain(self._tokenizer, self._column, self._view.id_of(indices[0]), texts[0])
 
+    def _known_texts(self, indices: Indices, transcripts: Transcripts) -> list[str | None]:
+        texts = shown_texts(self._view, self._column, transcripts)
+        for index, text in zip(indices.tolist(), texts, strict=True):
+            if text.fault:
+                raise CutTextError.of(self._view, self._column, index, text.fault)
+        return [text.text for text in texts]
+
     def _bounds_of(self, indices: Indices) -> Iterator[int]:
         uncut, seconds = self._view.clock(indices, None), self._view.durations(indices)
         is_cut = uncut.lengths / uncut.rates > seconds + 1e-9
-        examples = zip(indices.tolist(), texts_on(uncut, self._column), supervisions_on(uncut), strict=True)
+        transcripts = transcripts_of(self._view, indices, uncut)
+        texts = self._known_texts(indices, transcripts)
+        examples = zip(indices.tolist(), texts, transcripts.turns(with_stored_text=False), strict=True)
         for place, (index, text, turns) in enumerate(examples):
-            if isinstance(text, CutTextError):
-                raise cut_text_error(self._view, self._column, index, text)
             whole = self._encode((index,), (text,))
             self._digest.update(whole.values)
             if len(self._sampled) < SAMPLED_TEXTS:
                 self._sampled.append((index, str(text)))
             yield self._most_in_a_crop(index, turns, seconds[place]) if is_cut[place] else len(whole.values)
 
-    def _most_in_a_crop(self, index: int, turns: list[Supervision], seconds: float) -> int:
+    def _most_in_a_crop(self, index: int, shown: list[Turn], seconds: float) -> int:
         """All the tokens of every supervision that one crop can touch."""
+        turns = [turn for turn in shown if turn.is_own]
         if self._column != "text":
-            raise cut_text_error(
-                self._view, self._column, index, CutTextError("only `text` can be found in supervisions")
-            )
-        if not all(turn.get("text") is not None and (aligned_words(turn) or not turn["text"]) for turn in turns):
-            cause = CutTextError("a crop can cut a supervision that has no text or no `word` alignment")
-            raise cut_text_error(self._view, self._column, index, cause)
-        spoken = [" ".join(word["symbol"] for word in aligned_words(turn) or () if word["symbol"]) for turn in turns]
-        texts = (*spoken, *(str(turn["text"]) for turn in turns))
+            raise CutTextError.of(self._view, self._column, index, "only `text` can be found in supervisions")
+        if not all(can_be_cut(turn.stored) for turn in turns):
+            cause = "a crop can cut a supervision that has no text, or no `word` alignment for all its words"
+            raise CutTextError.of(self._view, self._column, index, cause)
+        texts = (*(aligned_text(turn.stored) for turn in turns), *(turn.stored.text for turn in turns))
         encoded = self._encode((index,) * len(texts), texts)
         self._digest.update(encoded.values)
         costs = encoded.lengths.reshape(2, -1).max(axis=0, initial=0) + _SPARE
-        starts = np.array([turn["start"] for turn in turns], float)
-        ends = starts + [turn["duration"] for turn in turns]
+        starts, ends = np.array([(turn.start, turn.end) for turn in turns], float).reshape(-1, 2).T
         begun, ended = (np.append(0, np.cumsum(costs[np.argsort(times)])) for times in (starts, ends))
         touched = (
             begun[np.searchsorted(np.sort(starts), ends + seconds + 0.05)] - ended[np.searchsorted(np.sort(ends), ends)]
@@ -91,11 +95,8 @@ class CroppedTexts:
         )
 
     def of(self, rows: Rows) -> tuple[Encoded, Indices]:
-        texts = texts_on(rows.clock, self._column)
-        for index, text in zip(rows.indices.tolist(), texts, strict=True):
-            if isinstance(text, CutTextError):
-                raise cut_text_error(self._view, self._column, index, text)
-        encoded = self._encode(tuple(rows.indices.tolist()), tuple(texts))  # type: ignore[arg-type]
+        texts = self._known_texts(rows.indices, rows.transcripts())
+        encoded = self._encode(tuple(rows.indices.tolist()), tuple(texts))
         if (is_over := encoded.lengths > self._bounds[rows.indices]).any():
             raise GrainspeechError(
                 f"A crop of example {self._view.id_of(int(rows.indices[is_over][0]))!r} has more tokens than all the "

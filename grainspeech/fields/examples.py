@@ -12,6 +12,7 @@ from grainspeech.corpus.corpus import Corpus, corpus_of, view_of
 from grainspeech.corpus.encoded import row_chunks
 from grainspeech.corpus.example import ExampleList
 from grainspeech.corpus.stores import Indices
+from grainspeech.corpus.turn_index import turns_cache_key
 from grainspeech.corpus.views import Draw, Everything
 from grainspeech.fields.specs import Spec
 from grainspeech.fields.stored import StoredArray
@@ -35,6 +36,7 @@ class Examples:
       corpus: The loader's view, for its columns.
       stored: Every example of the view's folders, whatever was filtered out.
       is_random: Whether its examples are crops, which change every epoch.
+      partner_names: Those that `with_partner` gave, and `audio2` for pairs.
       specs: Those of the loader's other arrays, by batch key. Only `Field.specs` can use it.
 
     >>> class Vowels(gs.Field):
@@ -48,7 +50,8 @@ class Examples:
 
     def __init__(self, corpus: Corpus, siblings: Siblings | None = None) -> None:
         self.corpus, self.view, self._siblings = corpus, view_of(corpus), siblings
-        self.is_random, self._arrays = self.view.is_random, dict[str, StoredArray]()
+        self.is_random, self.arrays = self.view.is_random, dict[str, StoredArray]()
+        self.partner_names, self.partners = self.view.partners, dict[str, Examples]()
 
     def __len__(self) -> int:
         return len(self.view)
@@ -68,7 +71,9 @@ class Examples:
 
     def partner(self, name: str) -> "Examples":
         """Those that a partner is drawn from."""
-        return Examples(corpus_of(self.view.partner_view(name)), self._siblings)
+        if name not in self.partners:
+            self.partners[name] = Examples(corpus_of(self.view.partner_view(name)), self._siblings)
+        return self.partners[name]
 
     def chunks(self) -> Iterator[Indices]:
         """Every index, in arrays small enough to work on."""
@@ -93,7 +98,8 @@ class Examples:
     def measured(self, key: str, measure: Callable[[Any], Iterable[int]]) -> NDArray[np.int32]:
         """A number for each example, kept on disk for this view under `key`, which must cover all else that it needs.
 
-        `measure` is given some examples at a time, as in epoch 0. They can be iterated, and have `supervisions()`.
+        `measure` is given some examples at a time, as in epoch 0. They can be iterated, and have `supervisions()`
+        and `turns()`.
         """
 
         def make() -> Iterator[list[int]]:
@@ -101,7 +107,7 @@ class Examples:
                 indices = np.arange(first, min(first + _MEASURED_AT_ONCE, len(self)))
                 yield list(measure(ExampleList(self.view, indices, Draw.of(0, 0, indices))))
 
-        return self.cached(hash_texts(self.view.fingerprint, key), np.int32, make)
+        return self.cached(hash_texts(self.view.fingerprint, turns_cache_key(self.view.stores), key), np.int32, make)
 
     def stored_indices(self, indices: Indices) -> Indices:
         """Where in `stored` each example comes from; for a joined one, its first part."""
@@ -113,9 +119,9 @@ class Examples:
 
     def array(self, name: str) -> StoredArray:
         """A stored array, after checking that every example has it, at one frame shape."""
-        if name not in self._arrays:
-            self._arrays[name] = StoredArray(self.view, name)
-        return self._arrays[name]
+        if name not in self.arrays:
+            self.arrays[name] = StoredArray(self.view, name)
+        return self.arrays[name]
 
     def checksum(self, name: str) -> str:
         """Of a column's or an array's values. That of a column which does not exist is constant."""

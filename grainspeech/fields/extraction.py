@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from grainspeech.corpus.timeline import Timeline
 from grainspeech.errors import GrainspeechError
 from grainspeech.features.base import FrontEnd
 from grainspeech.features.extractor import Extractor
@@ -16,7 +17,6 @@ from grainspeech.fields.audio_format import formats_of
 from grainspeech.fields.examples import Examples
 from grainspeech.fields.rows import Rows, Timed
 from grainspeech.fields.specs import Spec
-from grainspeech.fields.timeline import Timeline
 
 Read = tuple[Timed, NDArray[np.int32]]  # padded values and their lengths
 

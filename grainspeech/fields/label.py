@@ -10,9 +10,10 @@ import numpy as np
 import pydantic
 from numpy.typing import NDArray
 
-from grainspeech.corpus.example import require_stored
 from grainspeech.corpus.pieces import Pieces
+from grainspeech.corpus.shown import require_stored
 from grainspeech.corpus.stores import Indices
+from grainspeech.corpus.timeline import Timeline
 from grainspeech.corpus.views import View
 from grainspeech.errors import GrainspeechError
 from grainspeech.features.rates import warn_of_wrong_rate
@@ -22,9 +23,10 @@ from grainspeech.fields.field import Field
 from grainspeech.fields.partners import key_of
 from grainspeech.fields.rows import Rows, Timed
 from grainspeech.fields.specs import Placement, Spec, Track
-from grainspeech.fields.stored import most_frames
-from grainspeech.fields.timeline import Timeline
+from grainspeech.fields.stored import FramesOnClock
+from grainspeech.fields.vocabularies import note_vocabulary
 from grainspeech.options import Name, Positive
+from grainspeech.store.column_types import class_key
 from grainspeech.store.layout import SPAN
 
 Class = str | int | float | bool
@@ -88,7 +90,11 @@ class Label(Field):
         return ()
 
     def bind(self, examples: Examples) -> "BoundLabel":
-        view, cuts = examples.view, examples.view.time_edits - {"speeds"}
+        self.check_clock(examples.view)
+        return BoundLabel(self, examples.view)
+
+    def check_clock(self, view: View) -> None:
+        cuts = view.time_edits - {"speeds"}
         if self.kind in _SEQUENCES and not self.frame_rate and view.time_edits:
             message = (
                 f"{self.describe()} spans a whole example, so it would not line up with a window, a crop, a join or "
@@ -97,7 +103,20 @@ class Label(Field):
             if cuts:
                 raise GrainspeechError(message)
             warnings.warn(message, stacklevel=1)
-        return BoundLabel(self, view)
+
+
+def _warn_of_renumbering(field: Label, vocabulary: list[Any]) -> None:
+    """Whole numbers in a sequence, or classes that count from 0, are most likely ids already, as cluster ids are."""
+    written = [class_key(label) for label in vocabulary]
+    if not all(label.isascii() and label.isdecimal() for label in written):
+        return
+    moved = [(int(label), number) for number, label in enumerate(written) if int(label) != number]
+    if moved and (field.kind == "class_sequence" or "0" in written):
+        warnings.warn(
+            f"{field.describe()} numbers the values that occur, and so gives {moved[0][0]} the id {moved[0][1]}. If "
+            f"they are ids already, pass vocabulary=range({max(map(int, written)) + 1}) or as many as there are.",
+            stacklevel=1,
+        )
 
 
 class BoundLabel:
@@ -110,8 +129,10 @@ class BoundLabel:
       counts: Each class's occurrences in the corpus, by id.
     """
 
-    def __init__(self, field: Label, view: View) -> None:
-        self._field, self._view = field, view
+    def __init__(self, field: Label, view: View, number_type: np.dtype[Any] | None = None) -> None:
+        """`number_type` takes the place of float32 in a `float_sequence`."""
+        self._field, self._view, self._number_type = field, view, number_type
+        self.has_spare_frames = False
         self._follows_clock = bool(field.frame_rate and view.time_edits)
         self.vocabulary: list[Any] = []
         self.counts: Indices = np.zeros(0, np.int64)
@@ -131,11 +152,15 @@ class BoundLabel:
             )
             self._table_rows, self.checksum = reader.table_rows, reader.checksum
             if field.kind in _NUMERIC:
-                self._encoded = reader.numbers()
+                self._encoded = reader.numbers(np.float32 if number_type is None else np.float64)
             else:
                 self._encoded, self.vocabulary, self.counts = reader.classes(field.vocabulary)
                 if field.kind == "class" and not field.vocabulary and len(self.vocabulary) == 1 < len(view.stores):
                     warnings.warn(f"{field.describe()} has only the class {self.vocabulary[0]!r}.", stacklevel=1)
+        if self.vocabulary:
+            note_vocabulary(field, f"the classes of {field.column}", self.vocabulary, not field.vocabulary)
+        if self.vocabulary and not field.vocabulary:
+            _warn_of_renumbering(field, self.vocabulary)
         self.ids = {label: number for number, label in enumerate(self.vocabulary)}
         self.num_classes = 1 if field.kind in _NUMERIC else len(self.vocabulary)
 
@@ -152,18 +177,26 @@ class BoundLabel:
             return {field.key: Spec((self.num_classes,) if field.kind == "multi_hot" else (), dtype)}
         if field.frame_rate:
             self._check_rate(field.frame_rate)
-        is_bounded = self._follows_clock and field.frame_rate
         spec = Spec(
             (None,),
-            dtype,
-            max_length=most_frames(view, is_bounded) if is_bounded else view.greatest(self._lengths),
-            lengths=None if is_bounded else self._lengths,
+            self._number_type or dtype,
+            max_length=self._sizes(),
+            lengths=None if self._follows_clock else self._lengths,
             frame_rate=field.frame_rate,
             pad_value=field.pad_value,
             track=Track(view, "frame") if field.frame_rate else None,
             placement=Placement("stored" if field.frame_rate else "labels", crop_key=field.key),
         )
         return {field.key: spec}
+
+    def _sizes(self) -> Indices:
+        if not (self._follows_clock and self._field.frame_rate):
+            return self._view.greatest(self._lengths)
+        on_clock = FramesOnClock(self._view)
+        for rows, _ in self._view.stored_uses():
+            on_clock.add(rows, self._encoded.lengths[rows], self._field.frame_rate)
+        self.has_spare_frames = on_clock.has_spare
+        return on_clock.sizes(self._field.frame_rate)
 
     def _lengths(self, indices: Indices) -> Indices:
         return self._encoded.lengths[self._table_rows(indices)].astype(np.int64)

@@ -8,8 +8,8 @@ from numpy.typing import NDArray
 
 from grainspeech.corpus.example import ExampleList
 from grainspeech.corpus.stores import Indices
+from grainspeech.corpus.timeline import Timeline
 from grainspeech.corpus.views import Draw, View
-from grainspeech.fields.timeline import Timeline
 from grainspeech.keyed import fraction, generators, make_key, subkey
 
 

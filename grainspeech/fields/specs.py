@@ -41,6 +41,7 @@ class Track(NamedTuple):
     shown_seconds: Callable[[Any], NDArray[np.float64]] | None = None
     bounds: Callable[[Indices], Indices] | None = None  # from indices, the most that `<name>_lengths` can be
     unplaced: str | None = None  # why its steps have no place in time, if they have none
+    channels: tuple[int, ...] | None = None  # of the stored audio that it is made of, if it chooses some
 
 
 class Placement(NamedTuple):
@@ -79,8 +80,9 @@ class Spec:
       like: The axis is `times` as long as that array's, in every row. It gets no lengths of its own.
       has_lengths: False leaves `<name>_lengths` out.
       resize: With `like`, from that array's padded width to this one's, as for a model's frames. It is not packed.
-      describes: It holds all that is said in the example (`text`), or instants in it (`times`). There is then a warning
-        if the batch's audio loses its end, or for `times` is cropped or moved inside its own field.
+      describes: It holds all that is said in the example (`text`), instants of its supervisions (`times`), or something
+        else that runs along all of it (`frames`). The loader then warns if the batch's audio shows another stretch,
+        and for the first two, if the examples are not all annotated.
 
     >>> gs.Spec((None, 8), "int16", frame_rate=75, pad_value=-1).axis
     0
@@ -97,7 +99,7 @@ class Spec:
     pad_value: float = 0
     has_lengths: bool = True
     resize: Callable[[int], int] | None = None
-    describes: Literal["text", "times"] | None = None
+    describes: Literal["text", "times", "frames"] | None = None
     track: Track | None = dataclasses.field(default=None, repr=False)
     placement: Placement | None = dataclasses.field(default=None, repr=False)
 

@@ -23,6 +23,32 @@ def most_frames(view: View, frame_rate: float) -> Indices:
     return np.maximum.accumulate(np.ceil(view.kind_seconds() * frame_rate - 1e-6).astype(np.int64))
 
 
+class FramesOnClock:
+    """The most frames of an array for each kind of example, in a view that changes the clock.
+
+    Attributes:
+      has_spare: Whether an example that the view leaves whole can have more frames than fit its audio.
+    """
+
+    def __init__(self, view: View) -> None:
+        self._view, self.has_spare = view, False
+        self._kind_seconds = np.maximum.accumulate(view.kind_seconds())
+        self._whole_rows = np.zeros(len(view.lengths), np.int64)
+
+    def add(self, rows: Indices, frames: NDArray[np.integer], frame_rates: Any) -> None:
+        """Takes note of some stored rows that the view uses, and how many frames each has."""
+        audio = self._view.stores.spans(rows)
+        seconds = audio["frames"] / audio["rate"]
+        kinds = np.minimum(np.searchsorted(self._kind_seconds, seconds - 1e-9), len(self._kind_seconds) - 1)
+        room = self._kind_seconds[kinds] - seconds
+        can_be_whole = np.abs(room) < 1e-9 if self._view.has_exact_lengths else room > -1e-9
+        np.maximum.at(self._whole_rows, kinds[can_be_whole], frames[can_be_whole])
+        self.has_spare |= bool((frames > np.floor(seconds * frame_rates + 0.5))[can_be_whole].any())
+
+    def sizes(self, frame_rate: float) -> Indices:
+        return np.maximum(most_frames(self._view, frame_rate), np.maximum.accumulate(self._whole_rows))
+
+
 class StoredArray:
     """What `Examples.array` gives. Its methods take indices into `Examples.stored`, apart from `lengths`.
 
@@ -45,12 +71,15 @@ class StoredArray:
         self._view, self.name, self._pool = view, name, BufferPool()
         self.frame_shape, self.checksum = view.stores.frame_shape(name), view.stores.array_checksum(name)
         self._rates, self._encodings, self._has_warned = set[float](), set[int](), False
+        self.has_spare_frames = False
         if view.time_edits:
+            on_clock = FramesOnClock(view)
             for rows, _ in view.stored_uses():
-                self.check(rows)
+                spans = self.check(rows)
+                on_clock.add(rows, spans["frames"], spans["rate"])
             if 0 in self._rates:
                 raise NoFrameRateError.of(name, view)
-            self.sizes = most_frames(view, max(self._rates))
+            self.sizes, self.has_spare_frames = on_clock.sizes(max(self._rates)), on_clock.has_spare
         else:
             self.sizes = view.greatest(lambda indices: self.check(view.rows(indices))["frames"])
         self.frame_rate = None if 0 in self._rates else max(self._rates)
@@ -111,10 +140,14 @@ class StoredArray:
 
     def lengths(self, indices: Indices) -> Indices:
         """Of the view's own examples, by their indices. For crops, a bound."""
-        lengths = self._view.clock(indices, None).on(self.name).lengths
+        uncut = self._view.clock(indices, None)
+        lengths = uncut.on(self.name).lengths
         if not self._view.is_random:
             return lengths
-        return np.minimum(lengths, np.ceil(self._view.durations(indices) * max(self._rates) - 1e-6).astype(np.int64))
+        seconds = self._view.durations(indices)
+        is_left_whole = uncut.is_whole_row[uncut.firsts] & (uncut.lengths / uncut.rates <= seconds)
+        fitting = np.ceil(seconds * max(self._rates) - 1e-6).astype(np.int64)
+        return np.where(is_left_whole, lengths, np.minimum(lengths, fitting))
 
     def read_stored(self, indices: Indices, starts: Any, lengths: Any, dtype: Any = None) -> list[NDArray[Any]]:
         """A stretch of frames of each, up to its end at most."""

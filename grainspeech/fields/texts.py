@@ -11,15 +11,23 @@ import xxhash
 
 from grainspeech.corpus.columns import ColumnTable, field_of, read_texts
 from grainspeech.corpus.encoded import Encoded, encode, row_chunks
-from grainspeech.corpus.example import cut_text_error, require_stored
+from grainspeech.corpus.shown import (
+    CutTextError,
+    follows_clock,
+    require_stored,
+    shown_texts,
+    shown_values,
+    transcripts_of,
+)
 from grainspeech.corpus.stores import Indices
-from grainspeech.corpus.supervisions import CutTextError, texts_on
+from grainspeech.corpus.turn_index import turns_cache_key
 from grainspeech.corpus.views import OneToOne, View
 from grainspeech.errors import BadEntryError, GrainspeechError
 from grainspeech.fields.normalizers import Normalizer
 from grainspeech.fields.rows import Rows
 from grainspeech.fields.tokenizers import Tokenizer, characters_of
 from grainspeech.fingerprints import hash_texts
+from grainspeech.store.column_types import to_arrow
 
 SAMPLED_TEXTS = 20_000
 CANNOT_TOKENISE = (ValueError, LookupError, BadEntryError)
@@ -40,20 +48,23 @@ class _ShownText(OneToOne):
         return self.parent.fingerprint
 
     def make_column(self, name: str, indices: Indices) -> pa.Array:
-        texts = texts_on(self.clock(indices, None), name)
+        view, clock = self.parent, self.clock(indices, None)
+        if follows_clock(view, name) and not view.describes_more(name):  # only its channels are chosen
+            return to_arrow(shown_values(view, name, indices, clock), "mixed")
+        texts = shown_texts(view, name, transcripts_of(view, indices, clock))
         for index, text in zip(indices.tolist(), texts, strict=True):
-            if self._must_have_all and isinstance(text, CutTextError):
-                raise cut_text_error(self, name, index, text)
-        return pa.array([None if isinstance(text, CutTextError) else text for text in texts], pa.string())
+            if self._must_have_all and text.fault:
+                raise CutTextError.of(view, name, index, text.fault)
+        return to_arrow([text.text for text in texts], "mixed")
 
     def column_checksum(self, name: str) -> str:
-        return hash_texts(self.stores.cache_key(name), self.stores.cache_key("supervisions"), str(self._must_have_all))
+        return hash_texts(self.stores.cache_key(name), turns_cache_key(self.stores), str(self._must_have_all))
 
 
 def with_shown_text(view: View, column: str, must_have_all: bool = False) -> View:
     field_of(view, column)
     is_joined = "join" in view.time_edits and column != "text" and column in view.stores.columns
-    if not view.describes_more(column) and not is_joined:
+    if not (view.describes_more(column) or follows_clock(view, column) or is_joined):
         return view
     require_stored(view, column, "Tokens")
     return _ShownText(view, column, must_have_all)

@@ -24,6 +24,7 @@ from grainspeech.fields.rows import Rows
 from grainspeech.fields.specs import Placement, Spec
 from grainspeech.fields.texts import Texts, characters_in, with_shown_text
 from grainspeech.fields.tokenizers import CHARACTERS, Tokenizer
+from grainspeech.fields.vocabularies import note_vocabulary
 from grainspeech.options import Name, Natural
 
 BLANK = "<blank>"
@@ -177,6 +178,10 @@ class BoundTokens:
         self.field, is_drawn = field, view.is_random and view.describes_more(field.column)
         view = view if is_drawn else with_shown_text(view, field.column, must_have_all=True)
         self._tokenizer, self.vocabulary = field._tokenizer(view)
+        if self.vocabulary:
+            added_ids = field.start_id, field.end_id, field.blank_id, max(field.pad_id, 0)
+            subject = f"the characters of {field.column} {field._normalizer.identity} {added_ids}"
+            note_vocabulary(field, subject, self.vocabulary, not field.vocabulary)
         self._texts: Texts | CroppedTexts
         if is_drawn:
             self._texts = CroppedTexts(view, field.column, self._tokenizer)

@@ -13,9 +13,10 @@ from grainspeech.errors import BadEntryError, GrainspeechError
 from grainspeech.formats.entry import Entry, ReadOptions, Rejected, Unread
 from grainspeech.formats.own_files import KINDS, describe_by_files, set_turns
 from grainspeech.formats.paths import is_documentation
-from grainspeech.formats.timed import audacity_turns
+from grainspeech.formats.timed import audacity_turns, outside_regions
 from grainspeech.formats.transcripts import TURN_READERS, ById, judge_table
 from grainspeech.formats.trees import Tree
+from grainspeech.transcript.supervision import SUPERVISIONS, TEXT, UNANNOTATED
 
 _TABLE_KINDS = ("txt", "tsv", "csv", "trans", "")
 _MOST_ENDINGS = 4
@@ -84,7 +85,9 @@ class Annotations:
         tables = [name for name in self.unread if not self._owner(name)]
         if self._options.transcripts:
             tables = [
-                name for name in tables if name in self._chosen and kind_of(name) in (*_TABLE_KINDS, *TURN_READERS)
+                name
+                for name in tables
+                if (name in self._chosen and kind_of(name) in (*_TABLE_KINDS, *TURN_READERS)) or kind_of(name) == "uem"
             ]
         else:
             verdicts = {name: self._judge(name) for name in tables if kind_of(name) in _TABLE_KINDS}
@@ -147,10 +150,12 @@ class Annotations:
         used = describe_by_files(entry, self._tree, audio, files, self._options.encoding) if files else []
         for kind, table in self._by_id.items():
             tables, value = table.find(key, audio, self._is_of_others)
-            if tables and ("text" if kind == "text" else "supervisions") not in entry.columns:
+            if tables and (kind == "uem" or (TEXT if kind == "text" else SUPERVISIONS) not in entry.columns):
                 used += tables
                 if kind == "text":
-                    entry.columns["text"] = value
+                    entry.columns[TEXT] = value
+                elif kind == "uem":
+                    entry.columns[UNANNOTATED] = [*entry.columns.get(UNANNOTATED, ()), *outside_regions(value)]
                 else:
                     set_turns(entry, value)
                 entry.notes += tuple(

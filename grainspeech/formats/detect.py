@@ -167,7 +167,7 @@ def detect_file(path: Path, options: ReadOptions) -> str | None:
     lines = [line for _, line in itertools.islice(read_lines(path, options.encoding), 20)]
     if not lines:
         raise GrainspeechError(f"{path}: there are no entries.")
-    if path.suffix == ".rttm" or all(map(is_rttm_line, lines)):
+    if path.suffix.lower() in (".rttm", ".uem") or all(map(is_rttm_line, lines)):
         return "rttm"
     if path.suffix.lower() == ".tsv" and is_fairseq(lines):
         return "fairseq"

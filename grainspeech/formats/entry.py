@@ -79,6 +79,7 @@ class Entry:
     arrays: dict[str, ArraySource] = dataclasses.field(default_factory=dict)
     rate: int = 0  # the sample rate that an entry without audio stands for
     channel_ids: dict[int, int] = dataclasses.field(default_factory=dict)  # a supervision's channel, in the sources
+    has_turns_by_channel: bool = False  # whether its recording's supervisions name channels, even if its own do not
     notes: tuple[str, ...] = ()  # to count in the summary
     roles: Mapping[str, str] = dataclasses.field(default_factory=dict)  # our names for a table's columns, to show
 
@@ -127,7 +128,6 @@ class ReadOptions:
     audio_root: Path | None = None
     columns: Mapping[str, str] = dataclasses.field(default_factory=dict)
     allow_commands: bool = False
-    per_supervision: bool = False
     symbols: Path | None = None
     textgrids: Path | None = None
     mirror: Mirror | None = None

@@ -3,7 +3,7 @@
 import itertools
 import posixpath
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from grainspeech.errors import BadEntryError, GrainspeechError, brief
@@ -33,14 +33,36 @@ def _label_lines(path: Path, encoding: str | None, rows: int, manifest: Path) ->
     return (line.strip() for _, line in read_lines(path, encoding, keep_blank=filled != rows))
 
 
+def _label_files(path: Path, given: Sequence[str], is_only_list: bool) -> dict[str, Path]:
+    """By column: the files that are named after a list, beside it or where `--transcripts` says."""
+
+    def named_after_list(folder: Path) -> list[Path]:
+        suffixes = [spelling for suffix in _LABELS for spelling in (suffix.upper(), suffix)]
+        return list(filter(Path.is_file, map((folder / path.name).with_suffix, suffixes)))
+
+    files = named_after_list(path.parent)
+    for place in map(Path, given):
+        if not place.is_dir() and not (place.is_file() and place.suffix.lower() in _LABELS):
+            raise GrainspeechError(
+                f"--transcripts {place} is no folder, and no file that ends in {', '.join(_LABELS)}."
+            )
+        if place.is_dir() and not named_after_list(place):
+            raise GrainspeechError(f"--transcripts {place} has no labels for {path}, such as {path.stem}.km.")
+        if place.is_dir():
+            files += named_after_list(place)
+        elif is_only_list or place.stem == path.stem:
+            files.append(place)
+    by_suffix = {file.suffix.lower(): file for file in files}
+    return {column: by_suffix[suffix] for suffix, column in _LABELS.items() if suffix in by_suffix}
+
+
 def read_fairseq(paths: list[Path], options: ReadOptions) -> Iterator[Item]:
     for path in paths:
         finder, lines = Finder(path, options), read_lines(path, options.encoding)
         root, rows = next(lines, (0, ""))[1].strip(), sum(1 for _ in read_lines(path, options.encoding)) - 1
         labels = {}
-        for suffix, column in _LABELS.items():
-            if file := next(filter(Path.is_file, map(path.with_suffix, (suffix, suffix.upper()))), None):
-                labels[column] = _label_lines(file, options.encoding, rows, path)
+        for column, file in _label_files(path, options.transcripts, is_only_list=len(paths) == 1).items():
+            labels[column] = _label_lines(file, options.encoding, rows, path)
         for number, line in itertools.islice(lines, max(rows, 0)):
             columns = {column: next(values) for column, values in labels.items()}
             yield attempt(f"{path}:{number}", _entry, f"{path}:{number}", root, line, columns, finder)

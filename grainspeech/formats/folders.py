@@ -13,7 +13,7 @@ from grainspeech.formats.splits import split_level
 from grainspeech.formats.trees import Folder, Tree
 from grainspeech.formats.unread import IsManifest, count_unread
 
-_SPELLINGS = [spelling for kind in (*KINDS, "stm", "ctm") for spelling in (kind, kind.upper())] + ["TextGrid"]
+_SPELLINGS = [spelling for kind in (*KINDS, "stm", "ctm", "uem") for spelling in (kind, kind.upper())] + ["TextGrid"]
 
 
 def read_folder(paths: list[Path], options: ReadOptions, is_manifest: IsManifest) -> Iterator[Item]:

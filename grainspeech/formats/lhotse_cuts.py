@@ -20,9 +20,10 @@ from grainspeech.formats.entry import (
 )
 from grainspeech.formats.json_objects import Object
 from grainspeech.formats.paths import Finder
-from grainspeech.formats.supervisions import Supervision, overhang_notes, shifted, summary_columns, supervision
 from grainspeech.remote.mirror import remote_of
 from grainspeech.store.column_types import kind_of
+from grainspeech.transcript.labels import summary_columns
+from grainspeech.transcript.supervision import Supervision, parse_supervision
 
 CUT_TYPES = ("MonoCut", "Cut", "MultiCut", "PaddingCut", "MixedCut")
 _FILE_STORAGE = ("numpy_files", "lilcom_files", "lilcom_chunky", "numpy_hdf5", "lilcom_hdf5", "chunked_lilcom_hdf5")
@@ -60,7 +61,7 @@ def read_supervision(fields: Object, recording_start: float) -> Supervision:
         "channel": as_list(fields.get("channel", 0)),
         "alignment": alignment or None,
     }
-    return supervision(**fields | timing | normal)
+    return parse_supervision(fields | timing | normal)
 
 
 def _tracks(cut: Object) -> list[tuple[Object, float]]:
@@ -99,14 +100,13 @@ class CutReader:
         tracks = _tracks(cut)
         duration = round(max(offset + seconds(track, "duration") for track, offset in tracks), 8)
         turns = [
-            shifted(read_supervision(fields, seconds(track, "start", 0)), offset)
+            read_supervision(fields, seconds(track, "start", 0)).retimed(shift=offset)
             for track, offset in tracks
             for fields in track.get("supervisions") or ()
         ]
         entry = Entry(place, (), summary_columns(turns), parse_id(cut["id"]), arrays=arrays)
         entry.segment = SourceRange(Rule.NEAREST, 0.0, duration, LHOTSE_SHORTFALL)
         entry.columns["supervisions"] = turns
-        entry.notes += () if self._options.per_supervision else overhang_notes(turns, entry)
         if origin := cut.get("recording") or cut.get("features"):
             entry.columns |= {
                 "recording_id": origin.get("id", origin.get("recording_id")),

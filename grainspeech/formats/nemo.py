@@ -23,10 +23,11 @@ from grainspeech.formats.entry import (
 from grainspeech.formats.json_objects import Object, read_objects
 from grainspeech.formats.nemo_shards import TARRED_MANIFEST, TarredSet, set_folder, sharded_manifest_number
 from grainspeech.formats.paths import Finder
-from grainspeech.formats.rttm import turns_of
-from grainspeech.formats.supervisions import within
+from grainspeech.formats.rttm import stretches_of
 from grainspeech.formats.tars import is_tar_name
 from grainspeech.formats.text import read_lines
+from grainspeech.formats.timed import outside_regions
+from grainspeech.transcript.supervision import UNANNOTATED, names_channels, overlapping
 
 AUDIO_KEYS = ("audio_filename", "audio_filepath", "audio_file")
 _ROLES = {"audio": "audio_filepath"}
@@ -74,16 +75,28 @@ class _Manifest:
         entry = Entry(place, sources, row, parse_id(row.pop("id", None)), name, segment)
         entry.roles = _ROLES
         self._add_turns(entry, Path(files[0]).stem)
+        self._add_unannotated(entry, Path(files[0]).stem)
         return entry
 
     def _add_turns(self, entry: Entry, recording: str) -> None:
         written = next(filter(None, map(entry.columns.get, _RTTM_KEYS)), None)
         if isinstance(written, str) and "supervisions" not in entry.columns:
             if path := self._finder.find(written):
-                turns = turns_of(Path(path), self._encoding, recording)
-                entry.columns["supervisions"] = within(turns, entry.segment.start, entry.segment.extent)
+                turns = stretches_of(Path(path), self._encoding, recording)
+                entry.columns["supervisions"] = overlapping(turns, entry.segment.start, entry.segment.extent)
+                entry.has_turns_by_channel = names_channels(turns)
             else:
                 entry.notes += ("no_rttm",)  # NeMo's ASR datasets never open it, so it may well be stale
+
+    def _add_unannotated(self, entry: Entry, recording: str) -> None:
+        written = entry.columns.get("uem_filepath")
+        if not written or not isinstance(written, str) or UNANNOTATED in entry.columns:
+            return
+        if path := self._finder.find(written):
+            stretches = outside_regions(stretches_of(Path(path), self._encoding, recording, is_uem=True))
+            entry.columns[UNANNOTATED] = overlapping(stretches, entry.segment.start, entry.segment.extent)
+        else:
+            entry.notes += ("no_uem",)
 
     def _source(self, written: Any, row: Object) -> Source:
         if isinstance(written, str):

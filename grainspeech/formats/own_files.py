@@ -6,11 +6,12 @@ from grainspeech.audio.decode import open_decoder
 from grainspeech.errors import BadEntryError
 from grainspeech.formats import timed
 from grainspeech.formats.entry import Entry
-from grainspeech.formats.rttm import recordings_in, turns_of
+from grainspeech.formats.rttm import by_recording, stretches_of
 from grainspeech.formats.side_files import attach
-from grainspeech.formats.supervisions import Supervision, summary_columns
 from grainspeech.formats.text import MAX_LINE, decode_text
 from grainspeech.formats.trees import Tree
+from grainspeech.transcript.labels import summary_columns
+from grainspeech.transcript.supervision import SUPERVISIONS, UNANNOTATED, Supervision
 
 _TIMED = ("textgrid", "vtt", "srt")
 _ALIGNMENTS = {"wrd": "word", "phn": "phone"}
@@ -18,11 +19,14 @@ KINDS = ("rttm", *_TIMED, "txt", "lab", "json", *_ALIGNMENTS)  # of several with
 _LEAST_SAMPLES = 0.5  # of the audio's, for the two numbers that open a text to be its first and last sample
 
 
-def set_turns(entry: Entry, turns: list[Supervision]) -> None:
-    entry.columns = summary_columns(turns) | entry.columns | {"supervisions": turns}
-    if len(channels := {channel for turn in turns for channel in turn["channel"] or ()}) > 1:
-        entry.channel_ids = {channel: channel for channel in channels}
-    entry.notes += ("timed",) * (len(turns) > 1)
+def set_turns(entry: Entry, listed: list[Supervision]) -> None:
+    """Gives an entry a timed transcript, and the columns that sum it up. A stretch with no text is not annotated."""
+    turns = [turn for turn in listed if turn.text is not None]
+    entry.columns = summary_columns(turns) | entry.columns | {SUPERVISIONS: turns}
+    if len(turns) < len(listed):
+        entry.columns[UNANNOTATED] = [turn._replace(recording_id=None) for turn in listed if turn.text is None]
+    if len(turns) > 1:
+        entry.notes += ("timed",)
 
 
 def describe_by_files(entry: Entry, tree: Tree, audio: str, files: dict[str, str], encoding: str | None) -> list[str]:
@@ -61,8 +65,8 @@ class _Reader:
         if kind == "rttm":
             with self._tree.on_disk(name) as path:
                 recording = posixpath.splitext(posixpath.basename(self._audio))[0]
-                entry.columns["supervisions"] = turns_of(path, self._encoding, recording)
-                named = recordings_in(path, self._encoding)
+                entry.columns["supervisions"] = stretches_of(path, self._encoding, recording)
+                named = list(by_recording(path, self._encoding))
             # AMI's ES2011a is in ES2011a.Mix-Headset.wav.
             entry.notes += ("rttm_id",) * bool(named and not any(one in recording for one in named))
             entry.notes += ("rttm_others",) * (len(named) > 1)

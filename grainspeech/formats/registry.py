@@ -9,7 +9,7 @@ from pathlib import Path
 
 from grainspeech.errors import GrainspeechError, suggest
 from grainspeech.formats.detect import Found, detect_file, detect_formats
-from grainspeech.formats.entry import Entry, Item, ReadOptions, Rejected
+from grainspeech.formats.entry import Entry, Item, ReadOptions
 from grainspeech.formats.fairseq import read_fairseq
 from grainspeech.formats.filelists import read_filelist
 from grainspeech.formats.folders import read_folder
@@ -23,7 +23,6 @@ from grainspeech.formats.parquet import read_parquet
 from grainspeech.formats.rttm import read_rttm
 from grainspeech.formats.splits import splits_of
 from grainspeech.formats.streams import with_streams
-from grainspeech.formats.supervisions import is_timed, one_per_supervision
 from grainspeech.formats.tables import read_csv
 from grainspeech.formats.trees import Folder
 from grainspeech.formats.trials import read_pairs
@@ -95,15 +94,23 @@ def find_inputs(paths: list[Path], format: str | None, options: ReadOptions) -> 
     formats, said = {name for name, _ in found}, f"{paths[0]} is in {found[0][0]} format"
     if options.columns and formats.isdisjoint(_TAKE_COLUMNS):
         raise GrainspeechError(f"{said}, and --column is for {', '.join(_TAKE_COLUMNS)}.")
-    if (options.transcripts or options.ignore_endings or options.label != "top") and formats - {"folder", "zip"}:
+    is_for_folders = (
+        options.ignore_endings or options.label != "top" or (options.transcripts and formats != {"fairseq"})
+    )
+    if is_for_folders and formats - {"folder", "zip"}:
         raise GrainspeechError(
             f"{said}, and --transcripts, --ignore-ending and --label are for folders and zips of audio."
         )
     return found
 
 
-def read_inputs(paths: list[Path], found: Found, options: ReadOptions) -> Iterator[Item]:
-    """Inputs are read in order. Neighbours of one format go to its reader together, so that it can join them."""
+def read_inputs(
+    paths: list[Path], found: Found, options: ReadOptions, cut: Callable[[Iterator[Item]], Iterator[Item]]
+) -> Iterator[Item]:
+    """Inputs are read in order. Neighbours of one format go to its reader together, so that it can join them.
+
+    `cut` makes the examples of the entries. Second recordings are added after it, and so are cut alike.
+    """
     files = dict.fromkeys(file for _, file in found)
     opened = [path for path in paths if path not in files and path.is_dir()]  # that stand for manifests or shards
     splits: dict[Path, str] = {}
@@ -113,7 +120,7 @@ def read_inputs(paths: list[Path], found: Found, options: ReadOptions) -> Iterat
     items: Iterator[Item] = itertools.chain.from_iterable(
         _read(format, [path for _, path in group], split, options) for (format, split), group in groups
     )
-    items = with_streams(_cut_up(items) if options.per_supervision else items, options)
+    items = with_streams(cut(items), options)
     return _counting_the_rest(items, opened, list(files), options) if opened else items
 
 
@@ -139,13 +146,3 @@ def _counting_the_rest(
     for tree in map(Folder.walked, folders):
         left = [name for name in tree.names if tree.source(name).path not in used]
         yield from count_unread(tree, left, functools.partial(_is_manifest, encoding=options.encoding))
-
-
-def _cut_up(items: Iterator[Item]) -> Iterator[Item]:
-    for item in items:
-        if not isinstance(item, Entry):
-            yield item
-        elif is_timed(item.columns.get("supervisions")):
-            yield from one_per_supervision(item)
-        else:
-            yield Rejected(item.place, "it has no supervisions to cut it by")

@@ -1,4 +1,4 @@
-"""RTTM speaker turns: one example for each recording, with its turns as supervisions."""
+"""RTTM speaker turns: one example for each recording, with its turns as supervisions. A UEM says what is annotated."""
 
 import functools
 import os
@@ -9,8 +9,9 @@ from pathlib import Path
 from grainspeech.errors import BadEntryError
 from grainspeech.formats.entry import Entry, Item, ReadOptions, Rejected, Source, attempt, parse_number
 from grainspeech.formats.paths import is_audio_name, walk_files
-from grainspeech.formats.supervisions import Supervision, supervision
 from grainspeech.formats.text import read_lines
+from grainspeech.formats.timed import outside_regions, uem_region
+from grainspeech.transcript.supervision import SUPERVISIONS, UNANNOTATED, Supervision
 
 _OTHER_TYPES = {
     *("SPKR-INFO", "SEGMENT", "NOSCORE", "NO_RT_METADATA", "LEXEME", "NON-LEX", "NON-SPEECH", "FILLER", "EDIT"),
@@ -41,42 +42,56 @@ def _read_turns(path: Path, encoding: str | None) -> Iterator[tuple[str, Supervi
         except BadEntryError as error:
             yield Rejected(place, str(error))
             continue
-        channel = [max(int(fields[2][:9]) - 1, 0)] if fields[2].isdecimal() else None  # RTTM counts from 1
-        yield (
-            place,
-            supervision(recording_id=fields[1], start=start, duration=duration, channel=channel, speaker=fields[7]),
-        )
+        channel = (max(int(fields[2][:9]) - 1, 0),) if fields[2].isdecimal() else None  # RTTM counts from 1
+        yield place, Supervision(start, duration, speaker=fields[7], channel=channel, recording_id=fields[1])
+
+
+def _is_uem(path: Path) -> bool:
+    return path.suffix.lower() == ".uem"
+
+
+def _read_regions(path: Path, encoding: str | None) -> Iterator[tuple[str, Supervision] | Rejected]:
+    for number, line in read_lines(path, encoding):
+        try:
+            if not line.lstrip().startswith((";", "#")):
+                yield f"{path}:{number}", uem_region(line)
+        except BadEntryError as error:
+            yield Rejected(f"{path}:{number}", str(error))
 
 
 @functools.lru_cache(8)  # many lines of a manifest may name one file
-def _turns_by_recording(path: Path, changed: int, encoding: str | None) -> dict[str, list[Supervision]]:
-    turns = defaultdict(list)
-    for item in _read_turns(path, encoding):
+def _read_whole(path: Path, changed: int, encoding: str | None, is_uem: bool) -> dict[str, list[Supervision]]:
+    stretches = defaultdict(list)
+    for item in (_read_regions if is_uem else _read_turns)(path, encoding):
         if isinstance(item, Rejected):
             raise BadEntryError(f"{item.place}: {item.cause}")
-        turns[item[1]["recording_id"]].append(item[1])
-    return dict(turns)
+        stretches[item[1].recording_id].append(item[1])
+    return dict(stretches)
 
 
-def recordings_in(path: Path, encoding: str | None) -> list[str]:
-    return list(_turns_by_recording(path.absolute(), path.stat().st_mtime_ns, encoding))
+def by_recording(path: Path, encoding: str | None, is_uem: bool = False) -> dict[str, list[Supervision]]:
+    """An RTTM file's turns, or a UEM file's regions. They are not to be changed."""
+    return _read_whole(path.absolute(), path.stat().st_mtime_ns, encoding, is_uem)
 
 
-def turns_of(path: Path, encoding: str | None, recording: str) -> list[Supervision]:
-    """The turns in a file that goes with one recording. If it holds several, the name decides."""
-    by_recording = _turns_by_recording(path.absolute(), path.stat().st_mtime_ns, encoding)
-    if len(by_recording) > 1 and recording not in by_recording:
-        raise BadEntryError(f"{path} describes {len(by_recording)} recordings, and {recording!r} is not one of them")
-    return by_recording.get(recording) or next(iter(by_recording.values()), [])
+def stretches_of(path: Path, encoding: str | None, recording: str, is_uem: bool = False) -> list[Supervision]:
+    """Those in a file that goes with one recording. If it holds several, the name decides."""
+    listed = by_recording(path, encoding, is_uem)
+    if len(listed) > 1 and recording not in listed:
+        raise BadEntryError(f"{path} describes {len(listed)} recordings, and {recording!r} is not one of them")
+    return list(listed.get(recording) or next(iter(listed.values()), []))
 
 
 def read_rttm(paths: list[Path], options: ReadOptions) -> Iterator[Item]:
-    """`paths` are RTTM files, and optionally the audio files or folders that they describe."""
+    """`paths` are RTTM files, and optionally UEM files and the audio files or folders that they describe."""
     places = [path for path in paths if path.is_dir() or is_audio_name(path.name)]
     files = [path for path in paths if path not in places]
-    files = files or [
-        file for place in places if place.is_dir() for file in walk_files(place) if file.suffix == ".rttm"
-    ]
+    in_folders = [file for place in places if place.is_dir() for file in walk_files(place)]
+    uem_files = [file for file in files if _is_uem(file)]
+    files = [file for file in files if not _is_uem(file)] or [file for file in in_folders if file.suffix == ".rttm"]
+    if not uem_files:  # then those that lie with the audio or beside an RTTM file
+        beside = [file for folder in dict.fromkeys(file.parent for file in files) for file in sorted(folder.iterdir())]
+        uem_files = list(dict.fromkeys(file.absolute() for file in (*in_folders, *beside) if _is_uem(file)))
     places += [options.audio_root] if options.audio_root else []
     audio: dict[str, dict[str, None]] = defaultdict(dict)
     for place in places or dict.fromkeys(file.parent for file in files):
@@ -89,10 +104,22 @@ def read_rttm(paths: list[Path], options: ReadOptions) -> Iterator[Item]:
             if isinstance(item, Rejected):
                 yield item
             else:
-                recordings.setdefault(item[1]["recording_id"], (item[0], []))[1].append(item[1])
+                recordings.setdefault(item[1].recording_id, (item[0], []))[1].append(item[1])
+    regions: dict[str, list[Supervision]] = defaultdict(list)
+    for file in uem_files:
+        for item in _read_regions(file, options.encoding):
+            if isinstance(item, Rejected):
+                yield item
+            else:
+                regions[item[1].recording_id].append(item[1])
     for name, (first_line, turns) in recordings.items():
         # AMI's ES2011a is in ES2011a.Mix-Headset.wav.
-        yield attempt(first_line, _entry, first_line, name, list(audio.get(name) or audio[f"{name}."]), turns)
+        entry = attempt(first_line, _entry, first_line, name, list(audio.get(name) or audio[f"{name}."]), turns)
+        if isinstance(entry, Entry) and name in regions:
+            entry.columns[UNANNOTATED] = outside_regions(regions[name])
+        elif isinstance(entry, Entry) and uem_files:
+            entry.notes += ("Recordings that no UEM file names, stored as if all were annotated",)
+        yield entry
 
 
 def _entry(place: str, name: str, files: list[str], turns: list[Supervision]) -> Entry:
@@ -100,4 +127,4 @@ def _entry(place: str, name: str, files: list[str], turns: list[Supervision]) ->
         raise BadEntryError(f"no audio file is named {name}; give its folder as an input too, or as --audio-root")
     if len(files) > 1:
         raise BadEntryError(f"{name} could be {files[0]} or {files[1]}; give only the right files as inputs")
-    return Entry(place, (Source("file", files[0]),), {"recording_id": name, "supervisions": turns}, name)
+    return Entry(place, (Source("file", files[0]),), {"recording_id": name, SUPERVISIONS: turns}, name)

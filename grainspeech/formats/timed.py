@@ -1,4 +1,4 @@
-"""Timed transcripts as supervisions: STM, CTM, WebVTT, SRT, TextGrid, Audacity's labels and TIMIT's."""
+"""Timed transcripts as supervisions: STM, CTM, UEM, WebVTT, SRT, TextGrid, Audacity's labels and TIMIT's."""
 
 import bisect
 import html
@@ -9,7 +9,7 @@ from typing import Any
 
 from grainspeech.errors import BadEntryError, brief
 from grainspeech.formats.entry import parse_number
-from grainspeech.formats.supervisions import Supervision, supervision
+from grainspeech.transcript.supervision import OPEN_END_SECONDS, AlignedItem, Supervision, gaps_between
 
 _AUDACITY = re.compile(r"([0-9]+[.,][0-9]+)\t([0-9]+[.,][0-9]+)(?:\t(.*))?")
 _IN_SAMPLES = re.compile(r"([0-9]{1,12})[ \t]+([0-9]{1,12})[ \t]+(.+)")
@@ -30,26 +30,28 @@ def _turn(start: Any, end: Any, text: str, **fields: Any) -> Supervision:
     first, last = parse_number("the start", start), parse_number("the end", end)
     if first is None or last is None or not 0 <= first <= last:
         raise BadEntryError(f"{brief(text)} starts at {start} s and ends at {end} s")
-    return supervision(start=first, duration=round(last - first, 8), text=" ".join(text.split()), **fields)
+    return Supervision(first, round(last - first, 8), " ".join(text.split()), **fields)
 
 
 def _lines(text: str) -> list[str]:
     return [line.rstrip() for line in text.split("\n") if line.strip()]
 
 
-def _channel(written: str) -> list[int] | None:
-    return {"a": [0], "1": [0], "b": [1], "2": [1]}.get(written.lower())
+def _channel(written: str) -> tuple[int, ...] | None:
+    return {"a": (0,), "1": (0,), "b": (1,), "2": (1,)}.get(written.lower())
 
 
-def stm_turn(line: str) -> Supervision | None:
-    """None for a stretch that is marked as not transcribed."""
+def stm_turn(line: str) -> Supervision:
+    """A stretch that is marked as not transcribed has the text None."""
     if len(fields := line.split(maxsplit=5)) < 5:
         raise BadEntryError("expected a recording, a channel, a speaker, a start, an end and the text")
     text, custom = "".join(fields[5:]), None
     if labels := re.match(r"<([^\s<>]*,[^\s<>]*|[A-Za-z]?|NA)>", text):  # `<unk>` is a word
         text, custom = text[labels.end() :], {"labels": labels[1]}
     if text.strip().lower() == "ignore_time_segment_in_scoring":
-        return None
+        return _turn(fields[3], fields[4], text, recording_id=fields[0], channel=_channel(fields[1]))._replace(
+            text=None
+        )
     about = {"recording_id": fields[0], "channel": _channel(fields[1]), "speaker": fields[2], "custom": custom}
     return _turn(fields[3], fields[4], text, **about)
 
@@ -62,6 +64,24 @@ def ctm_turn(line: str) -> Supervision:
     speaker = fields[7] if len(fields) == 8 and fields[7] != "NA" else None  # NeMo's
     about = {"recording_id": fields[0], "channel": _channel(fields[1]), "speaker": speaker, "custom": custom}
     return _turn(start, start + duration, fields[4], **about)
+
+
+def uem_region(line: str) -> Supervision:
+    """A stretch that is annotated."""
+    if len(fields := line.split()) != 4:
+        raise BadEntryError("expected a recording, a channel, a start and an end")
+    return _turn(fields[2], fields[3], "the region", recording_id=fields[0], channel=_channel(fields[1]))
+
+
+def outside_regions(regions: list[Supervision]) -> list[Supervision]:
+    """The stretches of a recording that a UEM leaves out. Its channels count only if it names several."""
+    channels = dict.fromkeys(region.channel for region in regions)
+    stretches = []
+    for channel in channels:
+        spans = [(region.start, region.end) for region in regions if region.channel == channel]
+        for start, end in gaps_between(spans, OPEN_END_SECONDS):
+            stretches.append(Supervision(start, round(end - start, 8), channel=channel if len(channels) > 1 else None))
+    return stretches
 
 
 def subtitle_turns(text: str, format: str) -> list[Supervision]:
@@ -128,12 +148,12 @@ def sample_turns(text: str, rate: int) -> list[Supervision]:
 
 def align(turns: list[Supervision], kind: str, parts: Iterable[Supervision]) -> None:
     """Puts each word or phone in the alignment of the turn that it lies in. The turns are in order and apart."""
-    starts = [turn["start"] for turn in turns]
+    starts = [turn.start for turn in turns]
     for part in parts:
-        turn = turns[max(bisect.bisect_right(starts, part["start"] + part["duration"] / 2) - 1, 0)]
-        turn["alignment"] = turn["alignment"] or {}
-        item = {"symbol": part["text"], "start": part["start"], "duration": part["duration"], "score": None}
-        turn["alignment"].setdefault(kind, []).append(item)
+        place = max(bisect.bisect_right(starts, part.start + part.duration / 2) - 1, 0)
+        alignment = turns[place].alignment or {}
+        alignment.setdefault(kind, []).append(AlignedItem(part.text, part.start, part.duration))
+        turns[place] = turns[place]._replace(alignment=alignment)
 
 
 def _tiers(text: str) -> Iterator[tuple[str, list[Supervision]]]:
@@ -174,5 +194,5 @@ def textgrid_turns(text: str) -> tuple[list[Supervision], list[str]]:
         coarsest, *finer = (level for level in _LEVELS if level in tiers)
         for level in finer:
             align(tiers[coarsest], level, tiers[level])
-        found += [turn | {"speaker": speaker} for turn in tiers[coarsest]]
-    return sorted(found, key=lambda turn: turn["start"]), left_out
+        found += [turn._replace(speaker=speaker) for turn in tiers[coarsest]]
+    return sorted(found, key=lambda turn: turn.start), left_out

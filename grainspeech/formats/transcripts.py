@@ -1,4 +1,4 @@
-"""Files that describe many recordings by id: tables of id and text, STM and CTM."""
+"""Files that describe many recordings by id: tables of id and text, STM, CTM and UEM."""
 
 import itertools
 import posixpath
@@ -14,9 +14,9 @@ from grainspeech.formats.entry import Rejected, Unread
 from grainspeech.formats.paths import is_audio_name
 from grainspeech.formats.records import SYNONYMS
 from grainspeech.formats.text import read_lines
-from grainspeech.formats.timed import ctm_turn, stm_turn
+from grainspeech.formats.timed import ctm_turn, stm_turn, uem_region
 
-TURN_READERS = {"stm": stm_turn, "ctm": ctm_turn}
+TURN_READERS = {"stm": stm_turn, "ctm": ctm_turn, "uem": uem_region}
 _SAMPLE = 50
 _NAMED = re.compile(r"transcri|(^|[^a-z])trans([^a-z]|$)|^text(\.txt)?$")
 _OTHER_THINGS = re.compile("transl|spk|speaker|label|phon|note")
@@ -93,9 +93,10 @@ class ById:
         recordings, lines = defaultdict(list), Counter[str]()
         for number, line in read_lines(path, self._encoding):
             try:
-                if not line.lstrip().startswith(";;") and (turn := TURN_READERS[kind](line)):
-                    recordings[_key(turn["recording_id"])].append(turn)
-                    lines.setdefault(_key(turn["recording_id"]), number)
+                if not line.lstrip().startswith((";", "#") if kind == "uem" else ";;"):
+                    turn = TURN_READERS[kind](line)
+                    recordings[_key(turn.recording_id)].append(turn)
+                    lines.setdefault(_key(turn.recording_id), number)
             except BadEntryError as error:
                 yield Rejected(f"{place}:{number}", str(error))
         own_name = posixpath.splitext(posixpath.basename(table))[0]

@@ -34,7 +34,8 @@ class Assembly:
         batch: Batch = {"index": request.indices.astype(np.int32), "valid": valid}
         batch |= self._view.extra_arrays(request.indices)
         for key, partner in self._binding.partner_keys.items():
-            batch[key] = outputs.rows.partner_list(partner).indices.astype(np.int32)
+            partners = outputs.rows.partner_list(partner)
+            batch[key] = partners.view.partner_numbers(partners.indices).astype(np.int32)
         try:
             for key in self._binding.bound:
                 outputs.run(key)

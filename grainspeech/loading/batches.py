@@ -23,6 +23,7 @@ from grainspeech.loading.packing import Packer
 from grainspeech.loading.plan_input import Ruler, budget_of, mixture_of, plan_input
 from grainspeech.loading.timings import Timings
 from grainspeech.store.block_reader import CancelCheck, never_cancelled
+from grainspeech.store.layout import MAX_EXAMPLES
 
 _SAMPLED = 1 << 12
 
@@ -69,6 +70,11 @@ class Batches:
     ) -> None:
         if not len(view):
             raise GrainspeechError(f"There are no examples to load: {view.history()}.")
+        if len(view) > MAX_EXAMPLES:
+            raise GrainspeechError(
+                f"There are {len(view):,} examples, and a batch's int32 `index` can count {MAX_EXAMPLES:,}. "
+                "Use fewer, such as windows with a longer hop."
+            )
         self.view, self.batching, self.seed, self.shuffle = view, batching, seed, shuffle
         self.timings, self.binding = Timings(), Binding(view, fields)
         self.assembly = Assembly(self.binding, seed, skip_damaged, self.timings)
@@ -111,6 +117,10 @@ class Batches:
                 f"{function_name(function)} <{hash_texts(describe_value(function))}>" for function in functions
             )
             fingerprint["functions"] = ", ".join(described)
+        if len(set(view.draw_names)) > 1:  # a first crop's name is always the same
+            fingerprint["draws"] = ", ".join(view.draw_names)
+        if measured := [*self.binding.length_checksums, *self.ruler.length_checksums]:
+            fingerprint["lengths"] = hash_texts(*measured)
         if None in checksums.values():
             fingerprint["data"] = self.binding.data_checksums()
         return fingerprint

@@ -1,23 +1,28 @@
 """A loader's fields, bound to its view, and the shapes of their arrays."""
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
+import xxhash
 
+from grainspeech import frozen
 from grainspeech.corpus.corpus import corpus_of
 from grainspeech.corpus.stores import Indices
 from grainspeech.corpus.views import SECOND, View
 from grainspeech.errors import GrainspeechError, brief, suggest
 from grainspeech.fields.examples import Examples
 from grainspeech.fields.field import BoundField, Field
+from grainspeech.fields.label_checks import check_text, check_times
 from grainspeech.fields.partners import bind
 from grainspeech.fields.specs import Placement, Spec, Timing, Track, stored_timing
 from grainspeech.fields.stored import most_frames
 from grainspeech.fingerprints import hash_texts
 from grainspeech.loading.alignment import separate_twins, warn_of_misalignment
+from grainspeech.loading.channel_choice import with_chosen_channels
 
+_LABEL_CHECKS = {"text": check_text, "times": check_times}
 _SPARE_STEPS = 2  # that a user's array may have beyond what fits its example
 
 
@@ -38,7 +43,11 @@ class Binding:
     """`specs` has every array of a batch, each padded one with a `max_length` for each kind of example."""
 
     def __init__(self, view: View, fields: Sequence[Field]) -> None:
-        self.view, self._examples = view, Examples(corpus_of(view), self)
+        self.view = with_chosen_channels(view, fields)
+        self.examples = Examples(corpus_of(self.view), self)
+        self.corrections = set(view.corrections)
+        if self.view is not view:
+            self.corrections.add(frozen.CHANNEL_TURNS)
         self.partner_keys = {f"{name}_index": name for name in view.partners if name != SECOND}
         self.specs = {"index": Spec((), np.int32), "valid": Spec((), np.bool_)}
         self.specs |= dict.fromkeys((*view.extra_keys, *self.partner_keys), Spec((), np.int32))
@@ -48,11 +57,15 @@ class Binding:
         self.makers: dict[str, str] = {}  # from an array to its field's key
         self._row_types: dict[Room, dict[str, ArrayType]] = {}
         self.token_arrays: list[str] = []  # those that buckets sort by
-        for field in separate_twins(view, fields):
-            key, bound = bind(field, self._examples)
+        self.length_checksums: list[str] = []
+        self._put_off: dict[str, Exception] = {}  # fields that failed while another was waiting, with their errors
+        for given, field in zip(fields, separate_twins(view, fields), strict=True):
+            if field is not given:
+                self.corrections.add(frozen.TWIN_FEATURES)
+            key, bound = bind(field, self.examples)
             self._refuse_twice(key, self.bound)
             self.fields[key], self.bound[key] = field, bound
-        self.known_specs()
+        self._ask_for_all_specs()
         for name, spec in self.specs.items():
             if spec.like and (
                 spec.like not in self.specs or self.specs[spec.like].axis is None or self.root(name) is None
@@ -63,6 +76,9 @@ class Binding:
                 )
         self.frame_rates = tuple(sorted({spec.frame_rate for spec in self.specs.values() if spec.frame_rate}))
         warn_of_misalignment(view, fields, self.specs)
+        for name, spec in self.specs.items():
+            if spec.placement and spec.placement.kind in _LABEL_CHECKS:
+                _LABEL_CHECKS[spec.placement.kind](self.view, f"The array {name!r}")
 
     @staticmethod
     def _refuse_twice(name: str, taken: Any) -> None:
@@ -70,40 +86,56 @@ class Binding:
             raise GrainspeechError(f"Two arrays of the batch would be called {name!r}. Give a field another name=.")
 
     def known_specs(self) -> dict[str, Spec]:
-        """Asks every field that has not been asked. One that asks in turn sees all but those waiting for it."""
-        for key, bound in self.bound.items():
-            if key not in self.arrays_of:
+        """The specs that a field may read. It first asks the fields that have not given theirs.
+
+        One of those may fail for want of the arrays of the field that is waiting. It is put off, and asked again later.
+        """
+        for key in self.bound:
+            if key not in self.arrays_of and key not in self._put_off:
                 self.arrays_of[key] = []
-                self._add(key, bound.specs(self._examples))
+                try:
+                    self._add(key, self.bound[key].specs(self.examples))
+                except (GrainspeechError, KeyError) as error:
+                    del self.arrays_of[key]
+                    self._put_off[key] = error
         return self.specs
+
+    def _ask_for_all_specs(self) -> None:
+        """Goes round until every field has given its specs, so that their order does not matter."""
+        while waiting := [key for key in self.bound if key not in self.arrays_of]:
+            self._put_off = {}
+            self.known_specs()
+            if not any(key in self.arrays_of for key in waiting):
+                raise next(iter(self._put_off.values()))  # the first to fail, which the others may have waited for
 
     def _add(self, key: str, specs: Any) -> None:
         if not hasattr(specs, "items") or not all(isinstance(spec, Spec) for spec in specs.values()):
             raise GrainspeechError(
                 f"{self.fields[key].describe()}: specs must give a dict of gs.Spec, and gave {brief(specs)}."
             )
+        added = {}
         for name, spec in specs.items():
-            added = {name: self._sized(name, spec)}
+            added[name] = self._sized(name, spec)
             if spec.axis is not None and spec.has_lengths and not spec.like and f"{name}_lengths" not in specs:
                 added[f"{name}_lengths"] = Spec((), np.int32)
-            for array in added:
-                self._refuse_twice(array, self.specs)
-                self.makers[array] = key
-            self.specs |= added
-            self.arrays_of[key] += added
+        for name in added:
+            self._refuse_twice(name, self.specs)
+        self.specs |= added
+        self.makers |= dict.fromkeys(added, key)
+        self.arrays_of[key] = list(added)
 
     def _sized(self, name: str, spec: Spec) -> Spec:
         if spec.describes and not spec.placement:
-            spec = dataclasses.replace(spec, placement=Placement(spec.describes))
+            spec = dataclasses.replace(
+                spec, placement=Placement("stored" if spec.describes == "frames" else spec.describes)
+            )
         if spec.axis is None or spec.like:
             return spec
         view, sizes = self.view, spec.max_length
         if spec.lengths and not isinstance(sizes, np.ndarray):
-            lengths = spec.lengths
-            self.token_arrays += [name] if sizes is None and not spec.frame_rate else []
-            sizes = np.minimum(
-                view.greatest(lambda indices: np.asarray(lengths(indices))), sizes or np.iinfo(np.int32).max
-            )
+            if sizes is None and not spec.frame_rate:
+                self.token_arrays.append(name)
+            sizes = np.minimum(self._measure(spec.lengths), sizes or np.iinfo(np.int32).max)
         if spec.frame_rate and not spec.track:
             fitting = most_frames(view, spec.frame_rate) + _SPARE_STEPS
             sizes = fitting if sizes is None else np.minimum(sizes, fitting)
@@ -111,6 +143,19 @@ class Binding:
                 spec, track=Track(view, "frame"), placement=spec.placement or Placement("stored")
             )
         return dataclasses.replace(spec, max_length=np.broadcast_to(sizes, len(view.lengths)))
+
+    def _measure(self, lengths_of: Callable[[Indices], Any]) -> Indices:
+        """The greatest length at each kind of example. The lengths are hashed, since the plan depends on them."""
+        digest = xxhash.xxh3_64()
+
+        def hashed_lengths(indices: Indices) -> Indices:
+            lengths = np.ascontiguousarray(lengths_of(indices), np.int64)
+            digest.update(lengths)
+            return lengths
+
+        greatest = self.view.greatest(hashed_lengths)
+        self.length_checksums.append(digest.hexdigest())
+        return greatest
 
     def maker_of(self, name: str) -> BoundField:
         return self.bound[self.makers[name]]
@@ -168,4 +213,4 @@ class Binding:
 
     def data_checksums(self) -> dict[str, str]:
         """Of every column and array."""
-        return {name: self._examples.checksum(name) for name in (*self.view.columns, *self.view.stores.arrays)}
+        return {name: self.examples.checksum(name) for name in (*self.view.columns, *self.view.stores.arrays)}

@@ -8,6 +8,7 @@ from typing import Any, Generic, TypeVar
 import grain
 import jax
 
+from grainspeech import frozen
 from grainspeech.loading.prefetch import Maker
 from grainspeech.loading.schedule import Schedule
 
@@ -22,8 +23,7 @@ async def _write_state(directory: Any, text: str | None) -> None:
 
 
 def _read_state(directory: Any) -> Any:
-    """Release 0.1.0 left `loader.map` to Grain, which wrote the same state once for each process."""
-    return json.loads(next(iter(directory.glob("process_0-of-*.json")), directory / _STATE_FILE).read_text())
+    return json.loads(next(iter(directory.glob(frozen.GRAIN_STATE_FILES)), directory / _STATE_FILE).read_text())
 
 
 class _SavedOnce(grain.DatasetIterator):
@@ -40,10 +40,20 @@ class _SavedOnce(grain.DatasetIterator):
 
 
 class MappedIterator(_SavedOnce):
-    """Grain's iterator for `map` or `random_map`, with those hooks."""
+    """Calls a function of each batch and its step, in the loop's thread. Its state is the loader's."""
+
+    def __init__(self, parent: grain.DatasetIterator, function: Callable[[Any, int], Any]) -> None:
+        super().__init__(parent)
+        self._function = function
+
+    @property
+    def step(self) -> int:
+        return self._parent.step
 
     def __next__(self) -> Any:
-        return next(self._parent)
+        step = self.step
+        batch = next(self._parent)
+        return None if batch is None else self._function(batch, step)
 
     def get_state(self) -> dict[str, Any]:
         return self._parent.get_state()
@@ -68,6 +78,11 @@ class StepIterator(_SavedOnce, Generic[T]):
     def _turn_of(self, step: int) -> int:
         return -((self._schedule.start - step) // self._schedule.stride)
 
+    @property
+    def step(self) -> int:
+        """That of the next batch."""
+        return self._schedule.start + self._turns.step * self._schedule.stride
+
     def __next__(self) -> T:
         self._assert_not_closed()
         made = next(self._turns)
@@ -78,7 +93,7 @@ class StepIterator(_SavedOnce, Generic[T]):
             raise
 
     def get_state(self) -> dict[str, Any]:
-        return self._schedule.state(self._schedule.start + self._turns.step * self._schedule.stride)
+        return self._schedule.state(self.step)
 
     def set_state(self, state: dict[str, Any]) -> None:
         self._turns.seek(self._turn_of(self._schedule.restore(state)))

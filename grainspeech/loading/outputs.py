@@ -10,13 +10,13 @@ from numpy.typing import NDArray
 
 from grainspeech.corpus.pieces import whole_if_near
 from grainspeech.corpus.stores import Indices
+from grainspeech.corpus.timeline import Timeline
 from grainspeech.corpus.views import Draw
 from grainspeech.errors import GrainspeechError, brief, suggest
 from grainspeech.fields.casting import cast
 from grainspeech.fields.field import Batch
 from grainspeech.fields.rows import Rows, Timed
 from grainspeech.fields.specs import Spec
-from grainspeech.fields.timeline import Timeline
 from grainspeech.loading.binding import Binding, Room
 from grainspeech.loading.timings import Timings
 
@@ -73,7 +73,7 @@ class Outputs:
         if name in self._timelines:
             return self._timelines[name]()
         clock, rate = self.rows.clock, self._binding.specs[name].frame_rate or 1
-        timeline = Timeline.of_audio(clock, clock, None, clock.lengths, clock.rates, width or 0)
+        timeline = Timeline.of_clock(clock)._replace(width=width or 0)
         return timeline._replace(hop=whole_if_near(clock.rates / rate), lengths=self.array(f"{name}_lengths"))
 
     def run(self, key: str) -> None:

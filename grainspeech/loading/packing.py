@@ -44,6 +44,7 @@ class Packer:
         roots = {name: binding.root(name) or (name, 1) for name in binding.specs}
         self._roots = {name: (root, times) for name, (root, times) in roots.items() if root in widths}
         self.widths = {name: widths[root] * times for name, (root, times) in self._roots.items()}
+        self._length_keys = {f"{name}_lengths" for name, spec in binding.specs.items() if spec.axis is not None}
         self._described = [name for name in self.widths if f"{name}_lengths" in binding.specs]
 
     def row_types(self, row: dict[str, ArrayType]) -> dict[str, ArrayType]:
@@ -64,7 +65,7 @@ class Packer:
         for key, values in flat.items():
             if key not in self.widths:
                 batch[key] = np.full((*is_used.shape, *values.shape[1:]), self._specs[key].pad_value, values.dtype)
-                batch[key][is_used] = values * is_sound if key.endswith("_lengths") else values
+                batch[key][is_used] = values * is_sound if key in self._length_keys else values
         batch["index"] = np.where(is_used, batch["index"], batch["index"][:, :1])
         for name, (root, times) in self._roots.items():
             lengths = batch[f"{root}_lengths"] * np.int32(times)

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+import xxhash
 from numpy.typing import NDArray
 
 from grainspeech.batching.base import Batching, Budget, Mixture, PlanInput, Shape
@@ -60,6 +61,7 @@ class Ruler:
         self._view, self.unit, self.rate = binding.view, budget.unit, 1
         self.array = None if budget.unit == "seconds" else _budgeted_array(binding, budget)
         self._lengths: NDArray[np.int32] | None = None  # of each example, if they do not go with its duration
+        self.length_checksums: list[str] = []
         self.kinds = np.arange(1, len(self._view.lengths) + 1)
         if self.array is None:
             sizes, self.rate = binding.planned_track()[1]
@@ -69,6 +71,7 @@ class Ruler:
             self._lengths = np.maximum(self._view.each(functools.partial(binding.lengths, self.array)), 1).astype(
                 np.int32
             )
+            self.length_checksums.append(xxhash.xxh3_64_hexdigest(self._lengths))
             sizes = np.unique(self._lengths).astype(np.int64)
             last_kinds, ends = np.zeros(len(sizes), np.int64), np.cumsum(self._view.lengths["count"])
             for ranks in self._view.chunks():

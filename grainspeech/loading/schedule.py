@@ -1,12 +1,14 @@
 """What a loader and its adapters iterate over: a range of steps, cut into epochs."""
 
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple, TypeVar
 
+from grainspeech import frozen
 from grainspeech.loading.batches import Batches, HostRows
+from grainspeech.loading.corrections import corrections_of, token_fields
 from grainspeech.loading.prefetch import Maker, Prefetcher, default_threads
-from grainspeech.loading.state import make_state, restore_step
+from grainspeech.loading.state import check_state, make_state, read_state
 
 T = TypeVar("T")
 ENDLESS = sys.maxsize  # Grain's length for a dataset with no end
@@ -31,6 +33,7 @@ class Schedule(NamedTuple):
     stop: int = ENDLESS
     stride: int = 1  # above 1 in a worker of Grain's mp_prefetch
     maps: tuple[Callable[[Any, int], Any], ...] = ()  # the user's functions, of a batch and its step
+    style_corrections: Callable[[], Iterable[frozen.Correction]] = tuple  # finds those that bear on an adapter's style
 
     def mapped(self, batch: Any, step: int) -> Any:
         for function in self.maps:
@@ -55,7 +58,22 @@ class Schedule(NamedTuple):
         return make_state(step, self.batches.fingerprint, self.batches.calendar.anchor(step), self.batches.plan.record)
 
     def restore(self, state: Any) -> int:
-        step, anchor = restore_step(state, self.batches.fingerprint)
-        if anchor:
-            self.batches.calendar.learn(*anchor)
-        return step
+        """The step to go on from, if the state belongs to a loader that gives the same batches."""
+        corrections = []
+        # Releases up to 0.2.0 left `random_map` to Grain, which wrapped the state and counted batches from 0.
+        counts = []
+        while isinstance(state, dict) and state.keys() == {"parent", "index_for_rng"}:
+            counts.append(state["index_for_rng"])
+            state = state["parent"]
+        saved, batches = read_state(state), self.batches
+        if any(count != saved.step // self.stride for count in counts):
+            corrections.append(frozen.RANDOM_MAP)
+        check_state(
+            saved,
+            batches.fingerprint,
+            token_fields(batches),
+            lambda: [*corrections, *self.style_corrections(), *corrections_of(batches)],
+        )
+        if saved.anchor:
+            batches.calendar.learn(*saved.anchor)
+        return saved.step

@@ -1,67 +1,120 @@
 """An iterator's state: a step number, and a fingerprint of what decides the batches."""
 
-from collections.abc import Iterator
-from typing import Any
+import warnings
+from collections.abc import Callable, Collection, Iterable
+from typing import Any, NamedTuple
 
+from grainspeech import frozen
 from grainspeech.batching.base import MixStart
 from grainspeech.errors import GrainspeechError, brief
+from grainspeech.frozen import Correction
 
 VERSION = 1
 _TITLES = {
     "selection": "the selection (filter, subset, split, windows, pairs or another view)",
     "columns": "the data of a column",
+    "tokens": "the data of a column",
     "functions": "what a function is bound to",
+    "draws": "what keys the crops",
+    "lengths": "the hash of the lengths that the plan was made from",
 }
-_OPTIONAL = ("functions",)  # the states of release 0.1.0 lack it
+
+
+class SavedState(NamedTuple):
+    step: int
+    fingerprint: dict[str, Any]
+    anchor: list[int]  # a recent epoch and its first step, where epochs differ in length
+    release: str
+    is_of_a_mix: bool
 
 
 def make_state(step: int, fingerprint: dict[str, Any], anchor: list[int] | None, mix: Any) -> dict[str, Any]:
-    """`anchor` is a recent epoch and its first step, where epochs differ in length. `mix` is for `mix_start`."""
-    extras = {key: value for key, value in (("epoch", anchor), ("mix", mix)) if value}
-    return {"version": VERSION, "step": step, "fingerprint": dict(fingerprint), **extras}
+    """`anchor` is as in `SavedState`. `mix` is for `mix_start`."""
+    state = {"version": VERSION, "release": frozen.RELEASE, "step": step, "fingerprint": dict(fingerprint)}
+    return state | {key: value for key, value in (("epoch", anchor), ("mix", mix)) if value}
 
 
-def _read(state: Any) -> tuple[int, dict[str, Any], list[int]]:
+def read_state(state: Any) -> SavedState:
+    not_a_state = GrainspeechError(
+        f"{brief(state)} is not a loader state. Pass what get_state() or state_dict() returned."
+    )
     try:
-        version, step, saved = state["version"], int(state["step"]), dict(state["fingerprint"])
+        version, step, fingerprint = state["version"], int(state["step"]), dict(state["fingerprint"])
         anchor = [int(state["epoch"][part]) for part in (0, 1)] if "epoch" in state else []
+        release = str(state.get("release", frozen.LAST_UNRECORDED_RELEASE))
+        frozen.is_before(release, frozen.RELEASE)
     except (KeyError, IndexError, TypeError, ValueError):
-        version, step, saved, anchor = VERSION, -1, {}, []
+        raise not_a_state from None
     if version != VERSION:
         raise GrainspeechError(f"The state has version {version}, and this grainspeech reads {VERSION}. Upgrade it.")
     if step < 0:
-        raise GrainspeechError(f"{brief(state)} is not a loader state. Pass what get_state() or state_dict() returned.")
-    return step, saved, anchor
+        raise not_a_state
+    return SavedState(step, fingerprint, anchor, release, "mix" in state)
 
 
-def _changes(saved: dict[str, Any], fingerprint: dict[str, Any]) -> Iterator[str]:
+def _without_checksums(columns: Any, keys: Collection[str]) -> list[str]:
+    """The entries of a fingerprint's `columns`, apart from those of these fields."""
+    return [entry for entry in str(columns).split(", ") if entry.rpartition(" <")[0] not in keys]
+
+
+def _changes(saved: dict[str, Any], fingerprint: dict[str, Any], token_fields: Collection[str]) -> dict[str, str]:
+    """From each part of the fingerprint that has changed to a description of that."""
+    changes = {}
     for part, now in fingerprint.items():
+        before = saved.get(part, now if part in frozen.OPTIONAL_FINGERPRINT_PARTS else None)
         if part == "data":  # a field may read any column or array that was there. New ones change nothing
-            changed = [name for name, checksum in saved.get(part, {}).items() if now.get(name) != checksum]
-            yield from (f"{name!r}, which a field of yours may read, has changed" for name in changed[:3])
-        elif saved.get(part, now if part in _OPTIONAL else None) != now:
-            yield f"{_TITLES.get(part, part)} was {saved.get(part)!r} and is now {now!r}"
+            if changed := [name for name, checksum in (before or {}).items() if now.get(name) != checksum]:
+                changes[part] = "; ".join(
+                    f"{name!r}, which a field of yours may read, has changed" for name in changed[:3]
+                )
+        elif before != now:
+            if part == "columns" and _without_checksums(before, token_fields) == _without_checksums(now, token_fields):
+                part = "tokens"
+            changes[part] = f"{_TITLES.get(part, part)} was {before!r} and is now {now!r}"
+    return changes
 
 
-def restore_step(state: Any, fingerprint: dict[str, Any]) -> tuple[int, list[int]]:
-    """The step to go on from and any anchor, if the state belongs to a loader that gives the same batches."""
-    step, saved, anchor = _read(state)
-    if changes := list(_changes(saved, fingerprint)):
-        for_a_mix = (
-            "start_state=<this state>, with which each corpus of a Mix keeps its place, or " if "mix" in state else ""
-        )
+def check_state(
+    saved: SavedState,
+    fingerprint: dict[str, Any],
+    token_fields: Collection[str],
+    find_corrections: Callable[[], Iterable[Correction]],
+) -> None:
+    """Refuses the state of a loader that gives other batches. If only corrections changed them, it warns.
+
+    Args:
+      token_fields: The keys of the loader's `Tokens` fields.
+      find_corrections: Gives those that bear on this loader. That can take a pass over the corpus.
+    """
+    changes = _changes(saved.fingerprint, fingerprint, token_fields)
+    corrections = [
+        correction
+        for correction in (find_corrections() if frozen.is_before(saved.release, frozen.RELEASE) else ())
+        if frozen.is_before(saved.release, correction.release) and correction.shows_in in (None, *changes)
+    ]
+    explained = {part for correction in corrections for part in correction.parts}
+    if unexplained := [change for part, change in changes.items() if part not in explained]:
+        cure = f"start_step={saved.step} or a start_epoch"
+        if saved.is_of_a_mix:
+            cure = f"start_state=<this state>, with which each corpus of a Mix keeps its place, or {cure}"
         raise GrainspeechError(
-            f"The state was saved by a loader that gives other batches: {'; '.join(changes)}. If the change is "
-            f"deliberate, leave the state out and pass {for_a_mix}start_step={step} or a start_epoch to the Loader."
+            f"The state was saved by a loader that gives other batches: {'; '.join(unexplained)}. If the change is "
+            f"deliberate, leave the state out and pass {cure} to the Loader."
         )
-    return step, anchor
+    if corrections:
+        listed = "; ".join(sorted({correction.change for correction in corrections}))
+        warnings.warn(
+            f"The state is restored, but an earlier release saved it, and some batches may differ from that "
+            f"release's: {listed}. See Upgrading in the manual.",
+            stacklevel=1,
+        )
 
 
 def mix_start(state: Any) -> MixStart:
-    step, _, _ = _read(state)
-    if "mix" not in state:
+    saved = read_state(state)
+    if not saved.is_of_a_mix:
         raise GrainspeechError(
             "start_state needs the state of a Mix. For one that 0.1.0 saved, give it to set_state of the old loader, "
             "and pass what get_state then returns. Otherwise pass start_step."
         )
-    return MixStart(step, state["mix"])
+    return MixStart(saved.step, state["mix"])

@@ -1,15 +1,16 @@
 """Where a loader's time goes, and how long the training loop waits for it."""
 
 import collections
-import threading
 from typing import Any
+
+from grainspeech.locks import ForkSafeLock
 
 
 class Timings:
     """Thread-safe. A copy starts from nothing."""
 
     def __init__(self) -> None:
-        self._lock = threading.Lock()
+        self._lock = ForkSafeLock()
         self._work: collections.Counter[str] = collections.Counter()
         self._batches, self._first, self._waited, self._elsewhere = 0, 0.0, 0.0, 0.0
 

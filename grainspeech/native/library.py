@@ -108,9 +108,12 @@ def native() -> Native:
     return loaded
 
 
-def pointer(values: Any, dtype: Any) -> Any:
-    """To the values as a C array, which it keeps alive."""
-    return np.ascontiguousarray(values, dtype).ctypes
+def pointer(values: Any, dtype: Any = None) -> Any:
+    """A pointer to the values as a C array, which it keeps alive. An array that is one already is not copied.
+
+    Given an array's own `ctypes`, ctypes would run Python to convert it, and turn a Ctrl-C there into ArgumentError.
+    """
+    return np.ascontiguousarray(values, dtype).ctypes.data_as(_POINTER)
 
 
 class Target(ctypes.Structure):

@@ -1,5 +1,6 @@
 """One example as a card: all that runs along time on one axis, a player for each recording, and its tokens."""
 
+import contextlib
 import itertools
 import re
 from collections.abc import Iterator
@@ -9,18 +10,22 @@ import numpy as np
 from numpy.typing import NDArray
 
 from grainspeech.audio.samples import to_float
+from grainspeech.corpus.columns import values_or_none
 from grainspeech.corpus.pieces import Pieces
 from grainspeech.corpus.recording import Recording
+from grainspeech.corpus.shown import follows_clock, shown_texts, transcripts_of
+from grainspeech.corpus.stored_turns import BadSupervisionsError
+from grainspeech.corpus.stores import Indices
+from grainspeech.corpus.transcripts import Transcripts
+from grainspeech.corpus.turns import Turn
 from grainspeech.corpus.views import View
 from grainspeech.errors import GrainspeechError
 from grainspeech.features.kaldi import Fbank
 from grainspeech.fields.field import Batch
-from grainspeech.formats.supervisions import with_times
 from grainspeech.loading.batches import Batches
 from grainspeech.loading.outputs import Outputs, Request
 from grainspeech.reports import drawing
 from grainspeech.reports.drawing import text
-from grainspeech.store.column_types import to_python
 
 _SECONDS = 30  # of a row that are shown
 _MOST_LANES = 12
@@ -77,12 +82,25 @@ def _frames(name: str, values: NDArray[Any], step: float) -> Lane:
     return Lane(f"{name} {values.shape}", seconds, drawn)
 
 
-def _turns(turns: list[dict[str, Any]], seconds: float) -> list[Lane]:
+def _shown_turns(view: View, transcripts: Transcripts) -> list[list[Turn]]:
+    with contextlib.suppress(BadSupervisionsError):
+        if "supervisions" in view.stores.columns:
+            return transcripts.turns(with_stored_text=False)
+    return [[] for _ in range(len(transcripts))]
+
+
+def _shown_texts(view: View, indices: Indices, transcripts: Transcripts) -> list[Any]:
+    if not follows_clock(view, "text"):
+        return values_or_none(view, "text", indices)
+    texts = shown_texts(view, "text", transcripts)
+    return [f"(its words are not known: {shown.fault})" if shown.fault else shown.text for shown in texts]
+
+
+def _turns(turns: list[Turn], seconds: float) -> list[Lane]:
     by_speaker: dict[Any, list[Span]] = {}
     for turn in turns:
-        if turn["start"] < seconds:
-            span = turn["start"], turn["start"] + turn["duration"], turn.get("text") or ""
-            by_speaker.setdefault(turn.get("speaker"), []).append(span)
+        if turn.start < seconds:
+            by_speaker.setdefault(turn.speaker, []).append((turn.start, turn.end, turn.text or ""))
     lanes = itertools.islice(by_speaker.items(), _MOST_LANES)
     return [Lane(f"turns of {name}" if name else "turns", seconds, drawing.spans(own, seconds)) for name, own in lanes]
 
@@ -96,9 +114,9 @@ def _labels(view: View, index: int) -> str:
     return ", ".join(f"{name}: {value}" for name, value in values.items() if value is not None)
 
 
-def _card(view: View, index: int, lanes: list[Lane], notes: list[str]) -> str:
+def _card(view: View, index: int, said: Any, lanes: list[Lane], notes: list[str]) -> str:
     parts = [f'<h3 dir="auto">{text(view.id_of(index))} <small>{text(_labels(view, index))}</small></h3>']
-    if (said := _value(view, index, "text")) is not None:
+    if said is not None:
         parts.append(f'<p class="transcript" dir="auto">{text(said)}</p>')
     seconds = max((lane.seconds for lane in lanes), default=0)
     for lane in lanes if seconds else ():
@@ -110,15 +128,16 @@ def _card(view: View, index: int, lanes: list[Lane], notes: list[str]) -> str:
 
 
 def stored_card(view: View, index: int) -> str:
-    audio = view.preview(np.array([index]))
+    indices = np.array([index])
+    audio = view.preview(indices)
     lanes = _stored_sound("audio", audio)
     for name in sorted(set(view.stores.recordings) - {audio.stream}):
         if view.stores.has_array(audio.rows, name).all():
             lanes += _stored_sound(name, audio.on(name))
-    if lanes and "supervisions" in view.columns:
-        (turns,) = to_python(view.column("supervisions", np.array([index])), view.columns["supervisions"])
-        lanes += _turns(with_times(turns), lanes[0].seconds)
-    return _card(view, index, lanes, [])
+    transcripts = transcripts_of(view, indices, audio)
+    if lanes and _value(view, index, "supervisions") is not None:
+        lanes += _turns(_shown_turns(view, transcripts)[0], lanes[0].seconds)
+    return _card(view, index, _shown_texts(view, indices, transcripts)[0], lanes, [])
 
 
 def loaded_cards(batches: Batches, number: int, most: int) -> list[str]:
@@ -128,7 +147,10 @@ def loaded_cards(batches: Batches, number: int, most: int) -> list[str]:
     request = Request(indices, draws, np.arange(len(indices)), None, step.epoch, lambda: None)
     batch, outputs, is_sound = batches.assembly.load(request, np.ones(len(indices), bool))
     loaded = _Loaded(batches, batch, outputs)
-    return [_card(batches.view, int(indices[row]), *loaded.row(row)) for row in np.flatnonzero(is_sound).tolist()]
+    rows = outputs.rows
+    texts = _shown_texts(rows.view, rows.indices, rows.transcripts())
+    sound_rows = np.flatnonzero(is_sound).tolist()
+    return [_card(rows.view, int(indices[row]), texts[row], *loaded.row(row)) for row in sound_rows]
 
 
 class _Loaded:
@@ -142,7 +164,7 @@ class _Loaded:
         is_moved = any(
             spec.placement and (spec.placement.crop or spec.placement.moves) for spec in self._specs.values()
         )
-        self._turns = rows.supervisions() if "supervisions" in batches.view.columns and not is_moved else None
+        self._turns = None if is_moved else _shown_turns(rows.view, rows.transcripts())
 
     def row(self, row: int) -> tuple[list[Lane], list[str]]:
         lanes, notes = list[Lane](), []
@@ -166,7 +188,8 @@ class _Loaded:
         return lanes, notes
 
     def _partner(self, name: str, row: int) -> str:
-        view, index = self._view.partner_view(name), int(self._batch[f"{name}_index"][row])
+        partners = self._outputs.rows.partner_list(name)
+        view, index = partners.view, int(partners.indices[row])
         return f"<p><small>{text(name)}: {text(view.id_of(index))}; {text(_labels(view, index))}</small></p>"
 
     def _extent(self, name: str, row: int) -> tuple[int, int, float, bool] | None:

@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from grainspeech.corpus.stored_turns import stored_turns
 from grainspeech.corpus.views import View
-from grainspeech.formats.supervisions import with_times
 from grainspeech.store.column_types import is_json, to_python
 from grainspeech.store.index import RESERVED_COLUMNS
 from grainspeech.store.layout import Encoding
@@ -69,14 +69,13 @@ def _describe_turns(view: View) -> dict[str, Any] | None:
     rows, count, speakers, spoken, overlapped = _sampled_rows(view), 0, set(), 0.0, 0.0
     examples = 0
     for part in np.array_split(rows, -(-len(rows) // 1000)):
-        for turns in filter(
-            None, map(with_times, to_python(view.column("supervisions", part), view.columns["supervisions"]))
-        ):
+        for stored in stored_turns(view.stores, view.rows(part)):
+            turns = stored.labelled.turns
+            if stored.is_assumed or not turns:
+                continue
             examples, count = examples + 1, count + len(turns)
-            speakers |= {str(turn["speaker"]) for turn in turns if turn.get("speaker") is not None}
-            edges = sorted(
-                (turn["start"] + is_end * turn["duration"], 1 - 2 * is_end) for turn in turns for is_end in (0, 1)
-            )
+            speakers |= {str(turn.speaker) for turn in turns if turn.speaker is not None}
+            edges = sorted([(turn.start, 1) for turn in turns] + [(turn.end, -1) for turn in turns])
             times, changes = np.array(edges).T
             seconds, active = np.diff(times), np.cumsum(changes)[:-1]
             spoken, overlapped = spoken + seconds[active > 0].sum(), overlapped + seconds[active > 1].sum()

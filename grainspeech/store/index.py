@@ -1,10 +1,10 @@
 """`index.parquet`: a row for each example, with a checksum for each column."""
 
 import json
-import threading
 from collections import OrderedDict
 from collections.abc import Iterable
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -13,11 +13,13 @@ import xxhash
 from numpy.typing import NDArray
 
 from grainspeech.errors import DamageError
+from grainspeech.locks import ForkSafeLock
 from grainspeech.remote.files import RemoteFile
 from grainspeech.remote.paths import RemotePath
 from grainspeech.store.files import unreadable
 from grainspeech.store.layout import Encoding, Table
 from grainspeech.store.mapping import MappedFile
+from grainspeech.store.seal import BLANK_SEAL, check_seal, seal
 
 GROUP_ROWS = 1 << 14
 _GROUPS_AHEAD = 32
@@ -76,7 +78,8 @@ def write_index(path: Path, schema: pa.Schema, groups: Iterable[list[pa.Array]])
                 checksums.update(group)
                 writer.write_table(group)
         # Kept in this file, so that changing labels is one atomic rename.
-        writer.add_key_value_metadata({_CHECKSUMS_KEY: json.dumps(checksums.result())})
+        writer.add_key_value_metadata({_CHECKSUMS_KEY: json.dumps(checksums.result())} | BLANK_SEAL)
+    seal(path)
     return checksums.result()
 
 
@@ -98,9 +101,12 @@ class Index:
                 self._local = MappedFile(path)
             self._file = self._open()
             self.checksums = _read_checksums(self._file)
+            check_seal(self._source(), self._file.metadata.metadata)
+            if self.checksums.keys() != {"id", *(set(self._file.schema_arrow.names) - RESERVED_COLUMNS)}:
+                raise ValueError("its columns are not the ones that were written")
         except OSError as error:
             raise (unreadable(path, error, self._damaged(error)) if error.errno else self._damaged(error)) from None
-        except (ValueError, KeyError) as error:
+        except (ValueError, KeyError, pa.ArrowNotImplementedError) as error:
             raise self._damaged(error) from None
         footer = self._file.metadata
         self.schema: pa.Schema = self._file.schema_arrow.remove_metadata()
@@ -108,11 +114,13 @@ class Index:
         self.starts = np.cumsum([0] + [footer.row_group(i).num_rows for i in range(footer.num_row_groups)])
         self._cache: OrderedDict[tuple[str, int], pa.Array] = OrderedDict()
         self._cached_bytes, self._last_group, self._scanned = 0, -2, set[str]()
-        self._lock = threading.Lock()
+        self._lock = ForkSafeLock()
 
     def _open(self) -> pq.ParquetFile:
-        source = pa.BufferReader(self._local.bytes) if self._local else self._remote
-        return pq.ParquetFile(source, pre_buffer=False, page_checksum_verification=True)
+        return pq.ParquetFile(self._source(), pre_buffer=False, page_checksum_verification=True)
+
+    def _source(self) -> Any:
+        return pa.BufferReader(self._local.bytes) if self._local else self._remote
 
     def _has_same_content(self) -> bool:
         try:
@@ -130,8 +138,11 @@ class Index:
         try:
             if self._remote and names:
                 self._read_ahead(self._remote, group, names)
-            return self._file.read_row_group(group, names, use_threads=False)
-        except (OSError, ValueError) as error:
+            table = self._file.read_row_group(group, names, use_threads=False)
+            if len(table) != self.starts[group + 1] - self.starts[group]:  # no checksum covers a page's header
+                raise ValueError(f"row group {group} has lost rows")
+            return table
+        except (OSError, ValueError, pa.ArrowNotImplementedError) as error:
             raise self._damaged(error) from None
 
     def _read_ahead(self, file: RemoteFile, group: int, names: list[str]) -> None:

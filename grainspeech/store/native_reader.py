@@ -45,5 +45,5 @@ class NativeReader:
         if target.dtype == np.int16 and fill:
             return False
         described = Target.of(target, is_read_next, 2.0**-15 if is_audio else 1, fill)
-        tables = pointer(extents, None), len(extents), pointer(encodings, np.int32)
+        tables = pointer(extents), len(extents), pointer(encodings, np.int32)
         return bool(self._library.read_rows(self._reader, len(self._kept), *tables, described))

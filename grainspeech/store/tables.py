@@ -8,7 +8,6 @@ import errno
 import io
 import os
 import tempfile
-import threading
 import weakref
 from collections import OrderedDict
 from collections.abc import Iterable, Mapping
@@ -19,6 +18,7 @@ import numpy as np
 from xxhash import xxh3_64_hexdigest, xxh3_64_intdigest
 
 from grainspeech.errors import DamageError, StorageError
+from grainspeech.locks import ForkSafeLock
 from grainspeech.remote.files import RemoteFile
 from grainspeech.remote.paths import RemotePath, read_ranges
 from grainspeech.store.files import file_checksum, sync, unreadable
@@ -178,7 +178,7 @@ class RemoteTable:
             raise _damaged(path)
         self._path, self._pages = path, _Pages(path, file.read(_PAGE_BYTES), checksums)
         self._held: OrderedDict[int, bytes] = OrderedDict()
-        self._lock = threading.Lock()
+        self._lock = ForkSafeLock()
 
     def __len__(self) -> int:
         return self._pages.rows

@@ -1,6 +1,7 @@
 """The `Chat` field."""
 
 import dataclasses
+import datetime
 import functools
 import warnings
 from collections.abc import Callable, Iterator, Mapping
@@ -40,6 +41,7 @@ class Chat(gs.Field):
       placeholder: A token of the tokenizer.
       loss: On every turn of the assistant, on its last, or on all the text.
       max_length: Every row has this room, and nothing is measured. Needed for a crop's text or a partner's columns.
+      date: Today, for a template that writes the date. It is fixed, so that a run that is resumed gets the same tokens.
 
     >>> messages = [{"role": "user", "content": "{audio}?"}, {"role": "assistant", "content": "{text}"}]
     >>> chat = gs.targets.Chat("llm", messages, audio_tokens="ultravox")
@@ -57,6 +59,7 @@ class Chat(gs.Field):
     placeholder: str = "<|AUDIO|>"
     loss: Literal["assistant", "last", "all"] = "assistant"
     max_length: Count | None = None
+    date: datetime.date = datetime.date(2024, 7, 26)
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -81,6 +84,7 @@ class BoundChat:
             raise gs.GrainspeechError("Chat: the tokenizer has no chat template. Set its chat_template.")
         if field.column and field.column not in examples.corpus.columns:
             raise gs.GrainspeechError(f"Chat: there is no column {field.column!r}, only {examples.corpus.columns}.")
+        self.has_dated_template = "strftime_now" in str(self._pretrained.chat_template)
         read = [name.rpartition(".")[2] for name in (*self._names, field.column or "", "supervisions")]
         self.checksum = digest(self._pretrained.checksum, self._pretrained.chat_template, *map(examples.checksum, read))
 
@@ -88,7 +92,7 @@ class BoundChat:
         field, tokenizer = self._field, self._pretrained.tokenizer
         self.recordings = list(_heard_arrays(examples) if field.recordings is None else field.recordings)
         self._placeholder = self._pretrained.id_of(field.placeholder) if self.recordings else -1
-        self._conversations = Conversations(self._pretrained, field.placeholder, self.recordings)
+        self._conversations = Conversations(self._pretrained, field.placeholder, self.recordings, field.date)
         self._rates = {name: self._rate_of(examples, name) for name in self.recordings}
         columns = [name for name in self._names if name not in self.recordings]
         if unknown := [name for name in columns if name.rpartition(".")[2] not in examples.corpus.columns]:

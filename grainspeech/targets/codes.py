@@ -20,7 +20,7 @@ class Codes(gs.Field):
     example's own codes, for the loss. `Buckets(frames=...)` and `Packed(frames=...)` count the steps.
 
     Args:
-      array: A stored array of integers, (frames, codebooks) or (frames,).
+      array: A stored array of integers, (frames, codebooks) or (frames,). It may be `partner.name`.
       empty_id: In the places that have no code, and on padding. It must be no code; often it is a codebook's size.
       delays: One for each codebook; by default 0, 1, 2 and so on.
       lead: Empty steps at the start. audiocraft and Dia have 1, and ESPnet 0.
@@ -46,7 +46,13 @@ class Codes(gs.Field):
 
     @property
     def key(self) -> str:
-        return self.name or self.array
+        return self.name or self.array.replace(".", "_")
+
+    def _source(self) -> str:
+        return self.array
+
+    def _reading(self, source: str) -> "Codes":
+        return dataclasses.replace(self, array=source, name=self.key)
 
     def shifts(self, codebooks: int) -> list[int]:
         if self.delays and len(self.delays) != codebooks:
@@ -76,7 +82,7 @@ class BoundCodes:
             )
         self._shifts, self._prompt_frames = field.shifts(int(np.prod(self._array.frame_shape))), 0
         if field.prompt:
-            if f"{field.prompt}_index" not in examples.specs or not self._array.frame_rate:
+            if field.prompt not in examples.partner_names or not self._array.frame_rate:
                 raise gs.GrainspeechError(
                     f"{field.describe()} needs with_partner({field.prompt!r}, ...), and an array with a frame rate."
                 )
@@ -87,7 +93,10 @@ class BoundCodes:
         key, shape = self._field.key, (None, len(self._shifts))
         longest = max(int(self._lengths(indices).max()) for indices in examples.chunks())
         codes = functools.partial(gs.Spec, shape, "int32", pad_value=self._field.empty_id)
-        specs = {key: codes(lengths=self._lengths, max_length=longest), f"{key}_mask": gs.Spec(shape, "bool", like=key)}
+        specs = {
+            key: codes(lengths=self._lengths, max_length=longest, describes="frames"),
+            f"{key}_mask": gs.Spec(shape, "bool", like=key),
+        }
         return specs | ({f"{key}_prompt_frames": gs.Spec((), "int32")} if self._field.prompt else {})
 
     def _lengths(self, indices: Any) -> Any:

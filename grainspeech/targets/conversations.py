@@ -1,6 +1,10 @@
 """From an example to the text of its conversation, with the stretches that the assistant says."""
 
+import datetime
+import json
+import re
 import string
+import warnings
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -20,11 +24,24 @@ def names_in(messages: Sequence[Mapping[str, str]]) -> list[str]:
     return [name for _, name, _, _ in parsed if name is not None]
 
 
+def _with_fixed_date(template: Any, date: datetime.date) -> Any:
+    """Writes the date in place of each call of `strftime_now`. transformers lets no other function be passed in."""
+    if "strftime_now" not in template:
+        return template
+    call = r"""strftime_now\(\s*(["'])(.*?)\1\s*\)"""
+    template = re.sub(call, lambda found: json.dumps(date.strftime(found[2]), ensure_ascii=False), template)
+    if re.search(r"strftime_now\s*\(", template):
+        warnings.warn("Chat: the template writes today's date in a way that cannot be fixed. Edit it.", stacklevel=1)
+    return template
+
+
 class Conversations:
     """Its errors are `ValueError`s, which the field names the example in."""
 
-    def __init__(self, pretrained: Pretrained, placeholder: str, recordings: Collection[str]) -> None:
-        self._tokenizer, self._template = pretrained.tokenizer, pretrained.chat_template
+    def __init__(
+        self, pretrained: Pretrained, placeholder: str, recordings: Collection[str], date: datetime.date
+    ) -> None:
+        self._tokenizer, self._template = pretrained.tokenizer, _with_fixed_date(pretrained.chat_template, date)
         self._placeholder, self._recordings = placeholder, recordings
         added = pretrained.fast.get_added_tokens_decoder().values()
         self._special = {placeholder, *(token.content for token in added if token.special)}

@@ -88,7 +88,7 @@ class BoundWhisper:
             yield max(len(self._parts(example, turns, is_timed, bool(field.previous_text))[0]) for is_timed in ways) - 1
 
     def _with_turns(self, rows: Any) -> Iterator[tuple[Any, Any]]:
-        return zip(rows, rows.supervisions() if self._field.timestamps else [None] * len(rows), strict=True)
+        return zip(rows, rows.turns() if self._field.timestamps else [None] * len(rows), strict=True)
 
     def load(self, rows: gs.Rows) -> Mapping[str, Any]:
         field, inputs, labels = self._field, [], []
@@ -141,7 +141,7 @@ class BoundWhisper:
 
     def _timed(self, example: Any, turns: Any) -> list[int]:
         ids, zero = [], self._untimed + 1
-        for start, text, end in timed_segments(example, turns):
+        for start, text, end in timed_segments(turns, example["duration"], gs.Rows.join_texts):
             if max(start, end or 0) > TICKS:
                 raise ValueError("it has speech after 30 s. Use segments(30) or filter(max_duration=30)")
             ids += [zero + start] if end is None else [zero + start, *self._encode(f" {text}"), zero + end]

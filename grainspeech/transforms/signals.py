@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from grainspeech.audio import kernels
 from grainspeech.audio.kernels import Indices, SomeRows
 from grainspeech.audio.samples import Signal
+from grainspeech.corpus.timeline import unmoved
 from grainspeech.keyed import Draws, fraction, subkey
 
 Place = tuple[int, ...]  # of a transform in its list, and in any `OneOf`s
@@ -53,12 +54,6 @@ class Signals:
         self.values[row, len(signal) : self.lengths[row]] = 0
         if (len(signal), scale, shift) != (self.lengths[row], 1, 0):
             self.moved(row, len(signal), scale, shift)
-
-
-def unmoved(lengths: Indices) -> NDArray[np.float64]:
-    movements = np.zeros((len(lengths), 4))
-    movements[:, 0], movements[:, 3] = 1, lengths
-    return movements
 
 
 class RowDraws:

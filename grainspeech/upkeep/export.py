@@ -14,18 +14,21 @@ import soundfile
 from tqdm import tqdm
 
 from grainspeech.audio.samples import narrowest
+from grainspeech.corpus.columns import python_values
 from grainspeech.corpus.corpus import Corpus, view_of
 from grainspeech.corpus.example import ExampleList
 from grainspeech.corpus.pieces import Pieces
 from grainspeech.corpus.recording import Recording
+from grainspeech.corpus.shown import TRANSCRIPT_COLUMNS, follows_clock
 from grainspeech.corpus.views import Draw
-from grainspeech.errors import DamageError, GrainspeechError
+from grainspeech.errors import BadEntryError, DamageError, GrainspeechError
 from grainspeech.formats.nemo import AUDIO_KEYS
-from grainspeech.formats.supervisions import SUMMARY_KEYS, supervision
 from grainspeech.options import checked
 from grainspeech.store.files import replacing
 from grainspeech.store.index import RESERVED_COLUMNS
 from grainspeech.store.layout import Encoding
+from grainspeech.transcript.labels import SUMMARY_COLUMNS
+from grainspeech.transcript.supervision import Supervision, names_channels, parse_supervisions
 
 Row = dict[str, Any]
 _FILES_PER_FOLDER = 10_000
@@ -64,7 +67,7 @@ def export(corpus: Corpus | str | Path, output: Path, *, format: Literal["nemo",
                 try:
                     examples = ExampleList(view, np.array([index]), Draw.of(0, 0, np.array([index])))
                     audio, arrays = _write_audio(examples.clock, stem), _write_streams(examples, stem)
-                    row |= _shown_labels(examples)
+                    row = {name: value for name, value in (row | _shown_labels(examples)).items() if value is not None}
                 except DamageError as error:
                     raise view.named(error, index) from None
                 print(json.dumps(describe(row, audio, arrays, output), ensure_ascii=False), file=file)
@@ -74,17 +77,17 @@ def export(corpus: Corpus | str | Path, output: Path, *, format: Literal["nemo",
 
 
 def _shown_labels(examples: ExampleList) -> Row:
-    """A window's `text` and `supervisions` are its source's, and would not go with its file."""
-    names = [name for name in ("text", "supervisions") if name in examples.view.columns]
+    """Those that go with the example's own audio. A text whose words are not known is an error."""
     (example,) = examples
-    return {name: example[name] for name in names if examples.view.describes_more(name) and example[name] is not None}
+    return {name: example[name] for name in TRANSCRIPT_COLUMNS if follows_clock(examples.view, name)}
 
 
 def _rows(corpus: Corpus) -> Iterator[tuple[int, Row]]:
-    for indices in view_of(corpus).chunks():
-        columns = [corpus.column(name, indices) for name in corpus.columns]
+    view = view_of(corpus)
+    for indices in view.chunks():
+        columns = [python_values(view, name, indices) for name in corpus.columns]
         for index, *values in zip(indices.tolist(), *columns, strict=True):
-            yield index, {name: value for name, value in zip(corpus.columns, values, strict=True) if value is not None}
+            yield index, dict(zip(corpus.columns, values, strict=True))
 
 
 @contextlib.contextmanager
@@ -160,18 +163,24 @@ def _lhotse_recording(name: str, path: Path, rate: int, samples: int, channels: 
     return {"id": name, "sources": sources, "sampling_rate": rate, "num_samples": samples, "duration": samples / rate}
 
 
-def _as_supervisions(value: Any) -> list[Row]:
-    """None at all if the column holds something else. Keys that Lhotse lacks go into each one's `custom`."""
+def _as_supervisions(value: Any) -> list[Supervision]:
+    """None at all if the column holds something else."""
     try:
-        turns: list[Row] = [
-            supervision(**turn) | {key: float(turn[key]) for key in ("start", "duration")} for turn in value
-        ]
-    except (TypeError, KeyError, ValueError):
+        return parse_supervisions(value)
+    except BadEntryError:
         return []
-    for turn in turns:
-        if others := {key: turn.pop(key) for key in list(turn) if key not in supervision()}:
-            turn["custom"] = (turn["custom"] or {}) | others
-    return turns
+
+
+def _lhotse_supervision(turn: Supervision, name: str, recording: str, channels: list[int]) -> Row:
+    """Keys that Lhotse lacks go into `custom`. A supervision is on all channels unless it names some that exist."""
+    custom = (turn.custom or {}) | turn.other_keys if turn.other_keys else turn.custom
+    alignment = turn.alignment and {
+        kind: [item._replace(other_keys=None) for item in items] for kind, items in turn.alignment.items()
+    }
+    fields = turn._replace(custom=custom, alignment=alignment, other_keys=None).as_dict()
+    own = list(turn.channel) if turn.channel and set(turn.channel) <= set(channels) else channels
+    fields |= {"id": turn.id or name, "recording_id": recording, "channel": own if len(channels) > 1 else 0}
+    return {key: value for key, value in fields.items() if value is not None}
 
 
 def _lhotse_cut(row: Row, audio: Path | None, arrays: dict[str, Any], output: Path) -> Row:
@@ -187,16 +196,14 @@ def _lhotse_cut(row: Row, audio: Path | None, arrays: dict[str, Any], output: Pa
     custom = {key: value for key, value in row.items() if key not in RESERVED_COLUMNS}
     if turns := _as_supervisions(row.get("supervisions")):
         del custom["supervisions"]
-        if len(turns) == 1:  # the columns win, as they may have been relabelled
-            turns = [turns[0] | {key: str(custom[key]) for key in SUMMARY_KEYS if key in custom}]
+        if len(turns) == 1:  # a label that only the example has
+            turns = [turns[0]._replace(**{key: str(custom[key]) for key in SUMMARY_COLUMNS if key in custom})]  # type: ignore[arg-type]
     else:
-        labels = {key: str(custom.pop(key)) for key in SUMMARY_KEYS if key in custom}
-        turns = [supervision(id=name, start=0.0, duration=duration, **labels)] if labels else []
-    cut["supervisions"] = [
-        {key: value for key, value in turn.items() if value is not None}
-        | {"id": turn["id"] or f"{name}-{i}", "recording_id": name, "channel": channel}
-        for i, turn in enumerate(turns)
-    ]
+        labels: Row = {key: str(custom.pop(key)) for key in SUMMARY_COLUMNS if key in custom}
+        turns = [Supervision(0.0, duration, id=name, **labels)] if labels else []
+    if not names_channels(turns):
+        turns = [turn._replace(channel=None) for turn in turns]
+    cut["supervisions"] = [_lhotse_supervision(turn, f"{name}-{i}", name, channels) for i, turn in enumerate(turns)]
     if audio:
         cut["recording"] = _lhotse_recording(name, audio, row["sample_rate"], row["num_samples"], len(channels))
     for key, (path, shape, rate, is_audio) in arrays.items():

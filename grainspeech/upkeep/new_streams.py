@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from grainspeech.conversion.arrays import store_array
 from grainspeech.conversion.run_writer import Span
+from grainspeech.conversion.workspace import Workspace
 from grainspeech.errors import GrainspeechError
 from grainspeech.features.rates import warn_of_wrong_rate
 from grainspeech.store import layout
@@ -65,6 +66,9 @@ def publish_stream(store: Store, name: str, folders: list[Path], frame_shape: An
     spans = kept.spans[:] if kept else np.zeros(len(store), layout.SPAN)
     tables, shards = [kept.blocks[:] if kept else np.zeros(0, layout.BLOCK)], list(kept.info.shards if kept else ())
     rows = [np.load(folder / _ROWS) for folder in folders]
+    table_names = [layout.spans_file(name, revision), layout.blocks_file(name, revision)]
+    shard_names = [layout.shard_file(name, len(shards) + number, revision) for number in range(len(folders))]
+    Workspace(home).expect([*table_names, *map(layout.pages_file, table_names), *shard_names])
     for folder, places in zip(folders, rows, strict=True):
         added, blocks = np.load(folder / _SPANS), np.load(folder / _BLOCKS)
         added["block"] += sum(map(len, tables))
@@ -74,10 +78,8 @@ def publish_stream(store: Store, name: str, folders: list[Path], frame_shape: An
         shards.append(
             ShardInfo(file=path.name, records=len(blocks), size=path.stat().st_size, checksum=file_checksum(path))
         )
-    blocks, paths = (
-        np.concatenate(tables),
-        [home / file(name, revision) for file in (layout.spans_file, layout.blocks_file)],
-    )
+    blocks = np.concatenate(tables)
+    paths = [home / table for table in table_names]
     for path, table in zip(paths, (spans, blocks), strict=True):
         np.save(path, table)
         sync(path)

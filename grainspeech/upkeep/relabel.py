@@ -9,8 +9,10 @@ import numpy as np
 import pyarrow as pa
 
 from grainspeech.conversion.workspace import Workspace
+from grainspeech.corpus.columns import values_or_none
 from grainspeech.corpus.corpus import Corpus
 from grainspeech.corpus.lookup import ExampleFinder
+from grainspeech.corpus.stored_turns import stored_turns
 from grainspeech.corpus.stores import Stores
 from grainspeech.corpus.views import Everything
 from grainspeech.errors import BadEntryError, GrainspeechError, brief
@@ -18,13 +20,14 @@ from grainspeech.formats.csv_rows import CsvFile
 from grainspeech.formats.entry import Rejected, parse_id, parse_number
 from grainspeech.formats.json_objects import looks_like_json, read_objects
 from grainspeech.formats.records import SYNONYMS, ColumnMap
-from grainspeech.formats.supervisions import SUMMARY_KEYS, is_timed, relabelled, summary_columns
 from grainspeech.options import checked
 from grainspeech.store.column_types import Kind, arrow_field, kind_of, merge_kinds, plain_value, to_arrow, to_python
 from grainspeech.store.files import replacing
 from grainspeech.store.folders import require_local
 from grainspeech.store.index import RESERVED_COLUMNS, Index, write_index
 from grainspeech.store.store import Store
+from grainspeech.transcript.labels import SUMMARY_COLUMNS, LabelledTurns, changed_summary
+from grainspeech.transcript.supervision import SUPERVISIONS, as_dicts, parse_supervisions
 from grainspeech.upkeep.folders import store_of
 
 Changes = dict[str, dict[int, Any]]  # by column, then by row
@@ -53,7 +56,7 @@ def relabel(
         store = Store(folder)
         changes, matched, unknown = _read_changes(store, labels, encoding, on_error == "skip")
         index = store.index
-        unchanged_turns = _keep_supervisions_in_step(index, changes)
+        unchanged_turns = _keep_supervisions_in_step(Stores([store]), changes)
         kinds = {name: _final_kind(index, name, values) for name, values in changes.items()}
         fields = {field.name: field for field in index.schema} | {
             name: arrow_field(name, kind) for name, kind in kinds.items()
@@ -150,41 +153,38 @@ def _read_changes(store: Store, labels: Any, encoding: str | None, skip_unknown:
     return changes, len(places), unknown
 
 
-def _keep_supervisions_in_step(index: Index, changes: Changes) -> int:
+def _keep_supervisions_in_step(stores: Stores, changes: Changes) -> int:
     """`text`, `speaker` and their kin sum up an example's supervisions, so a change to either side is made to both.
 
     Returns how many examples got a label that cannot be shared out among their supervisions.
     """
-    rows = np.array(
-        sorted({row for name in ("supervisions", *SUMMARY_KEYS) for row in changes.get(name, ())}), np.int64
-    )
-    if "supervisions" not in index.fields:
+    if SUPERVISIONS not in (*stores.columns, *changes):
         return 0
-    names, undivided = [name for name in ("id", "supervisions", *SUMMARY_KEYS) if name in index.fields], 0
-    columns = [to_python(index.take(name, rows), index.fields[name]) for name in names]
-    for row, *values in zip(rows.tolist(), *columns, strict=True):
-        old = dict(zip(names, values, strict=True))
-        new = {name: changes[name][row] for name in ("supervisions", *SUMMARY_KEYS) if row in changes.get(name, ())}
-        if not is_timed(old["supervisions"]):
-            continue
-        if "supervisions" in new:
-            summary, old_summary = _summary_of(new["supervisions"]), summary_columns(old["supervisions"])
-            for name in summary.keys() - new.keys():
-                if old.get(name) == old_summary.get(name):
-                    changes.setdefault(name, {})[row] = summary[name]
-            continue
-        turns, is_whole = relabelled(old["supervisions"], old["id"], new)
-        undivided += not is_whole
-        if turns != old["supervisions"]:
-            changes.setdefault("supervisions", {})[row] = turns
+    rows = np.array(
+        sorted({row for name in (SUPERVISIONS, *SUMMARY_COLUMNS) for row in changes.get(name, ())}), np.int64
+    )
+    names, undivided = ["id", "duration", *SUMMARY_COLUMNS], 0
+    old_columns = zip(*(values_or_none(stores, name, rows) for name in names), strict=True)
+    for row, stored, values in zip(rows.tolist(), stored_turns(stores, rows), old_columns, strict=True):
+        labels = {name: changes[name][row] for name in SUMMARY_COLUMNS if row in changes.get(name, ())}
+        if row in changes.get(SUPERVISIONS, ()):
+            _take_new_supervisions(changes, row, stored.labelled, dict(zip(names, values, strict=True)))
+        elif not stored.is_assumed:
+            relabelled = stored.labelled.relabelled(labels)
+            undivided += bool(relabelled.unplaced & labels.keys())
+            if relabelled.turns != stored.labelled.turns:
+                changes.setdefault(SUPERVISIONS, {})[row] = as_dicts(relabelled.turns)
     return undivided
 
 
-def _summary_of(turns: Any) -> dict[str, Any]:
+def _take_new_supervisions(changes: Changes, row: int, old: LabelledTurns, columns: dict[str, Any]) -> None:
     try:
-        return summary_columns(turns)
-    except (KeyError, TypeError, AttributeError):  # a column of the user's own, under that name
-        return {}
+        turns = parse_supervisions(changes[SUPERVISIONS][row])
+    except BadEntryError:  # None, or a column of the user's own under that name
+        return
+    changes[SUPERVISIONS][row] = as_dicts(turns)
+    for name, value in changed_summary(old, turns, columns).items():
+        changes.setdefault(name, {}).setdefault(row, value)
 
 
 def _final_values(index: Index, group: int, name: str, changed: dict[int, Any]) -> list[Any]:

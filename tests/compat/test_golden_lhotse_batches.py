@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 import grainspeech as gs
+from grainspeech.corpus.timeline import count_frames, count_samples
 from grainspeech.features import Fbank, Mfcc
-from grainspeech.fields.timeline import count_frames, count_samples
 from helpers import (
     converted,
     golden_cases,

@@ -86,7 +86,7 @@ def test_what_lies_beside_the_text():
 def test_an_aligners_phones_go_under_its_words():
     grid = textgrid({"words": [(0, 1, ""), (1, 2, "hi")], "phones": [(0, 1, ""), (1, 1.5, "h"), (1.5, 2, "ay")]})
     example = converted(lay_out({"a.wav": audio_bytes(LONG), "a.TextGrid": grid, "a.lab": "Hi!"}))[0]
-    assert example["text"] == "Hi!" and times(example) == [(1, 2, "hi")]
+    assert example["text"] == "Hi!" and times(example) == [(1, 2, "Hi!")]
     assert [phone["symbol"] for phone in example["supervisions"][0]["alignment"]["phone"]] == ["h", "ay"]
 
 

@@ -20,7 +20,8 @@ from grainspeech.native.library import native
 
 RELEASE = "13b8733"
 TESTS = Path(__file__).parents[1]
-# From a pinned program to the keys of its batches that a correction has changed since its release.
+# From a pinned program or a cell of the matrix to the keys of its batches that a correction has changed since its
+# release.
 CORRECTED = json.loads(Path(__file__).with_name("corrected.json").read_text())
 
 

@@ -1,7 +1,6 @@
 """A plan from lists of batches. The global batch of a step is the ranks' batches, each filled to the same rows."""
 
 import bisect
-import threading
 from collections import Counter
 from typing import Any, NamedTuple
 
@@ -11,6 +10,7 @@ from numpy.typing import NDArray
 from grainspeech.batching.base import Indices, Plan, PlanInput, PlannedBatch, PlannedRows, Shape
 from grainspeech.batching.listing.lister import Lister, joined
 from grainspeech.errors import GrainspeechError
+from grainspeech.locks import ForkSafeLock
 
 _EPOCHS_HELD = 3
 _MOST_EDGES = 256  # to choose from
@@ -33,7 +33,7 @@ class ListPlan(Plan):
         self._lister, self._title, self._lengths = lister, title, examples.each_length()
         self.is_static, self.is_regular, self.checksum = shapes is not None, lister.is_regular, lister.checksum
         self._held: dict[int, _Epoch] = {}
-        self._lock = threading.Lock()
+        self._lock = ForkSafeLock()
         first = self._epoch(0)
         self.dropped = lister.dropped_in(0)
         self._shapes = _round_up(first.longest, *lister.bounds(self._lengths), shapes, lister.ranks) if shapes else []
@@ -41,10 +41,7 @@ class ListPlan(Plan):
         self.steps_by_shape |= Counter(self._shape(first, step) for step in range(len(first.longest)))
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**self.__dict__, "_held": {}, "_lock": None}
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        self.__dict__.update(state, _lock=threading.Lock())
+        return {**self.__dict__, "_held": {}}
 
     def _epoch(self, number: int) -> _Epoch:
         with self._lock:

@@ -8,10 +8,16 @@ from numpy.typing import NDArray
 
 from grainspeech.corpus.pieces import Floats, Pieces, count_hops, whole_if_near
 from grainspeech.corpus.stores import Indices
-from grainspeech.transforms.signals import unmoved
 
 _PER_PIECE = ("rows", "scale", "shift", "low", "high", "margin", "heard")
 _PER_ROW = ("begin", "end", "seconds", "rate", "lengths", "leads")
+
+
+def unmoved(lengths: Indices) -> Floats:
+    """The movements of rows that no transform has moved: a scale, a shift, and the first and end sample shown."""
+    movements = np.zeros((len(lengths), 4))
+    movements[:, 0], movements[:, 3] = 1, lengths
+    return movements
 
 
 def count_samples(seconds: Any, rate: Any) -> Indices:
@@ -46,6 +52,12 @@ class Timeline(NamedTuple):
     lengths: NDArray[np.integer]  # steps before the padding
     leads: NDArray[np.integer]  # steps of padding that come first
     width: int
+    channels: tuple[int, ...] | None  # of the stored audio that are heard, or None for all
+
+    @classmethod
+    def of_clock(cls, clock: Pieces) -> "Timeline":
+        """Of the examples themselves."""
+        return cls.of_audio(clock, clock, None, clock.lengths, clock.rates, 0)
 
     @classmethod
     def of_audio(
@@ -80,6 +92,7 @@ class Timeline(NamedTuple):
             lengths,
             np.zeros_like(lengths),
             width,
+            clock.channels,
         )
 
     @classmethod
@@ -114,6 +127,14 @@ class Timeline(NamedTuple):
         """The first and last second of its stored row that each piece shows, and a little more."""
         begins, ends = np.maximum(self.begin[self.owners], self.low), np.minimum(self.end[self.owners], self.high)
         return (begins - self.shift) / self.scale - 1e-3, (ends - self.shift) / self.scale + 1e-3
+
+    def heard_spans(self) -> tuple[Floats, Floats]:
+        """The first and last second of its stored row that each piece stands for, whatever was rounded to frames."""
+        begins, ends = np.maximum(self.begin[self.owners], self.low), np.minimum(self.end[self.owners], self.high)
+        shown = (np.stack([begins, ends]) - self.shift) / self.scale
+        # Rounding keeps a word whose middle is just on the edge between two windows in one of them.
+        begins, ends = np.round(np.where(np.isfinite(self.heard.T), self.heard.T, shown), 9)
+        return begins, ends
 
     def place(self, piece: Indices, starts: Floats, durations: Floats) -> tuple[Floats, Floats, NDArray[np.bool_]]:
         """Stretches of stored rows in the time of their batch rows, cut at other pieces, and whether each is shown.

@@ -1,0 +1,1 @@
+"""Who says what, and when. These are plain values and rules, and know nothing of corpora."""
