@@ -6,6 +6,7 @@ import hypothesis
 import pytest
 
 import grainspeech as gs
+from grainspeech.fields import vocabularies
 from helpers import make_clips
 
 os.environ.setdefault("JAX_PLATFORMS", "cpu")  # and with it, no search for accelerators
@@ -28,6 +29,12 @@ SHARED_DATA = Path(__file__).parents[2] / "shared" / "data"
 def own_cache(tmp_path_factory):
     os.environ.setdefault("HF_HOME", str(Path.home() / ".cache" / "huggingface"))  # models stay where they are
     os.environ["XDG_CACHE_HOME"] = str(tmp_path_factory.mktemp("cache"))
+
+
+@pytest.fixture(autouse=True)
+def own_vocabularies():
+    """A vocabulary is compared with the others of its process, and each test stands for a process."""
+    vocabularies.NUMBERINGS.clear()
 
 
 @pytest.fixture(scope="session")

@@ -158,7 +158,7 @@ class BoundLabel:
                 if field.kind == "class" and not field.vocabulary and len(self.vocabulary) == 1 < len(view.stores):
                     warnings.warn(f"{field.describe()} has only the class {self.vocabulary[0]!r}.", stacklevel=1)
         if self.vocabulary:
-            note_vocabulary(field, f"the classes of {field.column}", self.vocabulary, not field.vocabulary)
+            note_vocabulary(field, self, f"the classes of {field.column}", not field.vocabulary)
         if self.vocabulary and not field.vocabulary:
             _warn_of_renumbering(field, self.vocabulary)
         self.ids = {label: number for number, label in enumerate(self.vocabulary)}

@@ -181,7 +181,7 @@ class BoundTokens:
         if self.vocabulary:
             added_ids = field.start_id, field.end_id, field.blank_id, max(field.pad_id, 0)
             subject = f"the characters of {field.column} {field._normalizer.identity} {added_ids}"
-            note_vocabulary(field, subject, self.vocabulary, not field.vocabulary)
+            note_vocabulary(field, self, subject, not field.vocabulary)
         self._texts: Texts | CroppedTexts
         if is_drawn:
             self._texts = CroppedTexts(view, field.column, self._tokenizer)

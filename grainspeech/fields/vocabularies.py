@@ -3,7 +3,6 @@
 import gc
 import warnings
 import weakref
-from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from grainspeech.fields.field import Field
@@ -11,36 +10,40 @@ from grainspeech.store.column_types import class_key
 
 
 class _Numbering(NamedTuple):
-    field: weakref.ref[Field]  # it counts for as long as its field, or a loader with that field, is in use
+    """The ids that a field gave in one loader. They count while that loader is in use, and for that same field."""
+
+    field: weakref.ref[Field]
+    bound: weakref.ref[Any]
     subject: str
     ids: dict[str, int]
     is_default: bool
 
 
-_NUMBERINGS: list[_Numbering] = []
+NUMBERINGS: list[_Numbering] = []
 
 
 def _first_clash(new: _Numbering) -> tuple[str, int] | None:
-    """A symbol that a numbering in use gives another id, and that id."""
-    _NUMBERINGS[:] = [known for known in _NUMBERINGS if known.field() is not None]
-    for known in _NUMBERINGS:
-        if known.subject == new.subject and (known.is_default or new.is_default) and known.ids != new.ids:
+    """A symbol that another numbering gives another id, and that id."""
+    NUMBERINGS[:] = [known for known in NUMBERINGS if known.field() is not None]
+    for known in NUMBERINGS:
+        is_in_use = known.bound() is not None or known.field() is new.field()
+        if is_in_use and known.subject == new.subject and (known.is_default or new.is_default):
             for symbol, number in new.ids.items():
                 if known.ids.get(symbol, number) != number:
                     return symbol, known.ids[symbol]
     return None
 
 
-def note_vocabulary(field: Field, subject: str, vocabulary: Sequence[Any], is_default: bool) -> None:
+def note_vocabulary(field: Field, bound: Any, subject: str, is_default: bool) -> None:
     """Remembers the ids that a field gives, and warns if a default vocabulary makes them differ from another's.
 
     Args:
+      bound: What the field's `bind` returns. It has the `vocabulary`.
       subject: What is numbered. Only the vocabularies of one subject are compared.
       is_default: Whether it was made from the corpus, and not given.
     """
-    new = _Numbering(
-        weakref.ref(field), subject, {class_key(label): i for i, label in enumerate(vocabulary)}, is_default
-    )
+    ids = {class_key(label): number for number, label in enumerate(bound.vocabulary)}
+    new = _Numbering(weakref.ref(field), weakref.ref(bound), subject, ids, is_default)
     if _first_clash(new):
         gc.collect()  # a loader that is no longer used may be waiting for the collector
     if clash := _first_clash(new):
@@ -51,5 +54,5 @@ def note_vocabulary(field: Field, subject: str, vocabulary: Sequence[Any], is_de
             f"vocabulary=train_loader.fields[{field.key!r}].vocabulary.",
             stacklevel=1,
         )
-    if not any(known.field() is field and known.ids == new.ids for known in _NUMBERINGS):
-        _NUMBERINGS.append(new)
+    repeated = [known for known in NUMBERINGS if known.field() is field and known.bound() is None and known.ids == ids]
+    NUMBERINGS[:] = [known for known in NUMBERINGS if not any(known is other for other in repeated)] + [new]

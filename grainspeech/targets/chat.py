@@ -14,6 +14,7 @@ import grainspeech as gs
 from grainspeech.targets.common import IGNORED, Count, Pretrained, digest, require_padded
 from grainspeech.targets.conversations import Conversations, names_in
 
+_DATE = datetime.date(2024, 7, 26)  # which Llama's templates write where they have no other
 _LABELS = ("speaker", "label", "lang", "language", "gender", "speed")
 # From frames of 10 ms.
 _FORMULAS: dict[str, Callable[[Any], Any]] = {
@@ -41,7 +42,8 @@ class Chat(gs.Field):
       placeholder: A token of the tokenizer.
       loss: On every turn of the assistant, on its last, or on all the text.
       max_length: Every row has this room, and nothing is measured. Needed for a crop's text or a partner's columns.
-      date: Today, for a template that writes the date. It is fixed, so that a run that is resumed gets the same tokens.
+      date: Today, for a template that writes the date. It is 26 July 2024 by default, so that a run that is resumed
+        gets the same tokens.
 
     >>> messages = [{"role": "user", "content": "{audio}?"}, {"role": "assistant", "content": "{text}"}]
     >>> chat = gs.targets.Chat("llm", messages, audio_tokens="ultravox")
@@ -59,7 +61,7 @@ class Chat(gs.Field):
     placeholder: str = "<|AUDIO|>"
     loss: Literal["assistant", "last", "all"] = "assistant"
     max_length: Count | None = None
-    date: datetime.date = datetime.date(2024, 7, 26)
+    date: datetime.date | None = None
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -92,7 +94,7 @@ class BoundChat:
         field, tokenizer = self._field, self._pretrained.tokenizer
         self.recordings = list(_heard_arrays(examples) if field.recordings is None else field.recordings)
         self._placeholder = self._pretrained.id_of(field.placeholder) if self.recordings else -1
-        self._conversations = Conversations(self._pretrained, field.placeholder, self.recordings, field.date)
+        self._conversations = Conversations(self._pretrained, field.placeholder, self.recordings, field.date or _DATE)
         self._rates = {name: self._rate_of(examples, name) for name in self.recordings}
         columns = [name for name in self._names if name not in self.recordings]
         if unknown := [name for name in columns if name.rpartition(".")[2] not in examples.corpus.columns]:
