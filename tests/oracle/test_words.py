@@ -87,11 +87,13 @@ class Case:
             "select": lambda: view.select(rng.sample(range(len(view)), max(len(view) * 3 // 4, 1))),
             "concatenation": lambda: gs.Corpus([view[1:], view[:1]]),
         }
+        steps["crop and join"] = lambda: view.crop(seconds).join(3 * seconds)
         if "speeds" not in self.steps:
             steps["speeds"] = lambda: view.speeds([0.9, 1.1])
         if not {"crop", "windows"} & set(self.steps):
             steps["segments"] = lambda: view.segments(seconds)
-        self.steps.append(name := rng.choice(sorted(steps)))
+        name = rng.choice(sorted(steps))
+        self.steps += name.split(" and ")
         return steps[name]()
 
     def check_text(self, text, samples, consumer):
@@ -128,6 +130,15 @@ def case(request, folders):
     return Case(folders, request.param)
 
 
+def check_one_turn(case, turn, samples):
+    """All that its channel holds between its times is of one turn, and of its speaker."""
+    channel = samples[:, turn["channel"]] if samples.ndim == 2 else samples[:, None]
+    first, stop = max(round(turn["start"] * RATE), 0), round((turn["start"] + turn["duration"]) * RATE)
+    words = [heard.word for heard in talks.listen(channel[first:stop])]
+    assert len({word.turn for word in words}) <= 1, (case.steps, turn)
+    assert {word.speaker for word in words} <= {turn["speaker"]}, (case.steps, turn)
+
+
 def check_columns(case):
     """What a view says outside a loader. It shows every channel."""
     view, texts = case.view, case.view.column("text")
@@ -140,6 +151,7 @@ def check_columns(case):
         mask = np.zeros(len(example["audio"]))
         for turn in turns:
             mask[max(round(turn["start"] * RATE), 0) : round((turn["start"] + turn["duration"]) * RATE)] = 1
+            check_one_turn(case, turn, example["audio"])
         case.check_mask(mask, example["audio"], "supervisions")
     if case.is_random:
         return
