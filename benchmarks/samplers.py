@@ -11,8 +11,8 @@ import grainspeech as gs
 from benchmarks.data import RATE
 from benchmarks.index_only import write_index_only
 from grainspeech.loader import schedule_of
-from grainspeech.reports.plan import describe_plan
 from grainspeech.samplers import VITS, ESPnet, FunASR
+from grainspeech.tools.reports.plan_report import describe_plan
 
 SECONDS, SHAPES, LONGEST = 200, 8, 40
 

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from grainspeech.adapters.gathering import gather as gather
+    from grainspeech.base.errors import GrainspeechError as GrainspeechError
     from grainspeech.batching.buckets import Buckets as Buckets
     from grainspeech.batching.buckets import Fixed as Fixed
     from grainspeech.batching.by_class import Balanced as Balanced
@@ -20,65 +21,64 @@ if TYPE_CHECKING:
     from grainspeech.corpus.corpus import Corpus as Corpus
     from grainspeech.corpus.load_view import load_view as load_view
     from grainspeech.corpus.mix import Mix as Mix
-    from grainspeech.errors import GrainspeechError as GrainspeechError
-    from grainspeech.fields.aligned import Aligned as Aligned
-    from grainspeech.fields.array import Array as Array
-    from grainspeech.fields.audio import Audio as Audio
     from grainspeech.fields.computed import Computed as Computed
     from grainspeech.fields.examples import Examples as Examples
-    from grainspeech.fields.features import Features as Features
     from grainspeech.fields.field import Field as Field
-    from grainspeech.fields.label import Label as Label
+    from grainspeech.fields.labels.label import Label as Label
+    from grainspeech.fields.labels.supervisions import Intervals as Intervals
+    from grainspeech.fields.labels.supervisions import Mask as Mask
     from grainspeech.fields.rows import Rows as Rows
     from grainspeech.fields.seeds import Seeds as Seeds
+    from grainspeech.fields.signals.aligned import Aligned as Aligned
+    from grainspeech.fields.signals.array import Array as Array
+    from grainspeech.fields.signals.audio import Audio as Audio
+    from grainspeech.fields.signals.features import Features as Features
+    from grainspeech.fields.signals.stored import StoredArray as StoredArray
     from grainspeech.fields.specs import Spec as Spec
-    from grainspeech.fields.stored import StoredArray as StoredArray
-    from grainspeech.fields.supervisions import Intervals as Intervals
-    from grainspeech.fields.supervisions import Mask as Mask
-    from grainspeech.fields.tokens import Tokens as Tokens
+    from grainspeech.fields.text.tokens import Tokens as Tokens
     from grainspeech.loader import Loader as Loader
-    from grainspeech.upkeep.arrays import add_arrays as add_arrays
-    from grainspeech.upkeep.export import export as export
-    from grainspeech.upkeep.features import add_features as add_features
-    from grainspeech.upkeep.features import feature_stats as feature_stats
-    from grainspeech.upkeep.relabel import relabel as relabel
-    from grainspeech.upkeep.verify import verify as verify
+    from grainspeech.tools.upkeep.arrays import add_arrays as add_arrays
+    from grainspeech.tools.upkeep.export import export as export
+    from grainspeech.tools.upkeep.features import add_features as add_features
+    from grainspeech.tools.upkeep.features import feature_stats as feature_stats
+    from grainspeech.tools.upkeep.relabel import relabel as relabel
+    from grainspeech.tools.upkeep.verify import verify as verify
 
 _HOMES = {
-    "Aligned": "fields.aligned",
-    "Array": "fields.array",
-    "Audio": "fields.audio",
+    "Aligned": "fields.signals.aligned",
+    "Array": "fields.signals.array",
+    "Audio": "fields.signals.audio",
     "Balanced": "batching.by_class",
     "Buckets": "batching.buckets",
     "Computed": "fields.computed",
     "Corpus": "corpus.corpus",
     "Examples": "fields.examples",
-    "Features": "fields.features",
+    "Features": "fields.signals.features",
     "Field": "fields.field",
     "Fixed": "batching.buckets",
-    "GrainspeechError": "errors",
+    "GrainspeechError": "base.errors",
     "Groups": "batching.by_class",
-    "Intervals": "fields.supervisions",
-    "Label": "fields.label",
+    "Intervals": "fields.labels.supervisions",
+    "Label": "fields.labels.label",
     "Loader": "loader",
-    "Mask": "fields.supervisions",
+    "Mask": "fields.labels.supervisions",
     "Mix": "corpus.mix",
     "Packed": "batching.packed",
     "Rows": "fields.rows",
     "Seeds": "fields.seeds",
     "Spec": "fields.specs",
-    "StoredArray": "fields.stored",
-    "Tokens": "fields.tokens",
-    "add_arrays": "upkeep.arrays",
-    "add_features": "upkeep.features",
+    "StoredArray": "fields.signals.stored",
+    "Tokens": "fields.text.tokens",
+    "add_arrays": "tools.upkeep.arrays",
+    "add_features": "tools.upkeep.features",
     "convert": "conversion.convert",
     "convert_recipe": "conversion.lhotse_recipes",
-    "export": "upkeep.export",
-    "feature_stats": "upkeep.features",
+    "export": "tools.upkeep.export",
+    "feature_stats": "tools.upkeep.features",
     "gather": "adapters.gathering",
     "load_view": "corpus.load_view",
-    "relabel": "upkeep.relabel",
-    "verify": "upkeep.verify",
+    "relabel": "tools.upkeep.relabel",
+    "verify": "tools.upkeep.verify",
     "write_corpus": "conversion.write",
 }
 __all__ = list(_HOMES)

@@ -8,6 +8,8 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from grainspeech import features, transforms
+from grainspeech.base.errors import GrainspeechError, brief, suggest
+from grainspeech.base.options import Count, checked, config_key
 from grainspeech.batching.buckets import Buckets, Fixed
 from grainspeech.batching.by_class import Balanced, Groups
 from grainspeech.batching.listing.custom import Listed
@@ -15,19 +17,17 @@ from grainspeech.batching.packed import Packed
 from grainspeech.corpus.corpus import Corpus
 from grainspeech.corpus.load_view import load_view
 from grainspeech.corpus.mix import Mix
-from grainspeech.errors import GrainspeechError, brief, suggest
-from grainspeech.fields.aligned import Aligned
-from grainspeech.fields.array import Array
-from grainspeech.fields.audio import Audio
 from grainspeech.fields.computed import Computed
-from grainspeech.fields.features import Features
 from grainspeech.fields.field import Field
-from grainspeech.fields.label import Label
+from grainspeech.fields.labels.label import Label
+from grainspeech.fields.labels.supervisions import Intervals, Mask
 from grainspeech.fields.seeds import Seeds
-from grainspeech.fields.supervisions import Intervals, Mask
-from grainspeech.fields.tokens import Tokens
-from grainspeech.formats.yaml_files import load_yaml
-from grainspeech.options import Count, checked, config_key
+from grainspeech.fields.signals.aligned import Aligned
+from grainspeech.fields.signals.array import Array
+from grainspeech.fields.signals.audio import Audio
+from grainspeech.fields.signals.features import Features
+from grainspeech.fields.text.tokens import Tokens
+from grainspeech.formats.parsing.yaml_files import load_yaml
 
 T = TypeVar("T")
 Kinds = Mapping[str, Callable[..., Any] | str]  # text is a name of the package, imported only if a config asks for it

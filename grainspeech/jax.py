@@ -1,5 +1,5 @@
 """Batches as global `jax.Array`s."""
 
-from grainspeech.adapters.jax_loader import JaxLoader
+from grainspeech.adapters.jax.loader import JaxLoader
 
 __all__ = ["JaxLoader"]

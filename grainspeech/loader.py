@@ -9,19 +9,19 @@ from typing import Any, Literal
 import grain
 import jax
 
+from grainspeech.base.errors import GrainspeechError
+from grainspeech.base.keyed import make_key
+from grainspeech.base.options import Count, Natural, checked
 from grainspeech.batching.base import Batching
 from grainspeech.config import read_config
 from grainspeech.corpus.corpus import Corpus, view_of
 from grainspeech.corpus.mix import Mix
-from grainspeech.errors import GrainspeechError
-from grainspeech.fields.audio import Audio
 from grainspeech.fields.field import Batch, Field
-from grainspeech.keyed import make_key
+from grainspeech.fields.signals.audio import Audio
 from grainspeech.loading.batches import Batches, HostRows
 from grainspeech.loading.iterators import MappedIterator, StepIterator
 from grainspeech.loading.schedule import ENDLESS, Schedule, choose_prefetch
 from grainspeech.loading.state import mix_start
-from grainspeech.options import Count, Natural, checked
 from grainspeech.remote.cache import default_cache
 
 

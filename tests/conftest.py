@@ -6,7 +6,7 @@ import hypothesis
 import pytest
 
 import grainspeech as gs
-from grainspeech.fields import vocabularies
+from grainspeech.fields.labels import vocabularies
 from helpers import make_clips
 
 os.environ.setdefault("JAX_PLATFORMS", "cpu")  # and with it, no search for accelerators

@@ -2,7 +2,7 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from grainspeech.keyed import Draws, Permutation, make_key, permute_each
+from grainspeech.base.keyed import Draws, Permutation, make_key, permute_each
 
 
 @given(st.integers(1, 3000), st.integers(0, 2**64 - 1))

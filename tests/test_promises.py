@@ -16,7 +16,7 @@ import pytest
 
 import grainspeech as gs
 from docs import make_reference
-from grainspeech import frozen
+from grainspeech.base import frozen
 from grainspeech.compat.nemo import bins, loader
 from helpers import ROOT, command
 from released import programs, programs_0_2, record, side_by_side

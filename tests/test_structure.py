@@ -11,13 +11,14 @@ from docs import make_reference
 from helpers import ROOT, run_python
 
 LAYERS = [
-    {"errors", "options", "keyed", "units", "bitmap", "buffers", "fingerprints", "frozen", "locks"},
-    {"remote", "native", "transcript"},
+    {"base"},
+    {"remote", "native", "supervisions"},
     {"store", "audio", "features"},
+    {"clock"},
     {"corpus", "batching", "formats"},
     {"fields", "transforms"},
     {"loading", "conversion"},
-    {"loader", "config", "reports", "upkeep"},
+    {"loader", "config", "tools"},
     {"compat", "samplers", "targets", "tts", "cli", "demo", "adapters", "jax", "torch", "hf", "__init__", "__main__"},
 ]
 HEIGHTS = {name: height for height, names in enumerate(LAYERS) for name in names}

@@ -10,7 +10,7 @@ import numpy as np
 from jax.experimental import multihost_utils
 from numpy.typing import NDArray
 
-from grainspeech.errors import GrainspeechError
+from grainspeech.base.errors import GrainspeechError
 
 Arrays = list[NDArray[Any]]
 

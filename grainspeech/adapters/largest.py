@@ -5,9 +5,9 @@ from collections.abc import Callable
 
 import numpy as np
 
+from grainspeech.base.errors import GrainspeechError
 from grainspeech.batching.base import Shape
 from grainspeech.batching.buckets import Buckets
-from grainspeech.errors import GrainspeechError
 from grainspeech.loading.batches import Batches
 
 _TOLERANCE = 0.02  # a trial can take a minute to compile, so the last few rows are not looked for

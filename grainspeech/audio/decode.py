@@ -13,7 +13,7 @@ import soundfile
 from grainspeech.audio import ffmpeg, headers
 from grainspeech.audio.decoder import LOSSY_SLACK, Decoder
 from grainspeech.audio.samples import Signal
-from grainspeech.errors import BadEntryError
+from grainspeech.base.errors import BadEntryError
 
 _FITS_INT16 = {"PCM_S8", "PCM_U8", "PCM_16", "ULAW", "ALAW", "DPCM_8", "DPCM_16", "ALAC_16", "GSM610"}
 _LOSSY = {"VORBIS", "OPUS", "MPEG_LAYER_I", "MPEG_LAYER_II", "MPEG_LAYER_III"}

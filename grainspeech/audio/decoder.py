@@ -6,7 +6,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from grainspeech.audio.samples import Signal, to_float
-from grainspeech.errors import BadEntryError
+from grainspeech.base.errors import BadEntryError
 
 PIECE = 1 << 18  # samples decoded at a time
 LOSSY_SLACK = 0.5  # seconds by which a lossy file's header may overstate its length

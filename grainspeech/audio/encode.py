@@ -9,7 +9,7 @@ import numpy as np
 import soundfile
 
 from grainspeech.audio.samples import Signal, to_24_bits, to_float
-from grainspeech.errors import BadEntryError
+from grainspeech.base.errors import BadEntryError
 
 OPUS_RATES = (8000, 12000, 16000, 24000, 48000)
 _FLAC_LEVEL = 2 / 8  # on speech, 2 % larger than libFLAC's default of 5, and 1.4 times as fast both ways

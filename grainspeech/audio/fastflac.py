@@ -5,7 +5,7 @@ import ctypes
 import numpy as np
 
 from grainspeech.audio.samples import Signal, to_24_bits
-from grainspeech.errors import GrainspeechError
+from grainspeech.base.errors import GrainspeechError
 from grainspeech.native.library import Target, native, pointer
 
 _MOST_CHANNELS, _HIGHEST_RATE = 8, 655_350  # that FLAC and its readers allow

@@ -8,7 +8,7 @@ import numpy as np
 
 from grainspeech.audio.decoder import LOSSY_SLACK, Decoder
 from grainspeech.audio.samples import Signal
-from grainspeech.errors import BadEntryError, import_extra
+from grainspeech.base.errors import BadEntryError, import_extra
 
 
 def find_container(head: bytes) -> str | None:

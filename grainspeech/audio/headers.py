@@ -5,7 +5,7 @@ import re
 import struct
 from typing import BinaryIO
 
-from grainspeech.errors import BadEntryError
+from grainspeech.base.errors import BadEntryError
 
 _UNKNOWN_SIZE = 0x7FFF0000  # programs that write to a pipe put a size near 2^31 or 2^32 in the header
 _MAX_CHUNKS = 1000

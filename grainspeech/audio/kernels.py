@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from grainspeech.audio.convolve import convolve
 from grainspeech.audio.resample import fit_length, resample, resample_within
 from grainspeech.audio.samples import Signal
-from grainspeech.buffers import keep_freed_memory
+from grainspeech.base.buffers import keep_freed_memory
 from grainspeech.native.library import native, pointer, roots
 
 Indices = NDArray[np.int64]

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from grainspeech.errors import BadEntryError
+from grainspeech.base.errors import BadEntryError
 
 Signal = NDArray[Any]
 INT16_STEP = np.float32(1 / 32768)

@@ -10,8 +10,8 @@ from typing import Any, Literal, NamedTuple, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from grainspeech.errors import GrainspeechError
-from grainspeech.options import Options
+from grainspeech.base.errors import GrainspeechError
+from grainspeech.base.options import Options
 
 Indices = NDArray[np.int64]
 

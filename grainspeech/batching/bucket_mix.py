@@ -7,13 +7,13 @@ from collections.abc import Callable
 import numpy as np
 from numpy.typing import NDArray
 
-from grainspeech import frozen
+from grainspeech.base import frozen
+from grainspeech.base.bitmap import Bitmap
+from grainspeech.base.errors import GrainspeechError
+from grainspeech.base.keyed import make_key, permute_each, subkey
 from grainspeech.batching.base import Indices, Mixture, PlanInput, PlannedBatch, PlannedRows, Shape, plain_rows
 from grainspeech.batching.mix_plan import MixPlan
 from grainspeech.batching.token_buckets import tokens_by_rank
-from grainspeech.bitmap import Bitmap
-from grainspeech.errors import GrainspeechError
-from grainspeech.keyed import make_key, permute_each, subkey
 
 _WEIGHTED_TOTAL = 1 << 26
 

@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from grainspeech.base.bitmap import Bitmap
+from grainspeech.base.keyed import make_key, permute_near
 from grainspeech.batching.base import Indices, Plan, PlanInput, PlannedBatch, PlannedRows, Shape, plain_rows
-from grainspeech.bitmap import Bitmap
-from grainspeech.keyed import make_key, permute_near
 
 
 def ceil_div(value: int, divisor: int) -> int:

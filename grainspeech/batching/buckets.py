@@ -11,13 +11,13 @@ import numpy as np
 import pydantic
 
 from grainspeech.audio.samples import to_samples
+from grainspeech.base.errors import GrainspeechError
+from grainspeech.base.options import Count, Name, Positive
 from grainspeech.batching.base import Batching, Budget, Mixture, Plan, PlanInput, Shape
 from grainspeech.batching.bucket_mix import BucketMix, earlier_shapes, weighted
 from grainspeech.batching.bucket_plan import Bucket, BucketPlan, ceil_div
 from grainspeech.batching.edges import best_edges
 from grainspeech.batching.token_buckets import with_token_buckets
-from grainspeech.errors import GrainspeechError
-from grainspeech.options import Count, Name, Positive
 
 Cuts = list[tuple[int, int]]  # each bucket's last position in `PlanInput.lengths`, and its rows
 

@@ -4,10 +4,10 @@ import dataclasses
 
 import numpy as np
 
+from grainspeech.base.errors import GrainspeechError
+from grainspeech.base.keyed import Permutation, make_key, permute_each, subkey
+from grainspeech.base.options import Count, Name
 from grainspeech.batching.base import Batching, Indices, Plan, PlanInput, PlannedBatch, Shape, plain_rows
-from grainspeech.errors import GrainspeechError
-from grainspeech.keyed import Permutation, make_key, permute_each, subkey
-from grainspeech.options import Count, Name
 
 
 @dataclasses.dataclass(frozen=True)

@@ -1,7 +1,7 @@
 """Which steps of an endless run belong to which of a plan's epochs."""
 
+from grainspeech.base.locks import ForkSafeLock
 from grainspeech.batching.base import Plan
-from grainspeech.locks import ForkSafeLock
 
 
 class Calendar:

@@ -12,9 +12,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from grainspeech import frozen
+from grainspeech.base import frozen
+from grainspeech.base.keyed import Permutation, make_key
 from grainspeech.batching.base import Indices
-from grainspeech.keyed import Permutation, make_key
 
 _PRECISION = 40  # bits of a share; whole numbers deal alike on every machine
 _LEAST_WINDOW, _WINDOW_FOR_EACH = 256, 16  # rows that are shuffled together: in all, and for each corpus

@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from grainspeech import frozen
+from grainspeech.base import frozen
+from grainspeech.base.errors import GrainspeechError
+from grainspeech.base.fingerprints import hash_texts
+from grainspeech.base.keyed import make_key
 from grainspeech.batching.base import Indices, Mixture, Plan, PlanInput, PlannedBatch, PlannedRows, Shape
 from grainspeech.batching.calendar import Calendar
 from grainspeech.batching.dealing import Deal
-from grainspeech.errors import GrainspeechError
-from grainspeech.fingerprints import hash_texts
-from grainspeech.keyed import make_key
 
 _MOST_ROWS = 1 << 20  # of a batch, for keying draws
 

@@ -10,8 +10,11 @@ import dataclasses
 
 import numpy as np
 
-from grainspeech import frozen
 from grainspeech.audio.samples import to_samples
+from grainspeech.base import frozen
+from grainspeech.base.errors import GrainspeechError
+from grainspeech.base.keyed import Draws, Permutation, make_key, permute_each, subkey
+from grainspeech.base.options import Count, Name, Positive
 from grainspeech.batching.base import (
     Batching,
     Budget,
@@ -25,9 +28,6 @@ from grainspeech.batching.base import (
     plain_rows,
 )
 from grainspeech.batching.mix_plan import MixPlan
-from grainspeech.errors import GrainspeechError
-from grainspeech.keyed import Draws, Permutation, make_key, permute_each, subkey
-from grainspeech.options import Count, Name, Positive
 
 _PATTERNS = 1000  # the last is part-filled, so there must be many
 _GROUPS = (4096, 200_000)  # the fewest and the most

@@ -5,10 +5,10 @@ from collections.abc import Callable
 import numpy as np
 from numpy.typing import NDArray
 
+from grainspeech.base.bitmap import Bitmap
 from grainspeech.batching.base import PlanInput
 from grainspeech.batching.bucket_plan import Bucket
 from grainspeech.batching.edges import best_edges
-from grainspeech.bitmap import Bitmap
 
 _CHUNK = 1 << 16
 _AUDIO_SHARES = (1, 0.875, 0.75, 0.5, 0.34)  # of the shapes, to try

@@ -4,6 +4,7 @@ from typing import Any
 
 import click
 
+from grainspeech.base.errors import GrainspeechError
 from grainspeech.cli.bench import bench
 from grainspeech.cli.convert import convert
 from grainspeech.cli.demo import demo
@@ -12,7 +13,6 @@ from grainspeech.cli.inspect import inspect
 from grainspeech.cli.plan import plan
 from grainspeech.cli.prepare import prepare
 from grainspeech.cli.upkeep import export, relabel, verify
-from grainspeech.errors import GrainspeechError
 
 
 class _Commands(click.Group):

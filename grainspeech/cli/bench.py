@@ -25,7 +25,7 @@ def bench(limit: float, threads: int | None, as_json: bool, **arguments: Any) ->
 
     CONFIG is a YAML file, or a corpus folder to try with Buckets(seconds=200, shapes=8).
     """
-    from grainspeech.reports.speed import measure_speed
+    from grainspeech.tools.reports.speed import measure_speed
 
     overrides: dict[str, Any] = {} if threads is None else {"threads": threads}
     show(measure_speed(make_loader(**arguments, epochs=None, **overrides), limit), as_json, _lines)

@@ -6,8 +6,8 @@ from pathlib import Path
 
 import click
 
+from grainspeech.base.errors import GrainspeechError
 from grainspeech.cli.output import Report, json_option, show
-from grainspeech.errors import GrainspeechError
 
 
 @click.command()

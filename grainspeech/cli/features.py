@@ -6,9 +6,9 @@ from typing import Any
 
 import click
 
+from grainspeech.base.errors import GrainspeechError
+from grainspeech.base.units import format_count
 from grainspeech.cli.output import json_option, show, work_options, write_file
-from grainspeech.errors import GrainspeechError
-from grainspeech.units import format_count
 
 _KINDS = click.Choice(["fbank", "mfcc", "nemo_log_mel", "whisper_log_mel", "vits_spectrogram"])
 _set_option = click.option(
@@ -43,7 +43,7 @@ def _front_end(kind: str, settings: tuple[str, ...]) -> Any:
 @json_option
 def features(corpus: str, kind: str, settings: tuple[str, ...], as_json: bool, **options: Any) -> None:
     """Compute features and store them in a corpus. If it is interrupted, the same command continues."""
-    from grainspeech.upkeep.features import add_features
+    from grainspeech.tools.upkeep.features import add_features
 
     count, name = add_features(corpus, _front_end(kind, settings), **options), options["name"]
     show(
@@ -68,9 +68,9 @@ def stats(
 ) -> None:
     """Write the mean and standard deviation of each feature bin to the JSON file OUTPUT, for GlobalNormalize."""
     from grainspeech.corpus.corpus import Corpus
-    from grainspeech.fields.audio import Audio
-    from grainspeech.fields.features import Features
-    from grainspeech.upkeep.features import feature_stats
+    from grainspeech.fields.signals.audio import Audio
+    from grainspeech.fields.signals.features import Features
+    from grainspeech.tools.upkeep.features import feature_stats
 
     if (name and kind) or (settings and not kind):
         raise click.UsageError("Pass either --name, or --kind with any --set.")

@@ -5,9 +5,9 @@ from pathlib import Path
 
 import click
 
+from grainspeech.base.errors import brief
+from grainspeech.base.units import format_bytes, format_count, format_duration
 from grainspeech.cli.output import Report, html_option, json_option, show, table, write_file
-from grainspeech.errors import brief
-from grainspeech.units import format_bytes, format_count, format_duration
 
 _EXAMPLES_SHOWN = 3
 
@@ -30,10 +30,10 @@ def inspect(
     """Show a corpus's hours, durations, rates and columns, and flag what would harm training."""
     from grainspeech.conversion.workspace import read_unread
     from grainspeech.corpus.corpus import Corpus, view_of
-    from grainspeech.reports.corpus import describe_corpus
-    from grainspeech.reports.faults import find_faults
-    from grainspeech.reports.page import corpus_page
     from grainspeech.store.folders import locate
+    from grainspeech.tools.reports.corpus_report import describe_corpus
+    from grainspeech.tools.reports.faults import find_faults
+    from grainspeech.tools.reports.page import corpus_page
 
     opened, other = Corpus(corpus), Corpus(against) if against else None
     report = describe_corpus(view_of(opened)) | find_faults(opened, other, hours)

@@ -7,7 +7,7 @@ from typing import Any
 
 import click
 
-from grainspeech.errors import GrainspeechError
+from grainspeech.base.errors import GrainspeechError
 
 Report = dict[str, Any]
 json_option = click.option("--json", "as_json", is_flag=True, help="Print the report as JSON.")

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from grainspeech.base.units import format_count, format_duration
 from grainspeech.cli.output import Report, html_option, json_option, show, table, write_file
-from grainspeech.units import format_count, format_duration
 
 if TYPE_CHECKING:
     from grainspeech.loader import Loader
@@ -55,8 +55,8 @@ def plan(step: int | None, html: Path | None, as_json: bool, **arguments: Any) -
     CONFIG is a YAML file, or a corpus folder to try with Buckets(seconds=200, shapes=8).
     """
     from grainspeech.loader import schedule_of
-    from grainspeech.reports.page import plan_page
-    from grainspeech.reports.plan import describe_plan, describe_step
+    from grainspeech.tools.reports.page import plan_page
+    from grainspeech.tools.reports.plan_report import describe_plan, describe_step
 
     schedule = schedule_of(make_loader(**arguments))
     report = describe_plan(schedule)

@@ -4,8 +4,8 @@ from typing import Any
 
 import click
 
+from grainspeech.base.units import format_count
 from grainspeech.cli.output import json_option, show, work_options
-from grainspeech.units import format_count
 
 
 @click.command()

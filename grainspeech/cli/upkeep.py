@@ -6,8 +6,8 @@ from typing import Any
 
 import click
 
+from grainspeech.base.units import format_count
 from grainspeech.cli.output import Report, json_option, show
-from grainspeech.units import format_count
 
 _EXAMPLES_SHOWN = 20
 
@@ -25,7 +25,7 @@ _EXAMPLES_SHOWN = 20
 @json_option
 def relabel(corpus: str, manifest: Path, encoding: str | None, on_error: Any, as_json: bool) -> None:
     """Add or replace columns from a JSON, CSV or TSV manifest, joined on id. No audio is touched."""
-    from grainspeech.upkeep.relabel import relabel
+    from grainspeech.tools.upkeep.relabel import relabel
 
     show(relabel(corpus, manifest, encoding=encoding, on_error=on_error), as_json, _relabel_lines)
 
@@ -49,7 +49,7 @@ def _relabel_lines(report: Report) -> Iterator[str]:
 @json_option
 def verify(corpus: str, as_json: bool) -> None:
     """Check every byte of a corpus, and name the examples that any damage costs. Exits with 1 if there is any."""
-    from grainspeech.upkeep.verify import verify
+    from grainspeech.tools.upkeep.verify import verify
 
     report = verify(corpus)
     show(report, as_json, _verify_lines)
@@ -80,7 +80,7 @@ def _verify_lines(report: Report) -> Iterator[str]:
 def export(corpus: tuple[str, ...], output: Path, format: Any, as_json: bool) -> None:
     """Write a corpus out as WAV files, .npy arrays and a manifest, in the new folder OUTPUT."""
     from grainspeech.corpus.corpus import Corpus
-    from grainspeech.upkeep.export import export
+    from grainspeech.tools.upkeep.export import export
 
     opened = Corpus(corpus)
     report = {"manifest": export(opened, output, format=format), "examples": len(opened)}

@@ -7,11 +7,11 @@ from typing import Any, Literal
 
 import numpy as np
 
+from grainspeech.base.errors import GrainspeechError
+from grainspeech.base.options import Count, NonNegative, Positive
 from grainspeech.batching.base import Facts, Indices, PlanInput
 from grainspeech.batching.listing.base import Listing
 from grainspeech.batching.listing.lister import Lister, Lists, TorchShuffler, checksum_of, whole_numbers
-from grainspeech.errors import GrainspeechError
-from grainspeech.options import Count, NonNegative, Positive
 
 _FIRST_LOOK = 64  # items, when a batch's end is sought
 

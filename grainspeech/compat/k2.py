@@ -6,20 +6,20 @@ from typing import Any
 
 import numpy as np
 
-from grainspeech import frozen
-from grainspeech.corpus.pieces import Floats
-from grainspeech.corpus.shown import require_stored
-from grainspeech.corpus.stores import Indices
-from grainspeech.corpus.timeline import Timeline
-from grainspeech.corpus.transcripts import Transcripts
-from grainspeech.corpus.turns import Turn
-from grainspeech.errors import GrainspeechError, import_extra
+from grainspeech.base import frozen
+from grainspeech.base.errors import GrainspeechError, import_extra
+from grainspeech.clock.pieces import Floats
+from grainspeech.clock.timeline import Timeline
+from grainspeech.clock.transcripts import Transcripts
+from grainspeech.clock.turns import Turn
+from grainspeech.corpus.columns.shown import require_stored
 from grainspeech.fields.field import Batch
-from grainspeech.fields.supervisions import find_track, timeline_of
+from grainspeech.fields.labels.supervisions import find_track, timeline_of
 from grainspeech.loading.batches import Batches
 from grainspeech.loading.corrections import shows_other_text
 from grainspeech.loading.outputs import Outputs
-from grainspeech.transcript.supervision import SUPERVISIONS, WORD
+from grainspeech.store.stores import Indices
+from grainspeech.supervisions.supervision import SUPERVISIONS, WORD
 
 _CUT_KEYS = ("speaker", "language", "gender", "custom")
 

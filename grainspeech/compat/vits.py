@@ -7,11 +7,11 @@ from typing import Annotated, Any
 import numpy as np
 import pydantic
 
+from grainspeech.base.errors import GrainspeechError
+from grainspeech.base.options import Count, Natural
 from grainspeech.batching.base import Facts, Indices, PlanInput
 from grainspeech.batching.listing.base import Listing
 from grainspeech.batching.listing.lister import Lister, Lists, TorchShuffler, checksum_of, joined, whole_numbers
-from grainspeech.errors import GrainspeechError
-from grainspeech.options import Count, Natural
 
 
 @dataclasses.dataclass(frozen=True)

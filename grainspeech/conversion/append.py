@@ -7,7 +7,7 @@ from typing import Any
 import pyarrow as pa
 
 from grainspeech.conversion.scan import short_name
-from grainspeech.formats.entry import Entry, Item, Rejected, name_from_path
+from grainspeech.formats.entries.entry import Entry, Item, Rejected, name_from_path
 from grainspeech.store.column_types import Kind, arrow_field, kind_of, merge_kinds, to_arrow, to_python
 from grainspeech.store.index import RESERVED_COLUMNS, Index
 

@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from grainspeech.base.errors import BadEntryError, GrainspeechError, import_extra
 from grainspeech.conversion.run_writer import Span
 from grainspeech.conversion.sources import Opener
 from grainspeech.conversion.through_lhotse import load_with_lhotse
-from grainspeech.errors import BadEntryError, GrainspeechError, import_extra
-from grainspeech.formats import ark
-from grainspeech.formats.entry import ArraySource
+from grainspeech.formats.entries.entry import ArraySource
+from grainspeech.formats.parsing import kaldi_archives as ark
 from grainspeech.store.layout import RAW_ENCODINGS
 from grainspeech.store.shard_writer import BLOCK_BYTES, ShardWriter
 

@@ -10,17 +10,17 @@ from typing import Any, Literal
 
 import xxhash
 
+from grainspeech.base.errors import GrainspeechError
+from grainspeech.base.options import Channels, Count, Name, Natural, checked
 from grainspeech.conversion import pipeline
 from grainspeech.conversion.dry_run import MOST_READ, preview
 from grainspeech.conversion.recipe import Codec, Settings
 from grainspeech.conversion.scan import SecondName
 from grainspeech.conversion.to_bucket import scratch_for
 from grainspeech.conversion.turns import with_transcripts
-from grainspeech.errors import GrainspeechError
-from grainspeech.formats.entry import ReadOptions
-from grainspeech.formats.patterns import expand_input
+from grainspeech.formats.entries.entry import ReadOptions
+from grainspeech.formats.entries.patterns import expand_input
 from grainspeech.formats.registry import find_inputs, read_inputs
-from grainspeech.options import Channels, Count, Name, Natural, checked
 from grainspeech.remote.mirror import Mirror, remote_of
 from grainspeech.remote.paths import is_url
 from grainspeech.store.files import locked

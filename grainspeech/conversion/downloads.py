@@ -5,7 +5,7 @@ import os
 from collections.abc import Iterable, Iterator
 from typing import BinaryIO
 
-from grainspeech.formats.entry import Source
+from grainspeech.formats.entries.entry import Source
 from grainspeech.remote.mirror import open_file, remote_of
 from grainspeech.remote.paths import read_ranges
 

@@ -11,16 +11,16 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
+from grainspeech.base.errors import BadEntryError, brief
+from grainspeech.base.units import format_bytes, format_count, format_duration
 from grainspeech.conversion.recipe import Recipe, Settings
 from grainspeech.conversion.sources import Opener
 from grainspeech.conversion.space import measure
 from grainspeech.conversion.summary import describe_notes, describe_unread, tally
-from grainspeech.errors import BadEntryError, brief
-from grainspeech.formats.entry import Entry, Item, Rejected, Unread
-from grainspeech.formats.paths import is_audio_name, walk_names
-from grainspeech.formats.text import find_unpacker
+from grainspeech.formats.entries.entry import Entry, Item, Rejected, Unread
+from grainspeech.formats.entries.paths import is_audio_name, walk_names
+from grainspeech.formats.parsing.text_files import find_unpacker
 from grainspeech.remote.mirror import open_file
-from grainspeech.units import format_bytes, format_count, format_duration
 
 _READING_SECONDS, _MEASURING_SECONDS = 3.0, 2.0
 MOST_READ = 20_000

@@ -9,8 +9,8 @@ import time
 from collections.abc import Callable, Generator
 from typing import TypeVar
 
+from grainspeech.base.errors import GrainspeechError, import_extra
 from grainspeech.conversion.task import Task, run_task
-from grainspeech.errors import GrainspeechError, import_extra
 
 T = TypeVar("T")
 R = TypeVar("R")

@@ -10,11 +10,11 @@ from pathlib import Path
 from typing import Any
 from unittest import mock
 
+from grainspeech.base.errors import GrainspeechError, import_extra, suggest
 from grainspeech.conversion.convert import convert
 from grainspeech.conversion.summary import Summary
 from grainspeech.conversion.to_bucket import scratch_for
-from grainspeech.errors import GrainspeechError, import_extra, suggest
-from grainspeech.formats.json_objects import read_objects
+from grainspeech.formats.parsing.json_objects import read_objects
 from grainspeech.store.folders import locate
 
 _MANIFEST = re.compile(r"(.*?)[-_]?(recordings|cuts)[-_]?(.*?)\.jsonl?(\.gz)?")

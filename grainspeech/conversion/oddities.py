@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from grainspeech.errors import BadEntryError
+from grainspeech.base.errors import BadEntryError
 from grainspeech.store.layout import Encoding, Table
-from grainspeech.transcript.supervision import SLACK_SECONDS, UNANNOTATED, as_stretches, parse_supervisions
+from grainspeech.supervisions.supervision import SLACK_SECONDS, UNANNOTATED, as_stretches, parse_supervisions
 
 _LATE, _OFF = 0.5, 0.05  # seconds
 

@@ -4,11 +4,11 @@ import io
 from collections import Counter
 
 from grainspeech.audio.decode import open_decoder
+from grainspeech.base.errors import BadEntryError
 from grainspeech.conversion.recipe import Recipe, Settings
 from grainspeech.conversion.run_writer import Span, Target, is_too_loud
 from grainspeech.conversion.segments import fit
 from grainspeech.conversion.sources import Opener
-from grainspeech.errors import BadEntryError
 from grainspeech.store.layout import Encoding
 from grainspeech.store.shard_writer import ShardWriter
 

@@ -14,26 +14,26 @@ from typing import NamedTuple
 from tqdm import tqdm
 
 from grainspeech.audio.fastflac import require_encoder
+from grainspeech.base.errors import GrainspeechError
+from grainspeech.base.units import format_bytes
 from grainspeech.conversion.append import only_new
 from grainspeech.conversion.executors import run_locally, run_on_dask
 from grainspeech.conversion.moving_in import publish_appended, publish_new
-from grainspeech.conversion.plan import TaskPlan, write_plan
 from grainspeech.conversion.publish import stage_corpus
 from grainspeech.conversion.recipe import Settings
 from grainspeech.conversion.scan import stop_at
 from grainspeech.conversion.space import check_space, smaller_output
 from grainspeech.conversion.summary import Summary
 from grainspeech.conversion.task import Task, run_task
+from grainspeech.conversion.task_plan import TaskPlan, write_plan
 from grainspeech.conversion.to_bucket import Upload, refuse_existing, workspace_for
 from grainspeech.conversion.workspace import Workspace
-from grainspeech.errors import GrainspeechError
-from grainspeech.formats.entry import Item
+from grainspeech.formats.entries.entry import Item
 from grainspeech.remote.paths import RemotePath
 from grainspeech.store.files import locked
 from grainspeech.store.folders import Location, require_local
 from grainspeech.store.metadata import read_metadata
 from grainspeech.store.store import Store
-from grainspeech.units import format_bytes
 
 _ON_A_CLUSTER = 128  # tasks at a time
 

@@ -13,16 +13,16 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from grainspeech.base.errors import BadEntryError, GrainspeechError
 from grainspeech.conversion.append import joined_kinds, old_groups
 from grainspeech.conversion.arrays import merge_frame_shapes, mixed_kinds_error
 from grainspeech.conversion.oddities import count_odd_recordings, count_odd_turns, fit_unannotated
-from grainspeech.conversion.plan import TaskPlan
 from grainspeech.conversion.scan import read_labels, short_name
 from grainspeech.conversion.shard_builder import Result
 from grainspeech.conversion.summary import Summary, is_annotated
+from grainspeech.conversion.task_plan import TaskPlan
 from grainspeech.conversion.workspace import REPORT_FILE, UNREAD_FILE, read_unread
-from grainspeech.errors import BadEntryError, GrainspeechError
-from grainspeech.formats.entry import Unread
+from grainspeech.formats.entries.entry import Unread
 from grainspeech.store import layout
 from grainspeech.store.column_types import Kind, arrow_field, to_arrow
 from grainspeech.store.files import sync

@@ -3,7 +3,7 @@
 import json
 from typing import Literal, NamedTuple
 
-from grainspeech.formats.entry import ArraySource, Rule, Source, SourceRange
+from grainspeech.formats.entries.entry import ArraySource, Rule, Source, SourceRange
 
 Codec = Literal["pcm", "fastflac", "flac", "opus", "original"]
 

@@ -9,8 +9,8 @@ from grainspeech.audio.decoder import Decoder
 from grainspeech.audio.encode import encode_flac, encode_opus
 from grainspeech.audio.resample import Resampler, resampled_length
 from grainspeech.audio.samples import TOO_LOUD, Signal, adapt_channels, count_channels, to_float, to_int16
+from grainspeech.base.errors import BadEntryError
 from grainspeech.conversion.recipe import Settings
-from grainspeech.errors import BadEntryError
 from grainspeech.store.layout import RAW_ENCODINGS, Encoding
 from grainspeech.store.shard_writer import BLOCK_BYTES, ShardWriter
 

@@ -14,11 +14,11 @@ import numpy as np
 import pydantic
 import xxhash
 
+from grainspeech.base.errors import BadEntryError, GrainspeechError
 from grainspeech.conversion.recipe import Recipe
 from grainspeech.conversion.summary import tally
 from grainspeech.conversion.task import RECIPES_FILE
-from grainspeech.errors import BadEntryError, GrainspeechError
-from grainspeech.formats.entry import ArraySource, Entry, Item, Rejected, Source, Unread
+from grainspeech.formats.entries.entry import ArraySource, Entry, Item, Rejected, Source, Unread
 from grainspeech.store.column_types import Kind, kind_of, merge_kinds
 from grainspeech.store.index import RESERVED_COLUMNS
 from grainspeech.store.layout import Table

@@ -4,8 +4,8 @@ import math
 from collections import Counter
 
 from grainspeech.audio.samples import to_samples
-from grainspeech.errors import BadEntryError
-from grainspeech.formats.entry import Rule, SourceRange
+from grainspeech.base.errors import BadEntryError
+from grainspeech.formats.entries.entry import Rule, SourceRange
 
 TO_THE_END = 2**62
 ROUNDING = 0.01  # seconds by which a declared duration may fall short and still mean the whole file

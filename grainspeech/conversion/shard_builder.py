@@ -8,15 +8,15 @@ from typing import NamedTuple
 
 import numpy as np
 
+from grainspeech.base.errors import BadEntryError
 from grainspeech.conversion.arrays import load_array, merge_frame_shapes, mixed_kinds_error, store_array
 from grainspeech.conversion.original import MAX_SEGMENTS, store_original
 from grainspeech.conversion.recipe import Recipe, Settings
-from grainspeech.conversion.recording import RecordingWriter
+from grainspeech.conversion.recording_writer import RecordingWriter
 from grainspeech.conversion.run_writer import Target
 from grainspeech.conversion.segments import in_seconds, nearest_sample
 from grainspeech.conversion.sources import Opener, describe
-from grainspeech.errors import BadEntryError
-from grainspeech.formats.entry import ArraySource, Source
+from grainspeech.formats.entries.entry import ArraySource, Source
 from grainspeech.store.files import file_checksum
 from grainspeech.store.layout import AUDIO, SPAN, Encoding, Table, blocks_file, shard_file, spans_file
 from grainspeech.store.shard_writer import ShardWriter

@@ -15,12 +15,12 @@ import numpy as np
 from grainspeech.audio.decode import open_decoder
 from grainspeech.audio.decoder import ArrayDecoder, Decoder, JoinedChannels
 from grainspeech.audio.samples import narrowest
+from grainspeech.base.errors import BadEntryError, brief
 from grainspeech.conversion.downloads import Downloads
 from grainspeech.conversion.through_lhotse import load_with_lhotse
-from grainspeech.errors import BadEntryError, brief
-from grainspeech.formats.entry import Source
-from grainspeech.formats.text import UNPACK_ERRORS, open_unpacked
-from grainspeech.formats.trees import ZIP_ERRORS
+from grainspeech.formats.entries.entry import Source
+from grainspeech.formats.folders.trees import ZIP_ERRORS
+from grainspeech.formats.parsing.text_files import UNPACK_ERRORS, open_unpacked
 from grainspeech.remote.mirror import open_file, remote_of
 
 _IN_MEMORY = 64 << 20  # larger members go through a temporary file

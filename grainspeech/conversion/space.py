@@ -8,14 +8,14 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from grainspeech.conversion.plan import ENTRY_BYTES
+from grainspeech.base.errors import BadEntryError, GrainspeechError
+from grainspeech.base.units import format_bytes
 from grainspeech.conversion.recipe import Recipe, Settings
 from grainspeech.conversion.run_writer import Target
 from grainspeech.conversion.segments import bounds
 from grainspeech.conversion.sources import Opener
 from grainspeech.conversion.task import Task
-from grainspeech.errors import BadEntryError, GrainspeechError
-from grainspeech.units import format_bytes
+from grainspeech.conversion.task_plan import ENTRY_BYTES
 
 _SAMPLED_TASKS = 24
 _SAMPLED_RECORDINGS = 4

@@ -5,8 +5,8 @@ from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
-from grainspeech.formats.entry import Unread
-from grainspeech.units import format_bytes, format_count, format_duration
+from grainspeech.base.units import format_bytes, format_count, format_duration
+from grainspeech.formats.entries.entry import Unread
 
 _NOTES = {
     "overstated": "Files shorter than their stated duration, stored whole",

@@ -5,8 +5,8 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-from grainspeech.errors import BadEntryError, import_extra
-from grainspeech.formats.entry import LHOTSE_SHORTFALL
+from grainspeech.base.errors import BadEntryError, import_extra
+from grainspeech.formats.entries.entry import LHOTSE_SHORTFALL
 
 
 def load_with_lhotse(request: str) -> tuple[NDArray[Any], int]:

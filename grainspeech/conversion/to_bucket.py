@@ -9,9 +9,9 @@ from pathlib import Path
 import numpy as np
 import xxhash
 
+from grainspeech.base.errors import GrainspeechError, StorageError
 from grainspeech.conversion.task import SENT, Task
 from grainspeech.conversion.workspace import Workspace, files_of_corpus, is_corpus_file
-from grainspeech.errors import GrainspeechError, StorageError
 from grainspeech.remote.cache import default_cache
 from grainspeech.remote.paths import RemotePath, upload
 from grainspeech.store import layout

@@ -6,10 +6,10 @@ import math
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
+from grainspeech.base.errors import BadEntryError
 from grainspeech.conversion.recipe import Settings
 from grainspeech.conversion.sources import Opener
-from grainspeech.errors import BadEntryError
-from grainspeech.formats.entry import (
+from grainspeech.formats.entries.entry import (
     LHOTSE_SHORTFALL,
     ArraySource,
     Entry,
@@ -19,8 +19,8 @@ from grainspeech.formats.entry import (
     SourceRange,
     Unread,
 )
-from grainspeech.transcript.labels import summary_columns
-from grainspeech.transcript.supervision import (
+from grainspeech.supervisions.labels import summary_columns
+from grainspeech.supervisions.supervision import (
     SUPERVISIONS,
     TEXT,
     UNANNOTATED,

@@ -11,8 +11,8 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
-from grainspeech.errors import GrainspeechError, StorageError
-from grainspeech.formats.paths import is_audio_name, walk_files
+from grainspeech.base.errors import GrainspeechError, StorageError
+from grainspeech.formats.entries.paths import is_audio_name, walk_files
 from grainspeech.remote.files import RemoteFile
 from grainspeech.store.files import locked, replacing, sync
 from grainspeech.store.folders import Location

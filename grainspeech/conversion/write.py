@@ -11,13 +11,14 @@ import soundfile
 import xxhash
 
 from grainspeech.audio.samples import narrowest
+from grainspeech.base.errors import BadEntryError, brief
+from grainspeech.base.options import Channels, Count, Name, Positive, checked
 from grainspeech.conversion import pipeline
 from grainspeech.conversion.recipe import Codec, Settings
 from grainspeech.conversion.scan import SecondName
 from grainspeech.conversion.summary import Summary
 from grainspeech.conversion.turns import with_transcripts
-from grainspeech.errors import BadEntryError, brief
-from grainspeech.formats.entry import (
+from grainspeech.formats.entries.entry import (
     ArraySource,
     Entry,
     Item,
@@ -28,7 +29,6 @@ from grainspeech.formats.entry import (
     parse_id,
     parse_number,
 )
-from grainspeech.options import Channels, Count, Name, Positive, checked
 from grainspeech.store.column_types import plain_value
 from grainspeech.store.folders import locate
 

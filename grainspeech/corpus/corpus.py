@@ -12,28 +12,28 @@ import pyarrow as pa
 import pydantic
 from numpy.typing import NDArray
 
-from grainspeech.corpus import sampling
-from grainspeech.corpus.added_columns import column_of, with_column
-from grainspeech.corpus.annotated import AnnotatedView
-from grainspeech.corpus.columns import field_of
-from grainspeech.corpus.concatenation import Concatenation
-from grainspeech.corpus.crops import CropView
+from grainspeech.base.errors import GrainspeechError, brief
+from grainspeech.base.options import Count, Factor, Name, NonNegative, Positive, checked
+from grainspeech.corpus.columns import sampling
+from grainspeech.corpus.columns.filters import CtcFrames, TokenCounter, filtered
+from grainspeech.corpus.columns.shown import previewed_arrow, previewed_values
 from grainspeech.corpus.example import whole_example
-from grainspeech.corpus.filters import CtcFrames, TokenCounter, filtered
-from grainspeech.corpus.joins import JoinView
-from grainspeech.corpus.pairs import read_pairs
-from grainspeech.corpus.partners import Candidates, PartnerView
-from grainspeech.corpus.segments import SegmentView
-from grainspeech.corpus.selection import Picked, Selection
-from grainspeech.corpus.shown import previewed_arrow, previewed_values
-from grainspeech.corpus.speeds import SpeedView
-from grainspeech.corpus.stores import Indices, Stores
 from grainspeech.corpus.view_files import write_view
-from grainspeech.corpus.views import Everything, Stage, View
-from grainspeech.corpus.windows import WindowView
-from grainspeech.errors import GrainspeechError, brief
-from grainspeech.options import Count, Factor, Name, NonNegative, Positive, checked
+from grainspeech.corpus.views.added_columns import column_of, with_column
+from grainspeech.corpus.views.annotated import AnnotatedView
+from grainspeech.corpus.views.concatenation import Concatenation
+from grainspeech.corpus.views.crops import CropView
+from grainspeech.corpus.views.joins import JoinView
+from grainspeech.corpus.views.pairs import read_pairs
+from grainspeech.corpus.views.partners import Candidates, PartnerView
+from grainspeech.corpus.views.segments import SegmentView
+from grainspeech.corpus.views.selection import Picked, Selection
+from grainspeech.corpus.views.speeds import SpeedView
+from grainspeech.corpus.views.view import Everything, Stage, View
+from grainspeech.corpus.views.windows import WindowView
+from grainspeech.store.column_tables import field_of
 from grainspeech.store.store import Store
+from grainspeech.store.stores import Indices, Stores
 
 Change = Callable[[View, int], View]  # from a view, and the index that its first example has in the corpus
 

@@ -7,10 +7,12 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from grainspeech.corpus.columns import python_values
-from grainspeech.corpus.pieces import Pieces
-from grainspeech.corpus.reading import read_frames, signals
-from grainspeech.corpus.shown import (
+from grainspeech.base.errors import DamageError, GrainspeechError, suggest
+from grainspeech.clock.pieces import Pieces
+from grainspeech.clock.reading import read_frames, signals
+from grainspeech.clock.transcripts import Transcripts
+from grainspeech.clock.turns import Turn
+from grainspeech.corpus.columns.shown import (
     CutTextError,
     follows_clock,
     require_stored,
@@ -19,14 +21,12 @@ from grainspeech.corpus.shown import (
     shown_values,
     transcripts_of,
 )
-from grainspeech.corpus.stores import Indices
-from grainspeech.corpus.transcripts import Transcripts
-from grainspeech.corpus.turns import Turn
-from grainspeech.corpus.views import Draw, View
-from grainspeech.errors import DamageError, GrainspeechError, suggest
+from grainspeech.corpus.views.view import Draw, View
+from grainspeech.store.column_tables import python_values
 from grainspeech.store.layout import AUDIO, RAW_TYPES, Encoding
-from grainspeech.transcript.spacing import join_texts
-from grainspeech.transcript.supervision import SUPERVISIONS, TEXT
+from grainspeech.store.stores import Indices
+from grainspeech.supervisions.spacing import join_texts
+from grainspeech.supervisions.supervision import SUPERVISIONS, TEXT
 
 
 class _UnknownText(NamedTuple):

@@ -4,10 +4,10 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from grainspeech.base.options import checked
 from grainspeech.corpus.corpus import Corpus, corpus_of
 from grainspeech.corpus.mix import Mix
 from grainspeech.corpus.view_files import read_view
-from grainspeech.options import checked
 
 
 @checked

@@ -8,14 +8,14 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import NDArray
 
-from grainspeech.corpus.concatenation import Concatenation
+from grainspeech.base.errors import GrainspeechError, brief
+from grainspeech.base.fingerprints import hash_texts
+from grainspeech.base.options import Count, NonNegative, Positive, checked
 from grainspeech.corpus.corpus import Change, Corpus, corpus_of, view_of
-from grainspeech.corpus.selection import Picked
-from grainspeech.corpus.stores import Indices
-from grainspeech.corpus.views import View
-from grainspeech.errors import GrainspeechError, brief
-from grainspeech.fingerprints import hash_texts
-from grainspeech.options import Count, NonNegative, Positive, checked
+from grainspeech.corpus.views.concatenation import Concatenation
+from grainspeech.corpus.views.selection import Picked
+from grainspeech.corpus.views.view import View
+from grainspeech.store.stores import Indices
 
 Chances = dict[int, tuple[float, ...]]  # from a first step, each part's share of the examples
 

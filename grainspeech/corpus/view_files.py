@@ -13,25 +13,25 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from grainspeech import frozen
-from grainspeech.corpus.added_columns import WithColumn
-from grainspeech.corpus.annotated import AnnotatedView
-from grainspeech.corpus.columns import MemoryTable
-from grainspeech.corpus.concatenation import Concatenation
-from grainspeech.corpus.crops import CropView
-from grainspeech.corpus.joins import JoinView
-from grainspeech.corpus.pairs import PairView
-from grainspeech.corpus.partners import PartnerView
-from grainspeech.corpus.segments import SegmentView
-from grainspeech.corpus.selection import Picked, Selection
-from grainspeech.corpus.speeds import SpeedView
-from grainspeech.corpus.stores import Stores
-from grainspeech.corpus.views import Derived, Everything, Stage, View
-from grainspeech.corpus.windows import WindowView
-from grainspeech.errors import GrainspeechError
+from grainspeech.base import frozen
+from grainspeech.base.errors import GrainspeechError
+from grainspeech.corpus.views.added_columns import WithColumn
+from grainspeech.corpus.views.annotated import AnnotatedView
+from grainspeech.corpus.views.concatenation import Concatenation
+from grainspeech.corpus.views.crops import CropView
+from grainspeech.corpus.views.joins import JoinView
+from grainspeech.corpus.views.pairs import PairView
+from grainspeech.corpus.views.partners import PartnerView
+from grainspeech.corpus.views.segments import SegmentView
+from grainspeech.corpus.views.selection import Picked, Selection
+from grainspeech.corpus.views.speeds import SpeedView
+from grainspeech.corpus.views.view import Derived, Everything, Stage, View
+from grainspeech.corpus.views.windows import WindowView
+from grainspeech.store.column_tables import MemoryTable
 from grainspeech.store.files import replacing
 from grainspeech.store.layout import METADATA_FILE
 from grainspeech.store.store import Store
+from grainspeech.store.stores import Stores
 
 VERSION = 1
 _CONTENTS = "view.json"

@@ -15,8 +15,8 @@ from grainspeech.demo import model
 from grainspeech.demo.vowels import write_vowels
 from grainspeech.jax import JaxLoader
 from grainspeech.loader import schedule_of
-from grainspeech.reports.plan import describe_plan
-from grainspeech.reports.speed import measure_speed
+from grainspeech.tools.reports.plan_report import describe_plan
+from grainspeech.tools.reports.speed import measure_speed
 
 _CLIPS = 800
 _EPOCHS = 6

@@ -9,11 +9,11 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from grainspeech.buffers import keep_freed_memory
-from grainspeech.errors import GrainspeechError
+from grainspeech.base.buffers import keep_freed_memory
+from grainspeech.base.errors import GrainspeechError
+from grainspeech.base.options import Options
 from grainspeech.features import noise
 from grainspeech.features.ops import NUMPY, Array, Ops, ops_for
-from grainspeech.options import Options
 
 LOG_FLOOR = math.log(1e-10)  # what Lhotse pads features with
 _CACHED_VALUES = 1 << 19  # of frames at once on the host, which then stay in the CPU's cache

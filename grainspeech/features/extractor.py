@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from grainspeech.errors import GrainspeechError
-from grainspeech.options import Count, Options, Positive
+from grainspeech.base.errors import GrainspeechError
+from grainspeech.base.options import Count, Options, Positive
 
 _SPARE_FRAMES = 2  # extractors differ in how they treat the ends
 

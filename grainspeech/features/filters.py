@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from grainspeech.errors import GrainspeechError
+from grainspeech.base.errors import GrainspeechError
 from grainspeech.features.ops import Projection
 
 Matrix = NDArray[np.float32]

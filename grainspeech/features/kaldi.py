@@ -7,12 +7,12 @@ from typing import Any, Literal
 
 import numpy as np
 
-from grainspeech.errors import GrainspeechError
+from grainspeech.base.errors import GrainspeechError
+from grainspeech.base.options import Count, NonNegative, Positive
 from grainspeech.features.base import Framing, FrontEnd, mirror
 from grainspeech.features.filter_banks import FilterBanks
 from grainspeech.features.filters import Matrix, check_band, kaldi_filters
 from grainspeech.features.ops import Array, Ops, Projection
-from grainspeech.options import Count, NonNegative, Positive
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

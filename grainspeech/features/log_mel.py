@@ -8,13 +8,13 @@ from typing import Any, Literal
 
 import numpy as np
 
-from grainspeech.errors import GrainspeechError
+from grainspeech.base.errors import GrainspeechError
+from grainspeech.base.options import Count, Natural, NonNegative, Positive
 from grainspeech.features.base import Framing, FrontEnd, mirror, pad_frames, silence_padding
 from grainspeech.features.filter_banks import FilterBanks
 from grainspeech.features.filters import Matrix, check_band, periodic_hann, slaney_filters
 from grainspeech.features.normalize import moments
 from grainspeech.features.ops import Array, Ops
-from grainspeech.options import Count, Natural, NonNegative, Positive
 
 _WINDOWS = {"hann": np.hanning, "hamming": np.hamming, "blackman": np.blackman, "bartlett": np.bartlett}
 

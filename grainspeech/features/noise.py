@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from grainspeech.errors import GrainspeechError
+from grainspeech.base.errors import GrainspeechError
 from grainspeech.features.ops import Array, Ops
 
 

@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from grainspeech.errors import GrainspeechError
+from grainspeech.base.errors import GrainspeechError
+from grainspeech.base.options import NonNegative
 from grainspeech.features.base import FeatureTransform, is_within
 from grainspeech.features.ops import Array, Ops
-from grainspeech.options import NonNegative
 
 _LEAST_DEVIATION = 1e-5  # keeps a constant bin finite
 

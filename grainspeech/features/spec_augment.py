@@ -3,11 +3,11 @@
 import dataclasses
 from typing import Any
 
+from grainspeech.base.options import Natural, Share
 from grainspeech.features import noise
 from grainspeech.features.base import FeatureTransform, is_within
 from grainspeech.features.normalize import moments
 from grainspeech.features.ops import Array, Ops
-from grainspeech.options import Natural, Share
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

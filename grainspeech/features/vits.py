@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from grainspeech.errors import GrainspeechError
+from grainspeech.base.errors import GrainspeechError
+from grainspeech.base.options import Count, NonNegative, Positive
 from grainspeech.features.base import Framing, FrontEnd, mirror
 from grainspeech.features.filters import Matrix, check_band, periodic_hann, slaney_filters
 from grainspeech.features.ops import Array, Ops
-from grainspeech.options import Count, NonNegative, Positive
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

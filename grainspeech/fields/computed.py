@@ -6,15 +6,15 @@ from typing import Any
 
 import numpy as np
 
+from grainspeech.base.errors import DamageError, GrainspeechError, ReplacedError, StorageError
+from grainspeech.base.options import Count, Name, Natural, Positive
 from grainspeech.corpus.example import ExampleList
-from grainspeech.corpus.stores import Indices
-from grainspeech.corpus.views import Draw
-from grainspeech.errors import DamageError, GrainspeechError, ReplacedError, StorageError
+from grainspeech.corpus.views.view import Draw
 from grainspeech.fields.examples import Examples
 from grainspeech.fields.field import Field
 from grainspeech.fields.rows import Rows
 from grainspeech.fields.specs import Spec
-from grainspeech.options import Count, Name, Natural, Positive
+from grainspeech.store.stores import Indices
 
 NOT_A_FIELDS_FAULT = (DamageError, ReplacedError, StorageError)
 

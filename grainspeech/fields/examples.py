@@ -7,17 +7,17 @@ from typing import Any, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from grainspeech.corpus.columns import field_of, read_texts
+from grainspeech.base.fingerprints import hash_texts
+from grainspeech.clock.turn_index import turns_cache_key
 from grainspeech.corpus.corpus import Corpus, corpus_of, view_of
-from grainspeech.corpus.encoded import row_chunks
 from grainspeech.corpus.example import ExampleList
-from grainspeech.corpus.stores import Indices
-from grainspeech.corpus.turn_index import turns_cache_key
-from grainspeech.corpus.views import Draw, Everything
+from grainspeech.corpus.views.view import Draw, Everything
+from grainspeech.fields.signals.stored import StoredArray
 from grainspeech.fields.specs import Spec
-from grainspeech.fields.stored import StoredArray
-from grainspeech.fingerprints import hash_texts
+from grainspeech.store.column_tables import field_of, read_texts
 from grainspeech.store.derived import cached_arrays
+from grainspeech.store.encoded import row_chunks
+from grainspeech.store.stores import Indices
 
 _MEASURED_AT_ONCE = 1024
 

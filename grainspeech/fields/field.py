@@ -5,10 +5,10 @@ from typing import Any, ClassVar, Protocol
 
 from numpy.typing import NDArray
 
+from grainspeech.base.options import Options, config_key
 from grainspeech.fields.examples import Examples
 from grainspeech.fields.rows import Rows
 from grainspeech.fields.specs import Spec
-from grainspeech.options import Options, config_key
 
 Batch = dict[str, NDArray[Any]]
 

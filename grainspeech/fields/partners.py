@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from grainspeech.corpus.views import SECOND
+from grainspeech.corpus.views.view import SECOND
 from grainspeech.fields.examples import Examples
 from grainspeech.fields.field import BoundField, Field
 from grainspeech.fields.rows import Rows

@@ -6,11 +6,11 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
+from grainspeech.base.keyed import fraction, generators, make_key, subkey
+from grainspeech.clock.timeline import Timeline
 from grainspeech.corpus.example import ExampleList
-from grainspeech.corpus.stores import Indices
-from grainspeech.corpus.timeline import Timeline
-from grainspeech.corpus.views import Draw, View
-from grainspeech.keyed import fraction, generators, make_key, subkey
+from grainspeech.corpus.views.view import Draw, View
+from grainspeech.store.stores import Indices
 
 
 class Timed(NamedTuple):

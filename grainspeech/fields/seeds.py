@@ -4,11 +4,11 @@ import dataclasses
 from collections.abc import Mapping
 from typing import Any, ClassVar
 
+from grainspeech.base.options import Name
 from grainspeech.fields.examples import Examples
 from grainspeech.fields.field import Field
 from grainspeech.fields.rows import Rows
 from grainspeech.fields.specs import Spec
-from grainspeech.options import Name
 
 
 @dataclasses.dataclass(frozen=True)

@@ -9,9 +9,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from grainspeech.audio.resample import resampled_length
-from grainspeech.corpus.stores import Indices
-from grainspeech.corpus.views import View
-from grainspeech.errors import GrainspeechError, brief
+from grainspeech.base.errors import GrainspeechError, brief
+from grainspeech.corpus.views.view import View
+from grainspeech.store.stores import Indices
 from grainspeech.transforms.base import Transform
 
 

@@ -5,26 +5,26 @@ import os
 import re
 from pathlib import Path
 
-from grainspeech.errors import GrainspeechError
-from grainspeech.formats.csv_rows import find_header
-from grainspeech.formats.delimited import split_line
-from grainspeech.formats.entry import ReadOptions
+from grainspeech.base.errors import GrainspeechError
+from grainspeech.formats.csv_manifests import audio_column_names
+from grainspeech.formats.entries.entry import ReadOptions
+from grainspeech.formats.entries.paths import METADATA_NAMES, Finder, is_audio_name, walk_names
+from grainspeech.formats.entries.patterns import natural_order
 from grainspeech.formats.fairseq import is_fairseq
 from grainspeech.formats.filelists import find_delimiter
+from grainspeech.formats.folders.trees import is_zip
 from grainspeech.formats.gigaspeech import is_gigaspeech
-from grainspeech.formats.json_objects import first_object, is_yaml, looks_like_json
 from grainspeech.formats.kaldi import is_kaldi_folder
-from grainspeech.formats.lhotse import manifest_kind, manifests_in
-from grainspeech.formats.lhotse_shar import is_shar
-from grainspeech.formats.nemo import AUDIO_KEYS
-from grainspeech.formats.nemo_shards import TARRED_MANIFEST
-from grainspeech.formats.paths import METADATA_NAMES, Finder, is_audio_name, walk_names
-from grainspeech.formats.patterns import natural_order
+from grainspeech.formats.lhotse.manifests import manifest_kind, manifests_in
+from grainspeech.formats.lhotse.shar import is_shar
+from grainspeech.formats.nemo.manifests import AUDIO_KEYS
+from grainspeech.formats.nemo.tarred import TARRED_MANIFEST
+from grainspeech.formats.parsing.csv_file import find_header
+from grainspeech.formats.parsing.json_objects import first_object, is_yaml, looks_like_json
+from grainspeech.formats.parsing.line_splitting import split_line
+from grainspeech.formats.parsing.tars import is_tar_name
+from grainspeech.formats.parsing.text_files import read_lines
 from grainspeech.formats.rttm import is_rttm_line
-from grainspeech.formats.tables import audio_column_names
-from grainspeech.formats.tars import is_tar_name
-from grainspeech.formats.text import read_lines
-from grainspeech.formats.trees import is_zip
 from grainspeech.formats.trials import is_trial_line
 from grainspeech.remote.mirror import open_file
 from grainspeech.store.layout import METADATA_FILE

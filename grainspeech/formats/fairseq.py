@@ -6,10 +6,10 @@ import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from grainspeech.errors import BadEntryError, GrainspeechError, brief
-from grainspeech.formats.entry import Entry, Item, ReadOptions, Source, attempt, name_from_path
-from grainspeech.formats.paths import Finder
-from grainspeech.formats.text import read_lines
+from grainspeech.base.errors import BadEntryError, GrainspeechError, brief
+from grainspeech.formats.entries.entry import Entry, Item, ReadOptions, Source, attempt, name_from_path
+from grainspeech.formats.entries.paths import Finder
+from grainspeech.formats.parsing.text_files import read_lines
 
 _ROW = re.compile(r"([^\t]+)\t([0-9]{1,18})\s*")
 _LABELS = {".wrd": "text", ".ltr": "letters", ".phn": "phones", ".km": "km"}

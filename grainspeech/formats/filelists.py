@@ -7,11 +7,11 @@ from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 
-from grainspeech.errors import BadEntryError, GrainspeechError
-from grainspeech.formats.delimited import Delimited, split_line
-from grainspeech.formats.entry import Entry, Item, ReadOptions, Rejected, attempt, name_from_path
-from grainspeech.formats.paths import Finder, is_audio_name
-from grainspeech.formats.text import read_lines
+from grainspeech.base.errors import BadEntryError, GrainspeechError
+from grainspeech.formats.entries.entry import Entry, Item, ReadOptions, Rejected, attempt, name_from_path
+from grainspeech.formats.entries.paths import Finder, is_audio_name
+from grainspeech.formats.parsing.line_splitting import Delimited, split_line
+from grainspeech.formats.parsing.text_files import read_lines
 
 _SAMPLE = 200
 

@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from grainspeech.errors import BadEntryError, brief
-from grainspeech.formats.entry import (
+from grainspeech.base.errors import BadEntryError, brief
+from grainspeech.formats.entries.entry import (
     Entry,
     Item,
     ReadOptions,
@@ -19,8 +19,8 @@ from grainspeech.formats.entry import (
     parse_id,
     parse_number,
 )
-from grainspeech.formats.json_objects import Object, read_member
-from grainspeech.formats.paths import Finder
+from grainspeech.formats.entries.paths import Finder
+from grainspeech.formats.parsing.json_objects import Object, read_member
 
 _TEXT_KEYS = ("text", "text_tn", "text_raw")
 

@@ -6,12 +6,12 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from grainspeech.errors import BadEntryError
-from grainspeech.formats.entry import Entry, Item, ReadOptions, Rejected, Rule, SourceRange, attempt
-from grainspeech.formats.json_objects import Object, read_objects
-from grainspeech.formats.nemo import skipped_row
-from grainspeech.formats.paths import Finder
-from grainspeech.formats.records import ColumnMap, meaning_of_stop
+from grainspeech.base.errors import BadEntryError
+from grainspeech.formats.entries.column_meanings import ColumnMap, meaning_of_stop
+from grainspeech.formats.entries.entry import Entry, Item, ReadOptions, Rejected, Rule, SourceRange, attempt
+from grainspeech.formats.entries.paths import Finder
+from grainspeech.formats.nemo.manifests import skipped_row
+from grainspeech.formats.parsing.json_objects import Object, read_objects
 
 _SPEECH = re.compile(r"<\|startofspeech\|>!(.*?)<\|endofspeech\|>")
 

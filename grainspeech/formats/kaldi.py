@@ -8,9 +8,8 @@ from collections import defaultdict
 from collections.abc import Collection, Iterator
 from pathlib import Path
 
-from grainspeech.errors import BadEntryError, GrainspeechError
-from grainspeech.formats.ark import array_at, audio_at
-from grainspeech.formats.entry import (
+from grainspeech.base.errors import BadEntryError, GrainspeechError
+from grainspeech.formats.entries.entry import (
     ArraySource,
     Entry,
     Item,
@@ -23,8 +22,9 @@ from grainspeech.formats.entry import (
     command_source,
     parse_number,
 )
-from grainspeech.formats.paths import Finder, is_audio_name
-from grainspeech.formats.text import read_lines
+from grainspeech.formats.entries.paths import Finder, is_audio_name
+from grainspeech.formats.parsing.kaldi_archives import array_at, audio_at
+from grainspeech.formats.parsing.text_files import read_lines
 
 _TABLES = re.compile(r"wav\.scp|feats\.scp|vad\.scp|segments|text([._]\w+)?|(utt|spk)2\w+")
 _RECORDINGS = re.compile(r"(spk|noise|dereverb)\d+\.scp")  # ESPnet's, for enhancement and separation

@@ -11,10 +11,10 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from grainspeech.errors import BadEntryError, GrainspeechError
-from grainspeech.formats.entry import ArraySource, Entry, Item, ReadOptions, Source, attempt
-from grainspeech.formats.paths import Finder
-from grainspeech.formats.records import ColumnMap
+from grainspeech.base.errors import BadEntryError, GrainspeechError
+from grainspeech.formats.entries.column_meanings import ColumnMap
+from grainspeech.formats.entries.entry import ArraySource, Entry, Item, ReadOptions, Source, attempt
+from grainspeech.formats.entries.paths import Finder
 from grainspeech.remote.mirror import open_file, remote_of
 
 _PICTURE_SUFFIXES = (".png", ".jpg", ".jpeg", ".gif", ".webp")

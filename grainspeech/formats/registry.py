@@ -7,28 +7,28 @@ import os
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from grainspeech.errors import GrainspeechError, suggest
+from grainspeech.base.errors import GrainspeechError, suggest
+from grainspeech.formats.csv_manifests import read_csv
 from grainspeech.formats.detect import Found, detect_file, detect_formats
-from grainspeech.formats.entry import Entry, Item, ReadOptions
+from grainspeech.formats.entries.entry import Entry, Item, ReadOptions
+from grainspeech.formats.entries.second_recordings import with_streams
+from grainspeech.formats.entries.splits import splits_of
 from grainspeech.formats.fairseq import read_fairseq
 from grainspeech.formats.filelists import read_filelist
-from grainspeech.formats.folders import read_folder
+from grainspeech.formats.folders.audio_folder import read_folder
+from grainspeech.formats.folders.trees import Folder
+from grainspeech.formats.folders.unread import count_unread
+from grainspeech.formats.folders.zips import read_zip
 from grainspeech.formats.gigaspeech import read_gigaspeech
 from grainspeech.formats.json_manifests import read_json
 from grainspeech.formats.kaldi import read_kaldi
-from grainspeech.formats.lhotse import read_lhotse
-from grainspeech.formats.lhotse_shar import read_shar
-from grainspeech.formats.nemo import read_nemo
+from grainspeech.formats.lhotse.manifests import read_lhotse
+from grainspeech.formats.lhotse.shar import read_shar
+from grainspeech.formats.nemo.manifests import read_nemo
 from grainspeech.formats.parquet import read_parquet
 from grainspeech.formats.rttm import read_rttm
-from grainspeech.formats.splits import splits_of
-from grainspeech.formats.streams import with_streams
-from grainspeech.formats.tables import read_csv
-from grainspeech.formats.trees import Folder
 from grainspeech.formats.trials import read_pairs
-from grainspeech.formats.unread import count_unread
 from grainspeech.formats.webdataset import read_webdataset
-from grainspeech.formats.zips import read_zip
 
 
 def read_tts(paths: list[Path], options: ReadOptions) -> Iterator[Item]:

@@ -6,12 +6,12 @@ from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
 
-from grainspeech.errors import BadEntryError
-from grainspeech.formats.entry import Entry, Item, ReadOptions, Rejected, Source, attempt, parse_number
-from grainspeech.formats.paths import is_audio_name, walk_files
-from grainspeech.formats.text import read_lines
-from grainspeech.formats.timed import outside_regions, uem_region
-from grainspeech.transcript.supervision import SUPERVISIONS, UNANNOTATED, Supervision
+from grainspeech.base.errors import BadEntryError
+from grainspeech.formats.entries.entry import Entry, Item, ReadOptions, Rejected, Source, attempt, parse_number
+from grainspeech.formats.entries.paths import is_audio_name, walk_files
+from grainspeech.formats.parsing.text_files import read_lines
+from grainspeech.formats.parsing.timed_transcripts import outside_regions, uem_region
+from grainspeech.supervisions.supervision import SUPERVISIONS, UNANNOTATED, Supervision
 
 _OTHER_TYPES = {
     *("SPKR-INFO", "SEGMENT", "NOSCORE", "NO_RT_METADATA", "LEXEME", "NON-LEX", "NON-SPEECH", "FILLER", "EDIT"),

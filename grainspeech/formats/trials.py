@@ -4,11 +4,11 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from grainspeech.formats.entry import Entry, Item, ReadOptions, Rejected, attempt, name_from_path
-from grainspeech.formats.json_objects import looks_like_json, read_objects
-from grainspeech.formats.nemo import AUDIO_KEYS
-from grainspeech.formats.paths import Finder, is_audio_name
-from grainspeech.formats.text import read_lines
+from grainspeech.formats.entries.entry import Entry, Item, ReadOptions, Rejected, attempt, name_from_path
+from grainspeech.formats.entries.paths import Finder, is_audio_name
+from grainspeech.formats.nemo.manifests import AUDIO_KEYS
+from grainspeech.formats.parsing.json_objects import looks_like_json, read_objects
+from grainspeech.formats.parsing.text_files import read_lines
 
 _KALDI_LABELS = {"target": 1, "nontarget": 0}
 

@@ -5,11 +5,11 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator
 from pathlib import Path
 
-from grainspeech.errors import BadEntryError
-from grainspeech.formats.entry import Entry, Item, ReadOptions, Rejected, attempt
-from grainspeech.formats.paths import AUDIO_SUFFIXES, is_audio_name, is_documentation
-from grainspeech.formats.side_files import attach, is_text_name
-from grainspeech.formats.tars import Member, list_tar
+from grainspeech.base.errors import BadEntryError
+from grainspeech.formats.entries.entry import Entry, Item, ReadOptions, Rejected, attempt
+from grainspeech.formats.entries.paths import AUDIO_SUFFIXES, is_audio_name, is_documentation
+from grainspeech.formats.entries.side_files import attach, is_text_name
+from grainspeech.formats.parsing.tars import Member, list_tar
 
 _NO_AUDIO = f"the tar has no audio member, which is one that ends in {', '.join(sorted(AUDIO_SUFFIXES))}"
 

@@ -8,10 +8,10 @@ import itertools
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
 
-from grainspeech.corpus.views import View
-from grainspeech.fields.audio import Audio
-from grainspeech.fields.features import Features
+from grainspeech.corpus.views.view import View
 from grainspeech.fields.field import Field
+from grainspeech.fields.signals.audio import Audio
+from grainspeech.fields.signals.features import Features
 from grainspeech.fields.specs import Placement, Spec
 from grainspeech.store.layout import AUDIO
 

@@ -5,8 +5,7 @@ import warnings
 import numpy as np
 from numpy.typing import NDArray
 
-from grainspeech.corpus.stores import Indices
-from grainspeech.errors import DamageError, GrainspeechError
+from grainspeech.base.errors import DamageError, GrainspeechError
 from grainspeech.fields.casting import CastError
 from grainspeech.fields.computed import NOT_A_FIELDS_FAULT, Computed
 from grainspeech.fields.field import Batch
@@ -14,6 +13,7 @@ from grainspeech.loading.binding import Binding, Room
 from grainspeech.loading.outputs import Outputs, Request
 from grainspeech.loading.timings import Timings
 from grainspeech.store.block_reader import DamagedSpanError
+from grainspeech.store.stores import Indices
 
 _STAND_INS_TRIED = 64
 

@@ -8,14 +8,14 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from grainspeech.base.errors import GrainspeechError
+from grainspeech.base.fingerprints import describe_value, function_name, hash_texts
 from grainspeech.batching.base import Batching, Indices, MixStart, Plan, PlannedBatch, Shape, plain_rows
 from grainspeech.batching.calendar import Calendar
 from grainspeech.batching.mix_plan import WholeBatchMix
 from grainspeech.corpus.mix import MixView
-from grainspeech.corpus.views import View
-from grainspeech.errors import GrainspeechError
+from grainspeech.corpus.views.view import View
 from grainspeech.fields.field import Batch, Field
-from grainspeech.fingerprints import describe_value, function_name, hash_texts
 from grainspeech.loading.assembly import Assembly
 from grainspeech.loading.binding import ArrayType, Binding, Room
 from grainspeech.loading.outputs import Outputs, Request

@@ -7,20 +7,20 @@ from typing import Any, NamedTuple
 import numpy as np
 import xxhash
 
-from grainspeech import frozen
+from grainspeech.base import frozen
+from grainspeech.base.errors import GrainspeechError, brief, suggest
+from grainspeech.base.fingerprints import hash_texts
 from grainspeech.corpus.corpus import corpus_of
-from grainspeech.corpus.stores import Indices
-from grainspeech.corpus.views import SECOND, View
-from grainspeech.errors import GrainspeechError, brief, suggest
+from grainspeech.corpus.views.view import SECOND, View
 from grainspeech.fields.examples import Examples
 from grainspeech.fields.field import BoundField, Field
-from grainspeech.fields.label_checks import check_text, check_times
+from grainspeech.fields.labels.checks import check_text, check_times
 from grainspeech.fields.partners import bind
+from grainspeech.fields.signals.stored import most_frames
 from grainspeech.fields.specs import Placement, Spec, Timing, Track, stored_timing
-from grainspeech.fields.stored import most_frames
-from grainspeech.fingerprints import hash_texts
 from grainspeech.loading.alignment import separate_twins, warn_of_misalignment
 from grainspeech.loading.channel_choice import with_chosen_channels
+from grainspeech.store.stores import Indices
 
 _LABEL_CHECKS = {"text": check_text, "times": check_times}
 _SPARE_STEPS = 2  # that a user's array may have beyond what fits its example

@@ -2,15 +2,15 @@
 
 from collections.abc import Sequence
 
-from grainspeech.corpus.channels import EXAMPLE_ITSELF, has_turns_by_channel, on_channels
-from grainspeech.corpus.views import SECOND, View
-from grainspeech.fields.aligned import Aligned
-from grainspeech.fields.array import Array
-from grainspeech.fields.audio import Audio
-from grainspeech.fields.features import Features
+from grainspeech.corpus.views.channels import EXAMPLE_ITSELF, has_turns_by_channel, on_channels
+from grainspeech.corpus.views.view import SECOND, View
 from grainspeech.fields.field import Field
-from grainspeech.fields.label_checks import check_channels
+from grainspeech.fields.labels.checks import check_channels
 from grainspeech.fields.seeds import Seeds
+from grainspeech.fields.signals.aligned import Aligned
+from grainspeech.fields.signals.array import Array
+from grainspeech.fields.signals.audio import Audio
+from grainspeech.fields.signals.features import Features
 from grainspeech.store.layout import AUDIO
 
 SIGNAL_FIELDS = (Audio, Features, Array, Aligned, Seeds)  # which read no label

@@ -3,17 +3,17 @@
 from collections.abc import Iterator
 from typing import Any
 
-from grainspeech import frozen
-from grainspeech.corpus.columns import values_or_none
-from grainspeech.corpus.stored_turns import StoredTurns, stored_turns
-from grainspeech.corpus.turns import aligned_text
-from grainspeech.corpus.views import View
+from grainspeech.base import frozen
+from grainspeech.clock.stored_turns import StoredTurns, stored_turns
+from grainspeech.clock.turns import aligned_text
+from grainspeech.corpus.views.view import View
 from grainspeech.fields.examples import Examples
 from grainspeech.fields.field import Field
-from grainspeech.fields.tokens import Tokens
+from grainspeech.fields.text.tokens import Tokens
 from grainspeech.loading.batches import Batches
-from grainspeech.transcript.spacing import UNSPACED
-from grainspeech.transcript.supervision import SLACK_SECONDS, SUPERVISIONS, TEXT, parse_supervisions
+from grainspeech.store.column_tables import values_or_none
+from grainspeech.supervisions.spacing import UNSPACED
+from grainspeech.supervisions.supervision import SLACK_SECONDS, SUPERVISIONS, TEXT, parse_supervisions
 
 _AT_ONCE = 256  # rows
 

@@ -8,7 +8,7 @@ from typing import Any, Generic, TypeVar
 import grain
 import jax
 
-from grainspeech import frozen
+from grainspeech.base import frozen
 from grainspeech.loading.prefetch import Maker
 from grainspeech.loading.schedule import Schedule
 

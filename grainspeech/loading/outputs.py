@@ -8,17 +8,17 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from grainspeech.corpus.pieces import whole_if_near
-from grainspeech.corpus.stores import Indices
-from grainspeech.corpus.timeline import Timeline
-from grainspeech.corpus.views import Draw
-from grainspeech.errors import GrainspeechError, brief, suggest
+from grainspeech.base.errors import GrainspeechError, brief, suggest
+from grainspeech.clock.pieces import whole_if_near
+from grainspeech.clock.timeline import Timeline
+from grainspeech.corpus.views.view import Draw
 from grainspeech.fields.casting import cast
 from grainspeech.fields.field import Batch
 from grainspeech.fields.rows import Rows, Timed
 from grainspeech.fields.specs import Spec
 from grainspeech.loading.binding import Binding, Room
 from grainspeech.loading.timings import Timings
+from grainspeech.store.stores import Indices
 
 
 class Request(NamedTuple):

@@ -6,13 +6,13 @@ import warnings
 import numpy as np
 from numpy.typing import NDArray
 
+from grainspeech.base.buffers import BufferPool
+from grainspeech.base.errors import GrainspeechError
 from grainspeech.batching.base import Shape
-from grainspeech.buffers import BufferPool
-from grainspeech.corpus.stores import Indices
-from grainspeech.errors import GrainspeechError
 from grainspeech.fields.field import Batch
 from grainspeech.loading.binding import ArrayType, Binding
 from grainspeech.loading.plan_input import Ruler
+from grainspeech.store.stores import Indices
 
 
 def _width(sizes: Indices, ruler: Ruler, shape: Shape) -> int:

@@ -9,18 +9,18 @@ import numpy as np
 import xxhash
 from numpy.typing import NDArray
 
+from grainspeech.base.errors import GrainspeechError, suggest
 from grainspeech.batching.base import Batching, Budget, Mixture, PlanInput, Shape
 from grainspeech.batching.buckets import Fixed
 from grainspeech.corpus.example import NoFrameRateError
 from grainspeech.corpus.mix import MixView
-from grainspeech.corpus.stores import Indices
-from grainspeech.corpus.views import View
-from grainspeech.corpus.windows import WindowView
-from grainspeech.errors import GrainspeechError, suggest
-from grainspeech.fields.classes import ColumnReader, class_ids
+from grainspeech.corpus.views.view import View
+from grainspeech.corpus.views.windows import WindowView
 from grainspeech.fields.computed import Computed
+from grainspeech.fields.labels.classes import ColumnReader, class_ids
 from grainspeech.loading.binding import Binding, Room
 from grainspeech.store.layout import AUDIO, Encoding
+from grainspeech.store.stores import Indices
 
 
 def _budgeted_array(binding: Binding, budget: Budget) -> str:

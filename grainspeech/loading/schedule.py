@@ -4,7 +4,7 @@ import sys
 from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple, TypeVar
 
-from grainspeech import frozen
+from grainspeech.base import frozen
 from grainspeech.loading.batches import Batches, HostRows
 from grainspeech.loading.corrections import corrections_of, token_fields
 from grainspeech.loading.prefetch import Maker, Prefetcher, default_threads

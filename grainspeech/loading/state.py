@@ -4,10 +4,10 @@ import warnings
 from collections.abc import Callable, Collection, Iterable
 from typing import Any, NamedTuple
 
-from grainspeech import frozen
+from grainspeech.base import frozen
+from grainspeech.base.errors import GrainspeechError, brief
+from grainspeech.base.frozen import Correction
 from grainspeech.batching.base import MixStart
-from grainspeech.errors import GrainspeechError, brief
-from grainspeech.frozen import Correction
 
 VERSION = 1
 _TITLES = {

@@ -3,7 +3,7 @@
 import collections
 from typing import Any
 
-from grainspeech.locks import ForkSafeLock
+from grainspeech.base.locks import ForkSafeLock
 
 
 class Timings:

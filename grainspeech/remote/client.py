@@ -14,7 +14,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from grainspeech.errors import GrainspeechError, StorageError, import_extra
+from grainspeech.base.errors import GrainspeechError, StorageError, import_extra
 from grainspeech.remote.credentials import amazon_options, google_options
 from grainspeech.remote.settings import CloudSettings
 

@@ -5,7 +5,7 @@ import os
 from pathlib import Path
 from typing import Any
 
-from grainspeech.errors import GrainspeechError, StorageError, import_extra
+from grainspeech.base.errors import GrainspeechError, StorageError, import_extra
 
 _READ_BY_OBSTORE = ("service_account", "authorized_user")
 _GOOGLE_SCOPE = "https://www.googleapis.com/auth/cloud-platform"

@@ -8,7 +8,7 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from grainspeech.errors import GrainspeechError
+from grainspeech.base.errors import GrainspeechError
 from grainspeech.remote.client import BucketObject, Client, client_for
 from grainspeech.remote.requests import HttpRequest, run_all
 from grainspeech.remote.settings import CloudSettings, read_settings

@@ -16,7 +16,7 @@ import time
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-from grainspeech.errors import StorageError
+from grainspeech.base.errors import StorageError
 from grainspeech.remote.settings import CloudSettings
 
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.02, 5.0

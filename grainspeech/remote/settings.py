@@ -4,7 +4,7 @@ import math
 import os
 from typing import NamedTuple
 
-from grainspeech.errors import GrainspeechError
+from grainspeech.base.errors import GrainspeechError
 
 
 class CloudSettings(NamedTuple):

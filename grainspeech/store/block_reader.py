@@ -11,7 +11,7 @@ from xxhash import xxh3_64_intdigest
 from grainspeech.audio.decode import decode
 from grainspeech.audio.fastflac import decode_fastflac
 from grainspeech.audio.samples import to_float, to_int16
-from grainspeech.errors import BadEntryError, DamageError, GrainspeechError
+from grainspeech.base.errors import BadEntryError, DamageError, GrainspeechError
 from grainspeech.remote.paths import RemotePath
 from grainspeech.store.descriptors import KeptShards
 from grainspeech.store.files import unreadable

@@ -8,7 +8,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from grainspeech.errors import BadEntryError
+from grainspeech.base.errors import BadEntryError
 
 MAX_NESTING = 32
 JSON_MARK = {b"encoding": b"json"}

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import xxhash
 
-from grainspeech.errors import GrainspeechError, StorageError
+from grainspeech.base.errors import GrainspeechError, StorageError
 from grainspeech.store import framing
 
 _MAX_BUFFERS = 1000  # preadv takes at most 1,024

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import xxhash
 
-from grainspeech.errors import GrainspeechError
+from grainspeech.base.errors import GrainspeechError
 from grainspeech.remote.files import RemoteFile
 from grainspeech.remote.paths import RemotePath, is_url
 from grainspeech.store.files import file_checksum

@@ -12,8 +12,8 @@ import pyarrow.parquet as pq
 import xxhash
 from numpy.typing import NDArray
 
-from grainspeech.errors import DamageError
-from grainspeech.locks import ForkSafeLock
+from grainspeech.base.errors import DamageError
+from grainspeech.base.locks import ForkSafeLock
 from grainspeech.remote.files import RemoteFile
 from grainspeech.remote.paths import RemotePath
 from grainspeech.store.files import unreadable

@@ -14,7 +14,7 @@ from typing import NoReturn
 import numpy as np
 from numpy.typing import NDArray
 
-from grainspeech.errors import ReplacedError
+from grainspeech.base.errors import ReplacedError
 
 _COPIED_BYTES = 1 << 20  # a file up to this size is read, and then nothing that happens to it matters
 _LIBC = ctypes.PyDLL(None, use_errno=True)  # keeps the GIL, which could take milliseconds to get back

@@ -8,7 +8,7 @@ import numpy as np
 import pydantic
 import xxhash
 
-from grainspeech.errors import GrainspeechError, StorageError
+from grainspeech.base.errors import GrainspeechError, StorageError
 from grainspeech.remote.files import RemoteFile
 from grainspeech.remote.paths import RemotePath
 from grainspeech.store.files import replacing, sync

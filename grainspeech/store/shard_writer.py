@@ -10,7 +10,7 @@ import numpy as np
 import xxhash
 from array_record.python.array_record_module import ArrayRecordWriter
 
-from grainspeech.errors import GrainspeechError
+from grainspeech.base.errors import GrainspeechError
 from grainspeech.store import framing
 from grainspeech.store.files import ShardFile, sync
 from grainspeech.store.layout import BLOCK, Table

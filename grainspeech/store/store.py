@@ -6,7 +6,7 @@ from typing import Any
 
 import xxhash
 
-from grainspeech.errors import DamageError, GrainspeechError, ReplacedError, StorageError
+from grainspeech.base.errors import DamageError, GrainspeechError, ReplacedError, StorageError
 from grainspeech.remote.paths import RemotePath
 from grainspeech.store.folders import Location, locate
 from grainspeech.store.index import Index

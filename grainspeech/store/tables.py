@@ -17,8 +17,8 @@ from typing import Any
 import numpy as np
 from xxhash import xxh3_64_hexdigest, xxh3_64_intdigest
 
-from grainspeech.errors import DamageError, StorageError
-from grainspeech.locks import ForkSafeLock
+from grainspeech.base.errors import DamageError, StorageError
+from grainspeech.base.locks import ForkSafeLock
 from grainspeech.remote.files import RemoteFile
 from grainspeech.remote.paths import RemotePath, read_ranges
 from grainspeech.store.files import file_checksum, sync, unreadable

@@ -13,8 +13,8 @@ from numpy.typing import NDArray
 
 from grainspeech.audio.kernels import Indices
 from grainspeech.audio.samples import Signal
-from grainspeech.errors import GrainspeechError, brief
-from grainspeech.options import Options, Share, config_key
+from grainspeech.base.errors import GrainspeechError, brief
+from grainspeech.base.options import Options, Share, config_key
 from grainspeech.transforms.signals import Notes, OneRowDraws, Place, RowDraws, Signals
 
 

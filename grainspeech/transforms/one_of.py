@@ -7,8 +7,8 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from grainspeech.audio.kernels import Indices
-from grainspeech.errors import GrainspeechError
-from grainspeech.options import NonNegative
+from grainspeech.base.errors import GrainspeechError
+from grainspeech.base.options import NonNegative
 from grainspeech.transforms.base import Step, Transform
 from grainspeech.transforms.signals import RowDraws, Signals
 

@@ -9,8 +9,8 @@ from numpy.typing import NDArray
 from grainspeech.audio import kernels
 from grainspeech.audio.kernels import Indices, SomeRows
 from grainspeech.audio.samples import Signal
-from grainspeech.corpus.timeline import unmoved
-from grainspeech.keyed import Draws, fraction, subkey
+from grainspeech.base.keyed import Draws, fraction, subkey
+from grainspeech.clock.timeline import unmoved
 
 Place = tuple[int, ...]  # of a transform in its list, and in any `OneOf`s
 Notes = list[tuple[Place, str, Any, Any]]  # what was drawn: its name, the rows and their values

@@ -13,8 +13,8 @@ from grainspeech.audio.kernels import Indices
 from grainspeech.audio.levels import QUIETEST_POWER, gain_of, level, loud_part
 from grainspeech.audio.resample import fit_length, resampled_length
 from grainspeech.audio.samples import Signal, to_samples
-from grainspeech.errors import GrainspeechError
-from grainspeech.options import Count, Factor, Natural, NonNegative, Positive
+from grainspeech.base.errors import GrainspeechError
+from grainspeech.base.options import Count, Factor, Natural, NonNegative, Positive
 from grainspeech.transforms.base import Finite, Moved, Range, Step, Transform, bounds
 from grainspeech.transforms.signals import OneRowDraws, RowDraws, Signals
 

@@ -8,12 +8,12 @@ from grainspeech.audio.kernels import Excerpts, Indices
 from grainspeech.audio.levels import power
 from grainspeech.audio.resample import resampled_length
 from grainspeech.audio.samples import Signal
-from grainspeech.buffers import scratch
+from grainspeech.base.buffers import scratch
+from grainspeech.base.errors import DamageError, GrainspeechError
+from grainspeech.clock.reading import read_converted
+from grainspeech.clock.recording import Recording
 from grainspeech.corpus.corpus import Corpus, view_of
 from grainspeech.corpus.mix import MixView
-from grainspeech.corpus.reading import read_converted
-from grainspeech.corpus.recording import Recording
-from grainspeech.errors import DamageError, GrainspeechError
 from grainspeech.store.layout import Table
 from grainspeech.transforms.signals import RowDraws
 

@@ -7,7 +7,7 @@ import pytest
 import torch
 
 import grainspeech as gs
-from grainspeech import buffers
+from grainspeech.base import buffers
 from grainspeech.torch import TorchLoader
 from helpers import assert_same_batches, refused
 

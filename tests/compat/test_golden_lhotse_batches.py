@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import grainspeech as gs
-from grainspeech.corpus.timeline import count_frames, count_samples
+from grainspeech.clock.timeline import count_frames, count_samples
 from grainspeech.features import Fbank, Mfcc
 from helpers import (
     converted,

@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import grainspeech as gs
-from grainspeech.bitmap import Bitmap
+from grainspeech.base.bitmap import Bitmap
 from helpers import RATE, assert_audio, check_guarantees, corpus_of_signals, noise, pcm, refused
 
 

@@ -13,9 +13,9 @@ from speech_models import whisper_tokenizer
 
 import grainspeech as gs
 from grainspeech import targets
+from grainspeech.supervisions.respelling import respelled, share_out
+from grainspeech.supervisions.supervision import AlignedItem
 from grainspeech.torch import TorchLoader
-from grainspeech.transcript.respelling import respelled, share_out
-from grainspeech.transcript.supervision import AlignedItem
 from helpers import RATE, ROOT, converted, noise, one_batch, refused, write, write_jsonl, write_wav, written
 
 pytestmark = [pytest.mark.usefixtures("here"), pytest.mark.filterwarnings("error::UserWarning")]

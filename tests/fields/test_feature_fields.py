@@ -20,7 +20,7 @@ from grainspeech.features import (
     WhisperLogMel,
     base,
 )
-from grainspeech.upkeep import extend
+from grainspeech.tools.upkeep import extend
 from helpers import RATE, check_guarantees, command, noise, one_batch, refused, written
 
 FBANK = Fbank(sampling_rate=RATE, num_filters=20)

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import grainspeech as gs
-from grainspeech.fields import classes
+from grainspeech.fields.labels import classes
 from helpers import assert_same_batches, check_guarantees, corpus_of_signals, noise, one_batch, refused
 
 pytestmark = pytest.mark.usefixtures("here")

@@ -12,7 +12,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import grainspeech as gs
-from grainspeech.formats.patterns import expand_braces
+from grainspeech.formats.entries.patterns import expand_braces
 from helpers import assert_audio, audio_bytes, converted, noise, write, write_tar, write_wav
 
 WAV = audio_bytes(noise(400))

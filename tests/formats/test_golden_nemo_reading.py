@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import grainspeech as gs
-from grainspeech.formats.patterns import expand_input
+from grainspeech.formats.entries.patterns import expand_input
 from helpers import (
     audio_bytes,
     converted,

@@ -2,7 +2,7 @@ from pathlib import Path
 
 import pytest
 
-from grainspeech.formats.patterns import expand_input
+from grainspeech.formats.entries.patterns import expand_input
 from helpers import assert_audio, audio_bytes, converted, noise, refused, write, write_jsonl, write_tar, write_wav
 
 SIGNALS = [noise(800, seed) for seed in range(3)]

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 import grainspeech as gs
-from grainspeech.formats.text import MAX_LINE
+from grainspeech.formats.parsing.text_files import MAX_LINE
 from helpers import RATE, assert_audio, assert_one_bad_entry, converted, noise, refused, write, write_jsonl, write_wav
 
 pytestmark = pytest.mark.usefixtures("here")

@@ -17,7 +17,7 @@ import grainspeech as gs
 from grainspeech import targets
 from grainspeech import transforms as tf
 from grainspeech.corpus.corpus import view_of
-from grainspeech.reports.cards import stored_card
+from grainspeech.tools.reports.cards import stored_card
 from grainspeech.torch import TorchLoader
 from helpers import write_jsonl, write_wav
 from oracle import talks

@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 
 import grainspeech as gs
-from grainspeech.conversion import plan
+from grainspeech.conversion import task_plan as plan
 from grainspeech.remote.client import client_for
 from grainspeech.remote.files import RemoteFile
 from grainspeech.remote.paths import RemotePath, upload

@@ -136,7 +136,7 @@ def test_a_table_that_is_touched_or_truncated_in_mid_run(here, examples, outcome
 
 KILLED_AFTER_PUBLISHING = """
 import os, grainspeech as gs
-from grainspeech.upkeep import new_streams
+from grainspeech.tools.upkeep import new_streams
 write = new_streams.write_metadata
 new_streams.write_metadata = lambda *arguments: (write(*arguments), os._exit(9))
 gs.add_features("corpus", gs.features.Mfcc(), overwrite=True, workers=1)

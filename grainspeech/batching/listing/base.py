@@ -7,11 +7,11 @@ import warnings
 from collections.abc import Iterator
 from typing import Any
 
+from grainspeech.base.errors import GrainspeechError
+from grainspeech.base.options import Count, Natural, checked
 from grainspeech.batching.base import Batching, Facts, Plan, PlanInput
+from grainspeech.batching.listing.list_plan import ListPlan
 from grainspeech.batching.listing.lister import Lister, Lists
-from grainspeech.batching.listing.plan import ListPlan
-from grainspeech.errors import GrainspeechError
-from grainspeech.options import Count, Natural, checked
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

@@ -8,11 +8,11 @@ from typing import Any, ClassVar, NoReturn
 
 import numpy as np
 
+from grainspeech.base.errors import GrainspeechError
 from grainspeech.batching.base import Facts, Indices, Mixture, PlanInput
 from grainspeech.batching.listing.base import Listing
 from grainspeech.batching.listing.lister import Lister, Lists, checksum_of, joined, whole_numbers
 from grainspeech.batching.listing.passes import FixedList
-from grainspeech.errors import GrainspeechError
 
 
 def _checked(batches: Iterable[Any], examples: int, user: str) -> Lists:

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 import xxhash
 
+from grainspeech.base.errors import GrainspeechError, brief
 from grainspeech.batching.base import Indices
-from grainspeech.errors import GrainspeechError, brief
 
 Lists = list[Indices]  # step after step, a batch for each rank; an empty one means that the rank has none
 

@@ -8,11 +8,11 @@ from typing import TypeVar
 
 import numpy as np
 
+from grainspeech.base.errors import GrainspeechError
+from grainspeech.base.options import Count
 from grainspeech.batching.base import Indices
 from grainspeech.batching.listing.base import Listing
 from grainspeech.batching.listing.lister import Lister, Lists, checksum_of, joined, unlisted
-from grainspeech.errors import GrainspeechError
-from grainspeech.options import Count
 
 T = TypeVar("T")
 

@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
+from grainspeech.base.errors import import_extra
+from grainspeech.base.keyed import make_key
+from grainspeech.base.options import Count, Natural, checked
 from grainspeech.batching.listing.passes import epoch_order, reshuffled
-from grainspeech.errors import import_extra
-from grainspeech.keyed import make_key
-from grainspeech.options import Count, Natural, checked
 
 
 class IterFactory:

@@ -10,12 +10,12 @@ from typing import Annotated, Any, Literal, NamedTuple
 import numpy as np
 import pydantic
 
+from grainspeech.base.errors import BadEntryError, GrainspeechError, brief
+from grainspeech.base.options import Count, Name
 from grainspeech.batching.base import Facts, Indices, PlanInput
 from grainspeech.batching.listing.lister import Lister, Lists, whole_numbers
 from grainspeech.batching.listing.passes import FixedList
-from grainspeech.errors import BadEntryError, GrainspeechError, brief
 from grainspeech.formats.kaldi import KeyedTable
-from grainspeech.options import Count, Name
 
 Direction = Literal["ascending", "descending"]
 

@@ -8,12 +8,12 @@ from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
 
+from grainspeech.base.errors import BadEntryError, GrainspeechError
 from grainspeech.compat.megatts.symbols import SymbolTable, clean, tone_ids
-from grainspeech.errors import BadEntryError, GrainspeechError
-from grainspeech.formats.delimited import split_line
-from grainspeech.formats.entry import ArraySource, Entry, Item, ReadOptions, Source, attempt, name_from_path
-from grainspeech.formats.paths import Finder, walk_files
-from grainspeech.formats.text import read_lines
+from grainspeech.formats.entries.entry import ArraySource, Entry, Item, ReadOptions, Source, attempt, name_from_path
+from grainspeech.formats.entries.paths import Finder, walk_files
+from grainspeech.formats.parsing.line_splitting import split_line
+from grainspeech.formats.parsing.text_files import read_lines
 
 SAMPLE_RATE, FRAME_RATE, PITCH_RATE = 16000, 50.0, 200.0
 # By array: the suffix, the format and the frame rate.

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, Literal
 
+from grainspeech.base.options import Count, Natural, checked
 from grainspeech.compat.megatts import recipes
-from grainspeech.options import Count, Natural, checked
-from grainspeech.upkeep.extend import Computation, OpenAudio, add_array
+from grainspeech.tools.upkeep.extend import Computation, OpenAudio, add_array
 
 _TASK_SECONDS = 1800  # of audio: a few minutes of pitch tracking, or of a large model on a CPU
 

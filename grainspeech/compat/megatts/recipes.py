@@ -10,8 +10,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from grainspeech.audio.samples import Signal
+from grainspeech.base.errors import BadEntryError, GrainspeechError, brief, import_extra
 from grainspeech.compat.megatts.filelists import FRAME_RATE, PITCH_RATE, SAMPLE_RATE
-from grainspeech.errors import BadEntryError, GrainspeechError, brief, import_extra
 from grainspeech.features.base import Framing, FrontEnd, mirror
 from grainspeech.features.filters import htk_filters, periodic_hann
 from grainspeech.features.ops import Array, Ops

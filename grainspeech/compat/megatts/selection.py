@@ -8,16 +8,16 @@ from typing import Literal
 import numpy as np
 from numpy.typing import NDArray
 
+from grainspeech.base.errors import GrainspeechError
+from grainspeech.base.options import Natural, NonNegative, checked
 from grainspeech.batching.base import Indices
 from grainspeech.compat.megatts.durations import StoredSeconds
 from grainspeech.compat.megatts.symbols import clean
-from grainspeech.corpus.columns import read_texts
 from grainspeech.corpus.corpus import Corpus, corpus_of, view_of
-from grainspeech.corpus.selection import Picked, Selection
-from grainspeech.corpus.views import SECOND, View
-from grainspeech.errors import GrainspeechError
+from grainspeech.corpus.views.selection import Picked, Selection
+from grainspeech.corpus.views.view import SECOND, View
 from grainspeech.fields.examples import Examples
-from grainspeech.options import Natural, NonNegative, checked
+from grainspeech.store.column_tables import read_texts
 
 Mask = NDArray[np.bool_]
 _TICK = 0.01

@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from grainspeech.base.errors import BadEntryError, import_extra
 from grainspeech.compat.megatts.symbols import TONELESS, symbol_of
-from grainspeech.errors import BadEntryError, import_extra
-from grainspeech.formats.entry import Source
+from grainspeech.formats.entries.entry import Source
 from grainspeech.remote.mirror import open_file
 
 _SILENCES = {"", "sil", "sp", "<eps>"}

@@ -7,8 +7,8 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from grainspeech.errors import BadEntryError, GrainspeechError, brief
-from grainspeech.formats.text import read_lines
+from grainspeech.base.errors import BadEntryError, GrainspeechError, brief
+from grainspeech.formats.parsing.text_files import read_lines
 
 PAD = "<pad>"
 PUNCTUATION = frozenset("?!,.;:\uff1f\uff01\uff0c\u3002\uff1b\uff1a\u3001")

@@ -5,9 +5,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from grainspeech.base.buffers import BufferPool
+from grainspeech.base.errors import GrainspeechError
 from grainspeech.batching.base import Indices
-from grainspeech.buffers import BufferPool
-from grainspeech.errors import GrainspeechError
 from grainspeech.fields.field import Batch
 from grainspeech.loading.batches import Batches
 from grainspeech.loading.outputs import Outputs

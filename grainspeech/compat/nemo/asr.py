@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from grainspeech import transforms
+from grainspeech.base.errors import GrainspeechError
 from grainspeech.compat.nemo.bins import Bins2D, read_batching
 from grainspeech.compat.nemo.cache import cached_corpus
 from grainspeech.compat.nemo.loader import channels_of, count_hosts
@@ -14,9 +15,8 @@ from grainspeech.compat.nemo.section import Section
 from grainspeech.compat.nemo.sources import read_sources
 from grainspeech.corpus.corpus import Corpus
 from grainspeech.corpus.mix import Mix
-from grainspeech.errors import GrainspeechError
-from grainspeech.fields.audio import Audio
-from grainspeech.fields.tokens import Tokens
+from grainspeech.fields.signals.audio import Audio
+from grainspeech.fields.text.tokens import Tokens
 
 # Speed, or an order of reading that a full shuffle replaces.
 _STREAMING = (

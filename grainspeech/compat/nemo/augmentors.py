@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 
 from grainspeech import transforms
+from grainspeech.base.errors import GrainspeechError
 from grainspeech.compat.nemo.section import Section
 from grainspeech.corpus.corpus import Corpus
-from grainspeech.errors import GrainspeechError
 from grainspeech.transforms.base import Transform
 
 Maker = Callable[[Callable[[list[Any]], Corpus]], Transform]  # waits for a way to convert a manifest

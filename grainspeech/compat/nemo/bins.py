@@ -8,6 +8,8 @@ from typing import Any
 import numpy as np
 
 from grainspeech.audio.samples import to_samples
+from grainspeech.base.errors import GrainspeechError, brief
+from grainspeech.base.options import Count, Positive
 from grainspeech.batching.base import Batching, Mixture, Plan, PlanInput, Shape
 from grainspeech.batching.bucket_mix import BucketMix
 from grainspeech.batching.bucket_plan import Bucket, BucketPlan
@@ -15,8 +17,6 @@ from grainspeech.batching.buckets import Buckets, Fixed
 from grainspeech.batching.token_buckets import tokens_by_rank, with_members
 from grainspeech.compat.nemo.loader import PerRank
 from grainspeech.compat.nemo.section import Section
-from grainspeech.errors import GrainspeechError, brief
-from grainspeech.options import Count, Positive
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

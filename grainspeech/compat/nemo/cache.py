@@ -8,10 +8,10 @@ from typing import Any
 
 import xxhash
 
+from grainspeech.base.errors import GrainspeechError
 from grainspeech.conversion.convert import convert
 from grainspeech.corpus.corpus import Corpus
-from grainspeech.errors import GrainspeechError
-from grainspeech.formats.patterns import expand_input
+from grainspeech.formats.entries.patterns import expand_input
 from grainspeech.store.files import locked
 from grainspeech.store.layout import METADATA_FILE
 

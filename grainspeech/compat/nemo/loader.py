@@ -10,17 +10,17 @@ from typing import Any
 
 import numpy as np
 
+from grainspeech.base.errors import GrainspeechError
+from grainspeech.base.keyed import Permutation, make_key
 from grainspeech.batching.base import Batching, Plan, PlanInput, PlannedBatch, Shape, plain_rows
 from grainspeech.batching.buckets import Fixed
 from grainspeech.compat.nemo.augmentors import read_augmentors
 from grainspeech.compat.nemo.cache import cached_corpus, expand
 from grainspeech.compat.nemo.section import Section
 from grainspeech.corpus.corpus import Corpus
-from grainspeech.errors import GrainspeechError
-from grainspeech.fields.audio import Audio
 from grainspeech.fields.examples import Examples
-from grainspeech.fields.label import Label
-from grainspeech.keyed import Permutation, make_key
+from grainspeech.fields.labels.label import Label
+from grainspeech.fields.signals.audio import Audio
 from grainspeech.transforms import Normalize, Trim
 from grainspeech.transforms.base import Transform
 

@@ -5,8 +5,8 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from grainspeech.errors import GrainspeechError, brief
-from grainspeech.formats.yaml_files import load_yaml
+from grainspeech.base.errors import GrainspeechError, brief
+from grainspeech.formats.parsing.yaml_files import load_yaml
 
 _REFERENCE = re.compile(r"\$\{([\w.]+)\}")
 _MAX_DEPTH = 32

@@ -4,11 +4,11 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from grainspeech.base.errors import GrainspeechError, brief
 from grainspeech.compat.nemo.section import Section
 from grainspeech.corpus.corpus import Corpus
 from grainspeech.corpus.mix import Mix
-from grainspeech.errors import GrainspeechError, brief
-from grainspeech.formats.yaml_files import load_yaml
+from grainspeech.formats.parsing.yaml_files import load_yaml
 
 Convert = Callable[[list[Any], str], Corpus]  # from inputs and their format
 Maker = Callable[[Convert], Corpus]  # every key is taken first, so that nothing is converted for a refused config

@@ -6,12 +6,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from grainspeech.audio.samples import repeat_into
+from grainspeech.base.errors import GrainspeechError
 from grainspeech.batching.base import Indices
-from grainspeech.errors import GrainspeechError
-from grainspeech.fields.audio import Audio
 from grainspeech.fields.field import Batch
-from grainspeech.fields.label import Label
-from grainspeech.fields.tokens import Tokens
+from grainspeech.fields.labels.label import Label
+from grainspeech.fields.signals.audio import Audio
+from grainspeech.fields.text.tokens import Tokens
 from grainspeech.loading.batches import Batches
 from grainspeech.loading.outputs import Outputs
 

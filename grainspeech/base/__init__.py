@@ -1,0 +1,1 @@
+"""Small tools that every other part uses. They know nothing of speech."""

@@ -1,0 +1,40 @@
+"""Warnings of labels that would be used as they are, and are probably not what the user means."""
+
+import warnings
+
+import numpy as np
+
+from grainspeech.clock.turn_index import RowFlag, TurnIndex
+from grainspeech.store.stores import Indices, Stores
+
+# None names an example, so that Python shows each only once, however many examples are read.
+_MESSAGES = {
+    RowFlag.TEXT_APART: (
+        "Some examples of {stores} have a text that cannot be shared out among their supervisions, which keep their "
+        "own. Segments, windows and crops go by those. Correct the supervisions, or call with_column after segments()."
+    ),
+    RowFlag.LABEL_APART: (
+        "with_column gave one speaker or other label to examples of {stores} with several in their supervisions, "
+        "which keep their own. Segments, windows and crops go by those: call with_column after segments()."
+    ),
+    RowFlag.PAST_THE_END: (
+        "Some examples of {stores} have all their supervisions past the end of their audio. The unit of start and "
+        "duration is seconds: divide samples by the sample rate, or milliseconds by 1000."
+    ),
+    RowFlag.UNLABELLED: (
+        "Some examples of {stores} have no supervisions, text or speaker, and count as speech from end to end. If "
+        "they are noise, give them an empty list: noise.with_column('supervisions', [[]] * len(noise))."
+    ),
+    RowFlag.ON_FIRST_CHANNEL: (
+        "All supervisions of {stores} name the first channel, as RTTM, STM and Lhotse do where none is meant. So they "
+        "count for every channel. If that is right, store them with no channel."
+    ),
+}
+
+
+def warn_of_flag(stores: Stores, index: TurnIndex, rows: Indices, flag: RowFlag) -> bool:
+    """Warns if any of these stored rows has the flag, and says whether it did."""
+    is_found = bool(np.any(index.has_flag(rows, flag)))
+    if is_found:
+        warnings.warn(_MESSAGES[flag].format(stores=stores), stacklevel=1)
+    return is_found

@@ -1,0 +1,1 @@
+"""A view's columns, and the choices that are made by them: filters, groups and splits."""

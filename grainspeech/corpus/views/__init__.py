@@ -1,0 +1,1 @@
+"""The views of a corpus, one to a file. `view.py` says what a view is."""

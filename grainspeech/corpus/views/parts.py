@@ -1,0 +1,110 @@
+"""What views have in common whose examples are stretches of their parent's."""
+
+import abc
+import functools
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import xxhash
+from numpy.typing import NDArray
+
+from grainspeech.base.fingerprints import hash_texts
+from grainspeech.clock.pieces import Pieces
+from grainspeech.clock.transcripts import Transcripts
+from grainspeech.corpus.columns.shown import transcripts_of
+from grainspeech.corpus.views.view import Derived, Draw, View
+from grainspeech.store.layout import Table
+from grainspeech.store.stores import Indices
+
+
+class PartsView(Derived):
+    """Its examples are stretches of its parent's. Batches say which, in `<noun>_example` and `<noun>_start`."""
+
+    noun: str
+
+    def __init__(self, parent: View, first_example: int, *arguments: Any) -> None:
+        """`first_example` is the index of the parent's first example in the Mix that it is a part of."""
+        self._keys = f"{self.noun}_example", f"{self.noun}_start"
+        sizes = {"id": pa.string(), "num_samples": pa.int64(), "duration": pa.float64()}
+        self.made_columns = sizes | dict.fromkeys(self._keys, pa.int32()) | dict(self.made_columns)
+        super().__init__(parent, *arguments, first_example)
+        self._refuse_pairs(f"{self.edits_time}()")
+        self._first_example, self.extra_keys = first_example, tuple(dict.fromkeys((*parent.extra_keys, *self._keys)))
+
+    @abc.abstractmethod
+    def locate(self, indices: Indices) -> tuple[Indices, Indices, Indices]:
+        """Each one's example in the parent, first sample and length."""
+
+    def in_parent(self, indices: Indices) -> Indices:
+        return self.locate(indices)[0]
+
+    def clock(self, indices: Indices, draw: Draw | None) -> Pieces:
+        examples, starts, lengths = self.locate(indices)
+        clock = self.parent.clock(examples, draw)
+        return clock if draw is None and self.is_random else clock.cut(starts, lengths)
+
+    def spans(self, indices: Indices) -> Table:
+        examples, _, lengths = self.locate(indices)
+        spans = self.parent.spans(examples)
+        spans["frames"] = lengths
+        return spans
+
+    def extra_arrays(self, indices: Indices) -> dict[str, NDArray[np.int32]]:
+        examples, starts, _ = self.locate(indices)
+        values = (self._first_example + examples).astype(np.int32), starts.astype(np.int32)
+        return super().extra_arrays(indices) | dict(zip(self._keys, values, strict=True))
+
+    def make_column(self, name: str, indices: Indices) -> pa.Array:
+        if name in self._keys:
+            return pa.array(self.extra_arrays(indices)[name])
+        if name != "id":
+            return super().make_column(name, indices)
+        examples, starts, _ = self.locate(indices)
+        seconds = (starts / self.parent.spans(examples)["rate"]).tolist()
+        named = zip(self.parent.column("id", examples).to_pylist(), seconds, strict=True)
+        return pa.array([f"{example}[{start:.10g}]" for example, start in named], pa.string())
+
+    def column_checksum(self, name: str) -> str:
+        return str(self._first_example) if name in self._keys else super().column_checksum(name)
+
+    def describes_more(self, name: str) -> bool:
+        return name not in self.made_columns
+
+
+class ListedParts(PartsView):
+    """Its stretches are found in the transcripts, once. It holds a few numbers for each."""
+
+    _AT_ONCE = 256  # examples whose supervisions are in memory together
+
+    @abc.abstractmethod
+    def _parts_of(
+        self, transcripts: Transcripts, lengths: list[int], rates: list[float]
+    ) -> list[list[tuple[int, int]]]:
+        """For each of some examples of the parent, the first and end sample of each part."""
+
+    def _list_parts(self, description: str) -> None:
+        parent, parts = self.parent, []
+        for first in range(0, len(parent), self._AT_ONCE):
+            indices = np.arange(first, min(first + self._AT_ONCE, len(parent)))
+            clock = parent.clock(indices, None)
+            listed = self._parts_of(
+                transcripts_of(parent, indices, clock), clock.lengths.tolist(), clock.rates.tolist()
+            )
+            parts += [(index, *part) for index, own in enumerate(listed, first) for part in own]
+        self._examples, self._starts, ends = np.array(parts, np.int64).reshape(-1, 3).T
+        self._lengths, self.has_exact_lengths = ends - self._starts, True
+        if without := len(parent) - len(np.unique(self._examples)):
+            description += f", with {without:,} examples that have none,"
+        self._note(description)
+
+    def __len__(self) -> int:
+        return len(self._examples)
+
+    @functools.cached_property
+    def fingerprint(self) -> str:
+        parts = np.concatenate([self._examples, self._starts, self._lengths])
+        return hash_texts(self.parent.fingerprint, str(self.edits_time), xxhash.xxh3_64_hexdigest(parts))
+
+    def locate(self, indices: Indices) -> tuple[Indices, Indices, Indices]:
+        return self._examples[indices], self._starts[indices], self._lengths[indices]

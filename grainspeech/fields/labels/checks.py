@@ -1,0 +1,62 @@
+"""Warns, before the first batch, where a field would teach a label that nobody gave."""
+
+import warnings
+
+from grainspeech.clock.doubts import warn_of_flag
+from grainspeech.clock.stored_turns import refuse_unreadable
+from grainspeech.clock.turn_index import RowFlag, TurnIndex, whole_index
+from grainspeech.corpus.columns.shown import transcripts_of
+from grainspeech.corpus.views.channels import can_have_turns_by_channel
+from grainspeech.corpus.views.view import View
+from grainspeech.supervisions.supervision import SUPERVISIONS, UNANNOTATED
+
+
+def _warn_of(view: View, index: TurnIndex, *flags: RowFlag) -> None:
+    waiting = list(flags)
+    for rows, _ in view.stored_uses():
+        waiting = [flag for flag in waiting if not warn_of_flag(view.stores, index, rows, flag)]
+
+
+def _warn_of_unannotated(view: View, user: str) -> None:
+    if UNANNOTATED not in view.stores.columns or view.is_all_annotated:
+        return
+    for indices in view.chunks():
+        listed = transcripts_of(view, indices, view.clock(indices, None), is_repeated=True).unannotated()
+        if found := next((pair for pair in zip(indices.tolist(), listed, strict=True) if pair[1]), None):
+            index, (stretch, *_) = found
+            warnings.warn(
+                f"{user} takes audio that is not annotated for silence, as from {stretch.start:g} to {stretch.end:g} s "
+                f"of example {view.id_of(index)!r}. Call annotated() on the corpus first.",
+                stacklevel=1,
+            )
+            return
+
+
+def check_times(view: View, user: str) -> None:
+    """For a field that marks where the supervisions are."""
+    _warn_of_unannotated(view, user)
+    if SUPERVISIONS not in view.stores.columns and len(view.stores.parts) == 1:
+        return
+    index, flags = whole_index(view.stores), {RowFlag.PAST_THE_END, RowFlag.LABEL_APART}
+    for rows, _ in view.stored_uses():
+        refuse_unreadable(view.stores, rows[index.has_flag(rows, RowFlag.UNREADABLE)])
+        if not index.has_flag(rows, RowFlag.UNLABELLED).all():  # if none is labelled, all are meant to be speech
+            flags.add(RowFlag.UNLABELLED)
+    _warn_of(view, index, *sorted(flags))
+
+
+def check_channels(view: View, channels: tuple[int, ...]) -> None:
+    """For a loader that has labels, and keeps only some channels."""
+    if 0 in channels or not can_have_turns_by_channel(view):
+        return
+    index = whole_index(view.stores)
+    for rows, _ in view.stored_uses():
+        if warn_of_flag(view.stores, index, rows[~index.names_channels(rows)], RowFlag.ON_FIRST_CHANNEL):
+            return
+
+
+def check_text(view: View, user: str) -> None:
+    """For a field that gives what is said. An example that is a whole stored row has its own text, and needs none."""
+    if view.time_edits - {"speeds", "join"} and SUPERVISIONS in view.stores.columns:
+        _warn_of_unannotated(view, user)
+        _warn_of(view, whole_index(view.stores), RowFlag.PAST_THE_END, RowFlag.TEXT_APART)

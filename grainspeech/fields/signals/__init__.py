@@ -1,0 +1,1 @@
+"""Fields that run along time: audio, features and stored arrays."""

@@ -1,0 +1,1 @@
+"""`Tokens`, and what it needs to turn text into ids."""

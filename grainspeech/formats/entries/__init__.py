@@ -1,0 +1,1 @@
+"""`Entry`, which every format yields, and the helpers that make one from a manifest's row."""

@@ -1,0 +1,1 @@
+"""Folders and zips of audio files, with the files that describe them."""

@@ -1,0 +1,185 @@
+"""Finds what describes each audio file of a folder or a zip: files of its name, and tables that have its id."""
+
+import contextlib
+import fnmatch
+import os
+import posixpath
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from pathlib import Path
+
+from grainspeech.base.errors import BadEntryError, GrainspeechError
+from grainspeech.formats.entries.entry import Entry, ReadOptions, Rejected, Unread
+from grainspeech.formats.entries.paths import is_documentation
+from grainspeech.formats.folders.own_files import KINDS, describe_by_files, set_turns
+from grainspeech.formats.folders.shared_files import TURN_READERS, ById, judge_table
+from grainspeech.formats.folders.trees import Tree
+from grainspeech.formats.parsing.timed_transcripts import audacity_turns, outside_regions
+from grainspeech.supervisions.supervision import SUPERVISIONS, TEXT, UNANNOTATED
+
+_TABLE_KINDS = ("txt", "tsv", "csv", "trans", "")
+_MOST_ENDINGS = 4
+
+
+def stem_of(name: str) -> str:
+    return posixpath.splitext(posixpath.basename(name))[0]
+
+
+def kind_of(name: str) -> str:
+    return posixpath.splitext(name)[1][1:].lower()
+
+
+def _folders(name: str) -> set[str]:
+    return set(name.split("/")[:-1])
+
+
+class Annotations:
+    """`unread` is what remains of the other files, once every audio file has been described."""
+
+    def __init__(self, tree: Tree, audio: list[str], others: list[str], options: ReadOptions) -> None:
+        self._tree, self._options, self.unread = tree, options, dict.fromkeys(others)
+        self._stems = Counter(map(self._id_of, audio)) if others or options.transcripts else Counter()
+        self._audio_folders = {posixpath.dirname(name) for name in audio}
+        self._folder_names = {part for folder in self._audio_folders for part in folder.split("/") if part}
+        self._chosen, self._outside = self._choose(others)
+        self._own: dict[str, list[str]] = defaultdict(list)
+        for name in others:
+            if (owner := self._owner(name)) and self._is_wanted(name):
+                self._own[owner].append(name)
+        self._by_id = {kind: ById(self._stems, options.encoding) for kind in ("text", *TURN_READERS)}
+        self._unsure, self._guessed = set[str](), set[str]()
+
+    def _id_of(self, audio: str) -> str:
+        stem = stem_of(audio)
+        return next((stem.removesuffix(end) for end in self._options.ignore_endings if stem.endswith(end)), stem)
+
+    def _choose(self, others: list[str]) -> tuple[set[str], list[Path]]:
+        """What `--transcripts` names in the tree, and outside it."""
+        chosen, outside = set(), []
+        for given in self._options.transcripts:
+            pattern = os.path.relpath(given, self._tree.root) if os.path.isfile(given) else given
+            if matches := [
+                name for name in others if name == pattern or fnmatch.fnmatch(name.lower(), pattern.lower())
+            ]:
+                chosen.update(matches)
+            elif os.path.isfile(given):
+                outside.append(Path(given))
+            else:
+                raise GrainspeechError(f"--transcripts {given} is no file, and matches none in {self._tree.root}.")
+        return chosen, outside
+
+    def _owner(self, name: str) -> str | None:
+        """The id that a file is named after, as `a.txt` and `a.en.vtt` are after `a`."""
+        stems = stem_of(name), stem_of(stem_of(name))
+        return next((stem for stem in stems if stem in self._stems), None) if kind_of(name) in KINDS else None
+
+    def _is_wanted(self, name: str) -> bool:
+        """`a.phones.txt` is taken for the transcript only if asked for."""
+        is_plain = stem_of(name) in self._stems
+        if kind_of(name) == "json":
+            return is_plain
+        return name in self._chosen if self._options.transcripts else is_plain or kind_of(name) in ("vtt", "srt")
+
+    def read_tables(self) -> Iterator[Rejected | Unread]:
+        tables = [name for name in self.unread if not self._owner(name)]
+        if self._options.transcripts:
+            tables = [
+                name
+                for name in tables
+                if (name in self._chosen and kind_of(name) in (*_TABLE_KINDS, *TURN_READERS)) or kind_of(name) == "uem"
+            ]
+        else:
+            verdicts = {name: self._judge(name) for name in tables if kind_of(name) in _TABLE_KINDS}
+            best = "named" if "named" in verdicts.values() else "prose"
+            self._unsure = {name for name, verdict in verdicts.items() if verdict and best != "named"}
+            self._guessed = {name for name, verdict in verdicts.items() if verdict == best == "prose"}
+            tables = [name for name in tables if verdicts.get(name) == best or kind_of(name) in TURN_READERS]
+        for name in tables:
+            try:
+                with self._tree.on_disk(name) as path:
+                    yield from self._read_table(path, name, self._tree.place(name))
+            except BadEntryError as error:
+                yield Rejected(self._tree.place(name), str(error))
+        for path in self._outside:
+            yield from self._read_table(path, os.path.abspath(path), str(path))
+
+    def _judge(self, name: str) -> str | None:
+        if is_documentation(name) or not os.path.isfile(self._tree.source(name).path):
+            return None
+        with contextlib.suppress(GrainspeechError, BadEntryError), self._tree.on_disk(name) as path:
+            # In any encoding that ids can be read in, so that a table in the wrong one is an error and not passed over.
+            return judge_table(path, name, self._options.encoding or "latin-1", self._stems)
+        return None
+
+    def _read_table(self, path: Path, name: str, place: str) -> Iterator[Rejected | Unread]:
+        if (kind := kind_of(name)) in TURN_READERS:
+            return self._by_id[kind].read_turns(path, name, place, kind)
+        return self._by_id["text"].read_texts(path, name, place)
+
+    def _is_of_others(self, words: set[str], audio: str) -> bool:
+        """Whether some name, such as a speaker's or a split's, is that of a folder of other audio."""
+        return bool((words & self._folder_names) - _folders(audio))
+
+    def _is_transcript(self, name: str) -> bool:
+        """Folders of `.txt` and `.lab` files also hold face tracks and phone times, which take many lines."""
+        text = (self._tree.read(name) or b"").decode("latin-1").replace("\0", "").lstrip("\xef\xbb\xbf\xff\xfe")
+        return len(text.strip().splitlines()) <= 1 or bool(audacity_turns(text))
+
+    def _files_of(self, audio: str, key: str) -> dict[str, str]:
+        """By kind: the file beside it, or else one in a folder without audio, where there is no doubt which."""
+        files, folder, by_kind = {}, posixpath.dirname(audio), defaultdict(list)
+        for name in self._own.get(key, ()):
+            by_kind[kind_of(name)].append(name)
+        is_asked_for = bool(self._options.transcripts or self._options.ignore_endings)
+        for kind, names in by_kind.items():
+            beside = [name for name in names if posixpath.dirname(name) == folder]
+            apart = [name for name in names if posixpath.dirname(name) not in self._audio_folders and kind != "json"]
+            apart = [name for name in apart if not self._is_of_others(_folders(name), audio)]
+            if not is_asked_for:
+                apart = [name for name in apart if self._stems[key] == 1 or _folders(name) & _folders(audio)]
+                apart = [name for name in apart if beside or kind not in ("txt", "lab") or self._is_transcript(name)]
+            found = beside or apart
+            if len(found := [name for name in found if stem_of(name) == key] or found) == 1:
+                files[kind] = found[0]
+        return files
+
+    def describe(self, entry: Entry, audio: str) -> None:
+        key = self._id_of(audio)
+        files = self._files_of(audio, key)
+        used = describe_by_files(entry, self._tree, audio, files, self._options.encoding) if files else []
+        for kind, table in self._by_id.items():
+            tables, value = table.find(key, audio, self._is_of_others)
+            if tables and (kind == "uem" or (TEXT if kind == "text" else SUPERVISIONS) not in entry.columns):
+                used += tables
+                if kind == "text":
+                    entry.columns[TEXT] = value
+                elif kind == "uem":
+                    entry.columns[UNANNOTATED] = [*entry.columns.get(UNANNOTATED, ()), *outside_regions(value)]
+                else:
+                    set_turns(entry, value)
+                entry.notes += tuple(
+                    f"Texts from {name}, which was taken for transcripts"
+                    for name in tables[:1]
+                    if name in self._guessed
+                )
+                if self._stems[key] > 1 and not self._options.ignore_endings:
+                    entry.notes += ("shared_id",)
+        for name in used:
+            self.unread.pop(name, None)
+
+    def pattern_of(self, name: str) -> tuple[str, tuple[str, ...]]:
+        """What an unread file is counted as, and the options that would read it as a transcript."""
+        if name in self._unsure:
+            return posixpath.basename(name), ("--transcripts", name)
+        owner, kind = self._owner(name), kind_of(name)
+        pattern = "*" + posixpath.basename(name).removeprefix(owner) if owner else f"*.{kind}" if kind else ""
+        would_help = (owner and kind != "json") or (kind in TURN_READERS and stem_of(name) in self._stems)
+        return pattern, ("--transcripts", pattern) if would_help and not self._options.transcripts else ()
+
+    def endings_to_ignore(self) -> list[str]:
+        """As `_mic1`, if audio files are named after unread transcripts with one of a few such endings added."""
+        loose = {stem_of(name) for name in self.unread if kind_of(name) in KINDS} - self._stems.keys()
+        parts = (re.fullmatch(r"(.+)([-_.][A-Za-z][A-Za-z0-9]*)", stem) for stem in self._stems) if loose else ()
+        endings = {part[2] for part in parts if part and part[1] in loose}
+        return sorted(endings) if len(endings) <= _MOST_ENDINGS else []

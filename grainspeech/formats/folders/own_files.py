@@ -1,0 +1,99 @@
+"""Reads the files that are named after one recording: its text, its columns and its timed transcripts."""
+
+import posixpath
+
+from grainspeech.audio.decode import open_decoder
+from grainspeech.base.errors import BadEntryError
+from grainspeech.formats.entries.entry import Entry
+from grainspeech.formats.entries.side_files import attach
+from grainspeech.formats.folders.trees import Tree
+from grainspeech.formats.parsing import timed_transcripts as timed
+from grainspeech.formats.parsing.text_files import MAX_LINE, decode_text
+from grainspeech.formats.rttm import by_recording, stretches_of
+from grainspeech.supervisions.labels import summary_columns
+from grainspeech.supervisions.supervision import SUPERVISIONS, UNANNOTATED, Supervision
+
+_TIMED = ("textgrid", "vtt", "srt")
+_ALIGNMENTS = {"wrd": "word", "phn": "phone"}
+KINDS = ("rttm", *_TIMED, "txt", "lab", "json", *_ALIGNMENTS)  # of several with times, the first is read
+_LEAST_SAMPLES = 0.5  # of the audio's, for the two numbers that open a text to be its first and last sample
+
+
+def set_turns(entry: Entry, listed: list[Supervision]) -> None:
+    """Gives an entry a timed transcript, and the columns that sum it up. A stretch with no text is not annotated."""
+    turns = [turn for turn in listed if turn.text is not None]
+    entry.columns = summary_columns(turns) | entry.columns | {SUPERVISIONS: turns}
+    if len(turns) < len(listed):
+        entry.columns[UNANNOTATED] = [turn._replace(recording_id=None) for turn in listed if turn.text is None]
+    if len(turns) > 1:
+        entry.notes += ("timed",)
+
+
+def describe_by_files(entry: Entry, tree: Tree, audio: str, files: dict[str, str], encoding: str | None) -> list[str]:
+    """`files` are by kind. Returns those that were read."""
+    reader, used = _Reader(entry, tree, audio, encoding), []
+    for kind in filter(files.__contains__, KINDS):
+        try:
+            used += [files[kind]] * reader.read(kind, files[kind])
+        except BadEntryError as error:
+            if kind in _TIMED and files.keys() & {"txt", "lab"}:  # it has its text, and the file counts as unread
+                entry.notes += (f"Recordings whose .{kind} file is broken, stored with their plain text",)
+                continue
+            is_placed = kind == "rttm" or str(error).startswith("its .")
+            raise error if is_placed else BadEntryError(f"{tree.place(files[kind])}: {error}") from None
+    return used
+
+
+class _Reader:
+    def __init__(self, entry: Entry, tree: Tree, audio: str, encoding: str | None) -> None:
+        self._entry, self._tree, self._audio, self._encoding = entry, tree, audio, encoding
+
+    def _measure(self) -> tuple[int, int]:
+        with self._tree.open(self._audio) as file, open_decoder(file) as decoder:  # type: ignore[arg-type]
+            return decoder.rate, decoder.declared or 0
+
+    def _turns_in_samples(self, text: str, is_sure: bool) -> list[Supervision] | None:
+        if not timed.is_in_samples(text):
+            return None
+        rate, samples = self._measure()
+        numbers = text.strip().rpartition("\n")[2].split()[:2]
+        fits = int(numbers[0]) < int(numbers[1]) and _LEAST_SAMPLES * samples <= int(numbers[1]) <= samples + rate
+        return timed.sample_turns(text, rate) if is_sure or fits else None
+
+    def read(self, kind: str, name: str) -> bool:
+        entry, earlier = self._entry, self._entry.columns.get("supervisions")
+        if kind == "rttm":
+            with self._tree.on_disk(name) as path:
+                recording = posixpath.splitext(posixpath.basename(self._audio))[0]
+                entry.columns["supervisions"] = stretches_of(path, self._encoding, recording)
+                named = list(by_recording(path, self._encoding))
+            # AMI's ES2011a is in ES2011a.Mix-Headset.wav.
+            entry.notes += ("rttm_id",) * bool(named and not any(one in recording for one in named))
+            entry.notes += ("rttm_others",) * (len(named) > 1)
+            return True
+        if (content := self._tree.read(name)) is None:
+            raise BadEntryError(f"its .{kind} file is larger than the limit of {MAX_LINE:,} bytes")
+        if content.startswith(b"ooBinaryFile"):
+            raise BadEntryError("it is a binary TextGrid; save it from Praat as a text file")
+        text = decode_text(content, f"its .{kind} file", self._encoding).replace("\r", "\n")
+        if kind in _TIMED and earlier:
+            return False
+        turns: list[Supervision] | None
+        if kind == "textgrid":
+            turns, left_out = timed.textgrid_turns(text)
+            entry.notes += tuple(f"TextGrids whose tier {name!r} was not read" for name in left_out)
+        elif kind in _TIMED:
+            turns = timed.subtitle_turns(text, kind)
+        elif kind in _ALIGNMENTS:
+            if (turns := self._turns_in_samples(text, is_sure=True)) and earlier:
+                timed.align(earlier, _ALIGNMENTS[kind], turns)
+                return True
+        elif kind == "json" or not (turns := timed.audacity_turns(text) or self._turns_in_samples(text, False)):
+            if earlier and kind != "json" and entry.columns.get("text") == summary_columns(earlier).get("text"):
+                entry.columns.pop("text", None)  # a written transcript comes before one that is joined from turns
+            attach(entry, kind, self._tree.source(name), content, self._encoding)
+            return True
+        if turns is None or earlier:
+            return False
+        set_turns(entry, turns)
+        return True

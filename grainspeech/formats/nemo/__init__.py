@@ -1,0 +1,1 @@
+"""NeMo's manifests, plain and tarred."""

@@ -1,0 +1,227 @@
+"""Several corpus folders, read as one. A row is a position in their concatenation."""
+
+import itertools
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from grainspeech.base.errors import DamageError, GrainspeechError, suggest
+from grainspeech.base.fingerprints import hash_texts
+from grainspeech.store.block_reader import BlockReader, CancelCheck, never_cancelled
+from grainspeech.store.column_tables import Indices as Indices
+from grainspeech.store.column_tables import MemoryTable, common_fields, converted, field_of, in_order, split_by_part
+from grainspeech.store.folders import Location
+from grainspeech.store.layout import AUDIO, RAW_TYPES, SPAN, Encoding, Table
+from grainspeech.store.store import Store
+from grainspeech.store.stream import EXTENT
+
+
+class Overlay(NamedTuple):
+    """A column that is held in memory, in place of any that a folder has. It is null for the other rows."""
+
+    table: MemoryTable
+    rows: Indices  # of the folder, ascending
+    places: Indices  # of those in `table`
+
+    def take(self, name: str, rows: Indices) -> pa.Array:
+        if not len(self.rows):
+            return pa.nulls(len(rows), self.table.columns[name].type)
+        at = np.minimum(np.searchsorted(self.rows, rows), len(self.rows) - 1)
+        return self.table.column(name, pa.array(self.places[at], mask=self.rows[at] != rows))
+
+
+class Stores:
+    """`arrays` has every stream but the main audio, and `recordings` those that are audio, the main one too."""
+
+    def __init__(self, parts: list[Store], overlays: Sequence[Mapping[str, Overlay]] = ()) -> None:
+        self.parts, self.overlays = parts, list(overlays) or [{} for _ in parts]
+        self._firsts = np.cumsum([0, *map(len, parts)])
+        self._fields = [
+            part.index.fields | {name: overlay.table.columns[name] for name, overlay in added.items()}
+            for part, added in zip(parts, self.overlays, strict=True)
+        ]
+        self.columns = {name: field for name, field in common_fields(self._fields).items() if name != AUDIO}
+        self.arrays = list(dict.fromkeys(name for part in parts for name in part.streams if name != AUDIO))
+        self.recordings = {name for part in parts for name, stream in part.streams.items() if stream.info.is_audio}
+        self.fingerprint = hash_texts(*(part.metadata.fingerprint for part in parts))
+        paths: list[Location] = []
+        self._first_shards = {}
+        for part in parts:
+            for name, stream in part.streams.items():
+                self._first_shards[part, name] = len(paths)
+                paths += stream.paths
+        self._as_stored: Stores | None = None
+        self._reader = BlockReader(paths)
+        self.is_remote, self.blocks_read = self._reader.is_remote, self._reader.blocks_read
+
+    @classmethod
+    def joined(cls, listed: Sequence["Stores"]) -> "Stores":
+        if len(listed) == 1:
+            return listed[0]
+        parts = [part for stores in listed for part in stores.parts]
+        return cls(parts, [added for stores in listed for added in stores.overlays])
+
+    def overlaid(self, table: MemoryTable, rows: Indices) -> "Stores":
+        """With the table's one column at these distinct rows."""
+        (name,), order = table.columns, np.argsort(rows)
+        edges = np.searchsorted(rows[order], self._firsts).tolist()
+        overlays = [
+            {**added, name: Overlay(table, rows[order[first:stop]] - start, order[first:stop])}
+            for added, start, (first, stop) in zip(self.overlays, self._firsts, itertools.pairwise(edges), strict=False)
+        ]
+        return Stores(self.parts, overlays)
+
+    @property
+    def given_columns(self) -> set[str]:
+        """The names of the overlays."""
+        return {name for added in self.overlays for name in added}
+
+    @property
+    def without_given_columns(self) -> "Stores":
+        if self.given_columns and self._as_stored is None:
+            self._as_stored = Stores(self.parts)
+        return self._as_stored if self._as_stored is not None else self
+
+    def __len__(self) -> int:
+        return int(self._firsts[-1])
+
+    def __str__(self) -> str:
+        return " + ".join(str(part.folder) for part in self.parts)
+
+    def by_length(self, part: int, ranks: Indices) -> Indices:
+        """The rows at these places in one folder's order by length."""
+        return self._firsts[part] + self.parts[part].by_length[ranks]
+
+    def folder_numbers(self, rows: Indices) -> Indices:
+        return np.searchsorted(self._firsts, rows, side="right") - 1
+
+    def _raise_if_replaced(self, rows: Indices, stream: str) -> None:
+        for number, _, _ in split_by_part(self._firsts, rows):
+            self.parts[number].raise_if_replaced(stream)
+
+    def column_checksum(self, name: str) -> str:
+        checksums = (
+            added[name].table.column_checksum(name) if name in added else part.index.checksums.get(name, "")
+            for part, added in zip(self.parts, self.overlays, strict=True)
+        )
+        return hash_texts(*checksums)
+
+    def cache_key(self, name: str) -> str:
+        placed = [np.append(*added[name][1:]).tobytes().hex() for added in self.overlays if name in added]
+        return hash_texts(self.fingerprint, self.column_checksum(name), *placed)
+
+    def column(self, name: str, rows: Indices) -> pa.Array:
+        """Null where a folder lacks the column."""
+        field, parts, positions = field_of(self, name), [], []
+        for number, places, local_rows in split_by_part(self._firsts, rows):
+            positions.append(places)
+            if name not in self._fields[number]:
+                parts.append(pa.nulls(len(places), field.type))
+                continue
+            source = self.overlays[number].get(name) or self.parts[number].index
+            try:
+                parts.append(converted(source.take(name, local_rows), self._fields[number][name], field))
+            except DamageError:
+                self._raise_if_replaced(rows, AUDIO)
+                raise
+        return in_order(parts, positions)
+
+    def spans(self, rows: Indices, stream: str = AUDIO) -> Table:
+        try:
+            if len(self.parts) == 1 and stream in self.parts[0].streams:
+                return self.parts[0].streams[stream].spans.take(rows)
+            spans = np.zeros(len(rows), SPAN)
+            for number, places, local_rows in split_by_part(self._firsts, rows):
+                if stream in self.parts[number].streams:
+                    spans[places] = self.parts[number].streams[stream].spans[local_rows]
+            return spans
+        except DamageError:
+            self._raise_if_replaced(rows, stream)
+            raise
+
+    def _extents(self, rows: Indices, spans: Table, stream: str) -> Table:
+        if len(self.parts) == 1:
+            extents = self.parts[0].streams[stream].extents(spans)
+            if first_shard := self._first_shards[self.parts[0], stream]:
+                extents["shard"] += first_shard
+            return extents
+        listed = [np.zeros(0, EXTENT)]
+        for number, places, _ in split_by_part(self._firsts, rows):
+            if stream in (store := self.parts[number]).streams:
+                extents = store.streams[stream].extents(spans[places])
+                extents["span"] = places[extents["span"]]
+                extents["shard"] += self._first_shards[store, stream]
+                listed.append(extents)
+        extents = np.concatenate(listed)
+        return extents[np.argsort(extents["span"], kind="stable")]
+
+    def read_each(
+        self, rows: Indices, spans: Table, stream: str, raise_if_cancelled: CancelCheck = never_cancelled
+    ) -> Iterator[NDArray[Any]]:
+        """Yields each span of an array, as (frames, width) in its stored type."""
+        try:
+            extents = self._extents(rows, spans, stream)
+            parts = self._reader.parts(extents, spans["encoding"], spans["width"], raise_if_cancelled)
+            counts = np.bincount(extents["span"], minlength=len(spans)).tolist()
+            for count, (_, _, length, _, _, width, encoding) in zip(counts, spans.tolist(), strict=True):
+                frames = np.empty((length, width), RAW_TYPES[encoding])
+                for _, done, part in itertools.islice(parts, count):
+                    frames[done : done + len(part)] = part
+                yield frames
+        except DamageError:
+            self._raise_if_replaced(rows, stream)
+            raise
+
+    def read_rows(
+        self,
+        rows: Indices,
+        spans: Table,
+        stream: str,
+        target_rows: Indices | None,
+        places: Indices | None,
+        target: NDArray[Any],
+        fill: float,
+        raise_if_cancelled: CancelCheck,
+        is_read_next: bool = False,
+    ) -> None:
+        """Puts each span at a place in a row of `target`, in order; by default at the start of a row of its own.
+
+        The spans of one row have one encoding.
+        """
+        try:
+            extents, encodings = self._extents(rows, spans, stream), spans["encoding"]
+            if places is not None:
+                extents["done"] += places[extents["span"]]
+            if target_rows is not None:
+                extents["span"], encodings = target_rows[extents["span"]], np.empty(len(target), np.int32)
+                encodings[target_rows] = spans["encoding"]
+            is_audio = stream in self.recordings
+            self._reader.read_rows(extents, encodings, target, is_audio, fill, raise_if_cancelled, is_read_next)
+        except DamageError:
+            self._raise_if_replaced(rows, stream)
+            raise
+
+    def has_array(self, rows: Indices, name: str) -> NDArray[np.bool_]:
+        return self.spans(rows, name)["encoding"] != Encoding.ABSENT
+
+    def require_array(self, name: str) -> None:
+        if name not in self.arrays:
+            known = suggest(name, self.arrays) if self.arrays else "It has none; `grainspeech features` adds some."
+            raise GrainspeechError(f"{self} has no array {name!r}. {known} Open a corpus again after adding one.")
+        if len({part.streams[name].info.is_audio for part in self.parts if name in part.streams}) > 1:
+            raise GrainspeechError(f"{name!r} is a recording in some of {self} and an array in others. Convert again.")
+
+    def frame_shape(self, name: str, row: int | None = None) -> list[int]:
+        """Of a named array, in the folder of one row or in all, with -1 if its last axis varies."""
+        self.require_array(name)
+        parts = self.parts if row is None else [self.parts[int(self.folder_numbers(np.array(row)))]]
+        shapes = [part.streams[name].info.frame_shape or [] for part in parts if name in part.streams]
+        if any(len(shape) != len(shapes[0]) or shape[:-1] != shapes[0][:-1] for shape in shapes):
+            raise GrainspeechError(f"The frames of the array {name!r} of {self} differ in shape: {shapes}.")
+        return list(shapes[0]) if all(shape == shapes[0] for shape in shapes) else [*shapes[0][:-1], -1]
+
+    def array_checksum(self, name: str) -> str:
+        return hash_texts(*(part.streams[name].info.fingerprint for part in self.parts if name in part.streams))

@@ -1,0 +1,1 @@
+"""What is done around training: jobs on a finished corpus, and reports."""

@@ -1,0 +1,104 @@
+"""Puts the shards of a new array into a finished corpus. A kill at any moment leaves the corpus whole."""
+
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pydantic
+from numpy.typing import NDArray
+
+from grainspeech.base.errors import GrainspeechError
+from grainspeech.conversion.arrays import store_array
+from grainspeech.conversion.run_writer import Span
+from grainspeech.conversion.workspace import Workspace
+from grainspeech.features.rates import warn_of_wrong_rate
+from grainspeech.store import layout
+from grainspeech.store.files import file_checksum, sync
+from grainspeech.store.metadata import ShardInfo, StreamInfo, StreamName, stream_fingerprint, write_metadata
+from grainspeech.store.shard_writer import ShardWriter
+from grainspeech.store.store import Store
+from grainspeech.store.tables import describe_tables
+
+SHARD = "shard"
+_ROWS, _SPANS, _BLOCKS = "rows.npy", "spans.npy", "blocks.npy"
+
+
+def check_name(store: Store, name: str, replace: bool) -> None:
+    try:
+        pydantic.TypeAdapter(StreamName).validate_python(name)
+    except pydantic.ValidationError:
+        raise GrainspeechError(
+            f"An array cannot be called {name!r}: use up to 64 letters, digits and _, from a letter."
+        ) from None
+    alike = [other for other in store.streams if other.lower() == name.lower() and other != name]
+    if name in store.index.fields or alike:  # names that differ in case are one file on some disks
+        raise GrainspeechError(f"{store.folder} already has a column or array like {name!r}. Choose another name.")
+    if name in store.streams and store.streams[name].info.is_audio and not replace:
+        raise GrainspeechError(f"{name!r} is a recording of {store.folder}. Choose another name.")
+
+
+class ShardFolder:
+    """One shard of a new array, with its tables."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder, self._shard = folder, ShardWriter(folder / SHARD)
+        self._rows, self._spans, self.bytes = list[int](), list[Span](), 0
+
+    def add(self, row: int, parts: Iterable[NDArray[Any]], rate: float) -> None:
+        self._rows.append(row)
+        self._spans.append(span := store_array(parts, rate, self._shard))
+        self.bytes += span[2] * span[5] * layout.RAW_TYPES[span[6]].itemsize
+
+    def close(self) -> None:
+        np.save(self.folder / _BLOCKS, self._shard.close())
+        np.save(self.folder / _SPANS, np.array(self._spans, layout.SPAN))
+        np.save(self.folder / _ROWS, np.array(self._rows, np.int64))
+        self._rows, self._spans = [], []
+        for path in self.folder.iterdir():
+            sync(path)
+
+
+def publish_stream(store: Store, name: str, folders: list[Path], frame_shape: Any, replace: bool) -> int:
+    """Returns how many examples got the array. Only new files are written until `corpus.json` changes."""
+    home, old, metadata = Path(str(store.folder)), store.streams.get(name), store.metadata.model_copy(deep=True)
+    kept, revision = None if replace else old, old.info.revision + 1 if old else 0
+    spans = kept.spans[:] if kept else np.zeros(len(store), layout.SPAN)
+    tables, shards = [kept.blocks[:] if kept else np.zeros(0, layout.BLOCK)], list(kept.info.shards if kept else ())
+    rows = [np.load(folder / _ROWS) for folder in folders]
+    table_names = [layout.spans_file(name, revision), layout.blocks_file(name, revision)]
+    shard_names = [layout.shard_file(name, len(shards) + number, revision) for number in range(len(folders))]
+    Workspace(home).expect([*table_names, *map(layout.pages_file, table_names), *shard_names])
+    for folder, places in zip(folders, rows, strict=True):
+        added, blocks = np.load(folder / _SPANS), np.load(folder / _BLOCKS)
+        added["block"] += sum(map(len, tables))
+        spans[places], blocks["shard"] = added, len(shards)
+        tables.append(blocks)
+        path = (folder / SHARD).replace(home / layout.shard_file(name, len(shards), revision))
+        shards.append(
+            ShardInfo(file=path.name, records=len(blocks), size=path.stat().st_size, checksum=file_checksum(path))
+        )
+    blocks = np.concatenate(tables)
+    paths = [home / table for table in table_names]
+    for path, table in zip(paths, (spans, blocks), strict=True):
+        np.save(path, table)
+        sync(path)
+    for file in (layout.spans_file(name, revision - 1), layout.blocks_file(name, revision - 1)) if old else ():
+        del metadata.tables[file]
+        metadata.tables.pop(layout.pages_file(file), None)
+    metadata.tables |= describe_tables(paths)
+    metadata.streams[name] = StreamInfo(
+        fingerprint=stream_fingerprint(spans, blocks), frame_shape=frame_shape, shards=shards, revision=revision
+    )
+    write_metadata(home, metadata)
+    _check_rate(store, name, np.concatenate(rows), spans)
+    return sum(map(len, rows))
+
+
+def _check_rate(store: Store, name: str, rows: NDArray[np.int64], spans: layout.Table) -> None:
+    audio = store.streams[layout.AUDIO].spans[rows]
+
+    def describe(place: int) -> str:
+        return f"The array {name!r} of example {store.index.take('id', rows[[place]])[0].as_py()!r}"
+
+    warn_of_wrong_rate(spans["frames"][rows], spans["rate"][rows], audio["frames"] / audio["rate"], describe)
