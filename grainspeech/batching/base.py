@@ -53,7 +53,7 @@ class MixStart(NamedTuple):
     record: dict[str, Any]  # its plan's
 
 
-class Mixture(NamedTuple):
+class MixInput(NamedTuple):
     parts: "list[PlanInput]"
     chances: dict[int, tuple[float, ...]]  # from a first step, each part's share of the examples
     identities: list[str]
@@ -200,6 +200,6 @@ class Batching(Options, abc.ABC):
     def budget(self) -> Budget:
         return Budget()
 
-    def plan_mix(self, examples: PlanInput, mixture: Mixture, seed: int) -> Plan | None:
+    def plan_mix(self, examples: PlanInput, mix: MixInput, seed: int) -> Plan | None:
         """None if it has no way of its own to mix corpora within a batch."""
         return None

@@ -11,27 +11,27 @@ from grainspeech.base import frozen
 from grainspeech.base.bitmap import Bitmap
 from grainspeech.base.errors import GrainspeechError
 from grainspeech.base.keyed import make_key, permute_each, subkey
-from grainspeech.batching.base import Indices, Mixture, PlanInput, PlannedBatch, PlannedRows, Shape, plain_rows
+from grainspeech.batching.base import Indices, MixInput, PlanInput, PlannedBatch, PlannedRows, Shape, plain_rows
 from grainspeech.batching.mix_plan import MixPlan
 from grainspeech.batching.token_buckets import tokens_by_rank
 
 _WEIGHTED_TOTAL = 1 << 26
 
 
-def weighted(examples: PlanInput, mixture: Mixture) -> PlanInput:
+def weighted(examples: PlanInput, mix: MixInput) -> PlanInput:
     """With each length counted as often as the mix draws it, on average over its weights."""
     counts = np.ones(len(examples.lengths), np.int64)
-    for part, chance in zip(mixture.parts, np.mean(list(mixture.chances.values()), axis=0).tolist(), strict=True):
+    for part, chance in zip(mix.parts, np.mean(list(mix.chances.values()), axis=0).tolist(), strict=True):
         drawn = np.rint(part.counts * (chance / max(len(part), 1) * _WEIGHTED_TOTAL)).astype(np.int64)
         counts[np.searchsorted(examples.lengths, part.lengths)] += drawn
     return dataclasses.replace(examples, counts=counts)
 
 
-def earlier_shapes(examples: PlanInput, mixture: Mixture, rows_for: Callable[[int, int], int]) -> list[Shape] | None:
+def earlier_shapes(examples: PlanInput, mix: MixInput, rows_for: Callable[[int, int], int]) -> list[Shape] | None:
     """Those of the state that it goes on from, whose buckets the places belong to. The last grows if it must."""
-    if not mixture.start or not mixture.start.record["layout"]:
+    if not mix.start or not mix.start.record["layout"]:
         return None
-    layout = mixture.start.record["layout"]
+    layout = mix.start.record["layout"]
     shapes = [Shape(*shape) for shape in layout["shapes"]]
     if [layout["rate"], layout["unit"]] != [examples.sample_rate, examples.unit] or (
         shapes[0].tokens is not None and not examples.tokens
@@ -49,10 +49,8 @@ class BucketMix(MixPlan):
 
     stored_name = frozen.BUCKET_MIX_PLAN
 
-    def __init__(
-        self, examples: PlanInput, mixture: Mixture, shapes: list[Shape], seed: int, is_shuffled: bool
-    ) -> None:
-        super().__init__(mixture, seed, is_shuffled)
+    def __init__(self, examples: PlanInput, mix: MixInput, shapes: list[Shape], seed: int, is_shuffled: bool) -> None:
+        super().__init__(mix, seed, is_shuffled)
         self._shapes, self._members = list(shapes), dict[tuple[int, int], Bitmap]()
         lengths = sorted({shape.length for shape in shapes})
 

@@ -13,7 +13,7 @@ import pydantic
 from grainspeech.audio.samples import to_samples
 from grainspeech.base.errors import GrainspeechError
 from grainspeech.base.options import Count, Name, Positive
-from grainspeech.batching.base import Batching, Budget, Mixture, Plan, PlanInput, Shape
+from grainspeech.batching.base import Batching, Budget, MixInput, Plan, PlanInput, Shape
 from grainspeech.batching.bucket_mix import BucketMix, earlier_shapes, weighted
 from grainspeech.batching.bucket_plan import Bucket, BucketPlan, ceil_div
 from grainspeech.batching.edges import best_edges
@@ -47,12 +47,12 @@ class _Bucketing(Batching):
     def _shape_count(self, examples: PlanInput) -> tuple[int, bool]:
         """The most shapes, and whether they were given by hand. It refuses examples that cannot fit."""
 
-    def plan_mix(self, examples: PlanInput, mixture: Mixture, seed: int) -> Plan:
+    def plan_mix(self, examples: PlanInput, mix: MixInput, seed: int) -> Plan:
         if self.sort:
             raise GrainspeechError("A Mix draws at random, so it takes no sort. To evaluate, use gs.Corpus([mix]).")
         count, is_by_hand = self._shape_count(examples)
-        is_shuffled = mixture.order == "shuffled" or (mixture.order is None and not examples.is_released)
-        drawn, ends = weighted(examples, mixture), np.append(0, np.cumsum(examples.counts)).tolist()
+        is_shuffled = mix.order == "shuffled" or (mix.order is None and not examples.is_released)
+        drawn, ends = weighted(examples, mix), np.append(0, np.cumsum(examples.counts)).tolist()
 
         def by_length(count: int) -> list[Bucket]:
             cuts = self._cuts(drawn, count)
@@ -63,13 +63,13 @@ class _Bucketing(Batching):
             ]
 
         shapes = earlier_shapes(
-            examples, mixture, lambda length, rows: self._rows_as_before(length, examples.sample_rate, rows)
+            examples, mix, lambda length, rows: self._rows_as_before(length, examples.sample_rate, rows)
         )
         if shapes is None and is_shuffled and examples.tokens and count > 1 and not is_by_hand:
             shapes = [
                 bucket.shape for bucket in with_token_buckets(examples, count, by_length, lambda size, rows: rows)
             ]
-        return BucketMix(examples, mixture, shapes or [bucket.shape for bucket in by_length(count)], seed, is_shuffled)
+        return BucketMix(examples, mix, shapes or [bucket.shape for bucket in by_length(count)], seed, is_shuffled)
 
     def _rows_as_before(self, length: int, rate: int, before: int) -> int:
         return self._rows(length, rate)

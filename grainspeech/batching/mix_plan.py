@@ -11,7 +11,7 @@ from grainspeech.base import frozen
 from grainspeech.base.errors import GrainspeechError
 from grainspeech.base.fingerprints import hash_texts
 from grainspeech.base.keyed import make_key
-from grainspeech.batching.base import Indices, Mixture, Plan, PlanInput, PlannedBatch, PlannedRows, Shape
+from grainspeech.batching.base import Indices, MixInput, Plan, PlanInput, PlannedBatch, PlannedRows, Shape
 from grainspeech.batching.calendar import Calendar
 from grainspeech.batching.dealing import Deal
 
@@ -28,16 +28,16 @@ class MixPlan(Plan):
     is_a_cover = False
     stored_name: str  # in a loader's state
 
-    def __init__(self, mixture: Mixture, seed: int, is_shuffled: bool) -> None:
-        self._mixture, self._parts, self._seed, self._is_shuffled = mixture, mixture.parts, seed, is_shuffled
-        self._firsts = np.cumsum([0, *map(len, mixture.parts)])
-        self._old = mixture.start.record if mixture.start else None
+    def __init__(self, mix: MixInput, seed: int, is_shuffled: bool) -> None:
+        self._mix, self._parts, self._seed, self._is_shuffled = mix, mix.parts, seed, is_shuffled
+        self._firsts = np.cumsum([0, *map(len, mix.parts)])
+        self._old = mix.start.record if mix.start else None
         if self._old and (self._old["seed"], self._old["plan"]) != (seed, self.stored_name):
             raise GrainspeechError(
                 "start_state: a Mix can keep its places only with the same seed and kind of batching."
             )
         unmatched, self._old_places = list(enumerate(self._old["corpora"] if self._old else ())), dict[int, int]()
-        for part, identity in enumerate(mixture.identities):
+        for part, identity in enumerate(mix.identities):
             if match := next((pair for pair in unmatched if pair[1] == identity), None):
                 unmatched.remove(match)
                 self._old_places[part] = match[0]
@@ -56,9 +56,9 @@ class MixPlan(Plan):
 
     def _start(self, items: Any, rows: list[int], examples: list[int] | None = None, layout: Any = None) -> None:
         """`items` is (buckets, corpora). `layout` is whatever else a later plan needs in order to cut the same."""
-        items, start = np.array(items, np.int64), self._mixture.start
+        items, start = np.array(items, np.int64), self._mix.start
         drawn = self._carried(items, start.step).tolist() if start else None
-        chances = [[step, list(shares)] for step, shares in sorted(self._mixture.chances.items())]
+        chances = [[step, list(shares)] for step, shares in sorted(self._mix.chances.items())]
         examples = examples or list(map(len, self._parts))
         self._deal = Deal(
             items.tolist(), examples, rows, chances, self._seed, self._is_shuffled, start.step if start else 0, drawn
@@ -67,7 +67,7 @@ class MixPlan(Plan):
         self.record = {
             "plan": self.stored_name,
             "seed": self._seed,
-            "corpora": self._mixture.identities,
+            "corpora": self._mix.identities,
             "numbers": self._numbers.tolist(),
             "used": self._used_numbers,
             "layout": layout,
@@ -107,8 +107,8 @@ class WholeBatchMix(MixPlan):
 
     stored_name = frozen.WHOLE_BATCH_MIX_PLAN
 
-    def __init__(self, mixture: Mixture, seed: int, plan_of: Callable[[PlanInput, int], Plan]) -> None:
-        super().__init__(mixture, seed, is_shuffled=mixture.order != "even")
+    def __init__(self, mix: MixInput, seed: int, plan_of: Callable[[PlanInput, int], Plan]) -> None:
+        super().__init__(mix, seed, is_shuffled=mix.order != "even")
         self._plans = {
             number: plan_of(part, self._part_seed(number)) for number, part in enumerate(self._parts) if len(part)
         }

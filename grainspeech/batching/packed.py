@@ -19,7 +19,7 @@ from grainspeech.batching.base import (
     Batching,
     Budget,
     Indices,
-    Mixture,
+    MixInput,
     Plan,
     PlanInput,
     PlannedBatch,
@@ -87,8 +87,8 @@ class Packed(Batching):
             _Packing(examples, self._capacity(examples), self.segments, seed, shuffle, regroup), self.rows or 1
         )
 
-    def plan_mix(self, examples: PlanInput, mixture: Mixture, seed: int) -> Plan:
-        return PackedMix(self, self._capacity(examples), mixture, seed)
+    def plan_mix(self, examples: PlanInput, mix: MixInput, seed: int) -> Plan:
+        return PackedMix(self, self._capacity(examples), mix, seed)
 
 
 def _levels(examples: PlanInput) -> Indices:
@@ -163,8 +163,8 @@ class PackedMix(MixPlan):
 
     stored_name = frozen.PACKED_MIX_PLAN
 
-    def __init__(self, packed: Packed, capacity: int, mixture: Mixture, seed: int) -> None:
-        super().__init__(mixture, seed, is_shuffled=mixture.order != "even")
+    def __init__(self, packed: Packed, capacity: int, mix: MixInput, seed: int) -> None:
+        super().__init__(mix, seed, is_shuffled=mix.order != "even")
         self._packings = {
             number: _Packing(
                 part, capacity, packed.segments, self._part_seed(number), True, packed.regroup is not False

@@ -20,7 +20,7 @@ from grainspeech.loading.assembly import Assembly
 from grainspeech.loading.binding import ArrayType, Binding, Room
 from grainspeech.loading.outputs import Outputs, Request
 from grainspeech.loading.packing import Packer
-from grainspeech.loading.plan_input import Ruler, budget_of, mixture_of, plan_input
+from grainspeech.loading.plan_input import Ruler, budget_of, mix_input, plan_input
 from grainspeech.loading.timings import Timings
 from grainspeech.store.block_reader import CancelCheck, never_cancelled
 from grainspeech.store.layout import MAX_EXAMPLES
@@ -95,9 +95,9 @@ class Batches:
             raise GrainspeechError(
                 "A Mix draws at random, so it needs shuffle=True. To evaluate, use gs.Corpus([mix])."
             )
-        mixture = mixture_of(self.binding, self.ruler, view, start)
-        return self.batching.plan_mix(self.examples, mixture, self.seed) or WholeBatchMix(
-            mixture, self.seed, lambda part, seed: self.batching.plan(part, seed, True)
+        mix = mix_input(self.binding, self.ruler, view, start)
+        return self.batching.plan_mix(self.examples, mix, self.seed) or WholeBatchMix(
+            mix, self.seed, lambda part, seed: self.batching.plan(part, seed, True)
         )
 
     def _fingerprint(self, fields: Sequence[Field]) -> dict[str, Any]:

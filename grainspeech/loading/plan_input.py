@@ -10,7 +10,7 @@ import xxhash
 from numpy.typing import NDArray
 
 from grainspeech.base.errors import GrainspeechError, suggest
-from grainspeech.batching.base import Batching, Budget, Mixture, PlanInput, Shape
+from grainspeech.batching.base import Batching, Budget, MixInput, PlanInput, Shape
 from grainspeech.batching.buckets import Fixed
 from grainspeech.corpus.example import NoFrameRateError
 from grainspeech.corpus.mix import MixView
@@ -127,7 +127,7 @@ def plan_input(binding: Binding, ruler: Ruler, part: int | None = None) -> PlanI
     )
 
 
-def mixture_of(binding: Binding, ruler: Ruler, view: MixView, start: Any) -> Mixture:
+def mix_input(binding: Binding, ruler: Ruler, view: MixView, start: Any) -> MixInput:
     parts = [plan_input(binding, ruler, number) for number in range(len(view.parts))]
     if view.is_by_hours and not ruler.array:
         planned = [
@@ -143,7 +143,7 @@ def mixture_of(binding: Binding, ruler: Ruler, view: MixView, start: Any) -> Mix
     if empty := [step for step, chances in view.chances.items() if not any(chances)]:
         raise GrainspeechError(f"From step {empty[0]:,}, every corpus of the Mix that has a weight has no examples.")
     identities = [part.stores.fingerprint + part.fingerprint for part in view.parts]
-    return Mixture(parts, view.chances, identities, view.order, start)
+    return MixInput(parts, view.chances, identities, view.order, start)
 
 
 class _Facts:

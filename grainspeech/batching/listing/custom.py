@@ -9,7 +9,7 @@ from typing import Any, ClassVar, NoReturn
 import numpy as np
 
 from grainspeech.base.errors import GrainspeechError
-from grainspeech.batching.base import Facts, Indices, Mixture, PlanInput
+from grainspeech.batching.base import Facts, Indices, MixInput, PlanInput
 from grainspeech.batching.listing.base import Listing
 from grainspeech.batching.listing.lister import Lister, Lists, checksum_of, joined, whole_numbers
 from grainspeech.batching.listing.passes import FixedList
@@ -44,7 +44,7 @@ class Listed(FixedList):
         except (TypeError, ValueError):
             raise GrainspeechError("Listed takes a list of batches, each a list of indices or of ids.") from None
 
-    def plan_mix(self, examples: PlanInput, mixture: Mixture, seed: int) -> NoReturn:
+    def plan_mix(self, examples: PlanInput, mix: MixInput, seed: int) -> NoReturn:
         raise GrainspeechError(
             "Listed names its own batches, so it cannot follow the weights of a Mix. Use gs.Corpus([mix])."
         )

@@ -10,7 +10,7 @@ import numpy as np
 from grainspeech.audio.samples import to_samples
 from grainspeech.base.errors import GrainspeechError, brief
 from grainspeech.base.options import Count, Positive
-from grainspeech.batching.base import Batching, Mixture, Plan, PlanInput, Shape
+from grainspeech.batching.base import Batching, MixInput, Plan, PlanInput, Shape
 from grainspeech.batching.bucket_mix import BucketMix
 from grainspeech.batching.bucket_plan import Bucket, BucketPlan
 from grainspeech.batching.buckets import Buckets, Fixed
@@ -75,8 +75,8 @@ class Bins2D(Batching):
             first = end
         return BucketPlan(examples, buckets, seed, shuffle, 0, False)
 
-    def plan_mix(self, examples: PlanInput, mixture: Mixture, seed: int) -> Plan:
-        return BucketMix(examples, mixture, self._shapes(examples), seed, True)
+    def plan_mix(self, examples: PlanInput, mix: MixInput, seed: int) -> Plan:
+        return BucketMix(examples, mix, self._shapes(examples), seed, True)
 
 
 def read_batching(section: Section, ranks: int, max_duration: float | None) -> Callable[[], Batching]:
