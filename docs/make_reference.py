@@ -27,7 +27,7 @@ METHODS = {
     ],
     Windows: ["timeline"],
     gs.Loader: ["from_config", "from_nemo", "specs", "timings", "map", "random_map"],
-    gs.Field: ["bind", "specs", "load", "describe"],
+    gs.Field: ["bind", "specs", "load", "describe", "reads_from", "reading_from"],
     gs.Examples: [
         *(
             "chunks",

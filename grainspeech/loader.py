@@ -62,7 +62,8 @@ class _Mappable(grain.IterDataset):
         """
         if seed is None:
             seed = make_key(self._schedule.batches.seed, "random_map", len(self._schedule.maps)) % 2**32
-        function, generators = getattr(transform, "random_map", transform), grain.experimental.RngPool(seed)
+        function = getattr(transform, "random_map", transform)
+        generators = grain.experimental.RngPool(seed)
         mapped = super().random_map(transform, seed=seed)
         return MappedLoader(self, mapped, functools.partial(_random_map_batch, function, generators))
 
@@ -164,7 +165,7 @@ class Loader(_Mappable):
         self.corpus = corpus
         self.steps_per_epoch = schedule.first_step(1)
         self.fields: Mapping[str, Any] = batches.binding.bound
-        self.damaged: Mapping[str, str] = batches.assembly.damaged
+        self.damaged: Mapping[str, str] = batches.damage.damaged
         self.dropped: list[int] = batches.plan.dropped.tolist()
         self.batches: grain.MapDataset = _StepDataset(self._load, stop)
 
@@ -224,7 +225,8 @@ class Loader(_Mappable):
 
         opened = corpus if corpus is None or isinstance(corpus, Corpus) else Corpus(corpus)
         folder = Path(cache) if cache else default_cache()
-        keys, shard = find_section(config, section), overrides.get("shard")
+        keys = find_section(config, section)
+        shard = overrides.get("shard")
         if asr.is_lhotse_style(keys):
             arguments = asr.read_section(keys, section == "train_ds", opened, folder, tokenizer, labels, ignore, shard)
             return cls(**arguments | overrides)
@@ -248,7 +250,8 @@ class Loader(_Mappable):
     @property
     def _element_spec(self) -> dict[str, Any]:
         """For Grain's `get_element_spec`. An axis whose size differs between batches is None."""
-        specs, merged = self.specs(), {}
+        specs = self.specs()
+        merged = {}
         for key, first in specs[0].items():
             axes = zip(*(spec[key].shape for spec in specs), strict=True)
             shape = tuple(sizes[0] if len(set(sizes)) == 1 else None for sizes in axes)

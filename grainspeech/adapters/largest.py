@@ -21,7 +21,8 @@ def largest_buckets(batches: Batches, multiple: int, fits: Callable[[Shape], boo
         raise GrainspeechError("largest_buckets takes its edges from a loader with Buckets or Fixed, not Packed.")
     lengths = sorted({*(shape.length for shape in shapes), int(examples.lengths[-1])})
     sizes = np.diff([examples.counts[examples.lengths <= length].sum() for length in lengths], prepend=0).tolist()
-    rows, padded = dict[int, int](), 0
+    rows = dict[int, int]()
+    padded = 0
     for length, size in reversed(list(zip(lengths, sizes, strict=True))):
 
         def fits_at_length(count: int, length: int = length) -> bool:
@@ -38,7 +39,7 @@ def largest_buckets(batches: Batches, multiple: int, fits: Callable[[Shape], boo
         edges=tuple(length / examples.sample_rate for length in lengths),
         rows=tuple(rows[length] for length in lengths),
         rows_multiple=multiple,
-        of=batches.ruler.array,
+        of=batches.measure.array,
     )
 
 

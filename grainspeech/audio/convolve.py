@@ -11,7 +11,8 @@ def convolve(signal: Signal, response: Signal) -> Signal:
     """Channel by channel. Several short FFTs fit the CPU's cache, and are about twice as fast as a long one."""
     import scipy.fft  # here, as it takes longer to import than all of this package
 
-    (samples, channels), tail = signal.shape, len(response) - 1
+    (samples, channels) = signal.shape
+    tail = len(response) - 1
     blocks = max(samples // max(3 * tail, 4096) // _LANES * _LANES, _LANES if samples >= _LANES * tail else 1)
     step = max(-(-samples // blocks), tail)
     size = scipy.fft.next_fast_len(step + tail, real=True)

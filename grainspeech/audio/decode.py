@@ -92,7 +92,8 @@ def open_decoder(file: BinaryIO, *, trust_header: bool = True) -> Iterator[Decod
     start, head = headers.skip_tags(file, head)
     headers.refuse_joined(file, start, head)
     is_unmeasured = headers.is_mp3_without_length(head)
-    is_unfinished, end = headers.is_unfinished_ogg(file, head), headers.end_of_mp3(file) if is_unmeasured else 0
+    is_unfinished = headers.is_unfinished_ogg(file, head)
+    end = headers.end_of_mp3(file) if is_unmeasured else 0
     file.seek(start if is_unmeasured else 0)
     if container := ffmpeg.find_container(head):
         with ffmpeg.open_container(file, container) as decoder:

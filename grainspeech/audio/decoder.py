@@ -53,7 +53,9 @@ class ArrayDecoder(Decoder):
 
     def __init__(self, signal: Signal, rate: int) -> None:
         self._signal = signal
-        self.rate, self.channels, self.declared = rate, signal.shape[1], len(signal)
+        self.rate = rate
+        self.channels = signal.shape[1]
+        self.declared = len(signal)
         self.dtype = signal.dtype.type
 
     def read(self, samples: int) -> Signal:

@@ -39,7 +39,8 @@ class _FfmpegDecoder(Decoder):
         first = next(self._frames, None)
         if first is None:
             raise BadEntryError("it holds no samples")
-        self.rate, self.channels = first.sample_rate, len(first.layout.channels)
+        self.rate = first.sample_rate
+        self.channels = len(first.layout.channels)
         self.lossy = stream.codec_context.name not in ("alac", "flac") and "pcm" not in stream.codec_context.name
         is_int16 = first.format.name.startswith("s16")
         self.dtype = np.int16 if is_int16 else np.float32

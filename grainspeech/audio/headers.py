@@ -96,7 +96,8 @@ def skip_tags(file: BinaryIO, head: bytes) -> tuple[int, bytes]:
 
 def refuse_joined(file: BinaryIO, start: int, head: bytes) -> None:
     """libsndfile would stop, without a word, at the end of the first of several mp3 or Ogg files in one."""
-    size, is_joined = file.seek(0, os.SEEK_END), False
+    size = file.seek(0, os.SEEK_END)
+    is_joined = False
     xing = max(head.find(b"Xing", 0, 44), head.find(b"Info", 0, 44))
     if head.startswith(b"OggS"):
         file.seek(max(0, size - _MAX_OGG_PAGE))

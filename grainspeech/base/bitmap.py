@@ -13,7 +13,8 @@ _NTH_BIT = np.argsort(1 - _BITS, axis=1, kind="stable").astype(np.uint8)
 class Bitmap:
     def __init__(self, bits: NDArray[np.uint8]) -> None:
         """Number `i` is a member if bit `i % 8` of byte `i // 8` is set."""
-        self.bits, self._before = bits, np.zeros(len(bits) + 1, np.int32)
+        self.bits = bits
+        self._before = np.zeros(len(bits) + 1, np.int32)
         np.cumsum(np.bitwise_count(bits), dtype=np.int32, out=self._before[1:])
 
     @staticmethod

@@ -82,7 +82,8 @@ def _stretch(size: int, key: int, number: int) -> NDArray[np.int64]:
 
 def permute_near(size: int, key: int, positions: NDArray[np.int64]) -> NDArray[np.int64]:
     """`Permutation(size, key).take(positions)`, for a caller that will next ask for the positions that follow."""
-    first, last = int(positions.min()) // _STRETCH, int(positions.max()) // _STRETCH
+    first = int(positions.min()) // _STRETCH
+    last = int(positions.max()) // _STRETCH
     if last > first + 1:
         return Permutation(size, key).take(positions)
     return np.concatenate([_stretch(size, key, number) for number in range(first, last + 1)])[
@@ -94,7 +95,8 @@ def permute_each(positions: NDArray[np.int64], sizes: NDArray[np.int64], keys: N
     """`Permutation(size, key).at(position)` for each row of three arrays."""
     sides = np.maximum(4, np.sqrt(sizes - 1).astype(np.uint64) + 1)
     round_keys = np.array([subkey(keys, turn) for turn in range(_ROUNDS)])
-    values, outside = positions.astype(np.uint64), np.arange(len(positions))
+    values = positions.astype(np.uint64)
+    outside = np.arange(len(positions))
     while len(outside) > _FEW:
         values[outside] = _network(values[outside], sides[outside], round_keys[:, outside])
         outside = outside[values[outside].astype(np.int64) >= sizes[outside]]

@@ -90,8 +90,8 @@ def checked(function: Callable[P, R]) -> Callable[P, R]:
     return call
 
 
-def config_key(kind: type) -> str:
-    return re.sub("(?<=[a-z0-9])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])", "_", kind.__name__).lower()
+def config_key(owner: type) -> str:
+    return re.sub("(?<=[a-z0-9])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])", "_", owner.__name__).lower()
 
 
 class Options:

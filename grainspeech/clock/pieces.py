@@ -33,7 +33,10 @@ def played(steps: Any, speed: Any) -> Indices:
 
 
 class Pieces(NamedTuple):
-    """Every example has at least one piece. Pieces are in the order of their examples, and of time."""
+    """The stretches of stored rows that make up some examples, in one stream.
+
+    Every example has at least one piece. Pieces are in the order of their examples, and of time.
+    """
 
     stores: Stores
     stream: str
@@ -55,14 +58,16 @@ class Pieces(NamedTuple):
     @classmethod
     def whole(cls, stores: Stores, rows: Indices, stream: str = AUDIO, spans: Table | None = None) -> "Pieces":
         spans = stores.spans(rows, stream) if spans is None else spans
-        frames, zeros = spans["frames"], np.zeros(len(rows), np.int64)
+        frames = spans["frames"]
+        zeros = np.zeros(len(rows), np.int64)
         return cls(stores, stream, True, frames, spans["rate"], np.arange(len(rows)), rows, spans, zeros, frames, zeros)
 
     @classmethod
     def gather(cls, parts: Sequence["Pieces"], places: Sequence[Indices]) -> "Pieces":
-        """Of one `stores`. `places` says where each part's examples go."""
+        """The pieces of several sets of examples of one `stores`, as one. `places` says where each set's examples go."""
         owners = np.concatenate([where[part.owners] for part, where in zip(parts, places, strict=True)])
-        order, example_order = np.argsort(owners, kind="stable"), np.argsort(np.concatenate(places))
+        order = np.argsort(owners, kind="stable")
+        example_order = np.argsort(np.concatenate(places))
         if any(part.speeds is not None for part in parts):
             parts = [part._replace(speeds=part.each_speed) for part in parts]
         if any(part.scaling is not None for part in parts):
@@ -135,22 +140,26 @@ class Pieces(NamedTuple):
         return pieces._only((sizes > 0) | (is_first & has_none[self.owners]))
 
     def part(self, starts: Any, lengths: Any) -> "Pieces":
-        """As `cut`, but it stops at each example's end."""
+        """A stretch of each example, as from `cut`, that stops at the example's end."""
         starts = starts + np.zeros_like(self.lengths)
         return self.cut(starts, np.maximum(np.minimum(lengths, self.lengths - starts), 0))
 
     def at_speed(self, factor: float) -> "Pieces":
-        offsets, lengths = played(self.offsets, factor), np.maximum(played(self.lengths, factor), 1)
+        """The same examples, played `factor` times as fast."""
+        offsets = played(self.offsets, factor)
+        lengths = np.maximum(played(self.lengths, factor), 1)
         ends = self.offsets + self.sizes
         sizes = np.where(ends == self.lengths[self.owners], lengths[self.owners], played(ends, factor)) - offsets
-        starts, speeds = played(self.starts, factor), self.each_speed * factor
+        starts = played(self.starts, factor)
+        speeds = self.each_speed * factor
         return self._replace(
             is_whole=False, lengths=lengths, starts=starts, sizes=sizes, offsets=offsets, speeds=speeds
         )
 
     def joined(self, counts: Indices) -> "Pieces":
-        """Each run of so many examples as one, end to end."""
-        firsts, before = np.cumsum(counts) - counts, np.cumsum(self.lengths) - self.lengths
+        """The same pieces, with each run of so many examples as one example, end to end."""
+        firsts = np.cumsum(counts) - counts
+        before = np.cumsum(self.lengths) - self.lengths
         runs = np.repeat(np.arange(len(counts)), counts)
         return self._replace(
             is_whole=False,
@@ -167,7 +176,8 @@ class Pieces(NamedTuple):
         spans = self.stores.spans(self.rows, stream) if spans is None else spans
         if self.is_whole:
             return Pieces.whole(self.stores, self.rows, stream, spans)
-        piece_hops, rates = whole_if_near(self.rates[self.owners] / spans["rate"]), spans["rate"][self.firsts]
+        piece_hops = whole_if_near(self.rates[self.owners] / spans["rate"])
+        rates = spans["rate"][self.firsts]
         hops = piece_hops[self.firsts]
         # Seams are rounded on the example's own grid, so errors do not add up along it.
         offsets, ends = (count_hops(at, hops[self.owners]) for at in (self.offsets, self.offsets + self.sizes))
@@ -196,14 +206,20 @@ class Pieces(NamedTuple):
         return is_whole if self.speeds is None else is_whole & (self.speeds == 1)
 
     def _keeping_whole_rows(self, other: "Pieces") -> "Pieces":
-        """An array may have a frame more than fits its audio. An example that no view has changed keeps that too."""
+        """The pieces of another stream, with all its frames wherever an example is a whole stored row.
+
+        An array may have a frame more than fits its audio. An example that no view has changed keeps that too.
+        """
         is_whole = self.is_whole_row
         if is_whole.any():
             other.sizes[is_whole] = other.lengths[self.owners[is_whole]] = other.spans["frames"][is_whole]
         return other
 
     def _carried_to(self, stream: str, spans: Table, rates: Floats, steps: dict[str, Any]) -> "Pieces":
-        """The other stream may end a little early, and then so does an example that ends with it."""
+        """These pieces in another stream, at the given steps.
+
+        The other stream may end a little early, and then so does an example that ends with it.
+        """
         pieces = self._replace(stream=stream, spans=spans, rates=rates, scaling=None, **steps)
         can_end = self.is_last & (self.offsets + self.sizes == self.lengths[self.owners])
         can_end &= self.starts + self.sizes <= self.totals

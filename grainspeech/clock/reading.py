@@ -72,9 +72,11 @@ def read_played(
     firsts, counts, places = _inside(pieces)
     is_left = ~is_copied[pieces.owners] & (counts > 0)
     for speed in np.unique(pieces.each_speed[is_left]).tolist():
-        some, playing = np.flatnonzero(is_left & (pieces.each_speed == speed)), speed_filter(speed)
+        some = np.flatnonzero(is_left & (pieces.each_speed == speed))
+        playing = speed_filter(speed)
         starts, sizes = playing.source_ranges(firsts[some], counts[some])
-        spans, begins = pieces.spans[some], np.maximum(starts, 0)
+        spans = pieces.spans[some]
+        begins = np.maximum(starts, 0)
         spans = narrow_spans(spans, begins, np.maximum(np.minimum(starts + sizes, spans["frames"]) - begins, 0))
         stored = scratch((len(some), int(sizes.max()), target.shape[2]))
         filling = stored, 0, raise_if_cancelled, True
@@ -120,13 +122,14 @@ def read_converted(
     is_read_next: bool = False,
     clip: bool = True,
 ) -> None:
-    """As `read_played`, at any other rate and channels. What is longer than the target loses its end."""
+    """Fills `target` as `read_played` does, at any rate and channels. What is longer than the target loses its end."""
     if is_as_stored(pieces, target, rate, channels):
         read_played(pieces, target, raise_if_cancelled, is_read_next)
         return
     target[pieces.lengths == 0] = 0
     for places, group, audio in _alike(pieces, raise_if_cancelled):
-        audio, stored_rate = adapt_channels(audio, channels), float(group.rates[0])
+        audio = adapt_channels(audio, channels)
+        stored_rate = float(group.rates[0])
         if rate in (None, stored_rate):
             kept = min(audio.shape[1], target.shape[1])
             target[places, :kept], target[places, kept:] = audio[:, :kept], 0

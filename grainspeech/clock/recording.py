@@ -13,11 +13,15 @@ _PART_SAMPLES = 1 << 20
 
 
 class Recording:
-    """`len` and all positions are in samples at `rate`, which by default is the stored one."""
+    """One example's audio, at any rate and channels, that is read a part at a time.
+
+    `len` and all positions are in samples at `rate`, which by default is the stored one.
+    """
 
     def __init__(self, audio: Pieces, rate: int | None = None, channels: int | tuple[int, ...] | None = None) -> None:
         self._audio, self._channels = audio, channels
-        self.stored_rate, self.stored_channels = int(audio.rates[0]), int(audio.widths[0])
+        self.stored_rate = int(audio.rates[0])
+        self.stored_channels = int(audio.widths[0])
         self.rate = rate or self.stored_rate
         self._length = int(resampled_length(np.int64(audio.lengths[0]), self.stored_rate, self.rate))
 

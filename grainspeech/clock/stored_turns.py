@@ -44,7 +44,8 @@ def stored_turns(stores: Stores, rows: Indices) -> list[StoredTurns]:
 
 
 def _read_row(columns: dict[str, Any], newer: dict[str, Any]) -> StoredTurns:
-    unannotated, fault = _read_unannotated(newer.pop(UNANNOTATED)), None
+    unannotated = _read_unannotated(newer.pop(UNANNOTATED))
+    fault = None
     if columns[SUPERVISIONS] is not None:
         try:
             labelled = LabelledTurns.of(parse_supervisions(columns[SUPERVISIONS]), columns)

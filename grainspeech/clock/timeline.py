@@ -31,7 +31,10 @@ def count_frames(seconds: Any, rate: Any, hop: Any) -> Indices:
 
 
 class Timeline(NamedTuple):
-    """Times are seconds, and a step is a sample or a frame."""
+    """A map from the seconds of stored rows to the steps of one array of a batch.
+
+    Times are seconds, and a step is a sample or a frame.
+    """
 
     clock: Pieces  # of the examples, before anything that the field did
     # For each piece that a batch row shows:
@@ -56,7 +59,7 @@ class Timeline(NamedTuple):
 
     @classmethod
     def of_clock(cls, clock: Pieces) -> "Timeline":
-        """Of the examples themselves."""
+        """The timeline of the examples themselves, before any field has changed them."""
         return cls.of_audio(clock, clock, None, clock.lengths, clock.rates, 0)
 
     @classmethod
@@ -69,7 +72,10 @@ class Timeline(NamedTuple):
         rate: Any,
         width: int,
     ) -> "Timeline":
-        """`moves` are the `Signals.movements`, if the rows went through transforms after they were read."""
+        """The timeline of audio that was read from the pieces `read`, and has these `lengths` at `rate`.
+
+        `moves` are the `Signals.movements`, if the rows went through transforms after they were read.
+        """
         moves = unmoved(lengths) if moves is None else moves
         (shift, begin, end), seconds, owners = moves[:, 1:].T / rate, lengths / rate, read.owners
         scale, shift, read_rates = moves[owners, 0], shift[owners], read.rates[owners]
@@ -99,7 +105,10 @@ class Timeline(NamedTuple):
     def of_frames(
         cls, clock: Pieces, frames: Pieces, width: int, is_cropped: bool = False, samples: Any = None
     ) -> "Timeline":
-        """Of frames that were read as they are. `samples` is how long the rows count as, if not as their examples."""
+        """The timeline of frames that were read as they are.
+
+        `samples` is how long the rows count as, if not as long as their examples.
+        """
         hop = whole_if_near(clock.rates / frames.rates)
         steps = {name: getattr(frames, name) * hop[frames.owners] for name in ("starts", "sizes", "offsets")}
         steps["lengths"] = frames.lengths * hop
@@ -114,7 +123,7 @@ class Timeline(NamedTuple):
 
     @classmethod
     def gather(cls, clock: Pieces, parts: Sequence["Timeline"], places: Sequence[Indices]) -> "Timeline":
-        """`places` says where each part's rows go."""
+        """The timelines of several sets of rows, as one. `places` says where each set's rows go."""
         owners = np.concatenate([where[part.owners] for part, where in zip(parts, places, strict=True)])
         orders = dict.fromkeys(_PER_PIECE, np.argsort(owners, kind="stable"))
         orders |= dict.fromkeys(_PER_ROW, np.argsort(np.concatenate(places)))
@@ -125,12 +134,14 @@ class Timeline(NamedTuple):
 
     def shown_spans(self) -> tuple[Floats, Floats]:
         """The first and last second of its stored row that each piece shows, and a little more."""
-        begins, ends = np.maximum(self.begin[self.owners], self.low), np.minimum(self.end[self.owners], self.high)
+        begins = np.maximum(self.begin[self.owners], self.low)
+        ends = np.minimum(self.end[self.owners], self.high)
         return (begins - self.shift) / self.scale - 1e-3, (ends - self.shift) / self.scale + 1e-3
 
     def heard_spans(self) -> tuple[Floats, Floats]:
         """The first and last second of its stored row that each piece stands for, whatever was rounded to frames."""
-        begins, ends = np.maximum(self.begin[self.owners], self.low), np.minimum(self.end[self.owners], self.high)
+        begins = np.maximum(self.begin[self.owners], self.low)
+        ends = np.minimum(self.end[self.owners], self.high)
         shown = (np.stack([begins, ends]) - self.shift) / self.scale
         # Rounding keeps a word whose middle is just on the edge between two windows in one of them.
         begins, ends = np.round(np.where(np.isfinite(self.heard.T), self.heard.T, shown), 9)
@@ -147,7 +158,8 @@ class Timeline(NamedTuple):
         from_seam = np.isfinite(low) & (starts <= first + slack) & (starts + durations > first + slack)
         to_seam = np.isfinite(high) & (starts + durations >= last - slack) & (starts < last - slack)
         starts, durations = starts * self.scale[piece] + self.shift[piece], durations * self.scale[piece]
-        margin, ends = np.where(durations > 0, self.margin[piece], -1e-8), starts + durations
+        margin = np.where(durations > 0, self.margin[piece], -1e-8)
+        ends = starts + durations
         is_shown = (starts < np.minimum(self.end[row], high) - margin) & (
             ends > np.maximum(self.begin[row], low) + margin
         )
@@ -178,7 +190,8 @@ class Timeline(NamedTuple):
     def intervals(self, row: Indices, starts: Floats, durations: Floats) -> tuple[Indices, Indices]:
         """First steps and step counts. As in Lhotse, start and duration are rounded separately."""
         first = self._count(row, starts)
-        begin, end = self._clamp(row, first), self._clamp(row, first + self._count(row, durations))
+        begin = self._clamp(row, first)
+        end = self._clamp(row, first + self._count(row, durations))
         return begin, np.maximum(end - begin, 0)
 
     def ranges(self, row: Indices, starts: Floats, durations: Floats) -> tuple[Indices, Indices]:

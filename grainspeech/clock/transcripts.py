@@ -56,12 +56,15 @@ class Transcripts:
         return index_of_rows(self._stores, self._timeline.rows)
 
     def marks(self, alignment: str | None = None) -> Marks:
-        """Where there is speech. With `alignment`, a supervision that has that kind stands as its items."""
+        """The stretches in which there is speech. With `alignment`, a supervision that has that kind stands as its
+        items.
+        """
         return self._marks(self._index(alignment), is_unannotated=False)
 
     def unannotated(self) -> list[list[Supervision]]:
         """The stretches of each example that nobody has labelled, in its own time and clipped to it."""
-        marks, seconds = self._marks(self._index(), is_unannotated=True), self._timeline.seconds
+        marks = self._marks(self._index(), is_unannotated=True)
+        seconds = self._timeline.seconds
         starts = np.maximum(marks.starts, 0)
         ends = np.minimum(marks.starts + marks.durations, seconds[marks.examples])
         listed: list[list[Supervision]] = [[] for _ in range(len(self))]
@@ -84,7 +87,8 @@ class Transcripts:
 
     def _stretches(self) -> list[Stretch]:
         """What each piece shows of its stored row."""
-        timeline, spans = self._timeline, self._stores.spans(self._timeline.rows)
+        timeline = self._timeline
+        spans = self._stores.spans(self._timeline.rows)
         begins, ends = timeline.heard_spans()
         seams = (timeline.low - timeline.shift) / timeline.scale, (timeline.high - timeline.shift) / timeline.scale
         margins = timeline.margin / timeline.scale
@@ -92,7 +96,8 @@ class Transcripts:
         return list(itertools.starmap(Stretch, zip(*(values.tolist() for values in columns), strict=True)))
 
     def _turns_of_pieces(self, stretches: list[Stretch]) -> list[list[Turn]]:
-        index, rows = self._index(), self._timeline.rows
+        index = self._index()
+        rows = self._timeline.rows
         marks = self._marks(index, is_unannotated=False)
         supervisions = index.supervisions(rows[marks.pieces], marks.stretches["number"])
         listed: list[list[Turn]] = [[] for _ in stretches]
@@ -117,12 +122,13 @@ class Transcripts:
         return listed
 
     def turns(self, with_stored_text: bool = True) -> list[list[Turn]]:
-        """Those that each example shows any part of, as they are listed.
+        """The turns that each example shows any part of, as they are listed.
 
         Args:
           with_stored_text: Where a whole row's text is not that of its supervisions, go by the text.
         """
-        stretches, rows = self._stretches(), self._timeline.rows
+        stretches = self._stretches()
+        rows = self._timeline.rows
         of_pieces = self._turns_of_pieces(stretches)
         is_apart = self._index().has_flag(rows, RowFlag.TEXT_APART)
         if with_stored_text and is_apart.any():
@@ -137,7 +143,8 @@ class Transcripts:
 
     def texts(self, with_stored_text: bool = True) -> list[ShownText]:
         """What is said in each example. `with_stored_text` is as for `turns`."""
-        stretches, rows = self._stretches(), self._timeline.rows
+        stretches = self._stretches()
+        rows = self._timeline.rows
         stored = values_or_none(self._stores, TEXT, rows)
         texts = [ShownText(value, value) for value in stored]
         cut = np.flatnonzero(~self._is_row_as_stored(stretches)) if with_stored_text else np.arange(len(rows))

@@ -44,6 +44,8 @@ _LATE_SECONDS = 0.5  # past the end of its audio, from which a supervision canno
 
 
 class Role(enum.IntEnum):
+    """What a stretch is to its row: its own speech, a neighbour's that overlaps it, or audio without labels."""
+
     OWN = 0
     NEIGHBOUR = 1
     UNANNOTATED = 2
@@ -108,7 +110,9 @@ class TurnIndex:
     def near(self, rows: Indices, begins: Floats, ends: Floats) -> tuple[Indices, Table]:
         """The stretches that may touch a span of seconds in each row, in the order listed, as `all_of` gives them."""
         listed = self._rows(rows)
-        owners, firsts, counts = np.arange(len(rows)), listed["first"], listed["count"].astype(np.int64)
+        owners = np.arange(len(rows))
+        firsts = listed["first"]
+        counts = listed["count"].astype(np.int64)
         if counts.max(initial=0) > _FEW:
             tier_count = int(self._stretches["tier"][(firsts + counts - 1)[counts > 0]].max()) + 1
             owners, tiers = np.divmod(np.arange(len(rows) * tier_count), tier_count)
@@ -135,7 +139,8 @@ class TurnIndex:
 
     def most_within(self, rows: Indices, seconds: float) -> int:
         """The most supervisions of one of these rows that any span of this length touches."""
-        most, listed = 0, self._rows(rows)
+        most = 0
+        listed = self._rows(rows)
         for first, _, count, _ in listed[np.argsort(-listed["count"])].tolist():
             if count <= most:
                 break
@@ -192,7 +197,8 @@ class _Builder:
     def _stretches_of(self, stored: StoredTurns, channel_count: int) -> Iterator[tuple[Any, ...]]:
         for number, (turn, is_own) in enumerate(zip(stored.labelled.turns, stored.labelled.is_own, strict=True)):
             speaker = -1 if turn.speaker is None else self._speakers.setdefault(str(turn.speaker), len(self._speakers))
-            channels, role = _channel_bits(turn, channel_count), Role.OWN if is_own else Role.NEIGHBOUR
+            channels = _channel_bits(turn, channel_count)
+            role = Role.OWN if is_own else Role.NEIGHBOUR
             alignment: dict[Any, Any] = turn.alignment or {}
             self.alignment_kinds.update(alignment)
             for item in alignment.get(self._alignment, [turn]):
@@ -250,10 +256,14 @@ def _record_at(records: Table, record_ends: Table, number: int) -> Supervision:
 
 
 def _build_whole(stores: Stores, alignment: str | None) -> TurnIndex:
-    """Only the index of the supervisions themselves holds their records. That of an alignment is for masks."""
+    """Opens the index of every row from the cache, or makes it.
+
+    Only the index of the supervisions themselves holds their records. That of an alignment is for masks.
+    """
 
     def write(row_table: BinaryIO, stretches: BinaryIO, ranks: BinaryIO, records: BinaryIO, ends: BinaryIO) -> None:
-        builder, written = _Builder(stores, alignment), 0
+        builder = _Builder(stores, alignment)
+        written = 0
         ends.write(np.int64(0).tobytes())
         for rows in row_chunks(len(stores)):
             for part in builder.parts(rows):
@@ -294,7 +304,7 @@ _LATEST: weakref.WeakKeyDictionary[Stores, TurnIndex] = weakref.WeakKeyDictionar
 
 
 def whole_index(stores: Stores, alignment: str | None = None) -> TurnIndex:
-    """That of every row. It takes one pass over them, whose result a large corpus keeps in the cache."""
+    """The index of every row. It takes one pass over them, whose result a large corpus keeps in the cache."""
     opened = _WHOLE.setdefault(stores, {})
     if alignment not in opened:
         opened[alignment] = _build_whole(stores, alignment)
@@ -302,10 +312,11 @@ def whole_index(stores: Stores, alignment: str | None = None) -> TurnIndex:
 
 
 def index_of_rows(stores: Stores, rows: Indices) -> TurnIndex:
-    """One that has these rows, so that a look at a few examples never waits for a pass over all."""
+    """An index that has these rows, so that a look at a few examples never waits for a pass over all."""
     if whole := _WHOLE.get(stores, {}).get(None):
         return whole
-    rows, latest = np.unique(rows), _LATEST.get(stores)
+    rows = np.unique(rows)
+    latest = _LATEST.get(stores)
     if latest is None or not np.array_equal(latest.only_rows, rows):  # type: ignore[arg-type]
         latest = _LATEST[stores] = _build_for_rows(stores, rows)
     return latest

@@ -76,7 +76,7 @@ class Turn(NamedTuple):
         return self.stored.speaker
 
     def shown_items(self, kind: str) -> list[AlignedItem]:
-        """Those of one kind of alignment that are heard, in the stored row's time."""
+        """The items of one kind of alignment that are heard, in the stored row's time."""
         items = (self.stored.alignment or {}).get(kind, [])
         return list(filter(self.stretch.has_middle_of, items)) if self.is_cut else items
 
@@ -87,7 +87,8 @@ class Turn(NamedTuple):
         """
         turn = self.stored if with_alignment else self.stored._replace(alignment=None)
         stretch = self.stretch
-        start, end = max(turn.start, stretch.seam_before), min(turn.end, stretch.seam_after)
+        start = max(turn.start, stretch.seam_before)
+        end = min(turn.end, stretch.seam_after)
         if (start, end) != (turn.start, turn.end):
             alignment = turn.alignment and {kind: self.shown_items(kind) for kind in turn.alignment}
             turn = turn._replace(start=start, duration=end - start, text=self.text, alignment=alignment)
@@ -96,7 +97,8 @@ class Turn(NamedTuple):
 
 def aligned_text(turn: Supervision, stretch: Stretch | None = None) -> str:
     """The words of a supervision's alignment, spaced as in its text: all of them, or those that a stretch shows."""
-    words, heard = turn.words, list[str]()
+    words = turn.words
+    heard = list[str]()
     for separator, word in zip(
         word_separators([word.symbol or "" for word in words], turn.text or ""), words, strict=True
     ):

@@ -7,17 +7,17 @@ from typing import Any
 import numpy as np
 
 from grainspeech.base import frozen
-from grainspeech.base.errors import GrainspeechError, import_extra
+from grainspeech.base.errors import import_extra
 from grainspeech.clock.pieces import Floats
 from grainspeech.clock.timeline import Timeline
 from grainspeech.clock.transcripts import Transcripts
 from grainspeech.clock.turns import Turn
 from grainspeech.corpus.columns.shown import require_stored
 from grainspeech.fields.field import Batch
-from grainspeech.fields.labels.supervisions import find_track, timeline_of
+from grainspeech.fields.labels.supervisions import find_timed_array, shown_view, timeline_of
+from grainspeech.loading.assembly import Assembly
 from grainspeech.loading.batches import Batches
 from grainspeech.loading.corrections import shows_other_text
-from grainspeech.loading.outputs import Outputs
 from grainspeech.store.stores import Indices
 from grainspeech.supervisions.supervision import SUPERVISIONS, WORD
 
@@ -28,17 +28,15 @@ class K2Dicts:
     """`inputs` and `supervisions`, longest row first. The inputs are the loader's features, or else its audio."""
 
     def __init__(self, batches: Batches, with_cuts: bool) -> None:
-        self._view, self._name = batches.view, find_track(batches.binding.specs, None, "style='k2'")
-        track = batches.binding.specs[self._name].track
-        assert track
-        if track.unplaced:
-            raise GrainspeechError(track.unplaced)
-        for column in ("supervisions", "text"):
-            require_stored(track.view, column, "style='k2'")
-        self._unit, self._with_cuts = track.unit, with_cuts
+        self._view = batches.view
+        self._name = find_timed_array(batches.binding.specs, None, "style='k2'")
         placement = batches.binding.specs[self._name].placement
-        is_cut_by_field = bool(placement and (placement.is_cut or placement.crop or placement.moves))
-        self._is_cut = is_cut_by_field or bool(self._view.time_edits - {"speeds", "join"})
+        for column in ("supervisions", "text"):
+            require_stored(shown_view(placement), column, "style='k2'")
+        self._unit = placement.unit
+        self._with_cuts = with_cuts
+        is_cut_by_field = bool(placement.content and (placement.is_cut or placement.crop or placement.moves))
+        self._is_cut = is_cut_by_field or self._view.time.cuts
         self._has_supervisions = SUPERVISIONS in self._view.stores.columns
         if with_cuts:
             import_extra("lhotse", "lhotse", "style='k2_with_cuts'")
@@ -47,8 +45,8 @@ class K2Dicts:
         """Those that bear on the state of an earlier release."""
         return (frozen.K2_TEXT,) if self._has_supervisions and (self._is_cut or shows_other_text(self._view)) else ()
 
-    def __call__(self, batch: Batch, outputs: Outputs, kept: Indices) -> dict[str, Any]:
-        timeline = timeline_of(outputs.rows, self._name)
+    def __call__(self, batch: Batch, assembly: Assembly, kept: Indices) -> dict[str, Any]:
+        timeline = timeline_of(assembly.rows, self._name)
         order = kept[np.argsort(-timeline.seconds[kept], kind="stable")]
         shown = Transcripts(timeline, is_repeated=self._is_cut and self._has_supervisions).turns(with_stored_text=False)
         listed = [list(filter(_is_listed, shown[row])) for row in order.tolist()]

@@ -411,7 +411,9 @@ class Corpus:
         >>> bool((batch["speaker"] == batch["prompt_speaker"]).all())
         True
         """
-        corpus, conditions, kept = self, (_names(same), _names(different)), None
+        corpus = self
+        conditions = (_names(same), _names(different))
+        kept = None
         if drop_alone:
             counts = self._view.each(Candidates(self._view, *conditions).counts)
             corpus = self._kept(np.flatnonzero(counts), f"with_partner({name!r}, drop_alone=True)")
@@ -473,7 +475,8 @@ class Windows(Corpus):
         >>> gs.Corpus("corpora/meetings").windows(4, hop=2).timeline([0, 1, 2], [1.0, 0.0, 1.0])[0].tolist()
         [1.0, 0.5, 0.5, 1.0]
         """
-        indices, values = self._indices(index), np.asarray(scores)
+        indices = self._indices(index)
+        values = np.asarray(scores)
         if values.shape[:1] != indices.shape or not np.isfinite(values).all():
             raise GrainspeechError(
                 f"timeline needs a finite score for each of {indices.shape} windows, and got {values.shape}."

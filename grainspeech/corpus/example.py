@@ -21,7 +21,8 @@ from grainspeech.corpus.columns.shown import (
     shown_values,
     transcripts_of,
 )
-from grainspeech.corpus.views.view import Draw, View
+from grainspeech.corpus.views.example_map import Draw
+from grainspeech.corpus.views.view import View
 from grainspeech.store.column_tables import python_values
 from grainspeech.store.layout import AUDIO, RAW_TYPES, Encoding
 from grainspeech.store.stores import Indices
@@ -30,6 +31,8 @@ from grainspeech.supervisions.supervision import SUPERVISIONS, TEXT
 
 
 class _UnknownText(NamedTuple):
+    """Stands in a column for a text whose words are not known. It raises when that example's is asked for."""
+
     cause: str
 
 
@@ -74,8 +77,11 @@ class ExampleList:
 
     @property
     def _is_repeated(self) -> bool:
-        """A loader comes back to each long recording many times, and must not parse it each time."""
-        is_cut = bool(self.view.time_edits - {"speeds", "join"})
+        """Whether the whole index of turns is worth building.
+
+        A loader comes back to each long recording many times, and must not parse it each time.
+        """
+        is_cut = self.view.time.cuts
         return self._is_for_a_field and is_cut and SUPERVISIONS in self.view.stores.columns
 
     def transcripts(self) -> Transcripts:
@@ -92,7 +98,7 @@ class ExampleList:
             return python_values(view, name, self.indices)
         if self._is_for_a_field:
             require_stored(view, name, "A view that cuts examples")
-        if self._is_for_a_field and name == TEXT and view.describes_more(name):
+        if self._is_for_a_field and name == TEXT and view.is_cut_from_longer(name):
             texts = shown_texts(view, name, self.transcripts())
             return [_UnknownText(text.fault) if text.fault else text.text for text in texts]
         return shown_values(view, name, self.indices, self.clock, self._is_repeated)
@@ -129,14 +135,16 @@ class ExampleList:
         return join_texts(texts)
 
     def stream(self, name: str, position: int) -> NDArray[Any] | None:
-        """None if the example lacks it."""
-        stores, clock = self.view.stores, self.clock.examples(np.array([position]))
+        """One example's audio or array, as the view shows it. It is None if the example lacks it."""
+        stores = self.view.stores
+        clock = self.clock.examples(np.array([position]))
         spans = clock.spans if name == AUDIO else stores.spans(clock.rows, name)
         if (spans["encoding"] == Encoding.ABSENT).any():
             return None
         if not clock.is_whole and not spans["rate"].all():
             raise NoFrameRateError.of(name, self.view)
-        pieces, width = clock.on(name, spans), int(spans["width"][0])
+        pieces = clock.on(name, spans)
+        width = int(spans["width"][0])
         shape = [] if name == AUDIO else stores.frame_shape(name, int(clock.rows[0]))
         if name in stores.recordings:
             values = next(signals(pieces))[1]
@@ -151,10 +159,12 @@ class ExampleList:
 
 
 class NoFrameRateError(GrainspeechError):
+    """An array has no frame rate, so nothing says which of its frames a view shows."""
+
     @classmethod
     def of(cls, name: str, view: View) -> "NoFrameRateError":
         return cls(
-            f"The array {name!r} of {view} has no frame rate, so it cannot follow {min(view.time_edits)}. "
+            f"The array {name!r} of {view} has no frame rate, so it cannot follow a cut, a join or a speed. "
             "Give it one with frame_rates= when writing the corpus, or with frame_rate= in gs.add_arrays."
         )
 
@@ -196,6 +206,8 @@ class Example(Mapping[str, Any]):
 
 
 class UnknownKeyError(GrainspeechError, KeyError):
+    """An example has no such key. It is a `KeyError` too, so that `get` and `in` work."""
+
     __str__ = GrainspeechError.__str__  # a KeyError would put it in quotes
 
 
@@ -203,10 +215,11 @@ def whole_example(view: View, index: int) -> dict[str, Any]:
     """All of an example. An array that cannot follow the view is None, and so is a crop's text that is not known."""
     indices = np.array([index])
     examples = ExampleList(view, indices, Draw.of(0, 0, indices), is_for_a_field=False)
-    (example,), values = examples, dict[str, Any]()
+    (example,) = examples
+    values = dict[str, Any]()
     for name in examples.names():
         try:
-            if name == TEXT and view.is_random and follows_clock(view, name):
+            if name == TEXT and view.time.is_random and follows_clock(view, name):
                 values[name] = shown_texts(view, name, examples.transcripts())[0].text
             else:
                 values[name] = example[name]

@@ -14,20 +14,29 @@ from grainspeech.base.options import Count, NonNegative, Positive, checked
 from grainspeech.corpus.corpus import Change, Corpus, corpus_of, view_of
 from grainspeech.corpus.views.concatenation import Concatenation
 from grainspeech.corpus.views.selection import Picked
-from grainspeech.corpus.views.view import View
+from grainspeech.corpus.views.view import Chances, View, Weighting
 from grainspeech.store.stores import Indices
-
-Chances = dict[int, tuple[float, ...]]  # from a first step, each part's share of the examples
 
 
 class MixView(Concatenation):
-    """The weights matter only to a plan."""
+    """Views in a row, with weights that only a plan looks at."""
 
     def __init__(self, parts: list[View], chances: Chances, is_by_hours: bool, order: str | None) -> None:
         super().__init__(parts)
-        self.chances, self.is_by_hours, self.order = chances, is_by_hours, order
+        self.chances = chances
+        self._is_by_hours = is_by_hours
+        self._drawing_order = order
         self.extra_keys = ("corpus", *self.extra_keys)
         self.is_released = all(part.is_released and len(part) and not part.partners for part in parts)
+
+    @property
+    def weighting(self) -> Weighting:
+        return Weighting(
+            self.parts, self.firsts, self.chances, self._is_by_hours, self._drawing_order, self._class_places
+        )
+
+    def _class_places(self, part: int) -> Indices:
+        return self.order.places[part]
 
     def extra_arrays(self, indices: Indices) -> dict[str, NDArray[np.int32]]:
         return {"corpus": self.part_numbers(indices).astype(np.int32), **super().extra_arrays(indices)}
@@ -79,7 +88,8 @@ class Mix(Corpus):
         self._warn_of_empty([len(corpus) == 0 for corpus in self.corpora])
 
     def _combine(self, corpora: Sequence[Corpus], options: dict[str, Any]) -> None:
-        self._given, self._options = list(corpora), options
+        self._given = list(corpora)
+        self._options = options
         self.corpora: list[Corpus] = [part for corpus in corpora for part in getattr(corpus, "corpora", [corpus])]
         if options["by"] == "hours":
             _warn_of_untimed(self.corpora)
@@ -137,8 +147,9 @@ class Mix(Corpus):
 def _warn_of_untimed(corpora: list[Corpus]) -> None:
     """An example with no audio and no duration is stored as one sample long, or as a second for each frame."""
     for number, corpus in enumerate(corpora):
-        kinds = view_of(corpus).lengths
-        if ((kinds["channels"] == 0) & ((kinds["frames"] == 1) | (kinds["rate"] == 1))).any():
+        lengths = view_of(corpus).order.lengths
+        has_no_duration = (lengths["frames"] == 1) | (lengths["rate"] == 1)
+        if ((lengths["channels"] == 0) & has_no_duration).any():
             warnings.warn(
                 f"Mix: corpus {number} has examples with no audio or duration, so its share by hours means nothing. "
                 "Use by='examples'.",

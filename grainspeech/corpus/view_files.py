@@ -19,13 +19,14 @@ from grainspeech.corpus.views.added_columns import WithColumn
 from grainspeech.corpus.views.annotated import AnnotatedView
 from grainspeech.corpus.views.concatenation import Concatenation
 from grainspeech.corpus.views.crops import CropView
+from grainspeech.corpus.views.derived import Derived
 from grainspeech.corpus.views.joins import JoinView
 from grainspeech.corpus.views.pairs import PairView
 from grainspeech.corpus.views.partners import PartnerView
 from grainspeech.corpus.views.segments import SegmentView
 from grainspeech.corpus.views.selection import Picked, Selection
 from grainspeech.corpus.views.speeds import SpeedView
-from grainspeech.corpus.views.view import Derived, Everything, Stage, View
+from grainspeech.corpus.views.view import Everything, Stage, View
 from grainspeech.corpus.views.windows import WindowView
 from grainspeech.store.column_tables import MemoryTable
 from grainspeech.store.files import replacing
@@ -42,11 +43,16 @@ _STORED_VIEWS: list[type[Derived]] = [
 _KINDS = {view.stored_kind: view for view in _STORED_VIEWS}
 
 
-class _Writer:
-    """Each view is listed once, after those that it is made from, which it names by their places."""
+class _ViewWriter:
+    """Describes views as JSON, and puts their arrays and tables into the archive.
+
+    Each view is listed once, after those that it is made from, which it names by their places.
+    """
 
     def __init__(self, archive: zipfile.ZipFile, home: Path) -> None:
-        self._archive, self._home, self._places = archive, home, dict[int, int]()
+        self._archive = archive
+        self._home = home
+        self._places = dict[int, int]()
         self.views: list[dict[str, Any]] = []
 
     def root(self, described: Any) -> Any:
@@ -88,10 +94,13 @@ class _Writer:
 
 
 def write_view(described: Any, path: Path) -> None:
-    """`described` is a view, or for a Mix its corpora's descriptions and its options."""
+    """Writes a view file.
+
+    `described` is a view, or for a Mix its corpora's descriptions and its options.
+    """
     try:
         with replacing(path) as temporary, zipfile.ZipFile(temporary, "w", zipfile.ZIP_DEFLATED) as archive:
-            writer = _Writer(archive, path.absolute().parent)
+            writer = _ViewWriter(archive, path.absolute().parent)
             contents = {"format": "grainspeech view", "version": VERSION, "release": frozen.RELEASE}
             contents["root"] = writer.root(described)
             archive.writestr(_CONTENTS, json.dumps(contents | {"views": writer.views}, indent=1))
@@ -99,7 +108,9 @@ def write_view(described: Any, path: Path) -> None:
         raise GrainspeechError(f"{path} cannot be written: {error.strerror}.") from None
 
 
-class _Reader:
+class _ViewReader:
+    """Builds views again from their descriptions, and checks that each gives the examples that it gave."""
+
     def __init__(self, archive: zipfile.ZipFile, path: Path, folders: Sequence[str | Path], release: str) -> None:
         self._archive, self._path, self._release = archive, path, release
         self._given = {store.metadata.fingerprint: store for store in map(Store, folders)}
@@ -169,7 +180,7 @@ def read_view(path: Path, folders: Sequence[str | Path]) -> tuple[Any, list[View
                 raise GrainspeechError(
                     f"{path} has version {contents['version']}, and this grainspeech reads {VERSION}. Upgrade it."
                 )
-            reader = _Reader(archive, path, folders, contents.get("release", frozen.LAST_UNRECORDED_RELEASE))
+            reader = _ViewReader(archive, path, folders, contents.get("release", frozen.LAST_UNRECORDED_RELEASE))
             for described in contents["views"]:
                 reader.add(described)
             return contents["root"], reader.views

@@ -30,7 +30,8 @@ def run_demo(folder: Path, say: Callable[[str], None]) -> dict[str, Any]:
     def make_loader(epochs: int | None = _EPOCHS) -> gs.Loader:
         return gs.Loader(train, gs.Buckets(seconds=30, shapes=4), [gs.Audio(), gs.Label("label")], epochs=epochs)
 
-    loader, device = make_loader(), jax.device_put(0, jax.devices()[0]).sharding
+    loader = make_loader()
+    device = jax.device_put(0, jax.devices()[0]).sharding
     weights = jax.device_put(model.initial_weights(loader.fields["label"].num_classes), device)
     compilations, seen = 0, []
 

@@ -30,8 +30,10 @@ def write_vowels(folder: Path, count: int) -> Path:
     (folder / "wavs").mkdir(parents=True)
     lines = []
     for number in range(count):
-        vowel, speaker = str(random.choice(list(_FORMANTS))), number % _SPEAKERS
-        signal, path = _sing(vowel, *voices[speaker], random), f"wavs/{number:04d}.wav"
+        vowel = str(random.choice(list(_FORMANTS)))
+        speaker = number % _SPEAKERS
+        signal = _sing(vowel, *voices[speaker], random)
+        path = f"wavs/{number:04d}.wav"
         soundfile.write(folder / path, signal, RATE, subtype="PCM_16")
         row = {
             "audio_filepath": path,

@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 
 class CastError(ValueError):
-    pass
+    """A value would change in the type that it is to have."""
 
 
 def cast(values: Any, dtype: np.dtype[Any], can_round: bool = True) -> NDArray[Any]:

@@ -9,7 +9,7 @@ import numpy as np
 from grainspeech.base.errors import DamageError, GrainspeechError, ReplacedError, StorageError
 from grainspeech.base.options import Count, Name, Natural, Positive
 from grainspeech.corpus.example import ExampleList
-from grainspeech.corpus.views.view import Draw
+from grainspeech.corpus.views.example_map import Draw
 from grainspeech.fields.examples import Examples
 from grainspeech.fields.field import Field
 from grainspeech.fields.rows import Rows
@@ -63,7 +63,7 @@ class Computed(Field):
     def specs(self, examples: Examples) -> Mapping[str, Spec]:
         spec = self._spec(_Lengths(self, examples))
         if self.max_length and spec.lengths:  # so that nothing is measured unless a budget asks
-            spec = dataclasses.replace(spec, max_length=np.full(len(examples.view.lengths), self.max_length))
+            spec = dataclasses.replace(spec, max_length=np.full(len(examples.view.order.lengths), self.max_length))
         return {self.name: spec}
 
     def load(self, rows: Rows) -> Mapping[str, Any]:
@@ -91,7 +91,7 @@ class _Lengths:
 
     def __call__(self, indices: Indices) -> Indices:
         if self._lengths is None:
-            if self._view.is_random or self._view.partners:
+            if self._view.time.is_random or self._view.partners:
                 raise GrainspeechError(
                     f"Computed({self._field.name!r}) cannot be measured beforehand, since crops and partners change "
                     "every epoch. Give it max_length or frame_rate, and budget by something else."
@@ -100,7 +100,9 @@ class _Lengths:
         return self._lengths[indices]
 
     def _measure(self, indices: Indices) -> Indices:
-        field, rng, lengths = self._field, np.random.default_rng(0), []
+        field = self._field
+        rng = np.random.default_rng(0)
+        lengths = []
         for some in np.array_split(indices, -(-len(indices) // 256)):
             for example in ExampleList(self._view, some, Draw.of(0, 0, some)):
                 try:

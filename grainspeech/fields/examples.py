@@ -11,7 +11,8 @@ from grainspeech.base.fingerprints import hash_texts
 from grainspeech.clock.turn_index import turns_cache_key
 from grainspeech.corpus.corpus import Corpus, corpus_of, view_of
 from grainspeech.corpus.example import ExampleList
-from grainspeech.corpus.views.view import Draw, Everything
+from grainspeech.corpus.views.example_map import Draw
+from grainspeech.corpus.views.view import Everything
 from grainspeech.fields.signals.stored import StoredArray
 from grainspeech.fields.specs import Spec
 from grainspeech.store.column_tables import field_of, read_texts
@@ -23,6 +24,8 @@ _MEASURED_AT_ONCE = 1024
 
 
 class Siblings(Protocol):
+    """The other fields of a loader."""
+
     bound: dict[str, Any]
 
     def known_specs(self) -> dict[str, Spec]: ...
@@ -49,9 +52,13 @@ class Examples:
     """
 
     def __init__(self, corpus: Corpus, siblings: Siblings | None = None) -> None:
-        self.corpus, self.view, self._siblings = corpus, view_of(corpus), siblings
-        self.is_random, self.arrays = self.view.is_random, dict[str, StoredArray]()
-        self.partner_names, self.partners = self.view.partners, dict[str, Examples]()
+        self.corpus = corpus
+        self.view = view_of(corpus)
+        self._siblings = siblings
+        self.is_random = self.view.time.is_random
+        self.arrays = dict[str, StoredArray]()
+        self.partner_names = self.view.partners
+        self.partners = dict[str, Examples]()
 
     def __len__(self) -> int:
         return len(self.view)
@@ -70,7 +77,7 @@ class Examples:
         return self._siblings.maker_of(name)
 
     def partner(self, name: str) -> "Examples":
-        """Those that a partner is drawn from."""
+        """The examples that a partner is drawn from."""
         if name not in self.partners:
             self.partners[name] = Examples(corpus_of(self.view.partner_view(name)), self._siblings)
         return self.partners[name]
@@ -80,19 +87,19 @@ class Examples:
         return self.view.chunks()
 
     def durations(self, indices: Indices) -> NDArray[np.float64]:
-        """In seconds."""
+        """Each example's duration, in seconds."""
         return self.view.durations(indices)
 
     def describes_more(self, column: str) -> bool:
         """Whether a column is that of a longer stretch than an example shows, as under a crop."""
-        return self.view.describes_more(column)
+        return self.view.is_cut_from_longer(column)
 
     def lengths(self, name: str, indices: Indices) -> Indices:
         """The most that `<name>_lengths` can be for these examples, where another field makes that array."""
         spec = self.specs[name]
-        if measure := spec.lengths or (spec.track and spec.track.bounds):
+        if measure := spec.lengths or spec.placement.bounds:
             return np.minimum(measure(indices), spec.max_length[-1]).astype(np.int64)
-        seconds = np.maximum.accumulate(self.view.kind_seconds())
+        seconds = np.maximum.accumulate(self.view.order.seconds)
         return spec.max_length[np.searchsorted(seconds, self.view.planned_durations(indices) + 1e-12) - 1]
 
     def measured(self, key: str, measure: Callable[[Any], Iterable[int]]) -> NDArray[np.int32]:
@@ -124,7 +131,7 @@ class Examples:
         return self.arrays[name]
 
     def checksum(self, name: str) -> str:
-        """Of a column's or an array's values. That of a column which does not exist is constant."""
+        """A hash of a column's or an array's values. That of a column which does not exist is constant."""
         stores = self.view.stores
         if name in stores.arrays:
             return stores.array_checksum(name)
@@ -149,6 +156,6 @@ class Examples:
                 yield from filter(None, read_texts(table, name, rows))
 
     def source_checksum(self, column: str) -> str:
-        """Of `source_texts`."""
+        """A hash of `source_texts`."""
         field_of(self.view, column)
         return hash_texts(*(table.cache_key(name) for table, name in self.view.text_tables(column)))

@@ -71,10 +71,17 @@ class Field(Options):
         """
         raise NotImplementedError(f"{type(self).__name__} must define load(self, rows).")
 
-    def _source(self) -> str | None:
-        """The stream or column that it reads, which may be `partner.name`."""
+    def reads_from(self) -> str | None:
+        """The name of the recording, array or column that it reads. Define it to let the field work on a partner.
+
+        If the name is `partner.name`, the loader calls `reading_from(name)`, and binds that field to the partners.
+        """
         return None
 
-    def _reading(self, source: str) -> "Field":
-        """The same field, with the same key, on another source."""
-        raise NotImplementedError
+    def reading_from(self, source: str) -> "Field":
+        """A copy that reads `source`, and has the same batch keys. Define it together with `reads_from`.
+
+        >>> gs.Tokens("prompt.text").reading_from("text")
+        Tokens(column='text', ...name='prompt_text'...)
+        """
+        raise NotImplementedError(f"{type(self).__name__} defines reads_from, and so must define reading_from.")

@@ -16,21 +16,22 @@ from grainspeech.store.layout import AUDIO
 
 
 def bind(field: Field, examples: Examples) -> tuple[str, BoundField]:
-    """With its key."""
-    source = field._source() or ""
+    """A field's key, and the field bound to the examples or to the partners that it reads."""
+    source = field.reads_from() or ""
     partner, _, rest = source.partition(".")
     if partner not in examples.view.partners or source in examples.view.columns:
         return field.key, field.bind(examples)
-    key, inner = bind(field._reading(rest or AUDIO), examples.partner(partner))
+    key, inner = bind(field.reading_from(rest or AUDIO), examples.partner(partner))
     return key, OnPartner(inner, partner)
 
 
 def key_of(source: str) -> str:
+    """The default batch key for a source such as `prompt.text`."""
     return source.replace(".", "_")
 
 
 class OnPartner:
-    """It has the attributes of the field that it wraps."""
+    """A bound field that loads each row's partner. It has the attributes of the field that it wraps."""
 
     def __init__(self, inner: BoundField, partner: str) -> None:
         self.inner, self._partner = inner, partner
@@ -45,16 +46,22 @@ class OnPartner:
         return {name: self._for_any(spec, partners) for name, spec in self.inner.specs(partners).items()}
 
     def _for_any(self, spec: Spec, partners: Examples) -> Spec:
-        """A pair is planned for both recordings. Any other partner may be the longest there is, at every shape."""
+        """The spec of an array that has room for whichever partner is drawn.
+
+        A pair is planned for both recordings. Any other partner may be the longest there is, at every shape.
+        """
+        placement = spec.placement._replace(content=None)  # a partner is not meant to line up with the example
         if self._partner == SECOND:
-            return dataclasses.replace(spec, placement=None)
+            return dataclasses.replace(spec, placement=placement)
         if spec.axis is None or spec.like:
             return spec
-        most = partners.view.greatest(spec.lengths) if spec.max_length is None and spec.lengths else spec.max_length
-        longest = partners.view.greatest(spec.track.bounds) if spec.track and spec.track.bounds else most
-        bounds = functools.partial(np.full_like, fill_value=int(np.max(longest)))
-        track = spec.track and spec.track._replace(timing=None, is_partner=True, shown_seconds=None, bounds=bounds)
-        return dataclasses.replace(spec, max_length=int(np.max(most)), lengths=None, track=track, placement=None)
+        order = partners.view.order
+        most = order.greatest(spec.lengths) if spec.max_length is None and spec.lengths else spec.max_length
+        if placement.runs_along_time:
+            longest = order.greatest(placement.bounds) if placement.bounds else most
+            bounds = functools.partial(np.full_like, fill_value=int(np.max(longest)))
+            placement = placement._replace(planned_samples=None, is_partner=True, shown_seconds=None, bounds=bounds)
+        return dataclasses.replace(spec, max_length=int(np.max(most)), lengths=None, placement=placement)
 
     def load(self, rows: Rows) -> Mapping[str, Any]:
         return self.inner.load(rows.partner(self._partner))

@@ -9,7 +9,8 @@ from numpy.typing import NDArray
 from grainspeech.base.keyed import fraction, generators, make_key, subkey
 from grainspeech.clock.timeline import Timeline
 from grainspeech.corpus.example import ExampleList
-from grainspeech.corpus.views.view import Draw, View
+from grainspeech.corpus.views.example_map import Draw
+from grainspeech.corpus.views.view import View
 from grainspeech.store.stores import Indices
 
 
@@ -51,11 +52,11 @@ class Rows(ExampleList):
 
     draw: Draw
 
-    def __init__(self, view: View, indices: Indices, draw: Draw, positions: Indices, outputs: BatchInProgress) -> None:
+    def __init__(self, view: View, indices: Indices, draw: Draw, positions: Indices, assembly: BatchInProgress) -> None:
         """`positions` are the rows' places in the arrays that the user gets."""
         super().__init__(view, indices, draw)
-        self.positions, self.epoch, self._outputs = positions, outputs.epoch, outputs
-        self.raise_if_cancelled = outputs.raise_if_cancelled
+        self.positions, self.epoch, self._assembly = positions, assembly.epoch, assembly
+        self.raise_if_cancelled = assembly.raise_if_cancelled
 
     def column(self, name: str) -> list[Any]:
         """Each row's `example[name]`."""
@@ -65,13 +66,13 @@ class Rows(ExampleList):
         """Each row's partner."""
         partners = self.partner_list(name)
         assert partners.draw
-        return Rows(partners.view, partners.indices, partners.draw, self.positions, self._outputs)
+        return Rows(partners.view, partners.indices, partners.draw, self.positions, self._assembly)
 
     def only(self, places: Indices) -> "Rows":
-        return Rows(self.view, self.indices[places], self.draw.at(places), self.positions[places], self._outputs)
+        return Rows(self.view, self.indices[places], self.draw.at(places), self.positions[places], self._assembly)
 
     def keys(self, purpose: str, name: str) -> NDArray[np.uint64]:
-        return subkey(make_key(self._outputs.seed, self.epoch, purpose, name), self.draw.numbers)
+        return subkey(make_key(self._assembly.seed, self.epoch, purpose, name), self.draw.numbers)
 
     def seeds(self, name: str) -> NDArray[np.int32]:
         return (self.keys("seeds", name) >> 33).astype(np.int32)
@@ -86,15 +87,15 @@ class Rows(ExampleList):
 
     def output(self, name: str) -> NDArray[Any]:
         """Another field's array of this batch. It is not to be changed."""
-        return self._outputs.array(name)
+        return self._assembly.array(name)
 
     def width(self, name: str, lengths: Any = None) -> int:
         """What the None axis of an array is padded to, if its rows have these lengths."""
-        return self._outputs.width(name, lengths)
+        return self._assembly.width(name, lengths)
 
     def static_width(self, name: str) -> int | None:
-        """None where padding can end at the longest row."""
-        return self._outputs.static_width(name)
+        """The steps that the batch's shape gives an array, or None if its padding can end at its longest row."""
+        return self._assembly.static_width(name)
 
     def timeline(self, name: str) -> Timeline:
-        return self._outputs.timeline(name)
+        return self._assembly.timeline(name)

@@ -1,66 +1,14 @@
 """What a field says about its arrays before the first batch."""
 
 import dataclasses
-import math
 from collections.abc import Callable
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal
 
 import numpy as np
-from numpy.typing import NDArray
 
-from grainspeech.audio.resample import resampled_length
 from grainspeech.base.errors import GrainspeechError, brief
-from grainspeech.corpus.views.view import View
+from grainspeech.fields.placement import Placement
 from grainspeech.store.stores import Indices
-from grainspeech.transforms.base import Transform
-
-
-class Timing(NamedTuple):
-    """The most samples that a field makes of each kind of example."""
-
-    lengths: Indices
-    sample_rate: int
-
-
-def stored_timing(view: View) -> Timing:
-    rate = int(view.lengths["rate"].max())
-    return Timing(resampled_length(view.lengths["frames"], view.lengths["rate"], rate), rate)
-
-
-class Track(NamedTuple):
-    """More about an array that runs along time."""
-
-    view: View  # whose examples it shows
-    unit: Literal["sample", "frame"]
-    timing: Timing | None = None  # the longest one decides the lengths that are planned
-    seconds: float = math.inf  # the most of an example that one row shows
-    can_pack: bool = True
-    is_partner: bool = False
-    filled: Indices | None = None  # as `Spec.max_length`, without any padding that the field itself adds
-    # From the rows, the seconds of each that will not be padding, if that is not simply the example's.
-    shown_seconds: Callable[[Any], NDArray[np.float64]] | None = None
-    bounds: Callable[[Indices], Indices] | None = None  # from indices, the most that `<name>_lengths` can be
-    unplaced: str | None = None  # why its steps have no place in time, if they have none
-    channels: tuple[int, ...] | None = None  # of the stored audio that it is made of, if it chooses some
-
-
-class Placement(NamedTuple):
-    """Which stretch of its example an array shows, where a field chooses that for itself."""
-
-    kind: Literal["audio", "stored", "untimed", "labels", "text", "times"]
-    crop: float | None = None  # seconds
-    crop_key: str = ""
-    asks_to_share: bool = False  # whether the user gave that key
-    moves: tuple[str, ...] = ()  # the transforms that move time
-    draws_key: str = ""  # what keys the transforms
-    transforms: tuple[Transform, ...] = ()
-    stream: str = ""
-    is_hidden: bool = False  # whether it is of the audio inside a Features field
-    is_cut: bool = False  # whether some example loses a part
-
-    def history(self) -> str:
-        steps = [f"cropped to {self.crop:g} s"] if self.crop else []
-        return " and ".join([*steps, *(f"moved by {move}" for move in self.moves)]) or "whole"
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -91,7 +39,7 @@ class Spec:
     shape: tuple[int | None, ...] = ()
     dtype: Any = "float32"
     _: dataclasses.KW_ONLY
-    max_length: Any = None  # built-in fields give an array, with one for each kind of example
+    max_length: Any = None  # built-in fields give an array, with one for each length class
     lengths: Callable[[Indices], Any] | None = None
     frame_rate: float | None = None
     like: str | None = None
@@ -100,8 +48,7 @@ class Spec:
     has_lengths: bool = True
     resize: Callable[[int], int] | None = None
     describes: Literal["text", "times", "frames"] | None = None
-    track: Track | None = dataclasses.field(default=None, repr=False)
-    placement: Placement | None = dataclasses.field(default=None, repr=False)
+    placement: Placement = dataclasses.field(default_factory=Placement, repr=False)
 
     def __post_init__(self) -> None:
         try:
@@ -129,7 +76,7 @@ class Spec:
 
     @property
     def axis(self) -> int | None:
-        """The one that is padded."""
+        """The axis that is padded, if there is one."""
         return self.shape.index(None) if None in self.shape else None
 
     def row_shape(self, width: int) -> tuple[int, ...]:

@@ -10,9 +10,10 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from grainspeech.corpus.views.view import View
 from grainspeech.fields.field import Field
+from grainspeech.fields.placement import Placement
 from grainspeech.fields.signals.audio import Audio
 from grainspeech.fields.signals.features import Features
-from grainspeech.fields.specs import Placement, Spec
+from grainspeech.fields.specs import Spec
 from grainspeech.store.layout import AUDIO
 
 Placed = Mapping[str, Placement]
@@ -24,8 +25,8 @@ def separate_twins(view: View, fields: Sequence[Field]) -> Iterator[Field]:
     seen = []
     for field in fields:
         if isinstance(field, Features) and field.audio and not field.return_audio:
-            partner, _, rest = field._source().partition(".")
-            audio = field.audio._reading(rest or AUDIO) if partner in view.partners else field.audio
+            partner, _, rest = field.reads_from().partition(".")
+            audio = field.audio.reading_from(rest or AUDIO) if partner in view.partners else field.audio
             recipe = field.source, field.transforms, audio
             if recipe in seen:
                 name = f"{audio.name} of {field.key}"
@@ -35,10 +36,8 @@ def separate_twins(view: View, fields: Sequence[Field]) -> Iterator[Field]:
 
 
 def warn_of_misalignment(view: View, fields: Sequence[Field], specs: Mapping[str, Spec]) -> None:
-    placed = {name: spec.placement for name, spec in specs.items() if spec.placement}
-    signals = {
-        name: placement for name, placement in placed.items() if placement.kind not in ("labels", "text", "times")
-    }
+    placed = {name: spec.placement for name, spec in specs.items() if spec.placement.content}
+    signals = {name: one for name, one in placed.items() if one.content in ("audio", "stored", "untimed")}
     checks = _misnamed(view, fields), _lone_keys(signals), _shared_by_accident(signals), _unrelated(signals)
     for message in itertools.chain(*checks, _whole_beside_parts(placed, signals)):
         warnings.warn(message, stacklevel=1)
@@ -48,7 +47,7 @@ def _misnamed(view: View, fields: Sequence[Field]) -> Iterator[str]:
     for field in fields:
         if (
             isinstance(field, Audio)
-            and field._source() == AUDIO
+            and field.reads_from() == AUDIO
             and field.name in (*view.stores.arrays, *view.partners)
         ):
             yield (
@@ -77,11 +76,11 @@ def _shared_by_accident(signals: Placed) -> Iterator[str]:
 
 def _unrelated(signals: Placed) -> Iterator[str]:
     """Two crops of one recording with different keys are two views of it, and are meant to differ."""
-    timed = [(name, one) for name, one in signals.items() if one.kind != "untimed"]
+    timed = [(name, one) for name, one in signals.items() if one.content != "untimed"]
     for (name, one), (other_name, other) in itertools.combinations(timed, 2):
-        shares_crop = one.kind == other.kind == "audio" and one.crop_key == other.crop_key
+        shares_crop = one.content == other.content == "audio" and one.crop_key == other.crop_key
         if (
-            one.kind == other.kind == "audio"
+            one.content == other.content == "audio"
             and one.stream == other.stream
             and not (shares_crop and (one.crop or other.crop))
         ):
@@ -96,14 +95,14 @@ def _unrelated(signals: Placed) -> Iterator[str]:
 
 def _whole_beside_parts(placed: Placed, signals: Placed) -> Iterator[str]:
     for name, placement in placed.items() if signals else ():
-        heard = [(other, one) for other, one in signals.items() if one.kind == "audio"]
-        if placement.kind == "times" and heard and all(one.crop or one.moves for _, one in heard):
+        heard = [(other, one) for other, one in signals.items() if one.content == "audio"]
+        if placement.content == "times" and heard and all(one.crop or one.moves for _, one in heard):
             yield (
                 f"{name!r} has times of the whole example, and {heard[0][0]!r} is {heard[0][1].history()}. {_USE_VIEWS}"
             )
-        elif placement.kind in ("text", "times") and all(signal.is_cut for signal in signals.values()):
+        elif placement.content in ("text", "times") and all(signal.is_cut for signal in signals.values()):
             yield f"{name!r} is the whole transcript, and {min(signals)!r} is cut short."
-        if placement.kind == "labels" and all(signal.crop or signal.moves for signal in signals.values()):
+        if placement.content == "labels" and all(signal.crop or signal.moves for signal in signals.values()):
             yield (
                 f"{name!r} is the sequence of the whole example, and {min(signals)!r} is "
                 f"{signals[min(signals)].history()}. If it has a label for each frame, give it frame_rate=. "

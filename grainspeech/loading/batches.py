@@ -13,16 +13,17 @@ from grainspeech.base.fingerprints import describe_value, function_name, hash_te
 from grainspeech.batching.base import Batching, Indices, MixStart, Plan, PlannedBatch, Shape, plain_rows
 from grainspeech.batching.calendar import Calendar
 from grainspeech.batching.mix_plan import WholeBatchMix
-from grainspeech.corpus.mix import MixView
-from grainspeech.corpus.views.view import View
+from grainspeech.corpus.views.view import View, Weighting
 from grainspeech.fields.field import Batch, Field
-from grainspeech.loading.assembly import Assembly
-from grainspeech.loading.binding import ArrayType, Binding, Room
-from grainspeech.loading.outputs import Outputs, Request
+from grainspeech.loading.assembly import Assembly, Request
+from grainspeech.loading.binding import Binding
+from grainspeech.loading.damage import DamagePolicy
+from grainspeech.loading.length_measure import LengthMeasure, budget_of
 from grainspeech.loading.packing import Packer
-from grainspeech.loading.plan_input import Ruler, budget_of, mix_input, plan_input
+from grainspeech.loading.plan_input import mix_input, plan_input
+from grainspeech.loading.shapes import ArrayType, ShapeLimits
 from grainspeech.loading.timings import Timings
-from grainspeech.store.block_reader import CancelCheck, never_cancelled
+from grainspeech.store.block_reader import CancelCheck, DamagedSpanError, never_cancelled
 from grainspeech.store.layout import MAX_EXAMPLES
 
 _SAMPLED = 1 << 12
@@ -40,18 +41,22 @@ class HostRows(NamedTuple):
 
 
 class Step(NamedTuple):
+    """One step of a run, as it is planned."""
+
     epoch: int  # of the plan
     batch: PlannedBatch
 
 
 class Read(NamedTuple):
+    """Some rows of a step, as they were read."""
+
     arrays: Batch
-    outputs: Outputs  # that made them, before any packing
+    assembly: Assembly  # that made them, before any packing
     is_real: NDArray[np.bool_]  # whether each row is neither filler nor a stand-in
 
     def transform_seeds(self) -> NDArray[np.int32]:
-        """One for each row. A packed row is keyed by its first segment."""
-        rows = self.outputs.rows
+        """A seed for each row. A packed row is keyed by its first segment."""
+        rows = self.assembly.rows
         return rows.seeds("transform")[np.diff(rows.positions, prepend=-1) != 0]
 
 
@@ -75,33 +80,39 @@ class Batches:
                 f"There are {len(view):,} examples, and a batch's int32 `index` can count {MAX_EXAMPLES:,}. "
                 "Use fewer, such as windows with a longer hop."
             )
-        self.view, self.batching, self.seed, self.shuffle = view, batching, seed, shuffle
-        self.timings, self.binding = Timings(), Binding(view, fields)
-        self.assembly = Assembly(self.binding, seed, skip_damaged, self.timings)
-        self.ruler = Ruler(self.binding, budget_of(batching, self.binding))
-        self.examples = plan_input(self.binding, self.ruler)
-        self.plan = (
-            self._plan_mix(view, mix_start)
-            if isinstance(view, MixView)
-            else batching.plan(self.examples, seed, shuffle)
-        )
-        self.calendar, self._rooms = Calendar(self.plan), dict[Shape, Room]()
+        self.view = view
+        self.batching = batching
+        self.seed = seed
+        self.shuffle = shuffle
+        self.timings = Timings()
+        self.binding = Binding(view, fields)
+        self.damage = DamagePolicy(self.binding, seed, skip_damaged)
+        self.measure = LengthMeasure(self.binding, budget_of(batching, self.binding))
+        self.examples = plan_input(self.binding, self.measure)
+        if weighting := view.weighting:
+            self.plan = self._plan_mix(weighting, mix_start)
+        else:
+            self.plan = batching.plan(self.examples, seed, shuffle)
+        self.calendar = Calendar(self.plan)
+        self._shape_limits = dict[Shape, ShapeLimits]()
         shape = next(iter(self.plan.steps_by_shape))
-        self._packer = Packer(self.binding, self.ruler, shape) if shape.segments else None
+        self._packer = Packer(self.binding, self.measure, shape) if shape.segments else None
         self.fingerprint = self._fingerprint(fields)
 
-    def _plan_mix(self, view: MixView, start: MixStart | None) -> Plan:
+    def _plan_mix(self, weighting: Weighting, start: MixStart | None) -> Plan:
         if not self.shuffle:
             raise GrainspeechError(
                 "A Mix draws at random, so it needs shuffle=True. To evaluate, use gs.Corpus([mix])."
             )
-        mix = mix_input(self.binding, self.ruler, view, start)
+        mix = mix_input(self.binding, self.measure, weighting, start)
         return self.batching.plan_mix(self.examples, mix, self.seed) or WholeBatchMix(
             mix, self.seed, lambda part, seed: self.batching.plan(part, seed, True)
         )
 
     def _fingerprint(self, fields: Sequence[Field]) -> dict[str, Any]:
-        view, batching, checksums = self.view, self.batching, self.binding.checksums()
+        view = self.view
+        batching = self.batching
+        checksums = self.binding.checksums()
         listed = [*checksums.items(), *((name, view.column_checksum(name)) for name in batching.columns())]
         fingerprint = {
             "corpus": f"{len(view.stores)} examples <{view.stores.fingerprint}>",
@@ -119,14 +130,14 @@ class Batches:
             fingerprint["functions"] = ", ".join(described)
         if len(set(view.draw_names)) > 1:  # a first crop's name is always the same
             fingerprint["draws"] = ", ".join(view.draw_names)
-        if measured := [*self.binding.length_checksums, *self.ruler.length_checksums]:
+        if measured := [*self.binding.length_checksums, *self.measure.length_checksums]:
             fingerprint["lengths"] = hash_texts(*measured)
         if None in checksums.values():
             fingerprint["data"] = self.binding.data_checksums()
         return fingerprint
 
     def row_types(self, shape: Shape) -> dict[str, ArrayType]:
-        row = self.binding.row_types(self.ruler.room(shape))
+        row = self.binding.row_types(self.measure.limits(shape))
         return self._packer.row_types(row) if self._packer else row
 
     def require_static_shapes(self, user: str) -> None:
@@ -148,7 +159,7 @@ class Batches:
         return types
 
     def most_bytes(self, rows: HostRows) -> int:
-        """Of a host's share of the batch that has the most padded audio."""
+        """The bytes of a host's share of the batch that has the most padded audio."""
         shape = max(self.plan.steps_by_shape, key=lambda shape: shape.rows * shape.length)
         row_bytes = sum(math.prod(array.shape) * array.dtype.itemsize for array in self.row_types(shape).values())
         return len(rows.of(shape.rows)) * row_bytes
@@ -168,10 +179,10 @@ class Batches:
         rows[:, 0] = indices[-1]
         return Step(0, PlannedBatch.listing(shape, plain_rows(rows if shape.segments else rows[:, 0])))
 
-    def _room(self, shape: Shape) -> Room:
-        if shape not in self._rooms:
-            self._rooms[shape] = self.ruler.room(shape)
-        return self._rooms[shape]
+    def _limits(self, shape: Shape) -> ShapeLimits:
+        if shape not in self._shape_limits:
+            self._shape_limits[shape] = self.measure.limits(shape)
+        return self._shape_limits[shape]
 
     def read(
         self,
@@ -187,26 +198,44 @@ class Batches:
           numbers: The rows' places in the arrays that the user gets. By default they count from 0.
           is_tight: The shape need not be static, so leave out filler, unless there is nothing else, and spare padding.
         """
-        started, rows = time.perf_counter(), step.batch.rows(positions)
+        started = time.perf_counter()
+        rows = step.batch.rows(positions)
         self.timings.add_work("plan", time.perf_counter() - started)
-        room = None if is_tight or not self.plan.is_static else self._room(step.batch.shape)
-        if room is None:
+        limits = None if is_tight or not self.plan.is_static else self._limits(step.batch.shape)
+        if limits is None:
             kept = np.array([0]) if rows.is_filler.all() else np.flatnonzero(~rows.is_filler)
             rows = rows.at(kept)
             if numbers is not None:  # the global batch has no filler either
                 is_real = ~step.batch.rows(np.arange(numbers.max() + 1)).is_filler
                 numbers = (np.cumsum(is_real) - is_real)[numbers[kept]]
-        indices, draws, valid, is_filler = rows
-        numbers = np.arange(len(indices)) if numbers is None else numbers
+        numbers = np.arange(len(rows.indices)) if numbers is None else numbers
         if not self._packer:
-            request = Request(indices, draws, numbers, room, step.epoch, raise_if_cancelled)
-            batch, outputs, is_sound = self.assembly.load(request, valid)
-            return Read(batch, outputs, is_sound & ~is_filler)
-        is_used = indices >= 0
-        places, joined = numbers[np.nonzero(is_used)[0]], self._packer.widths
-        request = Request(indices[is_used], draws[is_used], places, room, step.epoch, raise_if_cancelled, joined)
-        flat, outputs, is_sound = self.assembly.load(request, valid[is_used])
-        return Read(self._packer.pack(flat, is_used, is_sound), outputs, ~is_filler)
+            request = Request(rows.indices, rows.draws, numbers, limits, step.epoch, raise_if_cancelled)
+            read = self.assemble(request, rows.valid)
+            return read._replace(is_real=read.is_real & ~rows.is_filler)
+        is_used = rows.indices >= 0
+        places = numbers[np.nonzero(is_used)[0]]
+        request = Request(
+            rows.indices[is_used],
+            rows.draws[is_used],
+            places,
+            limits,
+            step.epoch,
+            raise_if_cancelled,
+            self._packer.widths,
+        )
+        flat = self.assemble(request, rows.valid[is_used])
+        return Read(self._packer.pack(flat.arrays, is_used, flat.is_real), flat.assembly, ~rows.is_filler)
+
+    def assemble(self, request: Request, valid: NDArray[np.bool_]) -> Read:
+        """Runs the fields, with a row for each example. Only the stand-ins of damaged examples are not real."""
+        try:
+            assembly = Assembly(self.binding, self.seed, request, self.timings)
+            return Read(assembly.batch(valid), assembly, np.ones(len(valid), bool))
+        except DamagedSpanError as error:
+            request, is_sound = self.damage.mend(request, error)
+        assembly = Assembly(self.binding, self.seed, request, self.timings)
+        return Read(assembly.batch(valid & is_sound), assembly, is_sound)
 
     def load(self, number: int, rows: HostRows, raise_if_cancelled: CancelCheck = never_cancelled) -> Batch:
         """A host's slice of the global batch."""

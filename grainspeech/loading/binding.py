@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import xxhash
@@ -16,31 +16,27 @@ from grainspeech.fields.examples import Examples
 from grainspeech.fields.field import BoundField, Field
 from grainspeech.fields.labels.checks import check_text, check_times
 from grainspeech.fields.partners import bind
+from grainspeech.fields.placement import Placement
 from grainspeech.fields.signals.stored import most_frames
-from grainspeech.fields.specs import Placement, Spec, Timing, Track, stored_timing
+from grainspeech.fields.specs import Spec
 from grainspeech.loading.alignment import separate_twins, warn_of_misalignment
 from grainspeech.loading.channel_choice import with_chosen_channels
+from grainspeech.loading.shapes import ArrayType, ShapeLimits
 from grainspeech.store.stores import Indices
 
-_LABEL_CHECKS = {"text": check_text, "times": check_times}
+_LABEL_CHECKS: dict[Any, Callable[[View, str], None]] = {"text": check_text, "times": check_times}
 _SPARE_STEPS = 2  # that a user's array may have beyond what fits its example
 
 
-class ArrayType(NamedTuple):
-    shape: tuple[int, ...]
-    dtype: np.dtype[Any]
-
-
-class Room(NamedTuple):
-    """What a static shape must have room for."""
-
-    kinds: int  # examples of this many kinds, from the first
-    tokens: int | None = None  # with at most this many tokens, if the plan sees to that
-    budgeted: tuple[str, int] | None = None  # an array that the plan goes by, and its most steps
-
-
 class Binding:
-    """`specs` has every array of a batch, each padded one with a `max_length` for each kind of example."""
+    """A loader's fields, bound to its view, with what they said about their arrays.
+
+    Attributes:
+      fields: As the user gave them, by key.
+      bound: What each one's `bind` gave.
+      specs: Of every array of a batch. Each padded one has a `max_length` for each length class.
+      arrays_of: From a field's key to the names of its arrays.
+    """
 
     def __init__(self, view: View, fields: Sequence[Field]) -> None:
         self.view = with_chosen_channels(view, fields)
@@ -55,7 +51,7 @@ class Binding:
         self.bound: dict[str, BoundField] = {}
         self.arrays_of: dict[str, list[str]] = {}
         self.makers: dict[str, str] = {}  # from an array to its field's key
-        self._row_types: dict[Room, dict[str, ArrayType]] = {}
+        self._row_types: dict[ShapeLimits, dict[str, ArrayType]] = {}
         self.token_arrays: list[str] = []  # those that buckets sort by
         self.length_checksums: list[str] = []
         self._put_off: dict[str, Exception] = {}  # fields that failed while another was waiting, with their errors
@@ -77,8 +73,8 @@ class Binding:
         self.frame_rates = tuple(sorted({spec.frame_rate for spec in self.specs.values() if spec.frame_rate}))
         warn_of_misalignment(view, fields, self.specs)
         for name, spec in self.specs.items():
-            if spec.placement and spec.placement.kind in _LABEL_CHECKS:
-                _LABEL_CHECKS[spec.placement.kind](self.view, f"The array {name!r}")
+            if spec.placement.content in _LABEL_CHECKS:
+                _LABEL_CHECKS[spec.placement.content](self.view, f"The array {name!r}")
 
     @staticmethod
     def _refuse_twice(name: str, taken: Any) -> None:
@@ -125,10 +121,10 @@ class Binding:
         self.arrays_of[key] = list(added)
 
     def _sized(self, name: str, spec: Spec) -> Spec:
-        if spec.describes and not spec.placement:
-            spec = dataclasses.replace(
-                spec, placement=Placement("stored" if spec.describes == "frames" else spec.describes)
-            )
+        """A field's spec, with a `max_length` for each length class and with its placement filled in."""
+        if spec.describes and not spec.placement.content:
+            content = "stored" if spec.describes == "frames" else spec.describes
+            spec = dataclasses.replace(spec, placement=spec.placement._replace(content=content))
         if spec.axis is None or spec.like:
             return spec
         view, sizes = self.view, spec.max_length
@@ -136,16 +132,15 @@ class Binding:
             if sizes is None and not spec.frame_rate:
                 self.token_arrays.append(name)
             sizes = np.minimum(self._measure(spec.lengths), sizes or np.iinfo(np.int32).max)
-        if spec.frame_rate and not spec.track:
+        if spec.frame_rate and not spec.placement.runs_along_time:
             fitting = most_frames(view, spec.frame_rate) + _SPARE_STEPS
             sizes = fitting if sizes is None else np.minimum(sizes, fitting)
-            spec = dataclasses.replace(
-                spec, track=Track(view, "frame"), placement=spec.placement or Placement("stored")
-            )
-        return dataclasses.replace(spec, max_length=np.broadcast_to(sizes, len(view.lengths)))
+            placement = spec.placement._replace(content=spec.placement.content or "stored", unit="frame", view=view)
+            spec = dataclasses.replace(spec, placement=placement)
+        return dataclasses.replace(spec, max_length=np.broadcast_to(sizes, len(view.order.lengths)))
 
     def _measure(self, lengths_of: Callable[[Indices], Any]) -> Indices:
-        """The greatest length at each kind of example. The lengths are hashed, since the plan depends on them."""
+        """The greatest length in each length class. The lengths are hashed, since the plan depends on them."""
         digest = xxhash.xxh3_64()
 
         def hashed_lengths(indices: Indices) -> Indices:
@@ -153,7 +148,7 @@ class Binding:
             digest.update(lengths)
             return lengths
 
-        greatest = self.view.greatest(hashed_lengths)
+        greatest = self.view.order.greatest(hashed_lengths)
         self.length_checksums.append(digest.hexdigest())
         return greatest
 
@@ -171,25 +166,26 @@ class Binding:
             name, times = like, times * self.specs[name].times
         return None
 
-    def width(self, name: str, room: Room) -> int:
+    def width(self, name: str, limits: ShapeLimits) -> int:
+        """The steps that an array is padded to in a static shape."""
         root, times = self.root(name) or (name, 1)
         if (spec := self.specs[root]).like and spec.resize:
-            return max(int(spec.resize(self.width(spec.like, room))), 1) * times
-        width = int(spec.max_length[room.kinds - 1])
-        if room.budgeted and root == room.budgeted[0]:
-            width = min(width, room.budgeted[1])
-        if room.tokens is not None and root in self.token_arrays:
-            width = min(width, room.tokens)
+            return max(int(spec.resize(self.width(spec.like, limits))), 1) * times
+        width = int(spec.max_length[limits.length_classes - 1])
+        if limits.budgeted and root == limits.budgeted[0]:
+            width = min(width, limits.budgeted[1])
+        if limits.tokens is not None and root in self.token_arrays:
+            width = min(width, limits.tokens)
         return max(width, 1) * times
 
-    def row_types(self, room: Room) -> dict[str, ArrayType]:
-        """They are not to be changed."""
-        if room not in self._row_types:
-            self._row_types[room] = {
-                name: ArrayType(spec.row_shape(0 if spec.axis is None else self.width(name, room)), spec.dtype)
+    def row_types(self, limits: ShapeLimits) -> dict[str, ArrayType]:
+        """The type of one row of each array. Callers share the result, and must not change it."""
+        if limits not in self._row_types:
+            self._row_types[limits] = {
+                name: ArrayType(spec.row_shape(0 if spec.axis is None else self.width(name, limits)), spec.dtype)
                 for name, spec in self.specs.items()
             }
-        return self._row_types[room]
+        return self._row_types[limits]
 
     def lengths(self, name: str, indices: Indices) -> Indices:
         measure = self.specs[name].lengths
@@ -199,18 +195,20 @@ class Binding:
     def token_counts(self, indices: Indices) -> Indices:
         return np.max([self.lengths(name, indices) for name in self.token_arrays], axis=0)
 
-    def planned_track(self) -> tuple[Track | None, Timing]:
-        """The array that has the longest rows decides the lengths that are planned."""
-        timed = [(spec.track, spec.track.timing) for spec in self.specs.values() if spec.track and spec.track.timing]
-        if not timed:
-            return None, stored_timing(self.view)
-        return max(timed, key=lambda pair: round(pair[1].lengths.max() / pair[1].sample_rate, 2))
+    def planned_placement(self) -> Placement:
+        """The placement of the array with the longest rows, which decides the lengths that are planned."""
+        placements = [spec.placement for spec in self.specs.values() if spec.placement.runs_along_time]
+        planned = [placement for placement in placements if placement.planned_samples is not None]
+        if not planned:
+            return Placement.of_stored_frames(self.view)
+        # Of two arrays that differ by a sample or so, the first is taken.
+        return max(planned, key=lambda placement: round(placement.longest_seconds, 2))
 
     def checksums(self) -> dict[str, str | None]:
-        """Of what each field reads. None where it does not say."""
+        """A hash of what each field reads. None where it does not say."""
         given = {key: getattr(bound, "checksum", None) for key, bound in self.bound.items()}
         return {key: hash_texts(*value) if isinstance(value, tuple) else value for key, value in given.items()}
 
     def data_checksums(self) -> dict[str, str]:
-        """Of every column and array."""
+        """A hash of every column and array."""
         return {name: self.examples.checksum(name) for name in (*self.view.columns, *self.view.stores.arrays)}

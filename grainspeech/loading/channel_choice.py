@@ -26,8 +26,8 @@ def _chosen_channels(view: View, fields: Sequence[Field]) -> dict[str, tuple[int
     """For the example and for each partner, the channels that any field keeps, if every field lists its own."""
     listed: dict[str, list[tuple[int, ...] | None]] = {}
     for audio in filter(None, map(_audio_of, fields)):
-        partner, _, stream = audio._source().partition(".")
-        heard, stream = (partner, stream or AUDIO) if partner in view.partners else (EXAMPLE_ITSELF, audio._source())
+        partner, _, stream = audio.reads_from().partition(".")
+        heard, stream = (partner, stream or AUDIO) if partner in view.partners else (EXAMPLE_ITSELF, audio.reads_from())
         if stream == AUDIO:
             # The two sides of a pair are one view, so they have one choice.
             kept = audio.channels if isinstance(audio.channels, tuple) else None

@@ -40,10 +40,10 @@ def _reads_otherwise(stored: StoredTurns, given: Any, text: Any, seconds: float)
 
 
 def shows_other_text(view: View) -> bool:
-    is_cut = bool(view.time_edits & {"crop", "windows"})
-    if (is_cut and "join" in view.time_edits) or (view.time_edits and view.unstored_columns & {TEXT, "speaker"}):
+    is_cut = view.time.is_random or view.time.cuts_on_a_grid
+    if (is_cut and view.time.joins) or (view.time.is_edited and view.unstored_columns & {TEXT, "speaker"}):
         return True
-    if SUPERVISIONS not in view.stores.columns and not view.time_edits - {"speeds"}:
+    if SUPERVISIONS not in view.stores.columns and not view.time.cuts_or_joins:
         return False
     for used, _ in view.stored_uses():
         for first in range(0, len(used), _AT_ONCE):
@@ -67,17 +67,20 @@ def _with_partners(examples: Examples) -> Iterator[Examples]:
 
 
 def corrections_of(batches: Batches) -> set[frozen.Correction]:
-    """It errs on the side of listing one. Where labels are read, it can take a pass over them."""
-    binding, found = batches.binding, set(batches.binding.corrections)
+    """The corrections that can change a loader's batches.
+
+    It errs on the side of listing one. Where labels are read, it can take a pass over them.
+    """
+    binding = batches.binding
+    found = set(batches.binding.corrections)
     every = list(_with_partners(binding.examples))
     # The text of a whole stored row is its column, as it always was.
-    is_cut_or_joined = bool(binding.view.time_edits - {"speeds"})
+    is_cut_or_joined = binding.view.time.cuts_or_joins
     readers = [field for field in binding.fields.values() if _may_read_text(field)]
+    reads_turns = not all(isinstance(field, Tokens) for field in readers)
     if not readers:
         found.discard(frozen.PREVIOUS_TEXT)
-    elif (is_cut_or_joined or not all(isinstance(field, Tokens) for field in readers)) and shows_other_text(
-        binding.view
-    ):
+    elif (is_cut_or_joined or reads_turns) and shows_other_text(binding.view):
         found.add(frozen.SHOWN_TEXT)
     holders = [*binding.bound.values(), *(array for examples in every for array in examples.arrays.values())]
     if any(getattr(holder, "has_spare_frames", False) for holder in holders):

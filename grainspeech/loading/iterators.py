@@ -27,7 +27,10 @@ def _read_state(directory: Any) -> Any:
 
 
 class _SavedOnce(grain.DatasetIterator):
-    """Orbax's hooks. Grain's own write a file for each process, which restores only on as many."""
+    """An iterator with hooks for Orbax that write one file.
+
+    Grain's own hooks write a file for each process, which restores only on as many.
+    """
 
     async def save(self, directory: Any) -> Awaitable[None]:
         return _write_state(directory, json.dumps(self.get_state()) if jax.process_index() == 0 else None)
@@ -63,12 +66,18 @@ class MappedIterator(_SavedOnce):
 
 
 class StepIterator(_SavedOnce, Generic[T]):
-    """Unlike Grain's own prefetching iterator, it skips nothing after an error, and its threads end with it."""
+    """A loader's iterator, which makes the coming batches on threads.
+
+    Unlike Grain's own prefetching iterator, it skips nothing after an error, and its threads end with it.
+    """
 
     def __init__(self, schedule: Schedule, make: Maker[Any], finish: Callable[[Any], T] = lambda made: made) -> None:
         """`make` runs ahead on threads, and `finish` in the caller."""
         super().__init__()
-        self._schedule, self._finish, start, stride = schedule, finish, schedule.start, schedule.stride
+        self._schedule = schedule
+        self._finish = finish
+        start = schedule.start
+        stride = schedule.stride
         self._turns = schedule.prefetch(
             lambda turn, raise_if_cancelled: make(start + turn * stride, raise_if_cancelled),
             0,
@@ -80,7 +89,7 @@ class StepIterator(_SavedOnce, Generic[T]):
 
     @property
     def step(self) -> int:
-        """That of the next batch."""
+        """The step of the next batch."""
         return self._schedule.start + self._turns.step * self._schedule.stride
 
     def __next__(self) -> T:

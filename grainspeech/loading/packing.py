@@ -10,32 +10,41 @@ from grainspeech.base.buffers import BufferPool
 from grainspeech.base.errors import GrainspeechError
 from grainspeech.batching.base import Shape
 from grainspeech.fields.field import Batch
-from grainspeech.loading.binding import ArrayType, Binding
-from grainspeech.loading.plan_input import Ruler
+from grainspeech.loading.binding import Binding
+from grainspeech.loading.length_measure import LengthMeasure
+from grainspeech.loading.shapes import ArrayType
 from grainspeech.store.stores import Indices
 
 
-def _width(sizes: Indices, ruler: Ruler, shape: Shape) -> int:
-    """Each segment may round up by a frame or so."""
-    sizes = sizes[ruler.kinds - 1]
-    ratio = sizes[-1] / ruler.planned[-1]
-    excess = max(float((sizes - ruler.planned * ratio).max()), 0)
+def _width(sizes: Indices, measure: LengthMeasure, shape: Shape) -> int:
+    """The steps of a packed row of an array with these sizes. Each segment may round up by a frame or so."""
+    sizes = sizes[measure.length_classes - 1]
+    ratio = sizes[-1] / measure.planned[-1]
+    excess = max(float((sizes - measure.planned * ratio).max()), 0)
     return math.floor(shape.length * ratio + shape.segments * excess + 1e-6)
 
 
 class Packer:
-    """It joins the array that is budgeted and, unless that is tokens, whatever runs along the examples' time."""
+    """Packs the batches of one shape.
 
-    def __init__(self, binding: Binding, ruler: Ruler, shape: Shape) -> None:
-        self._specs, self._segments, self._pool = binding.specs, shape.segments, BufferPool()
-        widths = {ruler.array: shape.length} if ruler.array else {}
+    It joins the array that is budgeted and, unless that is tokens, whatever runs along the examples' time.
+    """
+
+    def __init__(self, binding: Binding, measure: LengthMeasure, shape: Shape) -> None:
+        self._specs = binding.specs
+        self._segments = shape.segments
+        self._pool = BufferPool()
+        widths = {measure.array: shape.length} if measure.array else {}
         for name, spec in binding.specs.items():
-            if not spec.track or spec.track.is_partner or spec.like or (ruler.unit == "tokens" and name not in widths):
+            is_on_clock = spec.placement.runs_along_time and not spec.placement.is_partner
+            if not is_on_clock or spec.like or (measure.unit == "tokens" and name not in widths):
                 continue
-            if not spec.track.can_pack:
+            if not spec.placement.can_pack:
                 raise GrainspeechError(f"{name!r} cannot be packed: it must be padded with zeros, on the right.")
-            width = widths.setdefault(name, _width(spec.max_length, ruler, shape))
-            if spec.track.filled is not None and width > 2 * (used := _width(spec.track.filled, ruler, shape)):
+            width = widths.setdefault(name, _width(spec.max_length, measure, shape))
+            if spec.placement.filled is not None and width > 2 * (
+                used := _width(spec.placement.filled, measure, shape)
+            ):
                 warnings.warn(
                     f"A packed row of {name!r} is {width:,} frames wide, and at most {used:,} are used, because its "
                     "front end pads each example. Turn that off, as with WhisperLogMel(seconds=None).",
@@ -60,7 +69,7 @@ class Packer:
         return packed
 
     def pack(self, flat: Batch, is_used: NDArray[np.bool_], is_sound: NDArray[np.bool_]) -> Batch:
-        """`flat` has a row for each used segment. One that is not sound gets no room."""
+        """The packed batch. `flat` has a row for each used segment. One that is not sound gets no room."""
         batch: Batch = {}
         for key, values in flat.items():
             if key not in self.widths:

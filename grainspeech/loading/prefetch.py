@@ -30,14 +30,17 @@ def default_threads() -> int:
 
 
 class _CancelledError(BaseException):
-    """Not an `Exception`, so that a user's field cannot swallow it."""
+    """The batch is no longer wanted. It is no `Exception`, so that a user's field cannot swallow it."""
 
 
 class _Run(Generic[T]):
     """The threads that work ahead from one starting step. They refer to this, not to the iterator."""
 
     def __init__(self, make: Maker[T], start: int, stop: int, threads: int, depth: int) -> None:
-        self._make, self._stop, self._most_threads, self._depth = make, stop, threads, depth
+        self._make = make
+        self._stop = stop
+        self._most_threads = threads
+        self._depth = depth
         self._wanted = self._unclaimed = start
         self._ready: dict[int, tuple[T | None, BaseException | None]] = {}
         self._threads: list[threading.Thread] = []
@@ -45,7 +48,8 @@ class _Run(Generic[T]):
         self._cancelled = False
         self.process = os.getpid()
         lock = threading.RLock()  # re-entrant, since the collector may run `cancel` on any thread
-        self._has_result, self._has_room = threading.Condition(lock), threading.Condition(lock)
+        self._has_result = threading.Condition(lock)
+        self._has_room = threading.Condition(lock)
         _RUNS.add(self)
 
     def _claimable(self) -> int:
@@ -139,8 +143,12 @@ class Prefetcher(Generic[T]):
     def __init__(
         self, make: Maker[T], start: int, stop: int, threads: int, depth: int, timings: Timings | None = None
     ) -> None:
-        self._make, self._stop, self._threads, self._depth = make, stop, threads, depth
-        self.step, self._timings = start, timings or Timings()
+        self._make = make
+        self._stop = stop
+        self._threads = threads
+        self._depth = depth
+        self.step = start
+        self._timings = timings or Timings()
         self._left: float | None = None  # when the last element was handed out
 
     def __iter__(self) -> "Prefetcher[T]":
@@ -159,7 +167,8 @@ class Prefetcher(Generic[T]):
             if isinstance(error, StopIteration):  # from a user's function; it would end the loop early, unseen
                 raise RuntimeError("StopIteration was raised while a batch was being made.") from error
             raise
-        left, self._left = self._left, time.perf_counter()
+        left = self._left
+        self._left = time.perf_counter()
         self._timings.add_batch(self._left - asked, left and asked - left)
         self.step += 1
         return element

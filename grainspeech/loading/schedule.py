@@ -19,11 +19,15 @@ _BUCKET_THREADS = 8  # they mostly wait
 def choose_prefetch(batches: Batches, rows: HostRows, threads: int | None, depth: int | None) -> tuple[int, int]:
     """Threads, and the batches made ahead, where the user chose none."""
     if threads is None:
-        threads = max(default_threads(), _BUCKET_THREADS * batches.view.stores.is_remote)
+        threads = default_threads()
+        if batches.view.stores.is_remote:
+            threads = max(threads, _BUCKET_THREADS)
     return threads, depth or max(min(2 * threads + 2, _AHEAD_BYTES // batches.most_bytes(rows)), 2)
 
 
 class Schedule(NamedTuple):
+    """The steps that a loader gives, which of their rows, and how far ahead they are made."""
+
     batches: Batches
     rows: HostRows | None  # None if the user left the shard to be found out
     threads: int
@@ -65,7 +69,8 @@ class Schedule(NamedTuple):
         while isinstance(state, dict) and state.keys() == {"parent", "index_for_rng"}:
             counts.append(state["index_for_rng"])
             state = state["parent"]
-        saved, batches = read_state(state), self.batches
+        saved = read_state(state)
+        batches = self.batches
         if any(count != saved.step // self.stride for count in counts):
             corrections.append(frozen.RANDOM_MAP)
         check_state(

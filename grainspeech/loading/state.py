@@ -21,6 +21,8 @@ _TITLES = {
 
 
 class SavedState(NamedTuple):
+    """A state that was read and found to be one."""
+
     step: int
     fingerprint: dict[str, Any]
     anchor: list[int]  # a recent epoch and its first step, where epochs differ in length
@@ -29,7 +31,7 @@ class SavedState(NamedTuple):
 
 
 def make_state(step: int, fingerprint: dict[str, Any], anchor: list[int] | None, mix: Any) -> dict[str, Any]:
-    """`anchor` is as in `SavedState`. `mix` is for `mix_start`."""
+    """The state of an iterator, as JSON. `anchor` is as in `SavedState`, and `mix` is for `mix_start`."""
     state = {"version": VERSION, "release": frozen.RELEASE, "step": step, "fingerprint": dict(fingerprint)}
     return state | {key: value for key, value in (("epoch", anchor), ("mix", mix)) if value}
 
@@ -39,7 +41,9 @@ def read_state(state: Any) -> SavedState:
         f"{brief(state)} is not a loader state. Pass what get_state() or state_dict() returned."
     )
     try:
-        version, step, fingerprint = state["version"], int(state["step"]), dict(state["fingerprint"])
+        version = state["version"]
+        step = int(state["step"])
+        fingerprint = dict(state["fingerprint"])
         anchor = [int(state["epoch"][part]) for part in (0, 1)] if "epoch" in state else []
         release = str(state.get("release", frozen.LAST_UNRECORDED_RELEASE))
         frozen.is_before(release, frozen.RELEASE)

@@ -7,12 +7,15 @@ from grainspeech.base.locks import ForkSafeLock
 
 
 class Timings:
-    """Thread-safe. A copy starts from nothing."""
+    """The totals behind `Loader.timings`. Thread-safe. A copy starts from nothing."""
 
     def __init__(self) -> None:
         self._lock = ForkSafeLock()
         self._work: collections.Counter[str] = collections.Counter()
-        self._batches, self._first, self._waited, self._elsewhere = 0, 0.0, 0.0, 0.0
+        self._batches = 0
+        self._first = 0.0
+        self._waited = 0.0
+        self._elsewhere = 0.0
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Timings, ()
@@ -22,7 +25,10 @@ class Timings:
             self._work[part] += seconds  # type: ignore[assignment]
 
     def add_batch(self, waited: float, elsewhere: float | None) -> None:
-        """`elsewhere` is the time since the batch before, or None for the first of a loop."""
+        """Counts a batch that a loop waited for.
+
+        `elsewhere` is the time since the batch before, or None for the first of a loop.
+        """
         with self._lock:
             self._batches += 1
             if elsewhere is None:
@@ -41,5 +47,8 @@ class Timings:
             }
             if reset:
                 self._work.clear()
-                self._batches, self._first, self._waited, self._elsewhere = 0, 0.0, 0.0, 0.0
+                self._batches = 0
+                self._first = 0.0
+                self._waited = 0.0
+                self._elsewhere = 0.0
         return totals

@@ -23,7 +23,9 @@ class BlockCache:
     """Known by their checksums, so nothing stale or damaged is ever served. Any failure is only a miss."""
 
     def __init__(self, path: Path, limit: int) -> None:
-        self._path, self._limit, self._lock = path, limit, threading.Lock()
+        self._path = path
+        self._limit = limit
+        self._lock = threading.Lock()
         self._database: sqlite3.Connection | None = None
         self._has_warned = False
 

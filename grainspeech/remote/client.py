@@ -70,16 +70,16 @@ class Client:
 
     @contextlib.contextmanager
     def _translated(self) -> Iterator[None]:
-        kinds = self._obstore.exceptions
+        errors = self._obstore.exceptions
         try:
             yield
-        except (FileNotFoundError, kinds.NotFoundError) as error:
+        except (FileNotFoundError, errors.NotFoundError) as error:
             raise (PermissionError(_summary(error)) if _CREDENTIALS.search(str(error)) else _missing()) from None
-        except (kinds.InvalidPathError, ValueError) as error:
+        except (errors.InvalidPathError, ValueError) as error:
             raise StorageError(
                 f"A name in {self._title} cannot be used; rename or remove it: {_summary(error)}"
             ) from None
-        except kinds.BaseError as error:
+        except errors.BaseError as error:
             status = re.search(r"status code: (\d+)", str(error))
             code = int(status[1]) if status else 500
             if (code in (301, 400) and _WRONG_REGION.search(str(error))) or "redirect without LOCATION" in str(error):
@@ -88,7 +88,7 @@ class Client:
                 raise _missing() from None
             if code == 416:
                 raise EOFError from None
-            is_final = isinstance(error, kinds.PermissionDeniedError | kinds.UnauthenticatedError) or (
+            is_final = isinstance(error, errors.PermissionDeniedError | errors.UnauthenticatedError) or (
                 code < 500 and code not in (408, 429) and "RequestTimeout" not in str(error)
             )
             raise (PermissionError if is_final else ConnectionError)(_summary(error)) from None

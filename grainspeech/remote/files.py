@@ -13,7 +13,8 @@ class RemoteFile(io.RawIOBase):
     """Reads further ahead, in parallel parts, the longer the reading goes forwards."""
 
     def __init__(self, path: RemotePath, size: int | None = None) -> None:
-        self._path, self.size = path, path.size() if size is None else size
+        self._path = path
+        self.size = path.size() if size is None else size
         self._position, self._ahead = 0, _FIRST_READ
         self._held: list[tuple[int, bytes]] = []  # with their starts
 
@@ -49,7 +50,8 @@ class RemoteFile(io.RawIOBase):
         )
 
     def read(self, count: int | None = -1) -> bytes:
-        stop, pieces = self.size if count is None or count < 0 else min(self._position + count, self.size), []
+        stop = self.size if count is None or count < 0 else min(self._position + count, self.size)
+        pieces = []
         while (wanted := stop - self._position) > 0:
             if not self.holds(self._position):
                 end = self._held[-1][0] + len(self._held[-1][1]) if self._held else -_MOST_AHEAD

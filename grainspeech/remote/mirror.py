@@ -34,7 +34,8 @@ def open_file(path: str | Path) -> BinaryIO:
 
 class Mirror:
     def __init__(self, folder: Path) -> None:
-        self.root, self._listed = folder / MARK, set[RemotePath]()
+        self.root = folder / MARK
+        self._listed = set[RemotePath]()
 
     def __repr__(self) -> str:
         return "Mirror"

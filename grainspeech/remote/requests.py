@@ -66,10 +66,8 @@ def run_all(
     requests: Sequence[HttpRequest], settings: CloudSettings, raise_if_cancelled: Callable[[], None] = lambda: None
 ) -> list[Any]:
     """Each request's answer, or its `FileNotFoundError`."""
-    traffic, outcomes = (
-        _traffic(settings.requests, os.getpid()),
-        queue.SimpleQueue[tuple[int, Any, BaseException | None, float]](),
-    )
+    traffic = _traffic(settings.requests, os.getpid())
+    outcomes = queue.SimpleQueue[tuple[int, Any, BaseException | None, float]]()
     waiting = collections.deque(range(len(requests)))
     answers: list[Any] = [None] * len(requests)
     active: dict[int, _Progress] = {}
@@ -84,7 +82,9 @@ def run_all(
     def tend(number: int, progress: _Progress, now: float) -> None:
         place, _, size = requests[number]
         # An attempt that is under way may use up its timeout, and an upload takes as long as it takes.
-        grace = 0 if not progress.running else math.inf if size is None else settings.timeout
+        grace = 0.0
+        if progress.running:
+            grace = math.inf if size is None else settings.timeout
         if progress.attempts and now - progress.started > settings.retry_seconds + grace:
             raise StorageError(
                 f"{place} could not be reached in {progress.attempts} attempts over {now - progress.started:.0f} s: "
@@ -133,4 +133,6 @@ def _note_failure(request: HttpRequest, progress: _Progress, error: BaseExceptio
     if not isinstance(error, OSError):
         raise error
     pause = min(_FIRST_PAUSE * 2 ** min(progress.attempts, 20), _LONGEST_PAUSE) * _JITTER.uniform(0.5, 1)
-    progress.running, progress.cause, progress.due = progress.running - 1, str(error), time.monotonic() + pause
+    progress.running = progress.running - 1
+    progress.cause = str(error)
+    progress.due = time.monotonic() + pause

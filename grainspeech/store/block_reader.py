@@ -32,7 +32,7 @@ class DamagedSpanError(DamageError):
 
 
 class BlockReader:
-    """Thread-safe. An extent's `shard` is a position in `paths`."""
+    """Reads the blocks of some shards. Thread-safe. An extent's `shard` is a position in `paths`."""
 
     def __init__(self, paths: Sequence[Path | RemotePath]) -> None:
         self._paths, self.blocks_read = paths, {"native": 0, "python": 0}  # roughly, as threads may race
@@ -53,7 +53,8 @@ class BlockReader:
         for block in listed:
             if block != last:  # overlapping windows share a block
                 raise_if_cancelled()
-                payload, last = self._checked(fetched.get(block), *block), block
+                payload = self._checked(fetched.get(block), *block)
+                last = block
             yield payload
 
     def _checked(
@@ -104,7 +105,8 @@ class BlockReader:
         step = len(target) if self.is_remote else max(1, _CALL_BYTES // max(target[0].nbytes, 1))
         for first in range(0, len(target), step):
             raise_if_cancelled()
-            in_rows, rows = extents, slice(first, first + step)
+            in_rows = extents
+            rows = slice(first, first + step)
             if step < len(target):
                 in_rows = extents[(first <= extents["span"]) & (extents["span"] < first + step)]
                 in_rows["span"] -= first
@@ -123,18 +125,23 @@ class BlockReader:
         fill: float,
         raise_if_cancelled: CancelCheck,
     ) -> None:
-        flat, filled = target.reshape(-1, target.shape[2]), 0
+        flat = target.reshape(-1, target.shape[2])
+        filled = 0
         for row, done, frames in self.parts(
             extents, encodings, np.full(len(target), target.shape[2]), raise_if_cancelled
         ):
             place = row * target.shape[1] + done
-            flat[filled:place], filled = fill, place + len(frames)
+            flat[filled:place] = fill
+            filled = place + len(frames)
             flat[place:filled] = convert(frames)
         flat[filled:] = fill
 
 
 def _decode_block(payload: memoryview, start: int, count: int, channels: int) -> NDArray[Any]:
-    """The block has passed its checksum, so a failure here is not damage."""
+    """Some frames of a block that is an audio file.
+
+    The block has passed its checksum, so a failure here is not damage.
+    """
     if (signal := decode_fastflac(payload, start, count, channels)) is not None:
         return signal
     try:

@@ -25,7 +25,7 @@ class ColumnTable(Protocol):
     def column(self, name: str, rows: Indices) -> pa.Array: ...
     def column_checksum(self, name: str) -> str: ...
     def cache_key(self, name: str) -> str:
-        """Unlike the checksum, it also covers which rows the values are in."""
+        """A hash of a column. Unlike the checksum, it also covers which rows the values are in."""
 
 
 def field_of(table: ColumnTable, name: str) -> pa.Field:
@@ -69,7 +69,10 @@ def converted(values: pa.Array, stored: pa.Field, wanted: pa.Field) -> pa.Array:
 
 
 def split_by_part(firsts: Indices, indices: Indices) -> Iterator[tuple[int, Indices, Indices]]:
-    """Of parts in a row that start at `firsts`, each that is asked for, its positions in `indices`, and its own."""
+    """Shares indices out among parts in a row, which start at `firsts`.
+
+    It yields each part that is asked for, its positions in `indices`, and its own indices.
+    """
     if len(firsts) == 2 or not len(indices):
         yield 0, np.arange(len(indices)), indices
         return
@@ -87,7 +90,8 @@ class MemoryTable:
     """Columns that were given in Python or read from a small file."""
 
     def __init__(self, table: pa.Table, title: str) -> None:
-        self.arrow, self._title = table.combine_chunks(), title
+        self.arrow = table.combine_chunks()
+        self._title = title
         self.columns = {field.name: field for field in table.schema}
         self._checksums = {name: hash_texts(json.dumps(table[name].to_pylist())) for name in self.columns}
 

@@ -14,7 +14,9 @@ class KeptShards:
     """The first shards that are read stay open while there are slots. Others are opened for each read. Thread-safe."""
 
     def __init__(self, paths: Sequence[object]) -> None:
-        self._paths, self._kept, self._slots = paths, dict[int, ShardFile](), _PYTHON_SLOTS
+        self._paths = paths
+        self._kept = dict[int, ShardFile]()
+        self._slots = _PYTHON_SLOTS
 
     def open(self, number: int) -> ShardFile:
         if (file := self._kept.get(number)) is None:

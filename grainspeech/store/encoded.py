@@ -32,7 +32,8 @@ class Encoded(NamedTuple):
         return row, place, self.values[self.starts[rows][row] + place]
 
     def padded(self, rows: Indices, width: int, fill: float = 0) -> NDArray[Any]:
-        padded, (row, place, items) = np.full((len(rows), width), fill, self.values.dtype), self.items(rows)
+        padded = np.full((len(rows), width), fill, self.values.dtype)
+        (row, place, items) = self.items(rows)
         padded[row, place] = items
         return padded
 

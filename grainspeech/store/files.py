@@ -37,7 +37,10 @@ class ShardFile:
 
 
 def unreadable(path: object, error: OSError, if_missing: GrainspeechError) -> GrainspeechError:
-    """Only a missing file is damage. Other failures, such as too many open files, say nothing about the data."""
+    """The error for a file that cannot be read.
+
+    Only a missing file is damage. Other failures, such as too many open files, say nothing about the data.
+    """
     if isinstance(error, FileNotFoundError):
         return if_missing
     return StorageError(f"{path} cannot be read: {error.strerror or error}.")

@@ -31,7 +31,8 @@ def require_local(folder: Location, purpose: str) -> Path:
 def size_and_checksum(path: Location) -> tuple[int, str]:
     if isinstance(path, Path):
         return path.stat().st_size, file_checksum(path)
-    digest, file = xxhash.xxh3_64(), RemoteFile(path)
+    digest = xxhash.xxh3_64()
+    file = RemoteFile(path)
     while piece := file.read(_HASHED_BYTES):
         digest.update(piece)
     return file.size, digest.hexdigest()

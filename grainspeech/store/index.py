@@ -113,7 +113,9 @@ class Index:
         self.fields: dict[str, pa.Field] = {field.name: field for field in self.schema}
         self.starts = np.cumsum([0] + [footer.row_group(i).num_rows for i in range(footer.num_row_groups)])
         self._cache: OrderedDict[tuple[str, int], pa.Array] = OrderedDict()
-        self._cached_bytes, self._last_group, self._scanned = 0, -2, set[str]()
+        self._cached_bytes = 0
+        self._last_group = -2
+        self._scanned = set[str]()
         self._lock = ForkSafeLock()
 
     def _open(self) -> pq.ParquetFile:

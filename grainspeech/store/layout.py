@@ -50,7 +50,7 @@ SPAN = np.dtype(
 )
 # One per ArrayRecord record. `offset` is the payload's place in the shard's logical stream.
 BLOCK = np.dtype([("shard", "<u4"), ("record", "<u4"), ("offset", "<u8"), ("size", "<u8"), ("checksum", "<u8")])
-# One per distinct kind of audio, shortest first.
+# One per length class, which is the audio of one length, rate and channel count; shortest first.
 LENGTH = np.dtype([("frames", "<i8"), ("rate", "<i4"), ("channels", "<i4"), ("count", "<i8")])
 
 

@@ -34,7 +34,10 @@ def _map(descriptor: int, size: int) -> NDArray[np.uint8]:
 
 
 class MappedFile:
-    """`bytes` is read-only, and stays as it is when the file is deleted or another is moved to its name."""
+    """A file's content, in `bytes`.
+
+    `bytes` is read-only, and stays as it is when the file is deleted or another is moved to its name.
+    """
 
     def __init__(self, path: Path) -> None:
         self._path = path
@@ -49,7 +52,9 @@ class MappedFile:
         raise TypeError("A mapped file cannot be pickled. Pickle its Store, which checks what it opens again.")
 
     def raise_if_rewritten(self, has_same_content: Callable[[], bool]) -> None:
-        """`cp` writes into the file itself, which would give other bytes, or a SIGBUS past its new end.
+        """Raises if the file has been written to since it was mapped.
+
+        `cp` writes into the file itself, which would give other bytes, or a SIGBUS past its new end.
 
         `has_same_content` is asked only if the file has a new time, which a mere `touch` gives it too.
         """
@@ -66,6 +71,6 @@ class MappedFile:
             self._status = status
 
     def release_pages(self) -> None:
-        """They are only the page cache's, but count as the process's memory."""
+        """Unmaps the pages that were read. They are only the page cache's, but count as the process's memory."""
         if self._is_mapped:
             _LIBC.madvise(self.bytes.ctypes.data, len(self.bytes), mmap.MADV_DONTNEED)

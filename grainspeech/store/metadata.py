@@ -21,6 +21,8 @@ FileName = Annotated[str, pydantic.Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9_.-]*$"
 
 
 class ShardInfo(pydantic.BaseModel):
+    """One ArrayRecord file of a stream."""
+
     file: FileName
     records: int
     size: int
@@ -28,11 +30,15 @@ class ShardInfo(pydantic.BaseModel):
 
 
 class TableInfo(pydantic.BaseModel):
+    """One `.npy` file of a corpus."""
+
     size: int
     checksum: str
 
 
 class StreamInfo(pydantic.BaseModel):
+    """The audio, a second recording or a named array, with its shards."""
+
     fingerprint: str
     frame_shape: list[int] | None  # None for audio, whose channel count may vary
     shards: list[ShardInfo]
@@ -45,6 +51,8 @@ class StreamInfo(pydantic.BaseModel):
 
 
 class Metadata(pydantic.BaseModel):
+    """The content of `corpus.json`."""
+
     format: str = "grainspeech"
     version: int = 1
     examples: int

@@ -20,6 +20,8 @@ _FLUSH_BYTES = 4 << 20
 
 
 class ShardWriter:
+    """Writes one shard, a block at a time."""
+
     def __init__(self, path: Path) -> None:
         self._path = path
         self._writer = ArrayRecordWriter(str(path), framing.WRITER_OPTIONS)
@@ -38,7 +40,8 @@ class ShardWriter:
         self._end = offset + len(payload)
         if self._end > self._flushed + _FLUSH_BYTES and not (self._flusher and self._flusher.is_alive()):
             # The disk works while we do, so that the sync at the end finds little left.
-            self._flushed, self._flusher = self._end, threading.Thread(target=self._flush, daemon=True)
+            self._flushed = self._end
+            self._flusher = threading.Thread(target=self._flush, daemon=True)
             self._flusher.start()
 
     def _flush(self) -> None:

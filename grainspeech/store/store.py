@@ -21,6 +21,8 @@ def corpus_fingerprint(audio_fingerprint: str, id_checksum: str) -> str:
 
 
 class Store:
+    """A corpus folder: its metadata, its streams, its order by length and its index."""
+
     def __init__(self, path: str | os.PathLike[str] | RemotePath) -> None:
         folder = locate(path)
         self.metadata = read_metadata(folder)
@@ -51,7 +53,7 @@ class Store:
         }
 
     def raise_if_replaced(self, stream: str) -> None:
-        """For when a read fails: a file that was replaced looks just like one that is damaged."""
+        """Raises if the corpus has been replaced. When a read fails, that looks just like damage."""
         try:
             now = read_metadata(self.folder)
         except StorageError:

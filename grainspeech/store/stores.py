@@ -34,10 +34,14 @@ class Overlay(NamedTuple):
 
 
 class Stores:
-    """`arrays` has every stream but the main audio, and `recordings` those that are audio, the main one too."""
+    """The rows of several folders in a row, with their columns, spans and blocks.
+
+    `arrays` has every stream but the main audio, and `recordings` those that are audio, the main one too.
+    """
 
     def __init__(self, parts: list[Store], overlays: Sequence[Mapping[str, Overlay]] = ()) -> None:
-        self.parts, self.overlays = parts, list(overlays) or [{} for _ in parts]
+        self.parts = parts
+        self.overlays = list(overlays) or [{} for _ in parts]
         self._firsts = np.cumsum([0, *map(len, parts)])
         self._fields = [
             part.index.fields | {name: overlay.table.columns[name] for name, overlay in added.items()}
@@ -65,8 +69,9 @@ class Stores:
         return cls(parts, [added for stores in listed for added in stores.overlays])
 
     def overlaid(self, table: MemoryTable, rows: Indices) -> "Stores":
-        """With the table's one column at these distinct rows."""
-        (name,), order = table.columns, np.argsort(rows)
+        """The same folders, with the table's one column at these distinct rows."""
+        (name,) = table.columns
+        order = np.argsort(rows)
         edges = np.searchsorted(rows[order], self._firsts).tolist()
         overlays = [
             {**added, name: Overlay(table, rows[order[first:stop]] - start, order[first:stop])}
@@ -91,10 +96,6 @@ class Stores:
     def __str__(self) -> str:
         return " + ".join(str(part.folder) for part in self.parts)
 
-    def by_length(self, part: int, ranks: Indices) -> Indices:
-        """The rows at these places in one folder's order by length."""
-        return self._firsts[part] + self.parts[part].by_length[ranks]
-
     def folder_numbers(self, rows: Indices) -> Indices:
         return np.searchsorted(self._firsts, rows, side="right") - 1
 
@@ -114,8 +115,10 @@ class Stores:
         return hash_texts(self.fingerprint, self.column_checksum(name), *placed)
 
     def column(self, name: str, rows: Indices) -> pa.Array:
-        """Null where a folder lacks the column."""
-        field, parts, positions = field_of(self, name), [], []
+        """A column's values in some rows. They are null where a folder lacks the column."""
+        field = field_of(self, name)
+        parts = []
+        positions = []
         for number, places, local_rows in split_by_part(self._firsts, rows):
             positions.append(places)
             if name not in self._fields[number]:
@@ -192,11 +195,13 @@ class Stores:
         The spans of one row have one encoding.
         """
         try:
-            extents, encodings = self._extents(rows, spans, stream), spans["encoding"]
+            extents = self._extents(rows, spans, stream)
+            encodings = spans["encoding"]
             if places is not None:
                 extents["done"] += places[extents["span"]]
             if target_rows is not None:
-                extents["span"], encodings = target_rows[extents["span"]], np.empty(len(target), np.int32)
+                extents["span"] = target_rows[extents["span"]]
+                encodings = np.empty(len(target), np.int32)
                 encodings[target_rows] = spans["encoding"]
             is_audio = stream in self.recordings
             self._reader.read_rows(extents, encodings, target, is_audio, fill, raise_if_cancelled, is_read_next)
@@ -215,7 +220,7 @@ class Stores:
             raise GrainspeechError(f"{name!r} is a recording in some of {self} and an array in others. Convert again.")
 
     def frame_shape(self, name: str, row: int | None = None) -> list[int]:
-        """Of a named array, in the folder of one row or in all, with -1 if its last axis varies."""
+        """The shape of a frame of a named array, in one row's folder or in all. Its last axis is -1 if that varies."""
         self.require_array(name)
         parts = self.parts if row is None else [self.parts[int(self.folder_numbers(np.array(row)))]]
         shapes = [part.streams[name].info.frame_shape or [] for part in parts if name in part.streams]

@@ -15,6 +15,8 @@ _BLOCK_AS_BYTES = np.dtype({"names": ["block"], "formats": [f"V{BLOCK.itemsize}"
 
 
 class Stream:
+    """The tables of one stream: a span for each example, and a record for each block."""
+
     def __init__(self, folder: Location, name: str, info: StreamInfo, open_table: Callable[[str], Table]) -> None:
         self.info = info
         self.spans = open_table(spans_file(name, info.revision))
@@ -22,12 +24,14 @@ class Stream:
         self.paths = [folder / shard.file for shard in info.shards]
 
     def extents(self, spans: Table) -> Table:
-        """Only the blocks that the spans overlap. Spans are passed in, so a view or a crop can narrow them."""
-        size, frames = np.maximum(spans["block_frames"], 1), spans["frames"] * (spans["width"] > 0)
+        """The parts of blocks that these spans cover. Spans are passed in, so that a view or a crop can narrow them."""
+        size = np.maximum(spans["block_frames"], 1)
+        frames = spans["frames"] * (spans["width"] > 0)
         first, skip = np.divmod(spans["skip"], size)
         counts = -(-(skip + frames) // size) * (frames > 0)
         span = np.arange(len(spans)).repeat(counts)
-        nth, size = np.arange(len(span)) - (counts.cumsum() - counts)[span], size[span]
+        nth = np.arange(len(span)) - (counts.cumsum() - counts)[span]
+        size = size[span]
         begins = nth * size - skip[span]  # where each block starts, counted in its span
         done = np.maximum(begins, 0)
         extents = np.empty(len(span), EXTENT)

@@ -46,7 +46,8 @@ class _Pages:
         (self.rows,), _, self.dtype = np.lib.format.read_array_header_1_0(header)
         if self.dtype.hasobject:
             raise ValueError("it holds objects")
-        self.start, self.rows_in_page = header.tell(), _PAGE_BYTES // self.dtype.itemsize
+        self.start = header.tell()
+        self.rows_in_page = _PAGE_BYTES // self.dtype.itemsize
         self.size, self.end = self.rows_in_page * self.dtype.itemsize, self.start + self.rows * self.dtype.itemsize
         self.count = -(-self.rows // self.rows_in_page)
         self._path, self._checksums = path, checksums
@@ -56,18 +57,19 @@ class _Pages:
     def around(self, rows: Table) -> Table:
         """Pages that hold these rows, some perhaps twice. For a dense scan, all from the first to the last."""
         if rows.size > self.rows_in_page:
-            first, last = rows.min() // self.rows_in_page, rows.max() // self.rows_in_page
+            first = rows.min() // self.rows_in_page
+            last = rows.max() // self.rows_in_page
             if (last - first) * self.rows_in_page < 2 * rows.size:
                 return np.arange(first, last + 1)
         return rows // self.rows_in_page
 
     def hash(self, data: memoryview, numbers: Iterable[int]) -> Table:
-        """`data` starts with page 0."""
+        """The checksums of these pages. `data` starts with page 0."""
         size = self.size
         return np.array([xxh3_64_intdigest(data[number * size : (number + 1) * size]) for number in numbers], np.uint64)
 
     def check(self, data: memoryview, numbers: Table, first: int = 0) -> None:
-        """`data` starts with page `first`."""
+        """Raises unless these pages have their checksums. `data` starts with page `first`."""
         if (
             self._checksums is not None
             and (self.hash(data, (numbers - first).tolist()) != self._checksums[numbers]).any()
@@ -88,10 +90,11 @@ def describe_tables(paths: Iterable[Path]) -> dict[str, TableInfo]:
 
 
 def _page_checksums(path: Path) -> Table:
-    """Of each page, and last of the header."""
+    """The checksum of each page of a table, and last that of its header."""
     with open(path, "rb") as file:
         head = file.read(_PAGE_BYTES)
-        pages, checksums = _Pages(path, head, None), []
+        pages = _Pages(path, head, None)
+        checksums = []
         file.seek(pages.start)
         while data := file.read(1024 * pages.size):
             checksums.append(pages.hash(memoryview(data), range(-(-len(data) // pages.size))))
@@ -109,7 +112,8 @@ def check_table(path: Location, info: TableInfo) -> None:
 
 def open_table(folder: Location, name: str, listed: Mapping[str, TableInfo]) -> Any:
     """An array, or something that gives rows as an array does, by a slice or by `take`."""
-    path, info = folder / name, listed.get(name)
+    path = folder / name
+    info = listed.get(name)
     if info is None:
         raise _damaged(path)
     checksums = open_table(folder, pages_file(name), listed)[:] if pages_file(name) in listed else None
@@ -134,10 +138,12 @@ def _positions(rows: Any, count: int) -> Table:
 
 
 class LocalTable:
-    """Thread-safe."""
+    """A table on a disk, which is mapped into memory. Thread-safe."""
 
     def __init__(self, path: Path, info: TableInfo, checksums: Table | None) -> None:
-        self._path, self._info, self._file = path, info, MappedFile(path)
+        self._path = path
+        self._info = info
+        self._file = MappedFile(path)
         if len(self._file.bytes) != info.size or (info.size <= WHOLE_BYTES and not self._has_same_content()):
             raise _damaged(path)
         self._pages = pages = _Pages(path, self._file.bytes[:_PAGE_BYTES].tobytes(), checksums)
@@ -160,7 +166,8 @@ class LocalTable:
             if len(unchecked := pages[~self._is_checked[pages]]):
                 self._pages.check(self._bytes.data, np.unique(unchecked))
                 self._is_checked[unchecked] = True
-        values, self._rows_mapped = self._rows.take(rows), self._rows_mapped + len(rows)
+        values = self._rows.take(rows)
+        self._rows_mapped = self._rows_mapped + len(rows)
         if self._info.size > _HUGE_BYTES and self._rows_mapped > _ROWS_MAPPED:  # one row can map megabytes
             self._rows_mapped = 0
             self._file.release_pages()
@@ -176,7 +183,8 @@ class RemoteTable:
         file = RemoteFile(path)
         if file.size != info.size:
             raise _damaged(path)
-        self._path, self._pages = path, _Pages(path, file.read(_PAGE_BYTES), checksums)
+        self._path = path
+        self._pages = _Pages(path, file.read(_PAGE_BYTES), checksums)
         self._held: OrderedDict[int, bytes] = OrderedDict()
         self._lock = ForkSafeLock()
 
@@ -184,7 +192,8 @@ class RemoteTable:
         return self._pages.rows
 
     def __getitem__(self, rows: Any) -> Table:
-        rows, rows_in_page = _positions(rows, len(self)), self._pages.rows_in_page
+        rows = _positions(rows, len(self))
+        rows_in_page = self._pages.rows_in_page
         wanted, places = np.unique(rows // rows_in_page, return_inverse=True)
         with self._lock:
             pages = {number: self._held[number] for number in wanted.tolist() if number in self._held}
@@ -223,7 +232,9 @@ class KeptTable(RemoteTable):
         weakref.finalize(self, self._file.close)
 
     def _fetch(self, numbers: Table) -> dict[int, bytes]:
-        parts, size, descriptor = np.unique(numbers // _PAGES_KEPT), self._pages.size, self._file.fileno()
+        parts = np.unique(numbers // _PAGES_KEPT)
+        size = self._pages.size
+        descriptor = self._file.fileno()
         parts = parts[~self._is_kept[parts]]
         wanted = (parts[:, None] * _PAGES_KEPT + np.arange(_PAGES_KEPT)).ravel()
         try:

@@ -41,7 +41,8 @@ def _is_text_of(text: Any, turns: Sequence[Supervision]) -> bool:
 
 def _only_own_turn(turns: Sequence[Supervision], columns: Mapping[str, Any]) -> int | None:
     """The place of the supervision that an example was cut to, if the others are neighbours that overlap it."""
-    text, seconds = columns.get(TEXT), columns["duration"]
+    text = columns.get(TEXT)
+    seconds = columns["duration"]
     if len(turns) < 2 or (text is not None and _is_text_of(text, turns)):
         return None
     spanning = [place for place, turn in enumerate(turns) if turn.start <= 0 and turn.end >= seconds - SLACK_SECONDS]
@@ -118,7 +119,8 @@ class LabelledTurns(NamedTuple):
 
     def relabelled(self, labels: Mapping[str, Any]) -> "LabelledTurns":
         """With new values of some summary columns."""
-        turns, unplaced = list(self.turns), set(self.unplaced - labels.keys())
+        turns = list(self.turns)
+        unplaced = set(self.unplaced - labels.keys())
         own_places = [place for place, is_own in enumerate(self.is_own) if is_own]
         own_places.sort(key=lambda place: turns[place].start)
         for key, value in labels.items():
@@ -157,7 +159,8 @@ def changed_summary(old: LabelledTurns, turns: list[Supervision], columns: Mappi
     """
     only = None if all(old.is_own) else _only_own_turn(turns, columns)
     own = turns if only is None else [turns[only]]
-    before, after = summary_columns(old.own), summary_columns(own)
+    before = summary_columns(old.own)
+    after = summary_columns(own)
     stated = [key for key in SUMMARY_COLUMNS if any(getattr(turn, key) is not None for turn in own)]
     changed = {key: after.get(key) for key in stated if after.get(key) != before.get(key)}
     return {key: value for key, value in changed.items() if key == TEXT or columns.get(key) == before.get(key)}

@@ -59,7 +59,8 @@ def _owners_of_new_tokens(old: list[str], owners: list[int], new: list[str]) -> 
         if change == "equal" or is_paired:
             yield from ((owner, owner) for owner in owners[old_start:old_stop])
         elif change == "insert":
-            before, after = owners[max(old_start - 1, 0)], owners[min(old_start, len(owners) - 1)]
+            before = owners[max(old_start - 1, 0)]
+            after = owners[min(old_start, len(owners) - 1)]
             yield from [(before, after)] * count
         else:
             yield from [(owners[old_start], owners[old_stop - 1])] * count

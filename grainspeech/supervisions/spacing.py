@@ -30,7 +30,8 @@ def join_texts(texts: Iterable[str]) -> str:
 
 def word_separators(words: Sequence[str], text: str) -> list[str]:
     """What goes before each of a text's words to give the text's own spacing. A blank word gets nothing."""
-    text, separators = text.lower(), []
+    text = text.lower()
+    separators = []
     reached, previous, is_previous_found = 0, "", False
     for word in words:
         if not word:

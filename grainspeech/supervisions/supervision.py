@@ -101,7 +101,8 @@ _KEYS = (
     *("speaker", "language", "gender", "alignment", "custom"),
 )
 _ITEM_KEYS = ("symbol", "start", "duration", "score")
-_KEY_SET, _ITEM_KEY_SET = frozenset(_KEYS), frozenset(_ITEM_KEYS)
+_KEY_SET = frozenset(_KEYS)
+_ITEM_KEY_SET = frozenset(_ITEM_KEYS)
 
 
 def _item_as_dict(item: AlignedItem) -> dict[str, Any]:

@@ -48,10 +48,10 @@ class Codes(gs.Field):
     def key(self) -> str:
         return self.name or self.array.replace(".", "_")
 
-    def _source(self) -> str:
+    def reads_from(self) -> str:
         return self.array
 
-    def _reading(self, source: str) -> "Codes":
+    def reading_from(self, source: str) -> "Codes":
         return dataclasses.replace(self, array=source, name=self.key)
 
     def shifts(self, codebooks: int) -> list[int]:
@@ -74,13 +74,16 @@ class Codes(gs.Field):
 
 class BoundCodes:
     def __init__(self, field: Codes, examples: gs.Examples) -> None:
-        self._field, self._array, self.checksum = field, examples.array(field.array), examples.checksum(field.array)
+        self._field = field
+        self._array = examples.array(field.array)
+        self.checksum = examples.checksum(field.array)
         if self._array.dtype.kind not in "iu" or len(self._array.frame_shape) > 1:
             raise gs.GrainspeechError(
                 f"{field.describe()} needs integers, (frames, codebooks), and a frame is {self._array.dtype} "
                 f"{self._array.frame_shape}."
             )
-        self._shifts, self._prompt_frames = field.shifts(int(np.prod(self._array.frame_shape))), 0
+        self._shifts = field.shifts(int(np.prod(self._array.frame_shape)))
+        self._prompt_frames = 0
         if field.prompt:
             if field.prompt not in examples.partner_names or not self._array.frame_rate:
                 raise gs.GrainspeechError(
@@ -90,7 +93,8 @@ class BoundCodes:
             self._prompt_frames = round(field.prompt_seconds * self._array.frame_rate)
 
     def specs(self, examples: gs.Examples) -> Mapping[str, gs.Spec]:
-        key, shape = self._field.key, (None, len(self._shifts))
+        key = self._field.key
+        shape = (None, len(self._shifts))
         longest = max(int(self._lengths(indices).max()) for indices in examples.chunks())
         codes = functools.partial(gs.Spec, shape, "int32", pad_value=self._field.empty_id)
         specs = {
@@ -109,7 +113,8 @@ class BoundCodes:
         return steps
 
     def load(self, rows: gs.Rows) -> Mapping[str, Any]:
-        field, shape = self._field, (-1, len(self._shifts))
+        field = self._field
+        shape = (-1, len(self._shifts))
         start_id = field.empty_id if field.start_id is None else field.start_id
         own = [codes.reshape(shape) for codes in rows.column(field.array)]
         prompts = [codes[:0] for codes in own]

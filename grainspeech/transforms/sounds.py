@@ -13,7 +13,6 @@ from grainspeech.base.errors import DamageError, GrainspeechError
 from grainspeech.clock.reading import read_converted
 from grainspeech.clock.recording import Recording
 from grainspeech.corpus.corpus import Corpus, view_of
-from grainspeech.corpus.mix import MixView
 from grainspeech.store.layout import Table
 from grainspeech.transforms.signals import RowDraws
 
@@ -32,12 +31,14 @@ class Sounds:
     """At the signal's rate and channel count. Thread-safe."""
 
     def __init__(self, corpus: Corpus, rate: int, channels: int, user: str) -> None:
-        self._view, self._rate, self._channels = view_of(corpus), rate, channels
+        self._view = view_of(corpus)
+        self._rate = rate
+        self._channels = channels
         if not len(corpus):
             raise GrainspeechError(f"{user} has no examples to draw from: {self._view.history()}.")
-        if self._view.is_random:
+        if self._view.time.is_random:
             raise GrainspeechError(f"{user} chooses its own stretch of a recording. Give it the corpus without crop().")
-        for have in np.unique(self._view.recordings.lengths["channels"]).tolist():
+        for have in np.unique(self._view.recordings.order.lengths["channels"]).tolist():
             if not have or (channels != 1 and have not in (1, channels)):
                 raise GrainspeechError(
                     f"{user}: {self._view.stores} has audio with {have} channels, and the signal has {channels}."
@@ -47,7 +48,8 @@ class Sounds:
 
     def _start_afresh(self) -> None:
         """A recording is measured, and held if all of them can be, when it is first drawn."""
-        self._measures, self._is_measured = np.zeros(len(self._view), _MEASURES), np.zeros(len(self._view), bool)
+        self._measures = np.zeros(len(self._view), _MEASURES)
+        self._is_measured = np.zeros(len(self._view), bool)
         self._held: Signal | None = None
         if self._view.seconds() * self._rate * self._channels * 4 <= _HELD_BYTES:
             self._starts = np.append(0, np.cumsum(self._view.each(self.lengths)))
@@ -64,7 +66,8 @@ class Sounds:
         if self._chances is None:
             indices = draws.below(len(self._view))
         else:
-            ends, sizes = np.cumsum(self._chances), np.array(self._sizes)
+            ends = np.cumsum(self._chances)
+            sizes = np.array(self._sizes)
             parts = np.searchsorted(ends, draws.uniform() * ends[-1], side="right")
             indices = (np.cumsum(sizes) - sizes)[parts] + draws.below(sizes[parts])
         draws.note("index", indices)
@@ -87,15 +90,20 @@ class Sounds:
         return self._measures[indices]
 
     def _measure(self, index: int) -> tuple[float, ...]:
-        length, squares, total, extremes = int(self.lengths(np.array([index]))[0]), 0.0, 0.0, []
+        length = int(self.lengths(np.array([index]))[0])
+        squares = 0.0
+        total = 0.0
+        extremes = []
         for start in range(0, length, _PART_SAMPLES):
             part = self._read(index, start, _PART_SAMPLES)
             if self._held is not None:
                 self._held[self._starts[index] + start :][: len(part)] = part
-            squares, total = squares + power(part).mean() * len(part), total + part.mean(dtype=float) * len(part)
+            squares = squares + power(part).mean() * len(part)
+            total = total + part.mean(dtype=float) * len(part)
             places = part.argmin(), part.argmax()
             extremes += [(start + int(place) // self._channels, float(part.flat[place])) for place in places]
-        (places, values), mean = np.array(sorted(extremes)).T, total / length
+        (places, values) = np.array(sorted(extremes)).T
+        mean = total / length
         peaks = places[np.abs(values).argmax()], places[np.abs(values - mean).argmax()]
         return squares / length, mean, values.min(), values.max(), length, *peaks
 
@@ -124,11 +132,13 @@ class Sounds:
 def _weights(corpus: Corpus, user: str) -> tuple[list[int], tuple[float, ...] | None]:
     """The sizes of a Mix's parts and their chances, or no chances if every example is as likely."""
     view = view_of(corpus)
-    if not isinstance(view, MixView):
+    weighting = view.weighting
+    if not weighting:
         return [len(view)], None
-    if len(set(view.chances.values())) > 1:
+    chances = weighting.chances[0]
+    if len(set(weighting.chances.values())) > 1:
         raise GrainspeechError(f"{user} cannot follow a Mix's schedule: its draws are keyed by example, not by step.")
-    if not any(view.chances[0]):
+    if not any(chances):
         raise GrainspeechError(f"{user}: every corpus of its Mix that has a weight has no examples to draw from.")
-    sizes = list(map(len, view.parts))
-    return sizes, None if np.allclose(view.chances[0], np.divide(sizes, len(view)), atol=0) else view.chances[0]
+    sizes = list(map(len, weighting.parts))
+    return sizes, None if np.allclose(chances, np.divide(sizes, len(view)), atol=0) else chances

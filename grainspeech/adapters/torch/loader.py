@@ -21,8 +21,8 @@ from grainspeech.batching.base import Indices, Shape
 from grainspeech.batching.buckets import Buckets
 from grainspeech.fields.field import Batch
 from grainspeech.loader import Loader, MappedLoader, schedule_of
+from grainspeech.loading.assembly import Assembly
 from grainspeech.loading.batches import Batches, HostRows, Step
-from grainspeech.loading.outputs import Outputs
 from grainspeech.loading.prefetch import Prefetcher
 
 Style = Literal["dict", "nemo", "k2", "k2_with_cuts", "tts", "tts_with_ids"]
@@ -89,7 +89,8 @@ class TorchLoader(torch.utils.data.IterableDataset[Any]):
             raise GrainspeechError(f"TorchLoader: style={style!r} has no packed form.")
         if self._style and transform:
             raise GrainspeechError(f"TorchLoader: style={style!r} moves rows, so it takes no transform.")
-        self.device, self._transform = checked_device(device), transform
+        self.device = checked_device(device)
+        self._transform = transform
         self._given_rows = self._schedule.rows if group is None else _rows_in(group, self._schedule.rows)
         self._pickled_rows: HostRows | None = None
         self._place = Place(self._schedule)
@@ -127,7 +128,8 @@ class TorchLoader(torch.utils.data.IterableDataset[Any]):
         return self._place.steps_in_epoch()
 
     def __iter__(self) -> Iterator[Any]:
-        rows, expected = self._rows(), self._schedule.batches.batching.hosts()
+        rows = self._rows()
+        expected = self._schedule.batches.batching.hosts()
         if expected not in (None, rows.hosts):
             raise GrainspeechError(
                 f"The batch size was worked out for {expected} ranks, and there are {rows.hosts}. Call "
@@ -147,7 +149,8 @@ class TorchLoader(torch.utils.data.IterableDataset[Any]):
     def _next(self, rows: HostRows, begun: list[_Loop]) -> Any:
         """A loop's steps and device are chosen at its first batch, as trainers may set either after `iter`."""
         if not begun:
-            loop, transfer = self._place.next_loop(), transfer_to(self.device)
+            loop = self._place.next_loop()
+            transfer = transfer_to(self.device)
             load = functools.partial(self._load, rows, transfer)
             begun.append(_Loop(self._schedule.prefetch(load, loop.start, loop.stop), transfer))
             self._place.handed_out(loop.start)
@@ -202,7 +205,8 @@ class TorchLoader(torch.utils.data.IterableDataset[Any]):
         >>> gs.torch.TorchLoader(gs.Loader(corpus.crop(0.5), gs.Fixed(1))).largest_buckets(step).rows
         (12,)
         """
-        batches, transfer = self._schedule.batches, transfer_to(self.device)
+        batches = self._schedule.batches
+        transfer = transfer_to(self.device)
 
         def fits(shape: Shape) -> bool:
             try:
@@ -233,9 +237,9 @@ class TorchLoader(torch.utils.data.IterableDataset[Any]):
             if self._style and batches.shuffle:
                 # An empty batch would give this rank a NaN loss, which every rank would then share.
                 kept = np.flatnonzero(read.is_real) if read.is_real.any() else np.arange(1)
-                arrays = self._style(arrays, read.outputs, kept)
+                arrays = self._style(arrays, read.assembly, kept)
             elif self._style:
-                arrays = self._style(arrays, read.outputs, np.flatnonzero(arrays["valid"]))
+                arrays = self._style(arrays, read.assembly, np.flatnonzero(arrays["valid"]))
         started = time.perf_counter()
         tensors = transfer.send((arrays, read.transform_seeds()) if self._transform else arrays)
         batches.timings.add_work("transfer", time.perf_counter() - started)
@@ -271,6 +275,6 @@ def _memory_capped(device: torch.device, share: float) -> Iterator[None]:
         torch.cuda.empty_cache()
 
 
-def _style_of(style: str, batches: Batches) -> Callable[[Batch, Outputs, Indices], Any]:
+def _style_of(style: str, batches: Batches) -> Callable[[Batch, Assembly, Indices], Any]:
     module, name, options = _STYLES[style]
     return getattr(importlib.import_module(f"grainspeech.compat.{module}"), name)(batches, **options)

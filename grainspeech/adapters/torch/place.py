@@ -14,7 +14,8 @@ class Place:
         self.restore(schedule.start, is_saved=schedule.start > 0)
 
     def restore(self, step: int, is_saved: bool = True) -> None:
-        self.step, self._saved = step, step if is_saved else None
+        self.step = step
+        self._saved = step if is_saved else None
         self._epoch: int | None = self._schedule.epoch_of(step)  # of the next loop, if that goes on from `step`
 
     def set_epoch(self, epoch: int) -> None:
@@ -36,7 +37,8 @@ class Place:
 
     def about_to_make(self, step: int) -> None:
         """Should it fail, the next loop tries it again."""
-        self.step, self._epoch = step, self._schedule.epoch_of(step)
+        self.step = step
+        self._epoch = self._schedule.epoch_of(step)
 
     def handed_out(self, step: int) -> None:
         """A loop that is left here is not taken up again. It also ends an empty rest of a saved epoch."""
@@ -59,13 +61,17 @@ class WorkerLoops:
     def start_from(self, place: Place, rank: int | None) -> None:
         """With no rank, it is for all of them."""
         rows = self._shared if rank is None else self._shared[rank % len(self._shared)][None]
-        rows[:, 0], rows[:, 1], rows[:, 2:] = place.next_loop().start, place.next_epoch(), 0
+        rows[:, 0] = place.next_loop().start
+        rows[:, 1] = place.next_epoch()
+        rows[:, 2:] = 0
 
     def have_run(self, rank: int) -> bool:
         return bool(self._shared[rank % len(self._shared), 2])
 
     def begin(self, schedule: Schedule, rank: int, worker: int) -> range:
         row = self._shared[rank % len(self._shared)]
-        start, epoch, loops = int(row[0]), int(row[1]), int(row[2 + worker])
+        start = int(row[0])
+        epoch = int(row[1])
+        loops = int(row[2 + worker])
         row[2 + worker] = loops + 1
         return range(schedule.first_step(epoch + loops) if loops else start, schedule.first_step(epoch + loops + 1))

@@ -78,11 +78,11 @@ def _tensor(values: Any) -> torch.Tensor:
     return torch.from_numpy(values if values.flags.writeable and min(values.strides, default=0) >= 0 else values.copy())
 
 
-def map_leaves(function: Callable[[Any], Any], kind: type, tree: Any) -> Any:
-    """Applies it to the leaves of one kind, in dicts, lists and tuples."""
+def map_leaves(function: Callable[[Any], Any], leaf_type: type, tree: Any) -> Any:
+    """Applies it to the leaves of one type, in dicts, lists and tuples."""
     if isinstance(tree, dict):
-        return {key: map_leaves(function, kind, value) for key, value in tree.items()}
+        return {key: map_leaves(function, leaf_type, value) for key, value in tree.items()}
     if isinstance(tree, tuple | list):
-        items = [map_leaves(function, kind, value) for value in tree]
+        items = [map_leaves(function, leaf_type, value) for value in tree]
         return tree._make(items) if hasattr(tree, "_make") else type(tree)(items)
-    return function(tree) if isinstance(tree, kind) else tree
+    return function(tree) if isinstance(tree, leaf_type) else tree

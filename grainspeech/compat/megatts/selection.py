@@ -60,7 +60,7 @@ def select(
     0
     """
     view = view_of(corpus)
-    if view.time_edits or SECOND in view.partners or "corpus" in view.extra_keys:
+    if view.time.is_edited or SECOND in view.partners or "corpus" in view.extra_keys:
         raise GrainspeechError("tts.select takes whole examples of a corpus, not windows, pairs or a Mix.")
 
     def seconds(view: View, indices: Indices) -> NDArray[np.float64]:
@@ -78,7 +78,8 @@ def select(
         )
 
     def is_aligned(view: View, indices: Indices) -> Mask:
-        rows, durations = view.rows(indices), stored_seconds(view)
+        rows = view.rows(indices)
+        durations = stored_seconds(view)
         # Summed from the left, as the original does.
         totals = np.array([np.append(0, durations.of(rows[i : i + 1])[2]).cumsum()[-1] for i in range(len(rows))])
         ticks = 2 * view.stores.spans(rows, "w2v")["frames"] - np.rint(totals / _TICK)

@@ -9,8 +9,8 @@ from grainspeech.base.buffers import BufferPool
 from grainspeech.base.errors import GrainspeechError
 from grainspeech.batching.base import Indices
 from grainspeech.fields.field import Batch
+from grainspeech.loading.assembly import Assembly
 from grainspeech.loading.batches import Batches
-from grainspeech.loading.outputs import Outputs
 
 _FIRST = ("text", "text_lengths", "mel", "mel_lengths", "w2v", "w2v_lengths")
 _REST = ("pitch", "pitch_lengths", "tone", "language", "dur", "paths", "ref_mel", "ref_mel_lengths")
@@ -21,7 +21,8 @@ class TtsTuples:
     """Longest row first, channels before frames, and int64 for whole numbers. Pitch stays float32."""
 
     def __init__(self, batches: Batches, with_ids: bool) -> None:
-        self._view, self._keys = batches.view, (*_FIRST, "ids") if with_ids else _FIRST + _REST
+        self._view = batches.view
+        self._keys = (*_FIRST, "ids") if with_ids else _FIRST + _REST
         self._pools = {key: BufferPool() for key in self._keys}
         made = {*batches.binding.specs, "ids", "paths"}
         if missing := [key for key in self._keys if key not in made]:
@@ -30,7 +31,7 @@ class TtsTuples:
                 "Aligned(['w2v', 'mel', 'pitch'], stride=8), tts.Durations() and tts.Reference()."
             )
 
-    def __call__(self, batch: Batch, outputs: Outputs, kept: Indices) -> tuple[Any, ...]:
+    def __call__(self, batch: Batch, assembly: Assembly, kept: Indices) -> tuple[Any, ...]:
         ids = np.argsort(-batch["w2v_lengths"][kept], kind="stable")
 
         def output(key: str) -> Any:

@@ -12,8 +12,8 @@ from grainspeech.fields.field import Batch
 from grainspeech.fields.labels.label import Label
 from grainspeech.fields.signals.audio import Audio
 from grainspeech.fields.text.tokens import Tokens
+from grainspeech.loading.assembly import Assembly
 from grainspeech.loading.batches import Batches
-from grainspeech.loading.outputs import Outputs
 
 
 class NemoTuples:
@@ -26,7 +26,7 @@ class NemoTuples:
             raise GrainspeechError("style='nemo' needs one Audio field, or two for pairs, and one Label or Tokens.")
         self._label = labels[0]
 
-    def __call__(self, batch: Batch, outputs: Outputs, kept: Indices) -> tuple[NDArray[Any], ...]:
+    def __call__(self, batch: Batch, assembly: Assembly, kept: Indices) -> tuple[NDArray[Any], ...]:
         rows = batch if len(kept) == len(batch["valid"]) else {key: values[kept] for key, values in batch.items()}
         arrays = []
         for field in self._audio:

@@ -15,8 +15,9 @@ from grainspeech.base.options import Count
 from grainspeech.corpus.columns.shown import follows_clock, shown_values
 from grainspeech.corpus.columns.where import evaluate
 from grainspeech.corpus.example import Example, ExampleList
+from grainspeech.corpus.views.derived import Derived
 from grainspeech.corpus.views.selection import Selection
-from grainspeech.corpus.views.view import Derived, View
+from grainspeech.corpus.views.view import View
 from grainspeech.store.column_types import to_arrow
 from grainspeech.store.layout import Table
 from grainspeech.store.stores import Indices
@@ -24,7 +25,7 @@ from grainspeech.supervisions.supervision import SUPERVISIONS, TEXT
 
 
 class Counter(Protocol):
-    """Of the tokens of examples. -1 marks one that has no text."""
+    """A function from indices to the token counts of those examples. -1 marks one that has no text."""
 
     def __call__(self, indices: Indices) -> Indices: ...
     def ctc_frames(self, indices: Indices) -> Indices: ...
@@ -32,6 +33,8 @@ class Counter(Protocol):
 
 @runtime_checkable
 class TokenCounter(Protocol):
+    """A field that a filter can count tokens with, as `Tokens` is."""
+
     def counter(self, corpus: Any) -> Counter: ...
 
 
@@ -59,7 +62,7 @@ class _Visible(Derived):
         self.columns_read: set[str] = set()
 
     def shown_column(self, name: str, indices: Indices) -> pa.Array:
-        """Of a crop it is all that any epoch could show."""
+        """A column as the examples show it. For a crop, the text is all that any epoch could show."""
         self.columns_read.add(name)
         if name != TEXT or not follows_clock(self, name):
             return self.column(name, indices)
@@ -82,6 +85,7 @@ def filtered(
     arrays: Sequence[str],
     description: str,
 ) -> Selection:
+    """The examples of a view that meet every condition. `known` has the columns that a condition may name."""
     if not where and not arrays and not ctc:
         return Selection.between(view, *bounds, description)
     visible = _Visible(view, known, count)
@@ -105,7 +109,7 @@ def filtered(
         return mask
 
     kept = Selection.where(view, is_kept, description)
-    if view.time_edits - {"speeds"} and (count or visible.columns_read & {TEXT, SUPERVISIONS}):
+    if view.time.cuts_or_joins and (count or visible.columns_read & {TEXT, SUPERVISIONS}):
         kept.corrections |= {frozen.FILTERED_TEXT}
     return kept
 

@@ -11,6 +11,7 @@ from grainspeech.store.stores import Indices
 
 
 def single_values(view: View, column: str, method: str, allow_null: bool = False) -> pa.Array:
+    """All of a column that examples are grouped or sorted by. `method` names the caller in errors."""
     values = view.whole_column(column)
     if values.null_count and not allow_null:
         first = int(values.is_null().to_numpy(zero_copy_only=False).argmax())
@@ -24,7 +25,10 @@ def single_values(view: View, column: str, method: str, allow_null: bool = False
 
 
 def group_numbers(view: View, columns: Sequence[str], method: str) -> Indices:
-    """From 0, with none left out."""
+    """A number for each example, which it shares with those that have its values in these columns.
+
+    The numbers count from 0, with none left out.
+    """
     numbers = np.zeros(len(view), np.int64)
     for place, column in enumerate(columns):
         codes = single_values(view, column, method).dictionary_encode().indices.to_numpy().astype(np.int64)

@@ -16,24 +16,29 @@ def _positions(names: list[str]) -> dict[str, int]:
 
 
 class ExampleFinder:
-    """Gives None for a name that matches nothing, and raises `BadEntryError` for one that matches several."""
+    """Finds examples by id or by path.
+
+    Gives None for a name that matches nothing, and raises `BadEntryError` for one that matches several.
+    """
 
     def __init__(self, view: View) -> None:
         def texts(column: str) -> list[str]:
             return [str(value) for indices in view.chunks() for value in view.column(column, indices).to_pylist()]
 
         self._paths = next((texts(name) for name in SYNONYMS["audio"] if name in view.columns), [])
-        self._by_id, self._by_path = _positions(texts("id")), _positions(self._paths)
+        self._by_id = _positions(texts("id"))
+        self._by_path = _positions(self._paths)
 
     def by_id(self, name: str) -> int | None:
         return _single(name, self._by_id.get(name))
 
     def by_path(self, written: str, start: float = 0.0) -> int | None:
-        """As the corpus's manifest wrote it, or by the id that conversion makes from a path."""
+        """The example with this path, as the corpus's manifest wrote it, or with the id that conversion makes from it."""
         index = self._by_path.get(written)
         if index is not None and index != _SEVERAL and not start:
             return index
-        name, whole = name_from_path(written, start), name_from_path(written)
+        name = name_from_path(written, start)
+        whole = name_from_path(written)
         for candidate in dict.fromkeys((name, name.rpartition("/")[2])):
             if (row := self.by_id(candidate)) is not None:
                 stored_name = name_from_path(self._paths[row]) if self._paths else whole

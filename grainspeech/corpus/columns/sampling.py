@@ -46,9 +46,9 @@ def _check_fractions(fractions: tuple[float, ...]) -> None:
 
 
 def warn_of_leaks(view: View, by: str | None) -> None:
-    if "speeds" in view.time_edits and by in (None, "id"):
+    if view.time.changes_speed and by in (None, "id"):
         warnings.warn("split() after speeds() puts copies of one example on both sides. Split first.", stacklevel=1)
-    if view.has_overlaps and by in (None, "id", "window_start"):
+    if view.time.has_overlaps and by in (None, "id", "window_start"):
         warnings.warn(
             "split() after windows() that overlap puts the same audio on both sides. Split first.", stacklevel=1
         )
@@ -57,6 +57,7 @@ def warn_of_leaks(view: View, by: str | None) -> None:
 
 
 def split(view: View, fractions: tuple[float, ...], seed: int, by: str | None) -> list[Indices]:
+    """The indices of each part, with sizes as near to the fractions as whole groups allow."""
     _check_fractions(fractions)
     groups = np.arange(len(view)) if by is None else group_numbers(view, [by], "split")
     sizes = np.bincount(groups)
@@ -76,9 +77,10 @@ def split(view: View, fractions: tuple[float, ...], seed: int, by: str | None) -
 
 
 def stable_split(view: View, fractions: tuple[float, ...], seed: int, by: str | None) -> list[Indices]:
-    """Each value goes where its hash falls, so sizes are right only on average."""
+    """The indices of each part, where each value goes by its hash. Sizes are right only on average."""
     _check_fractions(fractions)
-    values, key = single_values(view, by or "id", "split").dictionary_encode(), make_key(seed, "stable split")
+    values = single_values(view, by or "id", "split").dictionary_encode()
+    key = make_key(seed, "stable split")
     hashes = (make_key(key, class_key(value)) for value in values.dictionary.to_pylist())
     chances = fraction(np.fromiter(hashes, np.uint64, len(values.dictionary)))
     parts = np.searchsorted(np.cumsum(fractions[:-1]), chances, side="right")[values.indices.to_numpy()]
@@ -86,7 +88,7 @@ def stable_split(view: View, fractions: tuple[float, ...], seed: int, by: str | 
 
 
 def partition(view: View, column: str) -> dict[Any, Indices]:
-    """In the order of the values, with None last."""
+    """From each value of a column to the examples that have it. The values are in order, with None last."""
     values = single_values(view, column, "partition", allow_null=True).dictionary_encode("encode")
     codes = values.indices.to_numpy()
     members = np.split(np.argsort(codes, kind="stable"), np.cumsum(np.bincount(codes))[:-1])
@@ -95,6 +97,9 @@ def partition(view: View, column: str) -> dict[Any, Indices]:
 
 
 def sorted_indices(view: View, columns: Sequence[str]) -> Indices:
-    """In the order of the first column, then of the second, and so on. None comes last, and ties keep their order."""
+    """The examples in the order of the first column, then of the second, and so on.
+
+    None comes last, and ties keep their order.
+    """
     table = pa.table({name: single_values(view, name, "sort", allow_null=True) for name in columns})
     return pc.sort_indices(table, [(name, "ascending") for name in table.column_names]).to_numpy().astype(np.int64)

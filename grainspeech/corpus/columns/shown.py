@@ -48,17 +48,19 @@ def follows_clock(view: View, name: str) -> bool:
     if name not in TRANSCRIPT_COLUMNS or name not in view.columns:
         return False
     if name in view.unstored_columns:
-        return view.describes_more(name)
-    return name != TEXT or view.describes_more(name) or view.channels is not None
+        return view.is_cut_from_longer(name)
+    return name != TEXT or view.is_cut_from_longer(name) or view.channels is not None
 
 
 def _given_labels(view: View, indices: Indices) -> dict[str, list[Any]]:
     names = [name for name in SUMMARY_COLUMNS if name in view.unstored_columns and name in view.columns]
-    return {name: python_values(view, name, indices) for name in names if name != TEXT or not view.describes_more(name)}
+    return {
+        name: python_values(view, name, indices) for name in names if name != TEXT or not view.is_cut_from_longer(name)
+    }
 
 
 def transcripts_of(view: View, indices: Indices, clock: Pieces, is_repeated: bool = False) -> Transcripts:
-    """Those of some examples of a view, whose clock this is."""
+    """The transcripts of some examples of a view, whose clock this is."""
     return Transcripts(Timeline.of_clock(clock), _given_labels(view, indices), is_repeated)
 
 
@@ -83,8 +85,12 @@ def warn_of_unknown_words(view: View, cause: str, stand_in: str) -> None:
 
 
 def _whole_supervisions(view: View, indices: Indices, clock: Pieces) -> list[Any]:
-    """Of examples that are whole stored rows, at any speed. All are listed, even those that lie outside the audio."""
-    given, listed = _given_labels(view, indices), list[Any]()
+    """The supervisions of examples that are whole stored rows, at any speed.
+
+    All are listed, even those that lie outside the audio.
+    """
+    given = _given_labels(view, indices)
+    listed = list[Any]()
     for place, (stored, speed) in enumerate(zip(stored_turns(clock.stores, clock.rows), clock.each_speed, strict=True)):
         if stored.fault:
             listed += values_or_none(clock.stores, SUPERVISIONS, clock.rows[place : place + 1])
@@ -100,14 +106,14 @@ def shown_values(view: View, name: str, indices: Indices, clock: Pieces, is_repe
     """A column of some examples, whose clock this is. A text that cannot follow the clock is the source's."""
     if not follows_clock(view, name) or (name != TEXT and name in view.unstored_columns):
         return python_values(view, name, indices)
-    is_whole = view.time_edits <= {"speeds"} and view.channels is None
+    is_whole = not view.time.cuts_or_joins and view.channels is None
     if name == SUPERVISIONS and is_whole:
         return _whole_supervisions(view, indices, clock)
     transcripts = transcripts_of(view, indices, clock, is_repeated)
     if name == TEXT:
         return _texts_or_sources(view, indices, shown_texts(view, name, transcripts))
     if name == UNANNOTATED:
-        if not view.time_edits or not pa.types.is_list(view.stores.columns[name].type):
+        if not view.time.is_edited or not pa.types.is_list(view.stores.columns[name].type):
             return python_values(view, name, indices)
         return list(map(as_stretches, transcripts.unannotated()))
     try:

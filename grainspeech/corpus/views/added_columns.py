@@ -13,7 +13,9 @@ from grainspeech.base.errors import BadEntryError, GrainspeechError, brief
 from grainspeech.base.fingerprints import hash_texts
 from grainspeech.clock.pieces import Pieces
 from grainspeech.clock.stored_turns import stored_turns
-from grainspeech.corpus.views.view import SECOND, Draw, OneToOne, View
+from grainspeech.corpus.views.derived import OneToOne
+from grainspeech.corpus.views.example_map import Draw
+from grainspeech.corpus.views.view import SECOND, View
 from grainspeech.store.column_tables import ColumnTable, MemoryTable, python_values, values_or_none
 from grainspeech.store.column_types import plain_value
 from grainspeech.store.encoded import row_chunks
@@ -27,7 +29,8 @@ def _is_indexed_by_id(values: Any, view: View, name: str) -> bool:
     """Whether it is a pandas Series whose index holds ids, and not the numbers of a table's rows."""
     if type(values).__name__ != "Series" or list(getattr(values, "index", ())) in ([], list(range(len(values)))):
         return False
-    labels, ids = set(map(str, values.index)), set(view.whole_column("id").to_pylist())
+    labels = set(map(str, values.index))
+    ids = set(view.whole_column("id").to_pylist())
     is_numbered = values.index.dtype.kind in "iu"
     if not (ids <= labels if is_numbered else ids & labels):
         if not is_numbered:
@@ -40,6 +43,7 @@ def _is_indexed_by_id(values: Any, view: View, name: str) -> bool:
 
 
 def column_of(view: View, name: str, values: Any) -> MemoryTable:
+    """The values that a user gave to `with_column`, as a table of one column in the order of the view."""
     if name in (*RESERVED_COLUMNS, *view.stores.arrays, *view.partners, *view.extra_keys):
         raise GrainspeechError(f"with_column: {name!r} is measured, or is the name of an array or a partner.")
     if _is_indexed_by_id(values, view, name):
@@ -65,7 +69,10 @@ def column_of(view: View, name: str, values: Any) -> MemoryTable:
 
 
 def with_column(view: View, values: MemoryTable) -> View:
-    """New supervisions also change the columns that sum them up, as they do in `relabel`."""
+    """A view with the table's one column.
+
+    New supervisions also change the columns that sum them up, as they do in `relabel`.
+    """
     changed: View = WithColumn(view, values)
     if SUPERVISIONS in values.columns and SUPERVISIONS not in changed.unstored_columns:
         for name, summary in _changed_summaries(view, values).items():
@@ -75,7 +82,8 @@ def with_column(view: View, values: MemoryTable) -> View:
 
 
 def _changed_summaries(view: View, supervisions: MemoryTable) -> dict[str, list[Any]]:
-    indices, changed = np.arange(len(view)), dict[str, list[Any]]()
+    indices = np.arange(len(view))
+    changed = dict[str, list[Any]]()
     old = {name: values_or_none(view, name, indices) for name in ("id", "duration", *SUMMARY_COLUMNS)}
     stored = (row for some in row_chunks(len(view)) for row in stored_turns(view.stores, view.rows(some)))
     for index, (before, value) in enumerate(
@@ -93,7 +101,10 @@ def _changed_summaries(view: View, supervisions: MemoryTable) -> dict[str, list[
 
 
 class WithColumn(OneToOne):
-    """Where the examples are distinct stored rows, `stores` has the column too, so that it can follow time edits."""
+    """A view with one more column, or with new values in one.
+
+    Where the examples are distinct stored rows, `stores` has the column too, so that it can follow time edits.
+    """
 
     stored_kind = "column"
 
@@ -102,7 +113,7 @@ class WithColumn(OneToOne):
         self.made_columns = {self._name: field.type}
         super().__init__(parent, values)
         self._values, self.columns[self._name] = values, field
-        rows = None if parent.time_edits or SECOND in parent.partners else parent.each(parent.rows)
+        rows = None if parent.time.is_edited or SECOND in parent.partners else parent.each(parent.rows)
         if rows is not None and len(np.unique(rows)) == len(rows):
             self.stores = parent.stores.overlaid(values, rows)
             self.unstored_columns -= {self._name}

@@ -14,13 +14,13 @@ from grainspeech.supervisions.supervision import UNANNOTATED, gaps_between
 
 
 class AnnotatedView(ListedParts):
-    """A stretch that is not annotated on some channel is left out of all."""
+    """The annotated stretches of each example. One that is not annotated on some channel is left out of all."""
 
-    noun = edits_time = stored_kind = "annotated"
+    noun = stored_kind = "annotated"
 
     def __init__(self, parent: View, first_example: int) -> None:
         super().__init__(parent, first_example)
-        if parent.is_random:
+        if parent.time.is_random:
             raise GrainspeechError("annotated() cannot follow crop(), whose examples change every epoch. Crop last.")
         if UNANNOTATED in parent.unstored_columns:
             raise GrainspeechError(f"annotated() needs {UNANNOTATED!r} for whole examples. Call with_column on those.")

@@ -10,8 +10,10 @@ from grainspeech.base.fingerprints import hash_texts
 from grainspeech.clock.pieces import Pieces
 from grainspeech.clock.turn_index import whole_index
 from grainspeech.corpus.columns.shown import transcripts_of
+from grainspeech.corpus.views.derived import OneToOne
+from grainspeech.corpus.views.example_map import Draw
 from grainspeech.corpus.views.partners import PartnerView
-from grainspeech.corpus.views.view import Draw, Everything, OneToOne, View
+from grainspeech.corpus.views.view import Everything, View
 from grainspeech.store.column_tables import python_values
 from grainspeech.store.column_types import to_arrow
 from grainspeech.store.stores import Indices

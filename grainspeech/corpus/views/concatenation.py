@@ -12,8 +12,10 @@ from numpy.typing import NDArray
 from grainspeech.base.errors import GrainspeechError
 from grainspeech.base.fingerprints import hash_texts
 from grainspeech.clock.pieces import Floats, Pieces
-from grainspeech.corpus.views.merged import MergedOrder
-from grainspeech.corpus.views.view import SECOND, Draw, Stage, Uses, View
+from grainspeech.corpus.views.example_map import Draw, Uses
+from grainspeech.corpus.views.order import MergedOrder
+from grainspeech.corpus.views.time_facts import TimeFacts
+from grainspeech.corpus.views.view import SECOND, Stage, View
 from grainspeech.store.column_tables import ColumnTable, common_fields, converted, field_of, in_order, split_by_part
 from grainspeech.store.layout import Table
 from grainspeech.store.stores import Indices, Stores
@@ -21,7 +23,10 @@ from grainspeech.supervisions.supervision import UNANNOTATED
 
 
 class Concatenation(View):
-    """A column is null where a part lacks it. Partners and batch keys are kept only if every part has them."""
+    """Several views in a row.
+
+    A column is null where a part lacks it. Partners and batch keys are kept only if every part has them.
+    """
 
     is_released = False
 
@@ -34,16 +39,14 @@ class Concatenation(View):
         self._first_rows = np.cumsum([0, *map(len, numbers)])[[numbers[part.stores] for part in parts]]
         self.firsts = np.cumsum([0, *map(len, parts)])
         self.columns = common_fields([part.columns for part in parts])
-        self.time_edits = frozenset().union(*(part.time_edits for part in parts))
+        self.time = functools.reduce(TimeFacts.beside, (part.time for part in parts))
         self.unstored_columns = frozenset().union(*(part.unstored_columns for part in parts))
         self.partners = tuple(name for name in parts[0].partners if all(name in part.partners for part in parts))
         self.extra_keys = tuple(key for key in parts[0].extra_keys if all(key in part.extra_keys for part in parts))
         self._shared_keys = self.extra_keys
         self.has_exact_lengths = all(part.has_exact_lengths for part in parts)
-        self.fastest = max(part.fastest for part in parts)
         self.corrections = frozenset().union(*(part.corrections for part in parts))
         self.channels = parts[0].channels
-        self.has_overlaps = any(part.has_overlaps for part in parts)
         self.is_all_annotated = all(part.is_all_annotated or UNANNOTATED not in part.columns for part in parts)
         self.draw_names = tuple(name for part in parts for name in part.draw_names)
         self._tables: dict[str, ColumnTable] = {}
@@ -60,7 +63,10 @@ class Concatenation(View):
         return np.searchsorted(self.firsts, indices, side="right") - 1
 
     def _gather(self, indices: Indices, ask: Callable[[int, Indices, Indices], NDArray[Any]]) -> NDArray[Any]:
-        """`ask` gets a part's number, its own indices, and their positions among `indices`."""
+        """A value for each example, from the part that it is in.
+
+        `ask` gets a part's number, its own indices, and their positions among `indices`.
+        """
         gathered = None
         for number, positions, local in split_by_part(self.firsts, indices):
             answer = ask(number, local, positions)
@@ -73,7 +79,7 @@ class Concatenation(View):
         return self._gather(indices, lambda number, local, _: self.parts[number].rows(local) + self._first_rows[number])
 
     def clock(self, indices: Indices, draw: Draw | None) -> Pieces:
-        if not self.time_edits:
+        if not self.time.is_edited:
             return Pieces.whole(self.stores, self.rows(indices))._replace(channels=self.channels)
         clocks, places = [], []
         for number, positions, local in split_by_part(self.firsts, indices):
@@ -118,8 +124,12 @@ class Concatenation(View):
                 table is part.stores or (table is None and name not in part.stores.columns)
                 for table, part in zip(tables, self.parts, strict=True)
             )
-            shared = tables[0] if all(table is tables[0] for table in tables) else None
-            self._tables[name] = self.stores if is_stored else self if shared is None else shared
+            if is_stored:
+                self._tables[name] = self.stores
+            elif tables[0] is not None and all(table is tables[0] for table in tables):
+                self._tables[name] = tables[0]
+            else:
+                self._tables[name] = self
         return self._tables[name]
 
     def table_rows(self, name: str, indices: Indices) -> Indices:
@@ -138,7 +148,9 @@ class Concatenation(View):
                 yield first + rows, uses
 
     def column(self, name: str, indices: Indices) -> pa.Array:
-        field, answers, places = field_of(self, name), [], []
+        field = field_of(self, name)
+        answers = []
+        places = []
         for number, positions, local in split_by_part(self.firsts, indices):
             part = self.parts[number]
             has_it = name in part.columns
@@ -155,8 +167,8 @@ class Concatenation(View):
             return table.column_checksum(name)
         return hash_texts(*(part.column_checksum(name) for part in self.parts if name in part.columns))
 
-    def describes_more(self, name: str) -> bool:
-        return any(part.describes_more(name) for part in self.parts if name in part.columns)
+    def is_cut_from_longer(self, name: str) -> bool:
+        return any(part.is_cut_from_longer(name) for part in self.parts if name in part.columns)
 
     def text_tables(self, name: str) -> list[tuple[ColumnTable, str]]:
         if self.table(name) is self.stores:
@@ -195,14 +207,6 @@ class Concatenation(View):
     def recordings(self) -> View:
         return Concatenation([part.recordings for part in self.parts]) if SECOND in self.partners else self
 
-    def _part_by_length(self, number: int, ranks: Indices) -> Indices:
-        return self.firsts[number] + self.parts[number].by_length(ranks)
-
     @functools.cached_property
-    def _sorted(self) -> tuple[Table, MergedOrder]:
-        order = MergedOrder([part.lengths for part in self.parts], self._part_by_length)
-        return order.lengths, order
-
-    def kinds_of(self, number: int) -> Indices:
-        """Where each of a part's kinds is in `lengths`."""
-        return self._sorted[1].places[number]
+    def order(self) -> MergedOrder:
+        return MergedOrder([part.order for part in self.parts])

@@ -14,7 +14,11 @@ from grainspeech.base.errors import GrainspeechError
 from grainspeech.base.fingerprints import hash_texts
 from grainspeech.base.keyed import fraction
 from grainspeech.clock.pieces import Floats, Pieces, whole_if_near
-from grainspeech.corpus.views.view import Draw, OneToOne, View
+from grainspeech.corpus.views.derived import OneToOne
+from grainspeech.corpus.views.example_map import Draw
+from grainspeech.corpus.views.order import LengthOrder, ResizedOrder
+from grainspeech.corpus.views.time_facts import TimeFacts
+from grainspeech.corpus.views.view import View
 from grainspeech.store.layout import Table
 from grainspeech.store.stores import Indices
 
@@ -30,18 +34,20 @@ def grid_rate(frame_rates: tuple[float, ...]) -> float:
 
 
 class CropView(OneToOne):
-    edits_time = "crop"
+    """A random stretch of each example, of `seconds` at most, which is drawn anew in each epoch."""
+
+    own_time = TimeFacts(cuts=True, is_random=True, renumbers_turns=True)
     stored_kind = "crop"
     made_columns = {"num_samples": pa.int64(), "duration": pa.float64()}  # noqa: RUF012
 
     def __init__(self, parent: View, seconds: float) -> None:
         super().__init__(parent, seconds)
         self._seconds = seconds
-        self._draw_name = frozen.crop_draw_name(parent.is_random, len(parent.stages))
+        self._draw_name = frozen.crop_draw_name(parent.time.is_random, len(parent.stages))
         self.draw_names = (*parent.draw_names, self._draw_name)
-        if len(parent) and to_samples(seconds, parent.recordings.lengths["rate"].min()) < 1:
+        if len(parent) and to_samples(seconds, parent.recordings.order.lengths["rate"].min()) < 1:
             raise GrainspeechError(f"crop({seconds:g}): a crop must last at least one sample.")
-        self._note(f"crop({seconds:g})")
+        self._add_stage(f"crop({seconds:g})")
 
     @property
     def fingerprint(self) -> str:
@@ -54,14 +60,16 @@ class CropView(OneToOne):
         clock = self.parent.clock(indices, draw)
         if draw is None:
             return clock._replace(is_whole=False)
-        lengths, chances = self._cropped(clock.lengths, clock.rates), fraction(draw.keys(self._draw_name))
+        lengths = self._cropped(clock.lengths, clock.rates)
+        chances = fraction(draw.keys(self._draw_name))
         spare = clock.lengths - lengths
         if not draw.frame_rates:
             return clock.cut((chances * (spare + 1)).astype(np.int64), lengths)
         # The grid is that of the stored row, in which the parent's example may start anywhere.
         hops = whole_if_near(clock.rates / grid_rate(draw.frame_rates))
         origins = (clock.starts - clock.offsets)[clock.firsts]
-        first, last = np.ceil(origins / hops - 1e-6), np.floor((origins + spare) / hops + 1e-6)
+        first = np.ceil(origins / hops - 1e-6)
+        last = np.floor((origins + spare) / hops + 1e-6)
         starts = np.rint((first + np.floor(chances * (last - first + 1))) * hops).astype(np.int64) - origins
         return clock.cut(np.clip(starts, 0, spare), lengths)
 
@@ -75,10 +83,6 @@ class CropView(OneToOne):
         return self._cropped(np.rint(self.parent.planned_durations(indices) * rates), rates) / rates
 
     @functools.cached_property
-    def lengths(self) -> Table:
-        lengths = np.array(self.parent.lengths)
-        lengths["frames"] = self._cropped(lengths["frames"], lengths["rate"])
-        return lengths
-
-    def describes_more(self, name: str) -> bool:
-        return name not in self.made_columns
+    def order(self) -> LengthOrder:
+        order = self.parent.order
+        return ResizedOrder(order, self._cropped(order.lengths["frames"], order.lengths["rate"]))

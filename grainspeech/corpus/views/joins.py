@@ -15,8 +15,11 @@ from grainspeech.base.keyed import subkey
 from grainspeech.clock.pieces import Pieces
 from grainspeech.corpus.columns.groups import group_numbers
 from grainspeech.corpus.columns.shown import shown_supervisions, transcripts_of
+from grainspeech.corpus.views.derived import Derived
+from grainspeech.corpus.views.example_map import Draw
 from grainspeech.corpus.views.segments import SUPERVISIONS_FIELD, previous_texts, warn_of_overlong
-from grainspeech.corpus.views.view import Derived, Draw, View
+from grainspeech.corpus.views.time_facts import TimeFacts
+from grainspeech.corpus.views.view import View
 from grainspeech.store.column_tables import ColumnTable, python_values
 from grainspeech.store.column_types import like_column
 from grainspeech.store.layout import Table
@@ -25,9 +28,12 @@ from grainspeech.supervisions.spacing import join_texts
 
 
 class JoinView(Derived):
-    """A column has the value that a run's members share, and is null if they differ."""
+    """Runs of neighbouring examples, each run end to end as one example.
 
-    edits_time = "join"
+    A column has the value that a run's members share, and is null if they differ.
+    """
+
+    own_time = TimeFacts(joins=True, renumbers_turns=True)
     stored_kind = "join"
 
     def __init__(self, parent: View, seconds: float, by: list[str]) -> None:
@@ -53,7 +59,7 @@ class JoinView(Derived):
         if (self._has_previous == self._starts_group).any():
             self.corrections |= {frozen.PREVIOUS_TEXT}
         self._lengths = np.diff(np.append(0, np.cumsum(spans["frames"]))[self._edges])
-        self._note(f"join({seconds:g})")
+        self._add_stage(f"join({seconds:g})")
         warn_of_overlong(self, seconds, "join", "one example")
 
     def __len__(self) -> int:
@@ -72,7 +78,7 @@ class JoinView(Derived):
         return self.parent.follows_previous(self.in_parent(indices))
 
     def _members(self, indices: Indices) -> tuple[Indices, Indices]:
-        """All of them in a row, and how many each run has."""
+        """The parent's examples that make up these runs, all in a row, and how many each run has."""
         firsts, counts = self._edges[indices], self._edges[indices + 1] - self._edges[indices]
         return np.arange(counts.sum()) + np.repeat(firsts - (np.cumsum(counts) - counts), counts), counts
 
@@ -115,15 +121,18 @@ class JoinView(Derived):
         sources = {"previous_text": ["text"], "supervisions": ["supervisions", "text", "speaker"]}.get(name, [name])
         return hash_texts(*(self.parent.column_checksum(source) for source in sources if source in self.parent.columns))
 
-    def describes_more(self, name: str) -> bool:
-        return self.parent.describes_more("text" if name == "previous_text" else name)
+    def is_cut_from_longer(self, name: str) -> bool:
+        return self.parent.is_cut_from_longer("text" if name == "previous_text" else name)
 
     def text_tables(self, name: str) -> list[tuple[ColumnTable, str]]:
         return super().text_tables("text" if name == "previous_text" else name)
 
 
 def _warn_of_scattered_groups(groups: Indices, spans: Table, seconds: float, by: list[str]) -> None:
-    """Only neighbours are joined, so a corpus that is in another order is hardly joined at all."""
+    """Warns if the examples of a group are far apart.
+
+    Only neighbours are joined, so a corpus that is in another order is hardly joined at all.
+    """
     stretches = np.count_nonzero(np.diff(groups)) + 1
     fewest_runs = int(np.ceil(np.bincount(groups, spans["frames"] / spans["rate"]) / seconds).sum())
     if len(groups) and stretches > 2 * fewest_runs:
@@ -137,7 +146,8 @@ def _warn_of_scattered_groups(groups: Indices, spans: Table, seconds: float, by:
 
 def _run_edges(spans: Table, is_new: NDArray[np.bool_], seconds: float) -> Indices:
     """Each run's first member, and last the end."""
-    before, group_starts = np.append(0, np.cumsum(spans["frames"])), np.append(np.flatnonzero(is_new), len(spans))
+    before = np.append(0, np.cumsum(spans["frames"]))
+    group_starts = np.append(np.flatnonzero(is_new), len(spans))
     fitting = np.searchsorted(before, before[:-1] + np.floor(seconds * spans["rate"] + 1e-6), side="right") - 1
     following = np.maximum(np.minimum(fitting, group_starts[np.cumsum(is_new)]), np.arange(len(spans)) + 1)
     edges = [0]

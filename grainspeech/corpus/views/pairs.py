@@ -10,8 +10,9 @@ import pyarrow as pa
 from grainspeech.base.errors import BadEntryError, GrainspeechError
 from grainspeech.base.fingerprints import hash_texts
 from grainspeech.corpus.columns.lookup import ExampleFinder
+from grainspeech.corpus.views.derived import Derived
 from grainspeech.corpus.views.selection import Selection
-from grainspeech.corpus.views.view import SECOND, Derived, View
+from grainspeech.corpus.views.view import SECOND, View
 from grainspeech.formats.entries.entry import Rejected
 from grainspeech.formats.trials import read_trials
 from grainspeech.store.column_tables import ColumnTable, MemoryTable
@@ -30,7 +31,9 @@ def _find(finder: ExampleFinder, name: str, view: View) -> int:
 
 
 def read_pairs(parent: View, path: Path) -> "PairView":
-    finder, pairs, rows = ExampleFinder(parent), [], []
+    finder = ExampleFinder(parent)
+    pairs = []
+    rows = []
     for trial in read_trials(path, None):
         try:
             if isinstance(trial, Rejected):
@@ -50,7 +53,10 @@ def read_pairs(parent: View, path: Path) -> "PairView":
 
 
 class PairView(Derived):
-    """It is planned for the longer recording. Columns that the trial lacks, but for `label`, are the first's."""
+    """Verification trials, each an example with two recordings.
+
+    It is planned for the longer recording. Columns that the trial lacks, but for `label`, are the first's.
+    """
 
     stored_kind = "pairs"
 
@@ -59,12 +65,15 @@ class PairView(Derived):
         self.made_columns = {name: (trials.columns | parent.columns)[name].type for name in names}
         super().__init__(parent, pairs, trials, description)
         self._refuse_pairs("pairs()")
-        self._pairs, self._trials, self.partners, self.has_exact_lengths = pairs, trials, (SECOND,), True
+        self._pairs = pairs
+        self._trials = trials
+        self.partners = (SECOND,)
+        self.has_exact_lengths = True
         self.columns = trials.columns | {name: parent.columns[name] for name in _OF_THE_LONGER}
         self.columns |= {name: field for name, field in parent.columns.items() if name not in (*self.columns, "label")}
         self.unstored_columns |= set(trials.columns)
         self._longer = np.where(parent.durations(pairs[:, 0]) >= parent.durations(pairs[:, 1]), *pairs.T)
-        self._note(description)
+        self._add_stage(description)
 
     def __len__(self) -> int:
         return len(self._pairs)

@@ -14,7 +14,9 @@ from grainspeech.base.fingerprints import hash_texts
 from grainspeech.base.keyed import fraction
 from grainspeech.clock.pieces import Floats
 from grainspeech.corpus.columns.groups import group_numbers
-from grainspeech.corpus.views.view import SECOND, Draw, OneToOne, View
+from grainspeech.corpus.views.derived import OneToOne
+from grainspeech.corpus.views.example_map import Draw
+from grainspeech.corpus.views.view import SECOND, View
 from grainspeech.store.layout import AUDIO
 from grainspeech.store.stores import Indices
 
@@ -32,7 +34,7 @@ class Origins(NamedTuple):
     def of(cls, view: View, indices: Indices) -> "Origins":
         clock = view.clock(indices, None)
         seconds = ((clock.starts - clock.offsets) * clock.each_speed)[clock.firsts] / clock.rates
-        samples = 3 * max(view.fastest, 1) if "speeds" in view.time_edits else 0.5
+        samples = 3 * max(view.time.fastest, 1) if view.time.changes_speed else 0.5
         return cls(clock.rows[clock.firsts], seconds, samples / clock.rates)
 
     def at(self, places: Indices) -> "Origins":
@@ -53,7 +55,7 @@ def _source_numbers(view: View) -> tuple[Indices, bool]:
     is_copy = later.equal(earlier)
     numbers = np.zeros(len(view), np.int64)
     numbers[order[1:]] = np.cumsum(~is_copy)
-    tick = frozen.partner_tick_seconds("speeds" in view.time_edits)
+    tick = frozen.partner_tick_seconds(view.time.changes_speed)
     was_copy = (later.rows == earlier.rows) & (np.rint(later.seconds / tick) == np.rint(earlier.seconds / tick))
     return numbers, bool((was_copy != is_copy).any())
 
@@ -73,7 +75,7 @@ class Candidates:
         else:
             avoided, self.is_corrected = _source_numbers(view)
         keys = groups * max(len(view), 1) + avoided
-        if different and "speeds" in view.time_edits:
+        if different and view.time.changes_speed:
             copies = groups * max(len(view), 1) + _source_numbers(view)[0]
             if len(np.unique(np.stack([copies, avoided]), axis=1)[0]) > len(np.unique(copies)):
                 raise GrainspeechError(
@@ -81,7 +83,8 @@ class Candidates:
                     "partner. Leave that column out of different=."
                 )
         self.order = np.argsort(keys, kind="stable").astype(np.int32)
-        self.allowed, self.avoided = _ranges(groups[self.order], groups), _ranges(keys[self.order], keys)
+        self.allowed = _ranges(groups[self.order], groups)
+        self.avoided = _ranges(keys[self.order], keys)
 
     def counts(self, indices: Indices) -> Indices:
         return (np.diff(self.allowed[:, indices], axis=0) - np.diff(self.avoided[:, indices], axis=0))[0]
@@ -113,7 +116,7 @@ class _AfterDropping(OneToOne):
 
 
 class PartnerView(OneToOne):
-    """`source` is the view that partners are drawn from."""
+    """The parent's examples, each with a partner that is drawn from the view `source`."""
 
     stored_kind = "partner"
 
@@ -172,7 +175,8 @@ class PartnerView(OneToOne):
 
     def _apart_from_earlier(self, partners: Indices, indices: Indices, draw: Draw) -> Indices:
         """Draws again for each example whose partner it already has under another name."""
-        parent, counts = self.parent, self._candidates.counts(indices)
+        parent = self.parent
+        counts = self._candidates.counts(indices)
         earlier = [
             Origins.of(parent.partner_view(name), parent.partner_indices(name, indices, draw))
             for name in parent.partners

@@ -13,15 +13,22 @@ from grainspeech.base.fingerprints import hash_texts
 from grainspeech.clock.pieces import Pieces
 from grainspeech.clock.transcripts import Transcripts
 from grainspeech.corpus.columns.shown import transcripts_of
-from grainspeech.corpus.views.view import Derived, Draw, View
+from grainspeech.corpus.views.derived import Derived
+from grainspeech.corpus.views.example_map import Draw
+from grainspeech.corpus.views.time_facts import TimeFacts
+from grainspeech.corpus.views.view import View
 from grainspeech.store.layout import Table
 from grainspeech.store.stores import Indices
 
 
 class PartsView(Derived):
-    """Its examples are stretches of its parent's. Batches say which, in `<noun>_example` and `<noun>_start`."""
+    """A view whose examples are stretches of its parent's. A subclass defines `__len__`, `fingerprint` and `locate`.
+
+    Examples and batches say which stretch, in `<noun>_example` and `<noun>_start`.
+    """
 
     noun: str
+    own_time = TimeFacts(cuts=True, renumbers_turns=True)
 
     def __init__(self, parent: View, first_example: int, *arguments: Any) -> None:
         """`first_example` is the index of the parent's first example in the Mix that it is a part of."""
@@ -29,12 +36,13 @@ class PartsView(Derived):
         sizes = {"id": pa.string(), "num_samples": pa.int64(), "duration": pa.float64()}
         self.made_columns = sizes | dict.fromkeys(self._keys, pa.int32()) | dict(self.made_columns)
         super().__init__(parent, *arguments, first_example)
-        self._refuse_pairs(f"{self.edits_time}()")
-        self._first_example, self.extra_keys = first_example, tuple(dict.fromkeys((*parent.extra_keys, *self._keys)))
+        self._refuse_pairs(f"{self.stored_kind}()")
+        self._first_example = first_example
+        self.extra_keys = tuple(dict.fromkeys((*parent.extra_keys, *self._keys)))
 
     @abc.abstractmethod
     def locate(self, indices: Indices) -> tuple[Indices, Indices, Indices]:
-        """Each one's example in the parent, first sample and length."""
+        """For each example: the parent's example that it is cut from, its first sample there, and its samples."""
 
     def in_parent(self, indices: Indices) -> Indices:
         return self.locate(indices)[0]
@@ -42,7 +50,7 @@ class PartsView(Derived):
     def clock(self, indices: Indices, draw: Draw | None) -> Pieces:
         examples, starts, lengths = self.locate(indices)
         clock = self.parent.clock(examples, draw)
-        return clock if draw is None and self.is_random else clock.cut(starts, lengths)
+        return clock if draw is None and self.time.is_random else clock.cut(starts, lengths)
 
     def spans(self, indices: Indices) -> Table:
         examples, _, lengths = self.locate(indices)
@@ -68,12 +76,9 @@ class PartsView(Derived):
     def column_checksum(self, name: str) -> str:
         return str(self._first_example) if name in self._keys else super().column_checksum(name)
 
-    def describes_more(self, name: str) -> bool:
-        return name not in self.made_columns
-
 
 class ListedParts(PartsView):
-    """Its stretches are found in the transcripts, once. It holds a few numbers for each."""
+    """A `PartsView` whose stretches are found in the transcripts, once. It holds a few numbers for each."""
 
     _AT_ONCE = 256  # examples whose supervisions are in memory together
 
@@ -96,7 +101,7 @@ class ListedParts(PartsView):
         self._lengths, self.has_exact_lengths = ends - self._starts, True
         if without := len(parent) - len(np.unique(self._examples)):
             description += f", with {without:,} examples that have none,"
-        self._note(description)
+        self._add_stage(description)
 
     def __len__(self) -> int:
         return len(self._examples)
@@ -104,7 +109,7 @@ class ListedParts(PartsView):
     @functools.cached_property
     def fingerprint(self) -> str:
         parts = np.concatenate([self._examples, self._starts, self._lengths])
-        return hash_texts(self.parent.fingerprint, str(self.edits_time), xxhash.xxh3_64_hexdigest(parts))
+        return hash_texts(self.parent.fingerprint, str(self.stored_kind), xxhash.xxh3_64_hexdigest(parts))
 
     def locate(self, indices: Indices) -> tuple[Indices, Indices, Indices]:
         return self._examples[indices], self._starts[indices], self._lengths[indices]

@@ -34,10 +34,14 @@ def previous_texts(view: View, indices: Indices, has_previous: NDArray[np.bool_]
 
 
 def _uncuttable_spans(turns: list[Supervision], length: int, rate: float) -> list[Span]:
-    """Each supervision, or several that overlap. They are rounded inwards, so that none touches its neighbour."""
+    """The spans that no segment may cut: each is a supervision, or several that overlap.
+
+    They are rounded inwards, so that none touches its neighbour.
+    """
     spans = []
     for turn in turns:
-        start, end = max(math.ceil(turn.start * rate - 1e-6), 0), min(math.floor(turn.end * rate + 1e-6), length)
+        start = max(math.ceil(turn.start * rate - 1e-6), 0)
+        end = min(math.floor(turn.end * rate + 1e-6), length)
         if start < end and 0 <= (turn.start + turn.duration / 2) * rate <= length:
             spans.append((start, end))
     merged: list[Span] = []
@@ -64,17 +68,19 @@ def _runs(spans: list[Span], unannotated: list[Span], limit: int) -> Iterator[Sp
 
 
 class SegmentView(ListedParts):
+    """Runs of whole supervisions, with the gaps between them, of up to `max_seconds`."""
+
     noun = "segment"
-    edits_time = stored_kind = "segments"
+    stored_kind = "segments"
 
     def __init__(self, parent: View, max_seconds: float, first_example: int) -> None:
         labels = [name for name in SUMMARY_COLUMNS if name in parent.columns or name == TEXT]
         self.made_columns = dict.fromkeys((*labels, PREVIOUS_TEXT, SUPERVISIONS), pa.string())
         super().__init__(parent, first_example, max_seconds)
         self.columns[SUPERVISIONS], self._max_seconds = SUPERVISIONS_FIELD, max_seconds
-        if parent.is_random:
+        if parent.time.is_random:
             raise GrainspeechError("segments() cannot follow crop(), whose supervisions change every epoch.")
-        if "windows" in parent.time_edits:
+        if parent.time.cuts_on_a_grid:
             raise GrainspeechError(
                 "segments() cannot follow windows(), which cut supervisions. Call it in their place."
             )
@@ -117,11 +123,13 @@ class SegmentView(ListedParts):
         if name == TEXT:
             return pa.array(self._texts(transcripts), pa.string())
         # A label that no supervision has is the recording's.
-        values, is_overruled = values_or_none(self.parent, name, self.in_parent(indices)), False
+        values = values_or_none(self.parent, name, self.in_parent(indices))
+        is_overruled = False
         for place, turns in enumerate(transcripts.turns(with_stored_text=False)):
             own = [turn.stored for turn in turns if turn.is_own]
             if any(getattr(turn, name) is not None for turn in own):
-                inherited, values[place] = values[place], summary_columns(own).get(name)
+                inherited = values[place]
+                values[place] = summary_columns(own).get(name)
                 is_overruled |= None not in (inherited, values[place]) and str(inherited) != str(values[place])
         if is_overruled:
             warnings.warn(

@@ -9,8 +9,9 @@ from numpy.typing import NDArray
 
 from grainspeech.base.bitmap import Bitmap
 from grainspeech.base.fingerprints import hash_texts
-from grainspeech.corpus.views.view import Derived, View
-from grainspeech.store.layout import Table
+from grainspeech.corpus.views.derived import Derived
+from grainspeech.corpus.views.order import LengthOrder, SortedOrder
+from grainspeech.corpus.views.view import View
 from grainspeech.store.stores import Indices
 
 _SCATTERED = 1 << 22  # examples at a time
@@ -22,13 +23,14 @@ class Selection(Derived):
     stored_kind = "selection"
 
     def __init__(
-        self, parent: View, bits: NDArray[np.uint8], description: str, kinds: NDArray[np.bool_] | None = None
+        self, parent: View, bits: NDArray[np.uint8], description: str, kept_classes: NDArray[np.bool_] | None = None
     ) -> None:
-        """`kinds` says which of the parent's kinds are kept, if they are consecutive and each is kept whole."""
-        super().__init__(parent, bits, description, kinds)
-        self._kept, self._kinds = Bitmap(bits), kinds
+        """`kept_classes` marks the parent's length classes that are kept, if they are consecutive and kept whole."""
+        super().__init__(parent, bits, description, kept_classes)
+        self._kept = Bitmap(bits)
+        self._kept_classes = kept_classes
         self.has_exact_lengths = True
-        self._note(description)
+        self._add_stage(description)
 
     @classmethod
     def where(cls, parent: View, is_kept: Callable[[Indices], NDArray[np.bool_]], description: str) -> "Selection":
@@ -42,22 +44,28 @@ class Selection(Derived):
 
     @classmethod
     def between(cls, parent: View, low: float, high: float, description: str) -> "Selection":
-        """By seconds. That is a range of the order by length, so only what is outside it is looked at, or inside."""
+        """The examples of `low` to `high` seconds.
+
+        They are a range of the order by length, so only that range is looked at, or the rest if that is less.
+        """
 
         def is_kept(seconds: NDArray[np.float64]) -> NDArray[np.bool_]:
             return (low <= seconds) & (seconds <= high)
 
-        if not parent.has_exact_lengths or (np.diff(seconds := parent.kind_seconds()) < 0).any():
+        if not parent.has_exact_lengths or (np.diff(parent.order.seconds) < 0).any():
             return cls.where(parent, lambda indices: is_kept(parent.durations(indices)), description)
-        kinds, counts = is_kept(seconds), parent.lengths["count"]
-        first = int(counts[seconds < low].sum())
-        stop = first + int(counts[kinds].sum())
-        is_most = 2 * (stop - first) > len(parent)
-        mask = np.full(len(parent), is_most)
-        for begin, end in [(0, first), (stop, len(parent))] if is_most else [(first, stop)]:
+        order = parent.order
+        kept_classes = is_kept(order.seconds)
+        counts = order.lengths["count"]
+        first = int(counts[order.seconds < low].sum())
+        stop = first + int(counts[kept_classes].sum())
+        keeps_most = 2 * (stop - first) > len(parent)
+        mask = np.full(len(parent), keeps_most)
+        exceptions = [(0, first), (stop, len(parent))] if keeps_most else [(first, stop)]
+        for begin, end in exceptions:
             for start in range(begin, end, _SCATTERED):
-                mask[parent.by_length(np.arange(start, min(start + _SCATTERED, end)))] = not is_most
-        return cls(parent, Bitmap.pack([mask]), description, kinds)
+                mask[order.at_ranks(np.arange(start, min(start + _SCATTERED, end)))] = not keeps_most
+        return cls(parent, Bitmap.pack([mask]), description, kept_classes)
 
     def __len__(self) -> int:
         return len(self._kept)
@@ -72,31 +80,34 @@ class Selection(Derived):
         return hash_texts(self.parent.fingerprint, xxhash.xxh3_64_hexdigest(self._kept.bits))
 
     @functools.cached_property
-    def _ranks(self) -> tuple[Table, Bitmap | int]:
-        """`lengths`, and the parent's ranks that are kept, or the first of them if they are consecutive."""
-        parent, lengths = self.parent, np.array(self.parent.lengths)
-        if not len(self):
-            return lengths[:0], 0
-        if self._kinds is not None:
-            return lengths[self._kinds], int(lengths["count"][: self._kinds.argmax()].sum())
-        kept = Bitmap(Bitmap.pack(self._kept.has(parent.by_length(ranks)) for ranks in parent.chunks()))
-        lengths["count"] = np.diff(kept.rank(np.cumsum(lengths["count"])), prepend=0)
-        return lengths[lengths["count"] > 0], kept
+    def order(self) -> LengthOrder:
+        if self.time.cuts_on_a_grid:  # the parent's lengths are only bounds
+            return SortedOrder(self.each(self.spans))
+        return _KeptOrder(self.parent, self._kept, self._kept_classes)
 
-    @property
-    def _sorts_itself(self) -> bool:
-        """The `lengths` of windows are only bounds."""
-        return "windows" in self.time_edits
 
-    @property
-    def lengths(self) -> Table:
-        return super().lengths if self._sorts_itself else self._ranks[0]
+class _KeptOrder(LengthOrder):
+    """The parent's order without the examples that were left out. It holds a bit for each rank at most."""
 
-    def by_length(self, ranks: Indices) -> Indices:
-        if self._sorts_itself:
-            return super().by_length(ranks)
-        kept = self._ranks[1]
-        return self._kept.rank(self.parent.by_length(ranks + kept if isinstance(kept, int) else kept.select(ranks)))
+    def __init__(self, parent: View, kept: Bitmap, kept_classes: NDArray[np.bool_] | None) -> None:
+        self._parent_order = parent.order
+        self._kept = kept
+        self._kept_ranks: Bitmap | None = None  # None if they are consecutive
+        self._first_rank = 0
+        lengths = np.array(parent.order.lengths)
+        if not len(kept):
+            self.lengths = lengths[:0]
+        elif kept_classes is not None:
+            self.lengths = lengths[kept_classes]
+            self._first_rank = int(lengths["count"][: kept_classes.argmax()].sum())
+        else:
+            self._kept_ranks = Bitmap(Bitmap.pack(kept.has(parent.order.at_ranks(ranks)) for ranks in parent.chunks()))
+            lengths["count"] = np.diff(self._kept_ranks.rank(np.cumsum(lengths["count"])), prepend=0)
+            self.lengths = lengths[lengths["count"] > 0]
+
+    def at_ranks(self, ranks: Indices) -> Indices:
+        parent_ranks = ranks + self._first_rank if self._kept_ranks is None else self._kept_ranks.select(ranks)
+        return self._kept.rank(self._parent_order.at_ranks(parent_ranks))
 
 
 class Picked(Derived):
@@ -109,7 +120,7 @@ class Picked(Derived):
         self.is_released = is_released and parent.is_released
         self._indices, self.has_exact_lengths = indices, True
         if description:
-            self._note(description)
+            self._add_stage(description)
 
     def __len__(self) -> int:
         return len(self._indices)

@@ -9,18 +9,23 @@ import pyarrow as pa
 from grainspeech.base.errors import GrainspeechError
 from grainspeech.base.fingerprints import hash_texts
 from grainspeech.clock.pieces import Floats, Pieces, played
-from grainspeech.corpus.views.view import Draw, OneToOne, View
+from grainspeech.corpus.views.derived import OneToOne
+from grainspeech.corpus.views.example_map import Draw
+from grainspeech.corpus.views.order import LengthOrder, ResizedOrder
+from grainspeech.corpus.views.time_facts import TimeFacts
+from grainspeech.corpus.views.view import View
 from grainspeech.store.column_tables import python_values
 from grainspeech.store.layout import Table
 from grainspeech.store.stores import Indices
 
 
 class SpeedView(OneToOne):
-    edits_time = "speeds"
+    """Examples that are played `factor` times as fast, which also changes their pitch."""
+
     stored_kind = "speed"
 
     def __init__(self, parent: View, factor: float) -> None:
-        if "speed" in parent.columns and self.edits_time not in parent.time_edits:
+        if "speed" in parent.columns and not parent.time.changes_speed:
             raise GrainspeechError(f"speeds() adds the column 'speed', and {parent} already has one.")
         self.made_columns = {
             "id": pa.string(),
@@ -28,8 +33,9 @@ class SpeedView(OneToOne):
             "duration": pa.float64(),
             "speed": pa.float64(),
         }
+        self.own_time = TimeFacts(changes_speed=True, fastest=factor)
         super().__init__(parent, factor)
-        self._factor, self.fastest = factor, parent.fastest * factor
+        self._factor = factor
 
     @property
     def fingerprint(self) -> str:
@@ -51,10 +57,9 @@ class SpeedView(OneToOne):
         return self._played(np.rint(self.parent.planned_durations(indices) * rates)) / rates
 
     @functools.cached_property
-    def lengths(self) -> Table:
-        lengths = np.array(self.parent.lengths)
-        lengths["frames"] = self._played(lengths["frames"])
-        return lengths
+    def order(self) -> LengthOrder:
+        order = self.parent.order
+        return ResizedOrder(order, self._played(order.lengths["frames"]))
 
     def make_column(self, name: str, indices: Indices) -> pa.Array:
         if name == "id":  # as in Lhotse

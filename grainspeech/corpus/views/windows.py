@@ -13,8 +13,11 @@ from grainspeech.base.errors import GrainspeechError
 from grainspeech.base.fingerprints import hash_texts
 from grainspeech.clock.pieces import Floats, Pieces
 from grainspeech.clock.recording import Recording
+from grainspeech.corpus.views.example_map import Draw, Uses
+from grainspeech.corpus.views.order import LengthOrder
 from grainspeech.corpus.views.parts import PartsView
-from grainspeech.corpus.views.view import Draw, Uses, View
+from grainspeech.corpus.views.time_facts import TimeFacts
+from grainspeech.corpus.views.view import View
 from grainspeech.store.layout import MAX_EXAMPLES, SPAN, Table, sort_by_length
 from grainspeech.store.stores import Indices
 
@@ -23,24 +26,43 @@ def _samples(seconds: float, rates: Table) -> Indices:
     return np.floor(seconds * rates + 1e-6).astype(np.int64)
 
 
-class WindowView(PartsView):
-    """`last` is `pad`, `align`, `drop` or `centered`."""
+class _WindowOrder(LengthOrder):
+    """Every window is planned at the full size, so there is one length class for each rate and channel count."""
 
-    noun, edits_time = "window", "windows"
+    def __init__(self, spans: Table, first_windows: Indices, window_counts: Indices) -> None:
+        """Each argument has a value for each source example that has windows. A span is that of a full window."""
+        self.lengths, sorting = sort_by_length(spans)
+        self._first_windows = first_windows[sorting]
+        self._first_ranks = np.append(0, np.cumsum(window_counts[sorting]))
+        class_edges = np.append(0, np.cumsum(self.lengths["count"]))
+        self.lengths["count"] = np.diff(self._first_ranks[class_edges])
+
+    def at_ranks(self, ranks: Indices) -> Indices:
+        sources = np.searchsorted(self._first_ranks, ranks, side="right") - 1
+        return self._first_windows[sources] + ranks - self._first_ranks[sources]
+
+
+class WindowView(PartsView):
+    """Windows of `seconds`, one at every `hop`. `last` is `pad`, `align`, `drop` or `centered`."""
+
+    noun = "window"
     stored_kind = "windows"
 
     def __init__(
         self, parent: View, seconds: float, hop: float, last: str, normalize: bool, description: str, first_example: int
     ) -> None:
+        self.own_time = TimeFacts(cuts=True, cuts_on_a_grid=True, has_overlaps=hop < seconds or last == "align")
         super().__init__(parent, first_example, seconds, hop, last, normalize, description)
-        if normalize and parent.is_random:
+        if normalize and parent.time.is_random:
             raise GrainspeechError("windows(normalize=True) cannot follow crop(), whose examples change every epoch.")
         self._last, self._hop_seconds, self.has_exact_lengths = last, hop, False
-        self.has_overlaps = parent.has_overlaps or hop < seconds or last == "align"
         self._settings = repr((seconds, hop, last, normalize))
         spans = parent.each(parent.spans)
-        self._totals, self._rates, self._channels = spans["frames"].copy(), spans["rate"].copy(), spans["width"].copy()
-        self._sizes, self.hops = _samples(seconds, self._rates), _samples(hop, self._rates)
+        self._totals = spans["frames"].copy()
+        self._rates = spans["rate"].copy()
+        self._channels = spans["width"].copy()
+        self._sizes = _samples(seconds, self._rates)
+        self.hops = _samples(hop, self._rates)
         if len(spans) and min(self._sizes.min(), self.hops.min()) < 1:
             raise GrainspeechError(f"{description}: a window and a hop must each last at least one sample.")
         self.counts = self._count()
@@ -53,7 +75,7 @@ class WindowView(PartsView):
         self._scaling = np.full((len(spans), 2), np.nan, np.float32) if normalize else None
         if without := int((self.counts == 0).sum()):
             description += f", with {without:,} examples too short for any,"
-        self._note(description)
+        self._add_stage(description)
 
     def _count(self) -> Indices:
         if self._last == "centered":
@@ -87,7 +109,10 @@ class WindowView(PartsView):
         return clock._replace(scaling=self._scaling_of(self.in_parent(indices), self._scaling)[clock.owners])
 
     def _scaling_of(self, examples: Indices, known: NDArray[np.float32]) -> NDArray[np.float32]:
-        """An example is read whole, once, when its first window is wanted. Racing threads find the same."""
+        """The mean and the scale that normalise each of these source examples.
+
+        An example is read whole, once, when its first window is wanted. Racing threads find the same.
+        """
         for example in np.unique(examples[np.isnan(known[examples]).any(axis=1)]).tolist():
             parts = Recording(self.parent.clock(np.array([example]), None)).parts()
             lows, sums, sizes, highs = np.array([(x.min(), x.sum(dtype=float), x.size, x.max()) for x in parts]).T
@@ -99,7 +124,7 @@ class WindowView(PartsView):
         return self._sizes[examples] / self._rates[examples]
 
     def seconds(self) -> float:
-        """Only an example's last window can be short."""
+        """The duration of all windows. Only an example's last window can be short."""
         used = np.flatnonzero(self.counts)
         samples = (self.counts[used] - 1) * self._sizes[used] + self.locate(self._firsts[used + 1] - 1)[2]
         return float((samples / self._rates[used]).sum())
@@ -118,29 +143,25 @@ class WindowView(PartsView):
             yield clock.rows, self.counts[examples][clock.owners]
 
     @functools.cached_property
-    def _kinds(self) -> tuple[Table, Indices, Indices]:
-        """Every window is planned at the full size, so there is one kind for each rate and channel count."""
-        used = np.flatnonzero(self.counts)
-        spans = np.zeros(len(used), SPAN)
-        spans["frames"], spans["rate"], spans["width"] = self._sizes[used], self._rates[used], self._channels[used]
-        lengths, order = sort_by_length(spans)
-        before = np.concatenate([[0], np.cumsum(self.counts[used[order]])])
-        lengths["count"] = np.diff(before[np.concatenate([[0], np.cumsum(lengths["count"])])])
-        return lengths, used[order], before
+    def order(self) -> LengthOrder:
+        sources = np.flatnonzero(self.counts)
+        spans = np.zeros(len(sources), SPAN)
+        spans["frames"] = self._sizes[sources]
+        spans["rate"] = self._rates[sources]
+        spans["width"] = self._channels[sources]
+        return _WindowOrder(spans, self._firsts[sources], self.counts[sources])
 
     @property
-    def lengths(self) -> Table:
-        return self._kinds[0]
-
-    def by_length(self, ranks: Indices) -> Indices:
-        _, examples, before = self._kinds
-        places = np.searchsorted(before, ranks, side="right") - 1
-        return self._firsts[examples[places]] + ranks - before[places]
+    def grid_counts(self) -> Indices:
+        return self.counts
 
     def frame_timeline(
         self, indices: Indices, scores: NDArray[Any], frame_rate: float
     ) -> dict[int, NDArray[np.float32]]:
-        """`scores` is (windows, frames, ...). Frames of a window's padding are left out."""
+        """The mean score of each frame of each source example.
+
+        `scores` is (windows, frames, ...). Frames of a window's padding are left out.
+        """
         indices, first = np.unique(indices, return_index=True)  # filler rows are copies, and count once
         examples, starts, lengths = self.locate(indices)
         frames_per_sample = frame_rate / self._rates[examples]
@@ -151,7 +172,8 @@ class WindowView(PartsView):
         for run in map(range, edges[:-1], edges[1:]):
             example = int(examples[run.start])
             steps = math.ceil(self._totals[example] * frames_per_sample[run.start] - 1e-6)
-            sums, cover = np.zeros((steps, *scores.shape[2:])), np.zeros((steps, *[1] * (scores.ndim - 2)))
+            sums = np.zeros((steps, *scores.shape[2:]))
+            cover = np.zeros((steps, *[1] * (scores.ndim - 2)))
             for window in run:
                 offset = first_frames[window]
                 begin, end = np.clip([offset, offset + counts[window]], 0, steps)
@@ -161,6 +183,7 @@ class WindowView(PartsView):
         return timelines
 
     def timeline(self, indices: Indices, scores: NDArray[Any]) -> dict[int, NDArray[np.float32]]:
+        """The mean score at each hop of each source example. `scores` is (windows, ...)."""
         indices, first = np.unique(indices, return_index=True)  # filler rows are copies, and count once
         scores = scores[first].astype(np.float64)
         examples, starts, lengths = self.locate(indices)
@@ -172,7 +195,8 @@ class WindowView(PartsView):
             steps = math.ceil(self._totals[example] / hop - 1e-6)
             ends = (np.ceil(at / hop - 1e-6).astype(np.int64) for at in (starts[run], starts[run] + lengths[run]))
             begin, end = (np.clip(at, 0, steps) for at in ends)
-            sums, cover = np.zeros((steps + 1, *scores.shape[1:])), np.zeros((steps + 1, *[1] * (scores.ndim - 1)))
+            sums = np.zeros((steps + 1, *scores.shape[1:]))
+            cover = np.zeros((steps + 1, *[1] * (scores.ndim - 1)))
             for totals, added in ((sums, scores[run]), (cover, 1)):
                 np.add.at(totals, begin, added)
                 np.subtract.at(totals, end, added)

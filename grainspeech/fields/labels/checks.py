@@ -33,11 +33,12 @@ def _warn_of_unannotated(view: View, user: str) -> None:
 
 
 def check_times(view: View, user: str) -> None:
-    """For a field that marks where the supervisions are."""
+    """Warns of doubtful supervisions, for a field that marks where they are."""
     _warn_of_unannotated(view, user)
     if SUPERVISIONS not in view.stores.columns and len(view.stores.parts) == 1:
         return
-    index, flags = whole_index(view.stores), {RowFlag.PAST_THE_END, RowFlag.LABEL_APART}
+    index = whole_index(view.stores)
+    flags = {RowFlag.PAST_THE_END, RowFlag.LABEL_APART}
     for rows, _ in view.stored_uses():
         refuse_unreadable(view.stores, rows[index.has_flag(rows, RowFlag.UNREADABLE)])
         if not index.has_flag(rows, RowFlag.UNLABELLED).all():  # if none is labelled, all are meant to be speech
@@ -46,7 +47,7 @@ def check_times(view: View, user: str) -> None:
 
 
 def check_channels(view: View, channels: tuple[int, ...]) -> None:
-    """For a loader that has labels, and keeps only some channels."""
+    """Warns if the supervisions may not say which channel they are on, for a loader that keeps only some."""
     if 0 in channels or not can_have_turns_by_channel(view):
         return
     index = whole_index(view.stores)
@@ -56,7 +57,10 @@ def check_channels(view: View, channels: tuple[int, ...]) -> None:
 
 
 def check_text(view: View, user: str) -> None:
-    """For a field that gives what is said. An example that is a whole stored row has its own text, and needs none."""
-    if view.time_edits - {"speeds", "join"} and SUPERVISIONS in view.stores.columns:
+    """Warns of doubtful supervisions, for a field that gives what is said.
+
+    An example that is a whole stored row has its own text, and needs no supervisions.
+    """
+    if view.time.cuts and SUPERVISIONS in view.stores.columns:
         _warn_of_unannotated(view, user)
         _warn_of(view, whole_index(view.stores), RowFlag.PAST_THE_END, RowFlag.TEXT_APART)

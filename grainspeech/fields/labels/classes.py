@@ -32,6 +32,8 @@ class Items(NamedTuple):
 
 
 class ColumnReader:
+    """Turns one column of a view into class ids or numbers, and names the example of any value that will not do."""
+
     def __init__(
         self,
         view: View,
@@ -46,8 +48,12 @@ class ColumnReader:
         With `of_stored_rows` the table is `view.stores`, whatever the view makes of the column.
         """
         field_of(view, column)
-        self._view, self._column, self._is_sequence, self._delimiter = view, column, is_sequence, delimiter
-        self._table, self._of_stored_rows = view.stores if of_stored_rows else view.table(column), of_stored_rows
+        self._view = view
+        self._column = column
+        self._is_sequence = is_sequence
+        self._delimiter = delimiter
+        self._table = view.stores if of_stored_rows else view.table(column)
+        self._of_stored_rows = of_stored_rows
         self._field = field_of(self._table, column)
         self._columns = [*(name for name in preferred if name in self._table.columns), column]
         self.checksum = "".join(map(self._table.column_checksum, self._columns))
@@ -106,9 +112,13 @@ class ColumnReader:
             for items in self._chunks():
                 values[items.rows] = convert(items)
             return [values]
-        starts, lengths, parts, done = np.zeros(size, np.int64), np.zeros(size, np.int32), [np.zeros(0, dtype)], 0
+        starts = np.zeros(size, np.int64)
+        lengths = np.zeros(size, np.int32)
+        parts = [np.zeros(0, dtype)]
+        done = 0
         for items in self._chunks():
-            starts[items.rows], lengths[items.rows] = done + np.cumsum(items.lengths) - items.lengths, items.lengths
+            starts[items.rows] = done + np.cumsum(items.lengths) - items.lengths
+            lengths[items.rows] = items.lengths
             parts.append(convert(items).astype(dtype))
             done += len(parts[-1])
         return [np.concatenate(parts), starts, lengths]
@@ -116,7 +126,10 @@ class ColumnReader:
     def _cached(
         self, make: Callable[[], tuple[list[NDArray[Any]], Any]], dtype: Any, *settings: Any
     ) -> tuple[Encoded, Any]:
-        """`make` gives what `_encode` does, and anything more as JSON."""
+        """The encoded column, from the cache if it is there.
+
+        `make` gives what `_encode` does, and anything more as JSON.
+        """
 
         def write(*files: BinaryIO) -> None:
             arrays, more = make()
@@ -160,7 +173,8 @@ class ColumnReader:
         if len(ids) < len(labels):
             twice = next(label for i, label in enumerate(labels) if ids[class_key(label)] != i)
             raise GrainspeechError(f"The vocabulary of {self._column!r} has {twice!r} twice.")
-        counts, seen = np.zeros(0, np.int64), dict[Any, int]()
+        counts = np.zeros(0, np.int64)
+        seen = dict[Any, int]()
 
         def convert(items: Items) -> Indices:
             nonlocal counts

@@ -22,9 +22,10 @@ from grainspeech.fields.field import Field
 from grainspeech.fields.labels.classes import ColumnReader, Combinations
 from grainspeech.fields.labels.vocabularies import note_vocabulary
 from grainspeech.fields.partners import key_of
+from grainspeech.fields.placement import Placement
 from grainspeech.fields.rows import Rows, Timed
 from grainspeech.fields.signals.stored import FramesOnClock
-from grainspeech.fields.specs import Placement, Spec, Track
+from grainspeech.fields.specs import Spec
 from grainspeech.store.column_types import class_key
 from grainspeech.store.layout import SPAN
 from grainspeech.store.stores import Indices
@@ -80,10 +81,10 @@ class Label(Field):
     def key(self) -> str:
         return self.name or ("_".join(self.column) if isinstance(self.column, tuple) else self.column)
 
-    def _source(self) -> str | None:
+    def reads_from(self) -> str | None:
         return self.column if isinstance(self.column, str) else None
 
-    def _reading(self, source: str) -> Field:
+    def reading_from(self, source: str) -> Field:
         return dataclasses.replace(self, column=source, name=self.name or key_of(self.key))
 
     def preferred_columns(self) -> tuple[str, ...]:
@@ -94,13 +95,13 @@ class Label(Field):
         return BoundLabel(self, examples.view)
 
     def check_clock(self, view: View) -> None:
-        cuts = view.time_edits - {"speeds"}
-        if self.kind in _SEQUENCES and not self.frame_rate and view.time_edits:
+        """Refuses a sequence with no frame rate on a view that cuts or joins, and warns if it only changes speed."""
+        if self.kind in _SEQUENCES and not self.frame_rate and view.time.is_edited:
             message = (
                 f"{self.describe()} spans a whole example, so it would not line up with a window, a crop, a join or "
                 "another speed. If it has an item for each frame, give it frame_rate=."
             )
-            if cuts:
+            if view.time.cuts_or_joins:
                 raise GrainspeechError(message)
             warnings.warn(message, stacklevel=1)
 
@@ -133,7 +134,7 @@ class BoundLabel:
         """`number_type` takes the place of float32 in a `float_sequence`."""
         self._field, self._view, self._number_type = field, view, number_type
         self.has_spare_frames = False
-        self._follows_clock = bool(field.frame_rate and view.time_edits)
+        self._follows_clock = bool(field.frame_rate and view.time.is_edited)
         self.vocabulary: list[Any] = []
         self.counts: Indices = np.zeros(0, np.int64)
         if isinstance(field.column, tuple):
@@ -177,6 +178,9 @@ class BoundLabel:
             return {field.key: Spec((self.num_classes,) if field.kind == "multi_hot" else (), dtype)}
         if field.frame_rate:
             self._check_rate(field.frame_rate)
+            placement = Placement("stored", "frame", view, crop_key=field.key)
+        else:
+            placement = Placement("labels", crop_key=field.key)
         spec = Spec(
             (None,),
             self._number_type or dtype,
@@ -184,14 +188,13 @@ class BoundLabel:
             lengths=None if self._follows_clock else self._lengths,
             frame_rate=field.frame_rate,
             pad_value=field.pad_value,
-            track=Track(view, "frame") if field.frame_rate else None,
-            placement=Placement("stored" if field.frame_rate else "labels", crop_key=field.key),
+            placement=placement,
         )
         return {field.key: spec}
 
     def _sizes(self) -> Indices:
         if not (self._follows_clock and self._field.frame_rate):
-            return self._view.greatest(self._lengths)
+            return self._view.order.greatest(self._lengths)
         on_clock = FramesOnClock(self._view)
         for rows, _ in self._view.stored_uses():
             on_clock.add(rows, self._encoded.lengths[rows], self._field.frame_rate)
@@ -223,7 +226,8 @@ class BoundLabel:
         if field.kind in ("class", "regression"):
             return {field.key: self._encoded.values[table_rows]}
         if field.kind == "multi_hot":
-            hot, (row, _, items) = np.zeros((len(rows), self.num_classes), np.float32), self._encoded.items(table_rows)
+            hot = np.zeros((len(rows), self.num_classes), np.float32)
+            (row, _, items) = self._encoded.items(table_rows)
             hot[row, items] = 1
             return {field.key: hot}
         lengths = self._encoded.lengths[table_rows]
@@ -233,7 +237,8 @@ class BoundLabel:
         spans = np.zeros(len(table_rows), SPAN)
         spans["frames"], spans["rate"] = lengths, field.frame_rate
         frames = rows.clock.on(f"the column {field.column}", spans)
-        (pieces, places, sources), width = frames.source_steps(), rows.width(field.key, frames.lengths)
+        (pieces, places, sources) = frames.source_steps()
+        width = rows.width(field.key, frames.lengths)
         padded = np.full((len(rows), width), field.pad_value, self._encoded.values.dtype)
         padded[frames.owners[pieces], places] = self._encoded.values[self._encoded.starts[table_rows][pieces] + sources]
         timeline = functools.partial(Timeline.of_frames, rows.clock, frames, width)

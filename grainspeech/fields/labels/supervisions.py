@@ -18,8 +18,9 @@ from grainspeech.corpus.views.view import View
 from grainspeech.fields.examples import Examples
 from grainspeech.fields.field import BoundField, Field
 from grainspeech.fields.labels.checks import check_channels, check_times
+from grainspeech.fields.placement import Placement
 from grainspeech.fields.rows import Rows
-from grainspeech.fields.specs import Spec, Track
+from grainspeech.fields.specs import Spec
 from grainspeech.store.encoded import Encoded, encode, row_chunks
 from grainspeech.store.layout import Table
 from grainspeech.store.stores import Indices
@@ -91,16 +92,19 @@ class Mask(Field):
         return _BoundMask(self, self.alignment)
 
 
-def find_track(specs: Mapping[str, Spec], wanted: str | None, user: str) -> str:
-    """Features are meant rather than the audio that came with them, and the example's rather than a partner's."""
-    tracks = {name: spec.track for name, spec in specs.items() if spec.track}
-    if not tracks:
+def find_timed_array(specs: Mapping[str, Spec], wanted: str | None, user: str) -> str:
+    """The key of the array that a mask or intervals refer to.
+
+    By default, features are meant rather than the audio that came with them, and the example's rather than a partner's.
+    """
+    timed = {name: spec.placement for name, spec in specs.items() if spec.placement.runs_along_time}
+    if not timed:
         raise GrainspeechError(f"{user} needs an Audio or a Features field to refer to.")
-    likeliest = [name for name, track in tracks.items() if not track.is_partner] or list(tracks)
-    likeliest = [name for name in likeliest if tracks[name].unit == "frame"] or likeliest
+    likeliest = [name for name, placement in timed.items() if not placement.is_partner] or list(timed)
+    likeliest = [name for name in likeliest if timed[name].unit == "frame"] or likeliest
     if wanted is None and len(likeliest) == 1:
         (chosen,) = likeliest
-        inputs = [name for name, track in tracks.items() if track.timing]
+        inputs = [name for name, placement in timed.items() if placement.planned_samples is not None]
         if inputs and chosen not in inputs:
             warnings.warn(
                 f"{user} lines up with {chosen!r}, which is the only array of frames, and not with {inputs[0]!r}. "
@@ -108,9 +112,16 @@ def find_track(specs: Mapping[str, Spec], wanted: str | None, user: str) -> str:
                 stacklevel=1,
             )
         return chosen
-    if wanted is None or wanted not in tracks:
-        raise GrainspeechError(f"{user} must say which array it refers to, with of=. {suggest(wanted or '', tracks)}")
+    if wanted is None or wanted not in timed:
+        raise GrainspeechError(f"{user} must say which array it refers to, with of=. {suggest(wanted or '', timed)}")
     return wanted
+
+
+def shown_view(placement: Placement) -> View:
+    """The view whose examples an array shows. It is an error if the array's steps have no instants."""
+    if placement.unplaced or placement.view is None:
+        raise GrainspeechError(placement.unplaced)
+    return placement.view
 
 
 def timeline_of(rows: Rows, name: str) -> Timeline:
@@ -129,51 +140,57 @@ class _Marking:
     def __init__(self, field: Any, alignment: str | None) -> None:
         self._field, self._alignment = field, alignment
 
-    def _refer(self, examples: Examples) -> Track:
-        self._of = find_track(examples.specs, self._field.of, self._field.describe())
-        track = examples.specs[self._of].track
-        assert track
-        if track.unplaced:
-            raise GrainspeechError(track.unplaced)
-        require_stored(track.view, "supervisions", self._field.describe())
-        check_times(track.view, self._field.describe())
-        self._stores, self._channels = track.view.stores, track.channels or track.view.channels
+    def _refer(self, examples: Examples) -> View:
+        """Finds the array that it refers to, and gives the view that the array shows."""
+        self._of = find_timed_array(examples.specs, self._field.of, self._field.describe())
+        self._placement = examples.specs[self._of].placement
+        view = shown_view(self._placement)
+        require_stored(view, "supervisions", self._field.describe())
+        check_times(view, self._field.describe())
+        self._stores = view.stores
+        self._channels = self._placement.channels or view.channels
         whole_index(self._stores, self._alignment)
         self.checksum = hash_texts(*map(self._stores.column_checksum, ("supervisions", "speaker")))
-        return track
+        return view
 
     def _marks(self, timeline: Timeline) -> Marks:
         return Transcripts(timeline, is_repeated=True).marks(self._alignment)
 
 
 class _BoundIntervals(_Marking):
+    """`Intervals` on one loader."""
+
     def specs(self, examples: Examples) -> Mapping[str, Spec]:
-        track = self._refer(examples)
-        names = ("sequence_idx", f"start_{track.unit}", f"num_{track.unit}s", "supervision_idx", "supervision_valid")
+        view = self._refer(examples)
+        unit = self._placement.unit
+        names = ("sequence_idx", f"start_{unit}", f"num_{unit}s", "supervision_idx", "supervision_valid")
         self._keys = [self._field.prefix + name for name in names]
-        self._lists_anew = bool(track.view.time_edits - {"windows", "speeds"})
-        slots = self._slots(track)
-        first = Spec((None,), np.int32, max_length=slots.max() if track.is_partner else slots, has_lengths=False)
+        self._lists_anew = view.time.renumbers_turns
+        slots = self._slots(view)
+        max_length = slots.max() if self._placement.is_partner else slots
+        first = Spec((None,), np.int32, max_length=max_length, has_lengths=False)
         others = {key: Spec((None,), np.int32, like=self._keys[0]) for key in self._keys[1:]}
         return {self._keys[0]: first} | others | {self._keys[-1]: Spec((None,), np.bool_, like=self._keys[0])}
 
-    def _slots(self, track: Track) -> Indices:
-        view, seconds, index = track.view, track.seconds, whole_index(self._stores)
-        if view.time_edits - {"speeds", "join"}:
-            seconds = min(seconds, view.kind_seconds().max())
-        if np.isinf(seconds) and not view.time_edits:
-            return view.greatest(lambda indices: index.counts(view.rows(indices)))
+    def _slots(self, view: View) -> Indices:
+        """The most supervisions that a row can show, in each length class."""
+        seconds = self._placement.most_seconds
+        index = whole_index(self._stores)
+        if view.time.cuts:
+            seconds = min(seconds, view.order.seconds.max())
+        if np.isinf(seconds) and not view.time.is_edited:
+            return view.order.greatest(lambda indices: index.counts(view.rows(indices)))
         most = np.iinfo(np.int32).max
         if not np.isinf(seconds):  # of one piece
-            most = max(index.most_within(rows, seconds * view.fastest) for rows, _ in view.stored_uses())
-            if "join" not in view.time_edits:
-                return np.full(len(view.lengths), most)
+            most = max(index.most_within(rows, seconds * view.time.fastest) for rows, _ in view.stored_uses())
+            if not view.time.joins:
+                return np.full(len(view.order.lengths), most)
 
         def in_all_pieces(indices: Indices) -> Indices:
             clock = view.clock(indices, None)
             return np.add.reduceat(np.minimum(index.counts(clock.rows), most), clock.firsts)
 
-        return view.greatest(in_all_pieces)
+        return view.order.greatest(in_all_pieces)
 
     def load(self, rows: Rows) -> Mapping[str, Any]:
         timeline = timeline_of(rows, self._of)
@@ -202,13 +219,14 @@ class _BoundIntervals(_Marking):
 
 
 class _BoundMask(_Marking):
-    """A lane is one row of an example's mask: all its speech, one speaker's, or one channel's."""
+    """`Mask` on one loader. A lane is one row of an example's mask: all its speech, one speaker's, or one channel's."""
 
     def specs(self, examples: Examples) -> Mapping[str, Spec]:
-        view, field = self._refer(examples).view, self._field
+        view = self._refer(examples)
+        field = self._field
         self.speakers = self._lane_count = 1
         if field.per_channel:
-            self._lane_channels = self._channels or tuple(range(view.recordings.lengths["channels"].max()))
+            self._lane_channels = self._channels or tuple(range(view.recordings.order.lengths["channels"].max()))
             self._lane_count = max(len(self._lane_channels), 1)
             for channel in self._lane_channels[-1:]:
                 check_channels(view, (channel,))
@@ -232,20 +250,21 @@ class _BoundMask(_Marking):
         def chunks() -> Iterator[tuple[Indices, Indices]]:
             for rows in row_chunks(len(self._stores)):
                 positions, turns = self._heard_turns(rows)
-                positions, shifted_ranks = np.divmod(np.unique(positions << 32 | ranks[turns["speaker"]] + 1), 1 << 32)
-                yield shifted_ranks - 1, np.bincount(positions, minlength=len(rows))
+                positions, speakers = _distinct_pairs(positions, ranks[turns["speaker"]])
+                yield speakers, np.bincount(positions, minlength=len(rows))
 
         return encode(chunks, np.int32, None)
 
-    def _speaker_keys(self, owners: Indices, rows: Indices) -> Indices:
-        """Of the examples that own these stored rows: one for each example and speaker, ascending."""
+    def _speakers_of_examples(self, owners: Indices, rows: Indices) -> tuple[Indices, Indices]:
+        """Each example and speaker once, ascending, for the examples that own these stored rows."""
         pieces, _, speakers = self._speakers.items(rows)
-        return np.unique(owners[pieces] << 32 | speakers)
+        return _distinct_pairs(owners[pieces], speakers)
 
     def _most_speakers(self, owners: Indices, rows: Indices) -> int:
-        limit, (pieces, _, speakers) = self._field.speakers, self._speakers.items(rows)
+        limit = self._field.speakers
+        (pieces, _, speakers) = self._speakers.items(rows)
         self._refuse(rows[pieces[speakers < 0]], "a supervision with no speaker")
-        counts = np.bincount(self._speaker_keys(owners, rows) >> 32, minlength=len(rows))
+        counts = np.bincount(self._speakers_of_examples(owners, rows)[0], minlength=len(rows))
         self._refuse(rows[counts[owners] > (limit or np.inf)], f"more than {limit} speakers")
         return limit or max(int(counts.max(initial=0)), 1)
 
@@ -265,16 +284,22 @@ class _BoundMask(_Marking):
         return marked, lanes
 
     def load(self, rows: Rows) -> Mapping[str, Any]:
-        field, timeline = self._field, timeline_of(rows, self._of)
-        marks, made = self._marks(timeline), {}
-        marked, lanes = np.arange(len(marks.examples)), np.zeros_like(marks.examples)
+        field = self._field
+        timeline = timeline_of(rows, self._of)
+        marks = self._marks(timeline)
+        made = {}
+        marked = np.arange(len(marks.examples))
+        lanes = np.zeros_like(marks.examples)
         if field.per_channel:
             marked, lanes = self._channel_lanes(timeline.rows[marks.pieces], marks)
         if field.per_speaker:
-            keys = self._speaker_keys(timeline.clock.owners, timeline.clock.rows)
-            ranks = whole_index(self._stores).speaker_ranks[marks.stretches["speaker"]]
-            lanes = np.searchsorted(keys, marks.examples << 32 | ranks) - np.searchsorted(keys, marks.examples << 32)
-            made[f"{field.name}_speakers"] = np.bincount(keys >> 32, minlength=len(rows)).astype(np.int32)
+            examples, speakers = self._speakers_of_examples(timeline.clock.owners, timeline.clock.rows)
+            counts = np.bincount(examples, minlength=len(rows))
+            lane_speakers = np.full((len(rows), self._lane_count), np.iinfo(np.int64).max)
+            lane_speakers[examples, places_within(counts)] = speakers
+            marked_speakers = whole_index(self._stores).speaker_ranks[marks.stretches["speaker"]]
+            lanes = (lane_speakers[marks.examples] < marked_speakers[:, None]).sum(axis=1)
+            made[f"{field.name}_speakers"] = counts.astype(np.int32)
         firsts, stops = timeline.ranges(marks.examples, marks.starts, marks.durations)
         mask = np.zeros((len(rows), self._lane_count, timeline.width), np.float32)
         for row, lane, first, stop in np.array(
@@ -284,9 +309,19 @@ class _BoundMask(_Marking):
         return {field.name: mask if field.per_speaker or field.per_channel else mask[:, 0], **made}
 
 
+def _distinct_pairs(firsts: Indices, seconds: Indices) -> tuple[Indices, Indices]:
+    """Each pair of a first and a second number once, in ascending order."""
+    order = np.lexsort((seconds, firsts))
+    firsts = firsts[order]
+    seconds = seconds[order]
+    is_new = np.ones(len(order), bool)
+    is_new[1:] = (np.diff(firsts) != 0) | (np.diff(seconds) != 0)
+    return firsts[is_new], seconds[is_new]
+
+
 def _groups_of_rows(view: View) -> Iterator[tuple[Indices, Indices]]:
     """The stored rows that a view uses, each with a number that it shares with those that it is joined to."""
-    if "join" in view.time_edits:
+    if view.time.joins:
         for indices in view.chunks():
             clock = view.clock(indices, None)
             yield clock.owners, clock.rows

@@ -21,9 +21,11 @@ from grainspeech.clock.timeline import Timeline
 from grainspeech.fields.examples import Examples
 from grainspeech.fields.field import Field
 from grainspeech.fields.partners import key_of
+from grainspeech.fields.placement import Placement
 from grainspeech.fields.rows import Rows, Timed
 from grainspeech.fields.signals.audio_format import formats_of, output_format
-from grainspeech.fields.specs import Placement, Spec, Timing, Track, stored_timing
+from grainspeech.fields.signals.cropping import FieldCrop
+from grainspeech.fields.specs import Spec
 from grainspeech.store.layout import AUDIO
 from grainspeech.store.stores import Indices
 
@@ -68,10 +70,10 @@ class Aligned(Field):
     def key(self) -> str:
         return self.batch_key(self.arrays[0])
 
-    def _source(self) -> str:
+    def reads_from(self) -> str:
         return self.arrays[0]
 
-    def _reading(self, source: str) -> Field:
+    def reading_from(self, source: str) -> Field:
         partner = self.arrays[0].removesuffix(source)
         if others := [name for name in self.arrays if not name.startswith(partner)]:
             raise GrainspeechError(f"{self.describe()}: {others[0]!r} is not on the clock of {self.arrays[0]!r}.")
@@ -88,7 +90,7 @@ class Aligned(Field):
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class _AlignedOfPartner(Aligned):
-    """Its arrays have a partner's name before their own in the batch."""
+    """An `Aligned` field whose arrays have a partner's name before their own in the batch."""
 
     prefix: str
 
@@ -100,7 +102,9 @@ class BoundAligned:
     """What `loader.fields[first]` gives for `Aligned`: its `frame_rate`, and in `ratios` each array's steps a frame."""
 
     def __init__(self, field: Aligned, examples: Examples) -> None:
-        self.field, self._view, self._pool = field, examples.view, BufferPool()
+        self.field = field
+        self._view = examples.view
+        self._pool = BufferPool()
         self._first = field.arrays[0]
         self._arrays = {name: examples.array(name) for name in field.arrays if name != AUDIO}
         self.checksum = hash_texts(*(array.checksum for array in self._arrays.values()))
@@ -114,6 +118,7 @@ class BoundAligned:
                     f"{self.frame_rate:g} of {self._first!r}. Put the slowest first, and convert audio to the "
                     "rate that the arrays were made from."
                 )
+        self._crop = FieldCrop(field.crop / self.frame_rate, field.key) if field.crop else None
         self._short: set[str] = set()
         for rows, _ in self._view.stored_uses():
             self._check(rows)
@@ -134,7 +139,8 @@ class BoundAligned:
         return self._to_stride(self._arrays[self._first].lengths(indices))
 
     def _check(self, rows: Indices) -> None:
-        first, audio = self._first, self._view.stores.spans(rows)
+        first = self._first
+        audio = self._view.stores.spans(rows)
         first_seconds = self._arrays[first].stored_lengths(rows) / self.frame_rate
         for name, array in self._arrays.items():
             steps = array.stored_lengths(rows)
@@ -159,30 +165,31 @@ class BoundAligned:
 
     def specs(self, examples: Examples) -> Mapping[str, Spec]:
         field, view, first = self.field, self._view, self._arrays[self._first]
-        sizes, timing, seconds = self._to_stride(first.sizes), stored_timing(view), None
-        if field.crop:
-            sizes, seconds = np.full_like(sizes, field.crop), field.crop / self.frame_rate
-            timing = Timing(np.full_like(sizes, round(seconds * timing.sample_rate)), timing.sample_rate)
-        track = Track(view, "frame", timing, seconds or math.inf)
+        sizes = self._to_stride(first.sizes)
+        placement = Placement.of_stored_frames(view, field.key)
+        if self._crop:
+            sizes = np.full_like(sizes, field.crop)
+            placement = self._crop.applied_to(placement, round(self._crop.seconds * placement.sample_rate))
         specs = {
             field.key: Spec(
                 (None, *first.frame_shape),
                 max_length=sizes,
-                lengths=None if field.crop or view.is_random or not view.has_exact_lengths else self._lengths,
+                lengths=None if field.crop or view.time.is_random or not view.has_exact_lengths else self._lengths,
                 frame_rate=self.frame_rate,
-                track=track,
-                placement=Placement("stored", seconds, field.key, is_cut=bool(field.crop)),
+                placement=placement,
             )
         }
         for name in field.arrays[1:]:
-            shape, unit = ((), "sample") if name == AUDIO else (self._arrays[name].frame_shape, "frame")
             key = field.batch_key(name)
-            specs[key] = Spec((None, *shape), like=field.key, times=self.ratios[name], track=track._replace(unit=unit))  # type: ignore[arg-type]
+            shape = () if name == AUDIO else self._arrays[name].frame_shape
+            # It lines up with the first by construction, so only that is compared with other fields' arrays.
+            follower = placement._replace(content=None, unit="sample" if name == AUDIO else "frame")
+            specs[key] = Spec((None, *shape), like=field.key, times=self.ratios[name], placement=follower)
             specs[f"{key}_lengths"] = Spec((), np.int32)
         return specs
 
     def _streams(self, clock: Pieces) -> dict[str, Pieces]:
-        """Where a view cuts between frames, all keep to the frames of the first."""
+        """The pieces of each array. Where a view cuts between frames, all keep to the frames of the first."""
         if clock.is_whole:
             return {name: clock.on(name) for name in self.ratios}
         first = clock.on(self._first)
@@ -190,15 +197,19 @@ class BoundAligned:
         return streams | ({AUDIO: streams[AUDIO]._replace(scaling=clock.scaling)} if AUDIO in streams else {})
 
     def load(self, rows: Rows) -> Mapping[str, Any]:
-        field, streams = self.field, self._streams(rows.clock)
+        field = self.field
+        streams = self._streams(rows.clock)
         frames = self._to_stride(streams[self._first].lengths)
         starts = np.zeros_like(frames)
-        if field.crop:  # from where every array is real, if that is long enough
+        if self._crop and field.crop:  # from where every array is real, if that is long enough
             shared = np.min([streams[name].lengths // ratio for name, ratio in self.ratios.items()], axis=0)
-            starts, frames = rows.below(field.key, shared - field.crop + 1), np.minimum(frames, field.crop)
-        width, arrays = rows.width(field.key, frames), dict[str, Any]()
+            starts = self._crop.starts(rows, shared, field.crop)
+            frames = np.minimum(frames, field.crop)
+        width = rows.width(field.key, frames)
+        arrays = dict[str, Any]()
         for name, ratio in self.ratios.items():
-            part, lengths = streams[name].part(starts * ratio, frames * ratio), (frames * ratio).astype(np.int32)
+            part = streams[name].part(starts * ratio, frames * ratio)
+            lengths = (frames * ratio).astype(np.int32)
             if name == AUDIO:
                 values = self._read_audio(part, width * ratio, rows)
             else:

@@ -18,8 +18,10 @@ from grainspeech.fields.examples import Examples
 from grainspeech.fields.field import Field
 from grainspeech.fields.labels.label import BoundLabel, Label
 from grainspeech.fields.partners import key_of
+from grainspeech.fields.placement import Placement
 from grainspeech.fields.rows import Rows, Timed
-from grainspeech.fields.specs import Placement, Spec, Timing, Track, stored_timing
+from grainspeech.fields.signals.cropping import FieldCrop
+from grainspeech.fields.specs import Spec
 
 
 @dataclasses.dataclass(frozen=True)
@@ -55,10 +57,10 @@ class Array(Field):
     def key(self) -> str:
         return self.name or key_of(self.array)
 
-    def _source(self) -> str:
+    def reads_from(self) -> str:
         return self.array
 
-    def _reading(self, source: str) -> Field:
+    def reading_from(self, source: str) -> Field:
         return dataclasses.replace(self, array=source, name=self.key)
 
     def bind(self, examples: Examples) -> "BoundArray | BoundLabel":
@@ -87,30 +89,35 @@ class BoundArray:
     def __init__(
         self, examples: Examples, array: str, key: str, dtype: Any, pad_value: float, crop: float | None = None
     ) -> None:
-        self._array, self._key, self._crop, view = examples.array(array), key, crop, examples.view
+        view = examples.view
+        self._array = examples.array(array)
+        self._key = key
+        self._crop = FieldCrop(crop, key) if crop else None
         self._array.require_one_rate(tolerance=0.01)
-        self.frame_shape, self.frame_rate = tuple(self._array.frame_shape), self._array.frame_rate
-        self.checksum, self.dtype = self._array.checksum, np.dtype(dtype or self._array.dtype)
-        sizes, timing = self._array.sizes, stored_timing(view)
-        if crop:
+        self.frame_shape = tuple(self._array.frame_shape)
+        self.frame_rate = self._array.frame_rate
+        self.checksum = self._array.checksum
+        self.dtype = np.dtype(dtype or self._array.dtype)
+        sizes = self._array.sizes
+        placement = Placement.of_stored_frames(view, key)
+        if self._crop:
             if not self.frame_rate:
                 raise GrainspeechError(self._array.lacks_rate("crops"))
-            sizes = np.full_like(sizes, max(round(crop * self.frame_rate), 1))
-            timing = Timing(
-                np.full_like(sizes, max(math.floor(crop * timing.sample_rate + 1e-6), 1)), timing.sample_rate
+            sizes = np.full_like(sizes, max(round(self._crop.seconds * self.frame_rate), 1))
+            samples = max(math.floor(self._crop.seconds * placement.sample_rate + 1e-6), 1)
+            placement = self._crop.applied_to(placement, samples)
+        if not self.frame_rate:
+            placement = placement._replace(
+                content="untimed", unit=None, unplaced=self._array.lacks_rate("intervals and masks")
             )
-        self.track = Track(
-            view, "frame", timing, crop or math.inf, unplaced=self._array.lacks_rate("intervals and masks")
-        )
         self.spec = Spec(
             (None, *self.frame_shape),
             self.dtype,
             max_length=sizes,
-            lengths=self._array.lengths if view.has_exact_lengths and not view.is_random and not crop else None,
+            lengths=self._array.lengths if view.has_exact_lengths and not view.time.is_random and not crop else None,
             frame_rate=self.frame_rate,
             pad_value=pad_value,
-            track=self.track if self.frame_rate else None,
-            placement=Placement("stored" if self.frame_rate else "untimed", crop, key, is_cut=bool(crop)),
+            placement=placement,
         )
 
     def specs(self, examples: Examples) -> Mapping[str, Spec]:
@@ -119,9 +126,10 @@ class BoundArray:
     def load(self, rows: Rows) -> Mapping[str, Any]:
         frames = rows.clock.on(self._array.name)
         if self._crop:
-            size = np.maximum(np.rint(self._crop * frames.rates), 1).astype(np.int64)
-            frames = frames.part(rows.below(self._key, frames.lengths - size + 1), size)
-        width, lengths = rows.width(self._key, frames.lengths), frames.lengths.astype(np.int32)
+            size = np.maximum(np.rint(self._crop.seconds * frames.rates), 1).astype(np.int64)
+            frames = frames.part(self._crop.starts(rows, frames.lengths, size), size)
+        width = rows.width(self._key, frames.lengths)
+        lengths = frames.lengths.astype(np.int32)
         # Reading converts without looking, so a type that may not hold the values is read wider and then checked.
         can_round = self._array.dtype.kind == "f"
         is_safe = (can_round and self.dtype == np.float32) or np.can_cast(self._array.dtype, self.dtype)

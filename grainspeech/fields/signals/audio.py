@@ -21,9 +21,11 @@ from grainspeech.clock.timeline import Timeline, unmoved
 from grainspeech.corpus.views.view import SECOND, View
 from grainspeech.fields.examples import Examples
 from grainspeech.fields.field import Batch, Field
+from grainspeech.fields.placement import Placement
 from grainspeech.fields.rows import Rows, Timed
 from grainspeech.fields.signals.audio_format import formats_of, output_format
-from grainspeech.fields.specs import Placement, Spec, Timing, Track
+from grainspeech.fields.signals.cropping import FieldCrop
+from grainspeech.fields.specs import Spec
 from grainspeech.store.layout import AUDIO, Encoding
 from grainspeech.store.stores import Indices
 from grainspeech.transforms.base import Chain, Transform, with_members
@@ -54,7 +56,7 @@ class Audio(Field):
       stream: Which recording: a second one of the example, a partner's name, or `partner.name`.
       optional: An example that lacks the recording gets length 0. Otherwise it is an error.
       report: Adds what the transforms drew, (rows,): bool `audio_gain` for whether a `Gain` happened, `audio_gain_db`
-        (0 if it did not), and so on. A second one of a kind is `audio_gain2`.
+        (0 if it did not), and so on. A second `Gain` is `audio_gain2`.
 
     >>> gs.Loader(corpus, gs.Fixed(4), [gs.Audio(sample_rate=16000, seconds=1)]).batches[0]["audio"].shape
     (4, 16000)
@@ -86,13 +88,13 @@ class Audio(Field):
 
     @property
     def chosen_channels(self) -> tuple[int, ...] | None:
-        """Those of the main audio that it keeps, if it lists them. They choose the supervisions too."""
+        """The channels of the main audio that it keeps, if it lists them. They choose the supervisions too."""
         return self.channels if isinstance(self.channels, tuple) and self.stream == AUDIO else None
 
-    def _source(self) -> str:
+    def reads_from(self) -> str:
         return f"{SECOND}.{self.stream}" if self.side else self.stream
 
-    def _reading(self, source: str) -> "Audio":
+    def reading_from(self, source: str) -> "Audio":
         return dataclasses.replace(self, stream=source, side=0)
 
     def bind(self, examples: Examples) -> "BoundAudio":
@@ -105,39 +107,41 @@ class BoundAudio:
     """What `loader.fields[name]` gives for an `Audio`: its `sample_rate` and `channels`."""
 
     def __init__(self, field: Audio, view: View) -> None:
-        self.field, self._pool, formats = field, BufferPool(), formats_of(view, field.stream, field.optional)
+        self.field = field
+        self._pool = BufferPool()
+        formats = formats_of(view, field.stream, field.optional)
         self.sample_rate, self.channels = output_format(view, formats, field.sample_rate, field.channels)
         self.checksum = "" if field.stream == AUDIO else view.stores.array_checksum(field.stream)
         rate, seconds = self.sample_rate, field.seconds or field.crop
-        self._view, self._stored_rates = view, sorted(formats.rates)
+        self._view = view
+        self._stored_rates = sorted(formats.rates)
         self._chain = Chain(field.transforms, rate, self.channels)
         reported = self._chain.reported.items()
         self._reported = {draw: (f"{field.name}_{label}", dtype) for draw, (label, dtype) in reported}
         self.report_specs = {key: Spec((), dtype) for key, dtype in self._reported.values() if field.report}
         self._fixed = max(to_samples(seconds, rate), 1) if seconds else None
         self._shrinkage = math.prod(transform.shrinkage() for transform in field.transforms)
-        if formats.is_off_clock and (view.time_edits or field.crop):
+        if formats.is_off_clock and (view.time.is_edited or field.crop):
             warnings.warn(
                 f"Some {field.stream!r} of {view} are not as long as their main audio, whose clock they follow. "
                 "The two are taken to start together, and what lies past the main audio's end is left out.",
                 stacklevel=1,
             )
         longest = self._longest()
-        sizes, shown = np.maximum.accumulate(self._longest_outcome(longest)), field.crop or math.inf
-        track = Track(view, "sample", Timing(sizes, rate), shown * self._shrinkage, field.pad == "zeros")
+        sizes = np.maximum.accumulate(self._longest_outcome(longest))
+        self._crop = FieldCrop(field.crop, field.crop_key or field.name) if field.crop else None
         self.spec = Spec(
             (None, self.channels) if self.channels > 1 else (None,),
             field.dtype,
             max_length=sizes,
-            track=track._replace(shown_seconds=self.shown_seconds, bounds=self.bounds, channels=field.chosen_channels),
-            placement=self._placement(longest),
+            placement=self._placement(longest, sizes),
         )
 
     def _longest(self) -> Indices:
-        """Of each kind of example, before transforms."""
-        if self.field.stream != AUDIO and not self._view.time_edits:
-            return self._view.greatest(self._stored_lengths)
-        return self._on_clock(self._view.lengths)
+        """The most samples in each length class, before transforms."""
+        if self.field.stream != AUDIO and not self._view.time.is_edited:
+            return self._view.order.greatest(self._stored_lengths)
+        return self._on_clock(self._view.order.lengths)
 
     def _stored_lengths(self, indices: Indices) -> Indices:
         spans = self._view.stores.spans(self._view.rows(indices), self.field.stream)
@@ -147,7 +151,9 @@ class BoundAudio:
         """The most samples for examples of these frames and rates."""
         rate, stored_rates = self.sample_rate, self._stored_rates
         longest = resampled_length(spans["frames"], spans["rate"], rate)
-        if self.field.stream != AUDIO and {*stored_rates, *self._view.lengths["rate"].tolist()} != {stored_rates[0]}:
+        if self.field.stream != AUDIO and {*stored_rates, *self._view.order.lengths["rate"].tolist()} != {
+            stored_rates[0]
+        }:
             return longest + math.ceil(rate / stored_rates[0])  # rounded to its own samples, and then to ours
         # The shorter recording of a pair may round up past the longer.
         return longest + 1 if SECOND in self._view.partners and len(stored_rates) > 1 else longest
@@ -158,10 +164,14 @@ class BoundAudio:
     def bounds(self, indices: Indices) -> Indices:
         """The most that each example's length can be."""
         stored = self._stored_lengths(indices)
-        lengths = self._on_clock(self._view.spans(indices)) if self._view.time_edits else stored
+        lengths = self._on_clock(self._view.spans(indices)) if self._view.time.is_edited else stored
         return np.minimum(self._chain.longest(lengths), self._fixed or 2**62) * (stored > 0)
 
-    def _placement(self, lengths: Indices) -> Placement:
+    def _placement(self, lengths: Indices, sizes: Indices) -> Placement:
+        """The place in time of its rows.
+
+        `lengths` are the most samples in each length class before the transforms, and `sizes` those of a row.
+        """
         field, is_cut = self.field, False
         transforms = [transform for transform in field.transforms if transform.p]
         for transform in transforms:
@@ -170,7 +180,16 @@ class BoundAudio:
             lengths = transform.longest_either_way(lengths, self.sample_rate)
         return Placement(
             "audio",
-            field.crop,
+            "sample",
+            self._view,
+            channels=field.chosen_channels,
+            planned_samples=sizes,
+            sample_rate=self.sample_rate,
+            most_seconds=(field.crop or math.inf) * self._shrinkage,
+            shown_seconds=self.shown_seconds,
+            bounds=self.bounds,
+            can_pack=field.pad == "zeros",
+            crop=field.crop,
             crop_key=field.crop_key or field.name,
             asks_to_share=field.crop_key not in (None, field.name),
             moves=tuple(transform.describe() for transform in transforms if transform.moves_time()),
@@ -194,9 +213,9 @@ class BoundAudio:
         if self._fixed and not (field.seconds and field.transforms):  # a transform may look at the whole signal
             clock = clock if field.crop else self._on_stream(clock)
             size = np.ceil(self._fixed * (clock.rates / self.sample_rate)).astype(np.int64)
-            if not field.crop:
+            if not self._crop:
                 return clock.part(0, size)
-            starts = rows.below(field.crop_key or field.name, clock.lengths - size + 1)
+            starts = self._crop.starts(rows, clock.lengths, size)
             clock = clock.part(starts, np.ceil(size * self._shrinkage).astype(np.int64))
         return self._on_stream(clock)
 
@@ -222,13 +241,15 @@ class BoundAudio:
     def read(
         self, rows: Rows, static_width: int | None, report: bool = False
     ) -> tuple[Timed, NDArray[np.int32], Batch]:
-        """With the arrays of `report`."""
-        field, pieces = self.field, self._needed(rows)
+        """The padded audio, its lengths, and the arrays of `report`."""
+        field = self.field
+        pieces = self._needed(rows)
         lengths = resampled_length(pieces.lengths, pieces.rates, self.sample_rate)
         width = static_width or max(int(self._longest_outcome(lengths).max()), 1)
         audio = self._pool.empty((len(lengths), width, self.channels), field.dtype)
         reported = self._reported.values() if report or field.report else ()
-        drawn, moves = {key: np.zeros(len(lengths), dtype) for key, dtype in reported}, None
+        drawn = {key: np.zeros(len(lengths), dtype) for key, dtype in reported}
+        moves = None
         if self._is_plain(pieces, audio):
             read_played(pieces, audio, rows.raise_if_cancelled)
         else:
@@ -254,10 +275,15 @@ class BoundAudio:
     def _process(
         self, rows: Rows, pieces: Pieces, lengths: Indices, audio: NDArray[Any], drawn: Batch
     ) -> tuple[Indices, Floats]:
-        """Works in the batch itself if every stage fits, and otherwise on some rows at a time. Gives the new lengths
-        and the movements."""
-        field, room, moves = self.field, max(self._chain.room_for(lengths), audio.shape[1]), unmoved(lengths)
-        is_in_place, keys = audio.dtype == np.float32 and room == audio.shape[1], rows.keys("transforms", field.name)
+        """Reads, converts and transforms the rows into `audio`. Gives their new lengths, and how time moved in each.
+
+        It works in the batch itself if every stage fits, and otherwise on some rows at a time.
+        """
+        field = self.field
+        room = max(self._chain.room_for(lengths), audio.shape[1])
+        moves = unmoved(lengths)
+        is_in_place = audio.dtype == np.float32 and room == audio.shape[1]
+        keys = rows.keys("transforms", field.name)
         step = len(audio) if is_in_place else max(WORKING_VALUES // (room * self.channels), 1)
         for first in range(0, len(audio), step):
             part = slice(first, first + step)

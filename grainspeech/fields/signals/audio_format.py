@@ -15,14 +15,16 @@ Witnesses = dict[int, Callable[[], str]]  # each value that occurs, and how to g
 
 
 class Formats(NamedTuple):
+    """The sample rates and channel counts that one recording of a view's examples has."""
+
     rates: Witnesses
     channels: Witnesses
     is_off_clock: bool = False  # whether some recording is not as long as its example
 
 
 def _example_with(view: View, column: str, value: int) -> str:
-    first = int((view.lengths[column] == value).argmax())
-    return view.id_of(int(view.by_length(view.lengths["count"][:first].sum(keepdims=True))[0]))
+    first = int((view.order.lengths[column] == value).argmax())
+    return view.id_of(int(view.order.at_ranks(view.order.lengths["count"][:first].sum(keepdims=True))[0]))
 
 
 def _stored_id(view: View, row: int) -> str:
@@ -39,9 +41,9 @@ def formats_of(view: View, stream: str = AUDIO, is_optional: bool = False) -> Fo
 
 
 def _main_formats(view: View, is_optional: bool) -> Formats:
-    kinds = view.lengths[view.lengths["channels"] > 0] if is_optional else view.lengths
+    classes = view.order.lengths[view.order.lengths["channels"] > 0] if is_optional else view.order.lengths
     rates, channels = (
-        {value: functools.partial(_example_with, view, column, value) for value in np.unique(kinds[column]).tolist()}
+        {value: functools.partial(_example_with, view, column, value) for value in np.unique(classes[column]).tolist()}
         for column in ("rate", "channels")
     )
     if 0 in channels:
@@ -54,14 +56,18 @@ def _main_formats(view: View, is_optional: bool) -> Formats:
 
 def _second_formats(view: View, stream: str, is_optional: bool) -> Formats:
     """A float array of samples will do too, which is how release 0.1.0 stored a second recording."""
-    stores, rates, channels, is_off_clock = view.stores, Witnesses(), Witnesses(), False
+    stores = view.stores
+    rates = Witnesses()
+    channels = Witnesses()
+    is_off_clock = False
     if stream not in stores.arrays:
         hint = " For a column of paths, convert again with --stream." if stream in view.columns else ""
         known = suggest(stream, [*sorted(stores.recordings), *view.partners])
         raise GrainspeechError(f"{view} has no recording or partner {stream!r}. {known}{hint}")
-    can_be_absent = is_optional and "join" not in view.time_edits
+    can_be_absent = is_optional and not view.time.joins
     for rows, _ in view.stored_uses():
-        spans, audio = stores.spans(rows, stream), stores.spans(rows)
+        spans = stores.spans(rows, stream)
+        audio = stores.spans(rows)
         if (is_absent := spans["encoding"] == Encoding.ABSENT).any() and not can_be_absent:
             raise GrainspeechError(
                 f"Example {_stored_id(view, rows[is_absent][0])!r} of {view} has no recording {stream!r}. "
@@ -78,7 +84,7 @@ def _second_formats(view: View, stream: str, is_optional: bool) -> Formats:
             for value, first in zip(*np.unique(values, return_index=True), strict=True):
                 seen.setdefault(int(value), functools.partial(_stored_id, view, rows[first]))
         is_off_clock |= bool((np.abs(spans["frames"] / spans["rate"] - audio["frames"] / audio["rate"]) > 0.05).any())
-    if "join" in view.time_edits and len(rates) * len(channels) > 1:
+    if view.time.joins and len(rates) * len(channels) > 1:
         raise GrainspeechError(f"The recording {stream!r} of {view} mixes rates or channels, so it cannot be joined.")
     return Formats(rates, channels, is_off_clock)
 

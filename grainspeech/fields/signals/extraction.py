@@ -22,6 +22,8 @@ Read = tuple[Timed, NDArray[np.int32]]  # padded values and their lengths
 
 
 class Extraction:
+    """Reads audio as an `Audio` field does, and runs a front end or an `Extractor` on it."""
+
     def __init__(
         self,
         examples: Examples,
@@ -31,7 +33,10 @@ class Extraction:
         returns_audio: bool,
         padding: float,
     ) -> None:
-        self._source, self._field, self._key, self._returns_audio = source, audio, key, returns_audio
+        self._source = source
+        self._field = audio
+        self._key = key
+        self._returns_audio = returns_audio
         if isinstance(source, FrontEnd):
             rates = [source.framing.rate]
             if audio.sample_rate not in (None, *rates):
@@ -52,22 +57,25 @@ class Extraction:
         if fastest.channels > 1 or audio.pad != "zeros" or audio.dtype != "float32":
             raise GrainspeechError("Features are made of zero-padded float32 mono audio: pass audio=Audio(channels=1).")
         heard = fastest.spec
-        assert heard.track and heard.placement
         if isinstance(source, FrontEnd):
-            sizes, filled, bins = source.width(heard.max_length), source.count(heard.max_length), source.framing.bins
+            sizes = source.width(heard.max_length)
+            filled = source.count(heard.max_length)
+            bins = source.framing.bins
         else:
             most = [source.most_frames(bound.spec.max_length, rate) for rate, bound in self._audio.items()]
-            sizes, filled, bins = np.max(most, axis=0), None, source.bins
+            sizes = np.max(most, axis=0)
+            filled = None
+            bins = source.bins
         self.frame_shape, self.checksum, self._has_warned = (bins,), fastest.checksum, False
-        self.track = heard.track._replace(unit="frame", filled=filled, bounds=self._bounds)
-        placement = heard.placement._replace(is_hidden=True)
+        placement = heard.placement._replace(unit="frame", filled=filled, bounds=self._bounds, is_hidden=True)
         self._specs = {key: Spec((None, bins), max_length=sizes, pad_value=padding, placement=placement)}
         self._specs |= fastest.report_specs
         if returns_audio:
-            self._specs[audio.name] = dataclasses.replace(heard, placement=None)
+            self._specs[audio.name] = dataclasses.replace(heard, placement=heard.placement._replace(content=None))
 
     def _bounds(self, indices: Any) -> Any:
-        source, heard = self._source, {rate: audio.bounds(indices) for rate, audio in self._audio.items()}
+        source = self._source
+        heard = {rate: audio.bounds(indices) for rate, audio in self._audio.items()}
         if isinstance(source, FrontEnd):
             return source.count(*heard.values())
         return np.max([source.most_frames(samples, rate) for rate, samples in heard.items()], axis=0)
@@ -103,14 +111,17 @@ class Extraction:
         return Timed(values, lambda: timeline()._replace(hop=hop, lengths=lengths, width=width)), lengths
 
     def _by_extractor(self, source: Extractor, rows: Rows, groups: dict[int, Any], heard: dict[int, Read]) -> Read:
-        """Each example is given at its own rate."""
-        frames, rates, seconds = [np.zeros(0)] * len(rows), np.zeros(len(rows)), np.zeros(len(rows))
+        """The frames that a user's extractor makes. It is given each example at its own rate."""
+        frames = [np.zeros(0)] * len(rows)
+        rates = np.zeros(len(rows))
+        seconds = np.zeros(len(rows))
         for rate, ((audio, _), samples) in heard.items():
             rates[groups[rate]], seconds[groups[rate]] = rate, samples / rate
             for row, signal, length in zip(groups[rate].tolist(), audio, samples.tolist(), strict=True):
                 rows.raise_if_cancelled()
                 frames[row] = source.extract(signal[:length].copy(), rate) if length else np.zeros((0, source.bins))
-        lengths, hop = np.array(list(map(len, frames)), np.int32), source.hop(rates)
+        lengths = np.array(list(map(len, frames)), np.int32)
+        hop = source.hop(rates)
         self._has_warned = self._has_warned or warn_of_wrong_rate(
             lengths, rates / hop, seconds, lambda row: f"What {source.describe()} gives"
         )

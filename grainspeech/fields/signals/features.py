@@ -66,13 +66,13 @@ class Features(Field):
     def key(self) -> str:
         return self.name or (key_of(self.source) if isinstance(self.source, str) else "features")
 
-    def _source(self) -> str:
-        return self.source if isinstance(self.source, str) else (self.audio or Audio())._source()
+    def reads_from(self) -> str:
+        return self.source if isinstance(self.source, str) else (self.audio or Audio()).reads_from()
 
-    def _reading(self, source: str) -> Field:
+    def reading_from(self, source: str) -> Field:
         if isinstance(self.source, str):
             return dataclasses.replace(self, source=source, name=self.key)
-        return dataclasses.replace(self, audio=(self.audio or Audio())._reading(source))
+        return dataclasses.replace(self, audio=(self.audio or Audio()).reading_from(source))
 
     def bind(self, examples: Examples) -> "BoundFeatures":
         return BoundFeatures(self, examples)
@@ -102,33 +102,35 @@ class BoundFeatures:
         )
 
     def _padding(self, frame_shape: list[int], plain: float) -> float:
-        """Running the transforms shows a mistake now, and what padding becomes."""
+        """The value that padding has after the transforms. Running them also shows a mistake early."""
         rows = np.full((1, 2, *frame_shape), plain, np.float32)
         for transform in self.field.transforms:
             rows, _ = transform(rows, np.ones(1), np.ones(1))
         return float(rows[0, 1].flat[0]) if self.field.pad_value is None else self.field.pad_value
 
     def specs(self, examples: Examples) -> Mapping[str, Spec]:
-        specs, key = dict(self._frames.specs(examples)), self.field.key
-        track = self._frames.track._replace(can_pack=self.field.pad_side == "right")
-        return specs | {key: dataclasses.replace(specs[key], track=track)}
+        specs = dict(self._frames.specs(examples))
+        key = self.field.key
+        placement = specs[key].placement._replace(unit="frame", can_pack=self.field.pad_side == "right")
+        return specs | {key: dataclasses.replace(specs[key], placement=placement)}
 
     def load(self, rows: Rows) -> Mapping[str, Any]:
-        field, arrays = self.field, self._frames.load(rows)
+        field = self.field
+        arrays = self._frames.load(rows)
         (values, timeline), lengths = arrays[field.key], arrays[f"{field.key}_lengths"]
         for number, transform in enumerate(field.transforms):
             _transform_rows(transform, values, lengths, rows.seeds(f"{field.key} {number}"))
         if self._pads_anew:
             for row, length in enumerate(lengths.tolist()):
                 values[row, length:] = self._pad_value
-        leads = (values.shape[1] - lengths) * (field.pad_side == "left")
+        leads = values.shape[1] - lengths if field.pad_side == "left" else np.zeros_like(lengths)
         for row in np.flatnonzero(leads).tolist():
             values[row] = np.roll(values[row], leads[row], axis=0)
         return {**arrays, field.key: Timed(values, lambda: timeline()._replace(leads=leads))}
 
 
 def _transform_rows(transform: FeatureTransform, values: NDArray[Any], lengths: NDArray[Any], seeds: Any) -> None:
-    """Each alone, so that not even rounding depends on the batch's shape."""
+    """Transforms each row alone, so that not even rounding depends on the batch's shape."""
     for row, length in enumerate(lengths.tolist()):
         one = slice(row, row + 1)
         values[one, :length] = transform(values[one, : max(length, 1)], lengths[one], seeds[one])[0][:, :length]

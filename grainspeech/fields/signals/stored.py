@@ -19,12 +19,12 @@ from grainspeech.store.stores import Indices
 
 
 def most_frames(view: View, frame_rate: float) -> Indices:
-    """For each kind of example, where frames follow the clock."""
-    return np.maximum.accumulate(np.ceil(view.kind_seconds() * frame_rate - 1e-6).astype(np.int64))
+    """The most frames in each length class, where frames follow the clock."""
+    return np.maximum.accumulate(np.ceil(view.order.seconds * frame_rate - 1e-6).astype(np.int64))
 
 
 class FramesOnClock:
-    """The most frames of an array for each kind of example, in a view that changes the clock.
+    """The most frames of an array in each length class, in a view that changes the clock.
 
     Attributes:
       has_spare: Whether an example that the view leaves whole can have more frames than fit its audio.
@@ -32,17 +32,17 @@ class FramesOnClock:
 
     def __init__(self, view: View) -> None:
         self._view, self.has_spare = view, False
-        self._kind_seconds = np.maximum.accumulate(view.kind_seconds())
-        self._whole_rows = np.zeros(len(view.lengths), np.int64)
+        self._class_seconds = np.maximum.accumulate(view.order.seconds)
+        self._whole_rows = np.zeros(len(view.order.lengths), np.int64)
 
     def add(self, rows: Indices, frames: NDArray[np.integer], frame_rates: Any) -> None:
         """Takes note of some stored rows that the view uses, and how many frames each has."""
         audio = self._view.stores.spans(rows)
         seconds = audio["frames"] / audio["rate"]
-        kinds = np.minimum(np.searchsorted(self._kind_seconds, seconds - 1e-9), len(self._kind_seconds) - 1)
-        room = self._kind_seconds[kinds] - seconds
+        classes = np.minimum(np.searchsorted(self._class_seconds, seconds - 1e-9), len(self._class_seconds) - 1)
+        room = self._class_seconds[classes] - seconds
         can_be_whole = np.abs(room) < 1e-9 if self._view.has_exact_lengths else room > -1e-9
-        np.maximum.at(self._whole_rows, kinds[can_be_whole], frames[can_be_whole])
+        np.maximum.at(self._whole_rows, classes[can_be_whole], frames[can_be_whole])
         self.has_spare |= bool((frames > np.floor(seconds * frame_rates + 0.5))[can_be_whole].any())
 
     def sizes(self, frame_rate: float) -> Indices:
@@ -68,27 +68,35 @@ class StoredArray:
     """
 
     def __init__(self, view: View, name: str) -> None:
-        self._view, self.name, self._pool = view, name, BufferPool()
-        self.frame_shape, self.checksum = view.stores.frame_shape(name), view.stores.array_checksum(name)
-        self._rates, self._encodings, self._has_warned = set[float](), set[int](), False
+        self._view = view
+        self.name = name
+        self._pool = BufferPool()
+        self.frame_shape = view.stores.frame_shape(name)
+        self.checksum = view.stores.array_checksum(name)
+        self._rates = set[float]()
+        self._encodings = set[int]()
+        self._has_warned = False
         self.has_spare_frames = False
-        if view.time_edits:
+        if view.time.is_edited:
             on_clock = FramesOnClock(view)
             for rows, _ in view.stored_uses():
                 spans = self.check(rows)
                 on_clock.add(rows, spans["frames"], spans["rate"])
             if 0 in self._rates:
                 raise NoFrameRateError.of(name, view)
-            self.sizes, self.has_spare_frames = on_clock.sizes(max(self._rates)), on_clock.has_spare
+            self.sizes = on_clock.sizes(max(self._rates))
+            self.has_spare_frames = on_clock.has_spare
         else:
-            self.sizes = view.greatest(lambda indices: self.check(view.rows(indices))["frames"])
+            self.sizes = view.order.greatest(lambda indices: self.check(view.rows(indices))["frames"])
         self.frame_rate = None if 0 in self._rates else max(self._rates)
         is_audio = name in view.stores.recordings
         self.dtype = np.dtype(np.float32) if is_audio else np.result_type(*map(RAW_TYPES.get, self._encodings))
 
     def describe(self, index: int) -> str:
-        """For messages: the array and the example, with its file where the corpus has that as `<name>_file`."""
-        stores, rows, column = self._view.stores, np.array([index]), f"{self.name}_file"
+        """Names the array and the example for a message, with its file if the corpus has `<name>_file`."""
+        stores = self._view.stores
+        rows = np.array([index])
+        column = f"{self.name}_file"
         file = stores.column(column, rows)[0].as_py() if column in stores.columns else None
         origin = f" (from {file})" if file else ""
         return f"The array {self.name!r} of example {stores.column('id', rows)[0].as_py()!r}{origin}"
@@ -139,10 +147,10 @@ class StoredArray:
         )
 
     def lengths(self, indices: Indices) -> Indices:
-        """Of the view's own examples, by their indices. For crops, a bound."""
+        """The frames of the view's own examples, by their indices. For crops, it is a bound."""
         uncut = self._view.clock(indices, None)
         lengths = uncut.on(self.name).lengths
-        if not self._view.is_random:
+        if not self._view.time.is_random:
             return lengths
         seconds = self._view.durations(indices)
         is_left_whole = uncut.is_whole_row[uncut.firsts] & (uncut.lengths / uncut.rates <= seconds)

@@ -21,11 +21,17 @@ _SPARE = 3  # tokens for each supervision: a space, and a first word that is spl
 
 
 class CroppedTexts:
-    """It goes through every supervision before the first batch, and holds a number for each example."""
+    """The token ids of what is said in random crops.
+
+    It goes through every supervision before the first batch, and holds a number for each example.
+    """
 
     def __init__(self, view: View, column: str, tokenizer: Tokenizer) -> None:
         require_stored(view, column, "Tokens")
-        self._view, self._column, self._tokenizer, self._digest = view, column, tokenizer, xxhash.xxh3_64()
+        self._view = view
+        self._column = column
+        self._tokenizer = tokenizer
+        self._digest = xxhash.xxh3_64()
         self._sampled: list[tuple[int, str]] = []
         chunks = (np.arange(first, min(first + _AT_ONCE, len(view))) for first in range(0, len(view), _AT_ONCE))
         self._bounds = np.array([bound for indices in chunks for bound in self._bounds_of(indices)], np.int32)
@@ -50,7 +56,8 @@ class CroppedTexts:
         return [text.text for text in texts]
 
     def _bounds_of(self, indices: Indices) -> Iterator[int]:
-        uncut, seconds = self._view.clock(indices, None), self._view.durations(indices)
+        uncut = self._view.clock(indices, None)
+        seconds = self._view.durations(indices)
         is_cut = uncut.lengths / uncut.rates > seconds + 1e-9
         transcripts = transcripts_of(self._view, indices, uncut)
         texts = self._known_texts(indices, transcripts)
@@ -88,7 +95,7 @@ class CroppedTexts:
         return self._bounds[indices].astype(np.int64)
 
     def sample(self) -> tuple[Indices, Callable[[int], tuple[str, str | None]]]:
-        """As for `Texts`."""
+        """Some rows of `encoded`, and a function from a place among them to the id and the text."""
         return np.arange(len(self._sampled)), lambda place: (
             self._view.id_of(self._sampled[place][0]),
             self._sampled[place][1],

@@ -29,6 +29,8 @@ _STEPS: dict[Any, Callable[[str], str]] = {
 
 
 class Normalizer(NamedTuple):
+    """The steps that are done to a text before it is tokenised."""
+
     steps: tuple[NormalizeStep, ...] = ()
 
     def __call__(self, text: str) -> str:
@@ -39,7 +41,7 @@ class Normalizer(NamedTuple):
 
     @property
     def identity(self) -> str | None:
-        """As a tokenizer's."""
+        """Text that tells it from any other normalizer, or None if it has a function."""
         return None if any(map(callable, self.steps)) else "".join(f" {step}" for step in self.steps)
 
     def before(self, tokenizer: Tokenizer) -> Tokenizer:

@@ -6,26 +6,15 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import NoReturn
 
 import numpy as np
-import pyarrow as pa
 import xxhash
 
 from grainspeech.base.errors import BadEntryError, GrainspeechError
 from grainspeech.base.fingerprints import hash_texts
-from grainspeech.clock.turn_index import turns_cache_key
-from grainspeech.corpus.columns.shown import (
-    CutTextError,
-    follows_clock,
-    require_stored,
-    shown_texts,
-    shown_values,
-    transcripts_of,
-)
-from grainspeech.corpus.views.view import OneToOne, View
+from grainspeech.corpus.views.view import View
 from grainspeech.fields.rows import Rows
 from grainspeech.fields.text.normalizers import Normalizer
 from grainspeech.fields.text.tokenizers import Tokenizer, characters_of
-from grainspeech.store.column_tables import ColumnTable, field_of, read_texts
-from grainspeech.store.column_types import to_arrow
+from grainspeech.store.column_tables import ColumnTable, read_texts
 from grainspeech.store.encoded import Encoded, encode, row_chunks
 from grainspeech.store.stores import Indices
 
@@ -33,41 +22,6 @@ SAMPLED_TEXTS = 20_000
 CANNOT_TOKENISE = (ValueError, LookupError, BadEntryError)
 # So that a filter and a loader share the work for a tokenizer that cannot be cached on disk.
 _DONE: weakref.WeakKeyDictionary[ColumnTable, list[tuple[object, str, Encoded]]] = weakref.WeakKeyDictionary()
-
-
-class _ShownText(OneToOne):
-    """A view that cuts examples, with what is said in each in place of its source's text."""
-
-    def __init__(self, parent: View, column: str, must_have_all: bool) -> None:
-        self.made_columns = {column: pa.string()}
-        super().__init__(parent)
-        self._must_have_all = must_have_all
-
-    @property
-    def fingerprint(self) -> str:
-        return self.parent.fingerprint
-
-    def make_column(self, name: str, indices: Indices) -> pa.Array:
-        view, clock = self.parent, self.clock(indices, None)
-        if follows_clock(view, name) and not view.describes_more(name):  # only its channels are chosen
-            return to_arrow(shown_values(view, name, indices, clock), "mixed")
-        texts = shown_texts(view, name, transcripts_of(view, indices, clock))
-        for index, text in zip(indices.tolist(), texts, strict=True):
-            if self._must_have_all and text.fault:
-                raise CutTextError.of(view, name, index, text.fault)
-        return to_arrow([text.text for text in texts], "mixed")
-
-    def column_checksum(self, name: str) -> str:
-        return hash_texts(self.stores.cache_key(name), turns_cache_key(self.stores), str(self._must_have_all))
-
-
-def with_shown_text(view: View, column: str, must_have_all: bool = False) -> View:
-    field_of(view, column)
-    is_joined = "join" in view.time_edits and column != "text" and column in view.stores.columns
-    if not (view.describes_more(column) or follows_clock(view, column) or is_joined):
-        return view
-    require_stored(view, column, "Tokens")
-    return _ShownText(view, column, must_have_all)
 
 
 def table_characters(table: ColumnTable, column: str, normalize: Normalizer) -> list[str]:
@@ -82,20 +36,24 @@ def table_characters(table: ColumnTable, column: str, normalize: Normalizer) -> 
 
 
 def characters_in(view: View, column: str, normalize: Normalizer) -> list[str]:
-    """Those of the stored texts, sorted, and then any that the view adds, so that the stored ones keep their ids."""
+    """The characters of a column: those of the stored texts, sorted, and then any that the view adds.
+
+    The stored ones come first, so that they keep their ids in every view.
+    """
     stored = sorted(
         {character for source in view.text_tables(column) for character in table_characters(*source, normalize)}
     )
-    added = {" "} if view.time_edits - {"speeds"} else set()
-    if not (view.is_random and view.describes_more(column)) and (view.table(column), column) not in view.text_tables(
-        column
-    ):
+    added = {" "} if view.time.cuts_or_joins else set()
+    if not (view.time.is_random and view.is_cut_from_longer(column)) and (
+        view.table(column),
+        column,
+    ) not in view.text_tables(column):
         added = set(table_characters(view.table(column), column, normalize))
     return stored + sorted(added - set(stored))
 
 
 def token_ids(tokenizer: Tokenizer, texts: list[str]) -> tuple[Indices, Indices]:
-    """All in a row, and how many each text has."""
+    """The ids of some texts, all in a row, and how many each text has."""
     made = tokenizer.encode(texts)
     ids = np.array(list(itertools.chain.from_iterable(made)))
     if len(ids) and (ids.ndim != 1 or ids.dtype.kind not in "iu" or np.abs(ids).max() >= 2**31):
@@ -104,7 +62,7 @@ def token_ids(tokenizer: Tokenizer, texts: list[str]) -> tuple[Indices, Indices]
 
 
 def _attempt(tokenizer: Tokenizer, texts: Sequence[str | None]) -> tuple[Indices, Indices]:
-    """A text that fails is only marked, since a filter may leave it out."""
+    """As `token_ids`, but a text that fails only gets the count -1, since a filter may leave it out."""
     try:
         if None not in texts:
             return token_ids(tokenizer, list(map(str, texts)))
@@ -128,6 +86,8 @@ def explain(tokenizer: Tokenizer, column: str, example: str, text: str | None) -
 
 
 class Texts:
+    """The token ids of a text column that is the same in every epoch."""
+
     def __init__(self, view: View, column: str, tokenizer: Tokenizer, field: object, cache_key: str | None) -> None:
         self._view, self._column, self._tokenizer = view, column, tokenizer
         self.encoded = self._encode(view.table(column), field, cache_key)
@@ -158,7 +118,7 @@ class Texts:
         return digest.hexdigest()
 
     def counts(self, indices: Indices) -> Indices:
-        """-1 for a text that is missing or cannot be tokenised."""
+        """The tokens of each example, or -1 for a text that is missing or cannot be tokenised."""
         return self.encoded.lengths[self._view.table_rows(self._column, indices)].astype(np.int64)
 
     def checked_counts(self, indices: Indices) -> Indices:

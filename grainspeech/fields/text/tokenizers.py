@@ -16,6 +16,8 @@ CHARACTERS = "characters"
 
 
 class Tokenizer(NamedTuple):
+    """Any tokenizer, as the few things that `Tokens` needs of it."""
+
     encode: Callable[[list[str]], Sequence[Sequence[int]]]
     identity: str | None  # None if nothing can tell that it will give the same ids in another run
     size: int | None = None
@@ -54,7 +56,8 @@ def for_characters(vocabulary: Sequence[str]) -> Tokenizer:
 
 def _load(name: str | Path) -> Any:
     """A SentencePiece model, a tokenizer.json, or a Hugging Face folder or model name."""
-    path, purpose = Path(name).expanduser(), f"The tokenizer {str(name)!r}"
+    path = Path(name).expanduser()
+    purpose = f"The tokenizer {str(name)!r}"
     module = {".model": "sentencepiece", ".json": "tokenizers"}.get(path.suffix, "transformers")
     library = import_extra(module, "transformers" if module == "transformers" else "text", purpose)
     try:
@@ -72,7 +75,10 @@ def _encode_fast(tokenizer: Any, texts: list[str]) -> list[list[int]]:
 
 
 def adapt(given: Any) -> Tokenizer:
-    """No special tokens are added, and a tokenizer's own padding and truncation are switched off."""
+    """A `Tokenizer` for what the user gave.
+
+    No special tokens are added, and a tokenizer's own padding and truncation are switched off.
+    """
     if isinstance(given, str | Path):
         given = _load(given)
     if hasattr(given, "serialized_model_proto"):
@@ -84,7 +90,8 @@ def adapt(given: Any) -> Tokenizer:
         unpadded = type(fast).from_str(fast.to_str())
         unpadded.no_padding()
         unpadded.no_truncation()
-        identity, encode = unpadded.to_str(), functools.partial(_encode_fast, unpadded)
+        identity = unpadded.to_str()
+        encode = functools.partial(_encode_fast, unpadded)
         model = json.loads(identity)["model"]
         unknown = unpadded.token_to_id(model["unk_token"]) if model.get("unk_token") else model.get("unk_id")
         return Tokenizer(encode, identity, unpadded.get_vocab_size(), given.decode, unknown)

@@ -11,17 +11,19 @@ from numpy.typing import NDArray
 from grainspeech.base.errors import GrainspeechError, brief
 from grainspeech.base.options import Name, Natural
 from grainspeech.corpus.corpus import Corpus, view_of
+from grainspeech.corpus.views.shown_text import with_shown_text
 from grainspeech.corpus.views.view import View
 from grainspeech.fields.examples import Examples
 from grainspeech.fields.field import Field
 from grainspeech.fields.labels.vocabularies import note_vocabulary
 from grainspeech.fields.partners import key_of
+from grainspeech.fields.placement import Placement
 from grainspeech.fields.rows import Rows
-from grainspeech.fields.specs import Placement, Spec
+from grainspeech.fields.specs import Spec
 from grainspeech.fields.text import tokenizers
 from grainspeech.fields.text.cropped_texts import CroppedTexts
 from grainspeech.fields.text.normalizers import Normalizer, NormalizeStep
-from grainspeech.fields.text.texts import Texts, characters_in, with_shown_text
+from grainspeech.fields.text.texts import Texts, characters_in
 from grainspeech.fields.text.tokenizers import CHARACTERS, Tokenizer
 from grainspeech.store.column_tables import field_of
 from grainspeech.store.encoded import Encoded
@@ -92,10 +94,10 @@ class Tokens(Field):
     def functions(self) -> Iterator[Any]:
         return iter(())
 
-    def _source(self) -> str:
+    def reads_from(self) -> str:
         return self.column
 
-    def _reading(self, source: str) -> Field:
+    def reading_from(self, source: str) -> Field:
         return dataclasses.replace(self, column=source, name=self.name or key_of(self.column))
 
     def places(self, numbers: Any) -> Any:
@@ -119,7 +121,7 @@ class Tokens(Field):
 
     def counter(self, corpus: Corpus) -> "_Counts":
         view = view_of(corpus)
-        if view.is_random:
+        if view.time.is_random:
             raise GrainspeechError("A crop's tokens change every epoch. Filter by tokens before crop().")
         view = with_shown_text(view, self.column)
         return _Counts(self, view, Texts(view, self.column, self._tokenizer(view)[0], self, self.cache_key))
@@ -129,7 +131,7 @@ class Tokens(Field):
         return Normalizer(self.normalize if isinstance(self.normalize, tuple) else (self.normalize,))
 
     def _tokenizer(self, view: View) -> tuple[Tokenizer, list[str]]:
-        """With the characters, if that is what it goes by."""
+        """Its tokenizer, and the vocabulary if that goes by characters."""
         field_of(view, self.column)
         if self.tokenizer != CHARACTERS:
             return self._normalizer.before(tokenizers.adapt(self.tokenizer)), []
@@ -145,7 +147,7 @@ class Tokens(Field):
 
 
 class _Counts(NamedTuple):
-    """For filters. Added ids are included, and -1 marks an example that has no text."""
+    """The token counts that a filter uses. Added ids are included, and -1 marks an example that has no text."""
 
     field: Tokens
     view: View
@@ -155,10 +157,14 @@ class _Counts(NamedTuple):
         return self.field._with_added(self.texts.counts(indices))
 
     def ctc_frames(self, indices: Indices) -> Indices:
-        """A token that repeats the one before needs a frame more, for the blank between them."""
+        """The frames that a CTC loss needs for each example.
+
+        A token that repeats the one before needs a frame more, for the blank between them.
+        """
         needed = self(indices)
         for places in np.array_split(np.flatnonzero(needed > 0), len(indices) // _AT_ONCE + 1):
-            lengths, table_rows = needed[places], self.view.table_rows(self.field.column, indices[places])
+            lengths = needed[places]
+            table_rows = self.view.table_rows(self.field.column, indices[places])
             ids = self.field._rows_of(self.texts.encoded, table_rows, lengths, lengths.max(initial=1))
             is_repeat = (ids[:, 1:] == ids[:, :-1]) & (np.arange(1, ids.shape[1]) < lengths[:, None])
             needed[places] += is_repeat.sum(axis=1)
@@ -175,7 +181,8 @@ class BoundTokens:
     """
 
     def __init__(self, field: Tokens, view: View) -> None:
-        self.field, is_drawn = field, view.is_random and view.describes_more(field.column)
+        self.field = field
+        is_drawn = view.time.is_random and view.is_cut_from_longer(field.column)
         view = view if is_drawn else with_shown_text(view, field.column, must_have_all=True)
         self._tokenizer, self.vocabulary = field._tokenizer(view)
         if self.vocabulary:
@@ -187,7 +194,8 @@ class BoundTokens:
             self._texts = CroppedTexts(view, field.column, self._tokenizer)
         else:
             self._texts = Texts(view, field.column, self._tokenizer, field, field.cache_key)
-        self.checksum, size = self._texts.checksum(), self._tokenizer.size
+        self.checksum = self._texts.checksum()
+        size = self._tokenizer.size
         added = [number or 0 for number in (field.start_id, field.end_id, field.blank_id, field.pad_id)]
         self.vocabulary_size = max(size or int(self._texts.encoded.values.max(initial=0)) + 1, max(added) + 1)
         self.unknown_share = 0.0 if self._tokenizer.unknown_id is None else self._measure_unknown()
@@ -218,7 +226,7 @@ class BoundTokens:
         return self._tokenizer.decode(kept)
 
     def normalize(self, text: str) -> str:
-        """As the field does, for scoring a model's output against what it was trained on."""
+        """A text as the field normalises it, for scoring a model's output against what it was trained on."""
         return self.field._normalizer(text)
 
     def symbol_counts(self, indices: Indices) -> Indices:
@@ -237,7 +245,8 @@ class BoundTokens:
         return {self.field.key: spec}
 
     def load(self, rows: Rows) -> Mapping[str, Any]:
-        field, (encoded, table_rows) = self.field, self._texts.of(rows)
+        field = self.field
+        (encoded, table_rows) = self._texts.of(rows)
         lengths = field._with_added(encoded.lengths[table_rows])
         tokens = field._rows_of(encoded, table_rows, lengths, rows.width(field.key, lengths))
         return {field.key: tokens, f"{field.key}_lengths": lengths.astype(np.int32)}

@@ -20,8 +20,8 @@ from grainspeech.corpus.columns.shown import follows_clock, shown_texts, transcr
 from grainspeech.corpus.views.view import View
 from grainspeech.features.kaldi import Fbank
 from grainspeech.fields.field import Batch
+from grainspeech.loading.assembly import Assembly, Request
 from grainspeech.loading.batches import Batches
-from grainspeech.loading.outputs import Outputs, Request
 from grainspeech.store.column_tables import values_or_none
 from grainspeech.store.stores import Indices
 from grainspeech.tools.reports import drawing
@@ -42,7 +42,9 @@ class Lane(NamedTuple):
 def _sound(name: str, signal: NDArray[Any], rate: int, has_spectrogram: bool = True) -> Lane:
     mono = to_float(signal[: _SECONDS * rate]).reshape(-1, *signal.shape[1:] or (1,)).mean(axis=1)
     peak = float(np.abs(mono).max())
-    caption = f"{name}, {rate} Hz" + f", the first {_SECONDS} s" * (len(mono) < len(signal))
+    caption = f"{name}, {rate} Hz"
+    if len(mono) < len(signal):
+        caption += f", the first {_SECONDS} s"
     caption += f", peak {20 * np.log10(peak):.0f} dB" if peak else ", silent"
     drawn = drawing.waveform(mono / (peak or 1))
     if has_spectrogram:
@@ -73,7 +75,8 @@ def _runs(values: NDArray[Any], step: float) -> list[Span]:
 
 def _frames(name: str, values: NDArray[Any], step: float) -> Lane:
     values = values[: round(_SECONDS / step)]
-    columns, seconds = values.reshape(len(values), -1), len(values) * step
+    columns = values.reshape(len(values), -1)
+    seconds = len(values) * step
     is_labels = values.dtype.kind != "f" or np.isin(values, (0, 1)).all()
     if is_labels and columns.shape[1] <= _MOST_LANES:
         drawn = "".join(drawing.spans(_runs(column, step), seconds) for column in columns.T)
@@ -145,29 +148,30 @@ def loaded_cards(batches: Batches, number: int, most: int) -> list[str]:
     step = batches.step(number)
     indices, draws, _, _ = step.batch.examples()[1].at(slice(most))
     request = Request(indices, draws, np.arange(len(indices)), None, step.epoch, lambda: None)
-    batch, outputs, is_sound = batches.assembly.load(request, np.ones(len(indices), bool))
-    loaded = _Loaded(batches, batch, outputs)
-    rows = outputs.rows
+    batch, assembly, is_sound = batches.assemble(request, np.ones(len(indices), bool))
+    loaded = _Loaded(batches, batch, assembly)
+    rows = assembly.rows
     texts = _shown_texts(rows.view, rows.indices, rows.transcripts())
     sound_rows = np.flatnonzero(is_sound).tolist()
     return [_card(rows.view, int(indices[row]), texts[row], *loaded.row(row)) for row in sound_rows]
 
 
 class _Loaded:
-    def __init__(self, batches: Batches, batch: Batch, outputs: Outputs) -> None:
-        self._binding, self._batch, self._outputs = batches.binding, batch, outputs
+    def __init__(self, batches: Batches, batch: Batch, assembly: Assembly) -> None:
+        self._binding, self._batch, self._assembly = batches.binding, batch, assembly
         self._view = batches.view
-        self._specs, rows = batches.binding.specs, outputs.rows
+        self._specs, rows = batches.binding.specs, assembly.rows
         # Read again, for what the transforms drew and for the audio that features were made of.
         heard = {key: audio for key, bound in self._binding.bound.items() if (audio := getattr(bound, "heard", None))}
         self._heard = {key: (audio, *audio.read(rows, None, report=True)) for key, audio in heard.items()}
         is_moved = any(
-            spec.placement and (spec.placement.crop or spec.placement.moves) for spec in self._specs.values()
+            spec.placement.content and (spec.placement.crop or spec.placement.moves) for spec in self._specs.values()
         )
         self._turns = None if is_moved else _shown_turns(rows.view, rows.transcripts())
 
     def row(self, row: int) -> tuple[list[Lane], list[str]]:
-        lanes, notes = list[Lane](), []
+        lanes = list[Lane]()
+        notes = []
         for key, names in self._binding.arrays_of.items():
             if key in self._heard:
                 audio, (values, _), lengths, drawn = self._heard[key]
@@ -188,22 +192,23 @@ class _Loaded:
         return lanes, notes
 
     def _partner(self, name: str, row: int) -> str:
-        partners = self._outputs.rows.partner_list(name)
-        view, index = partners.view, int(partners.indices[row])
+        partners = self._assembly.rows.partner_list(name)
+        view = partners.view
+        index = int(partners.indices[row])
         return f"<p><small>{text(name)}: {text(view.id_of(index))}; {text(_labels(view, index))}</small></p>"
 
     def _extent(self, name: str, row: int) -> tuple[int, int, float, bool] | None:
         """The steps of padding before it, its steps, the seconds of one, and whether they are samples."""
         spec = self._specs[name]
-        if spec.like and not spec.track:
+        if spec.like and not spec.placement.runs_along_time:
             if not (extent := self._extent(spec.like, row)):
                 return None
             lead, length, step, is_samples = extent
             own = int(spec.resize(length)) if spec.resize else length * spec.times
             return lead * spec.times, own, step * length / max(own, 1), is_samples and own == length
-        if spec.track.unplaced if spec.track else not spec.frame_rate:
+        if spec.placement.unplaced or not (spec.placement.runs_along_time or spec.frame_rate):
             return None
-        timeline = self._outputs.timeline(name)
+        timeline = self._assembly.timeline(name)
         hop = 1 if timeline.hop is None else timeline.hop[row]
         return int(timeline.leads[row]), int(timeline.lengths[row]), hop / timeline.rate[row], timeline.hop is None
 
@@ -213,10 +218,10 @@ class _Loaded:
             return
         lead, length, step, is_samples = extent
         values = np.moveaxis(self._batch[name][row], spec.axis or 0, 0)[lead : lead + length]
-        is_sound = is_samples and (spec.track or (values.dtype.kind == "f" and values.min() < 0))
+        is_sound = is_samples and (spec.placement.runs_along_time or (values.dtype.kind == "f" and values.min() < 0))
         if not is_sound:
             yield _frames(name, values, step)
-        elif spec.axis and not spec.track:  # several recordings, as the sources of a mixture
+        elif spec.axis and not spec.placement.runs_along_time:  # several recordings, as the sources of a mixture
             for number, signal in enumerate(values.reshape(len(values), -1).T):
                 yield _sound(f"{name}[{number}]", signal, round(1 / step), False)
         else:
@@ -231,7 +236,8 @@ class _Loaded:
         ids = batch[name][row, :length]
         counted = batch["labels"][row, :length] >= 0 if "labels" in names else np.ones(length, bool)
         if "decoder_input_ids" in names:  # the labels are one step ahead
-            ids, counted = np.append(batch["decoder_input_ids"][row, :length], ids[-1]), np.append(False, counted)
+            ids = np.append(batch["decoder_input_ids"][row, :length], ids[-1])
+            counted = np.append(False, counted)
         runs = itertools.groupby(zip(ids.tolist(), counted.tolist(), strict=True), key=lambda pair: pair[1])
         return [(self._decode(key, [number for number, _ in run]), is_counted) for is_counted, run in runs]
 
@@ -259,7 +265,8 @@ def _fired(name: str, drawn: Batch, row: int) -> str:
     for key, values in drawn.items():
         if values.dtype == bool:
             flag = key
-            fired += [key.removeprefix(f"{name}_")] * bool(values[row] and "_one_of" not in key)
+            if values[row] and "_one_of" not in key:
+                fired.append(key.removeprefix(f"{name}_"))
         elif flag and drawn[flag][row] and "_one_of" not in flag and key.startswith(flag):
             fired[-1] += f" {key.removeprefix(f'{flag}_')}={values[row]:.4g}"
     return f'<p class="fired">Applied to {text(name)}: {text(", ".join(fired) or "nothing")}</p>'

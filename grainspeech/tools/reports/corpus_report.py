@@ -16,7 +16,7 @@ _MAX_DISTINCT, _SAMPLED = 10_000, 20_000
 
 
 def describe_corpus(view: View) -> dict[str, Any]:
-    lengths, stores = view.lengths, view.stores
+    lengths, stores = view.order.lengths, view.stores
     ends = np.cumsum(lengths["count"])
     seconds = lengths["frames"] / lengths["rate"]
     shards = [shard for part in stores.parts for stream in part.metadata.streams.values() for shard in stream.shards]

@@ -86,14 +86,17 @@ def _charts(
 
 def corpus_page(title: str, summary: Iterable[str], corpus: Corpus, faults: dict[str, Any]) -> str:
     view, damaged = view_of(corpus), faults["damaged"]["indices"]
-    spread = view.by_length(np.unique(np.linspace(0, len(view) - 1, _ROWS, dtype=np.int64))).tolist()
+    spread = view.order.at_ranks(np.unique(np.linspace(0, len(view) - 1, _ROWS, dtype=np.int64))).tolist()
     shown = {kind.replace("_", " ").capitalize(): fault["indices"][:_FAULTY_ROWS] for kind, fault in faults.items()}
     shown = {"From the shortest to the longest": spread} | shown
     rows = {
         name: [stored_card(view, index) for index in indices if index not in damaged] for name, indices in shown.items()
     }
     return _page(
-        title, summary, _charts(view, view.lengths["frames"] / view.lengths["rate"], view.lengths["count"], None), rows
+        title,
+        summary,
+        _charts(view, view.order.lengths["frames"] / view.order.lengths["rate"], view.order.lengths["count"], None),
+        rows,
     )
 
 
@@ -101,7 +104,7 @@ def plan_page(title: str, summary: Iterable[str], batches: Batches, step: int | 
     examples, plan, view = batches.examples, batches.plan, batches.view
     seconds, counts, marks = examples.lengths / examples.sample_rate, examples.counts, list[float]()
     if examples.unit != "seconds":
-        seconds, counts = np.maximum.accumulate(view.kind_seconds()), view.lengths["count"]
+        seconds, counts = np.maximum.accumulate(view.order.seconds), view.order.lengths["count"]
     elif plan.is_static:
         marks = sorted({shape.length / examples.sample_rate for shape in plan.steps_by_shape})
     if step is None:

@@ -9,9 +9,9 @@ from grainspeech.base.keyed import Permutation, make_key
 from grainspeech.batching.base import PlanInput
 from grainspeech.batching.listing.list_plan import ListPlan
 from grainspeech.batching.mix_plan import MixPlan
-from grainspeech.corpus.mix import MixView
+from grainspeech.corpus.views.view import View
+from grainspeech.loading.assembly import Assembly, Request
 from grainspeech.loading.batches import Batches
-from grainspeech.loading.outputs import Request
 from grainspeech.loading.schedule import ENDLESS, Schedule
 from grainspeech.store.block_reader import never_cancelled
 from grainspeech.store.column_types import to_python
@@ -31,10 +31,10 @@ def describe_plan(schedule: Schedule) -> dict[str, Any]:
     report: dict[str, Any] = {}
     if isinstance(plan, ListPlan):
         valid, samples, rows, padded = plan.totals()
-    elif isinstance(plan, MixPlan) and isinstance(view, MixView):
+    elif isinstance(plan, MixPlan) and (weighting := view.weighting):
         samples = float(plan.totals(plan.steps)[1].sum()) if plan.is_static else None
         report["mix"] = _describe_mix(
-            view, plan, schedule.first_step(1) if schedule.stop == ENDLESS else schedule.stop, examples
+            weighting.parts, plan, schedule.first_step(1) if schedule.stop == ENDLESS else schedule.stop, examples
         )
     filled, is_estimate = _filled_share(batches)
     shapes = [
@@ -73,30 +73,31 @@ def _lengths(length: int, examples: PlanInput) -> dict[str, float]:
 
 def _filled_share(batches: Batches) -> tuple[float, bool]:
     """How much of its planned length a row really has, by the first epoch's own draws; and whether that is a guess."""
-    track, ruler = batches.binding.planned_track()[0], batches.ruler
-    if ruler.array:
-        return 1.0, batches.binding.specs[ruler.array].lengths is None
+    placement = batches.binding.planned_placement()
+    measure = batches.measure
+    if measure.array:
+        return 1.0, batches.binding.specs[measure.array].lengths is None
     shown, planned, count = 0.0, 0.0, 0
     steps = Permutation(batches.plan.steps, make_key("report")).take(np.arange(min(batches.plan.steps, _SAMPLED_ROWS)))
     for step in steps.tolist():
         _, (indices, draws, valid, _) = batches.plan.batch(0, step).examples()
         request = Request(indices[valid], draws[valid], np.arange(valid.sum()), None, 0, never_cancelled)
-        outputs = batches.assembly.outputs(request)
-        if track and track.shown_seconds:
-            shown += track.shown_seconds(outputs.rows).sum()
+        assembly = Assembly(batches.binding, batches.seed, request)
+        if placement.shown_seconds:
+            shown += placement.shown_seconds(assembly.rows).sum()
         else:
-            shown += np.minimum(batches.view.durations(request.indices), track.seconds if track else np.inf).sum()
-        planned += ruler.lengths(request.indices).sum() / ruler.rate
+            shown += np.minimum(batches.view.durations(request.indices), placement.most_seconds).sum()
+        planned += measure.lengths(request.indices).sum() / measure.rate
         if (count := count + len(indices)) >= _SAMPLED_ROWS:
             break
-    placements = (spec.placement for spec in batches.binding.specs.values() if spec.placement)
+    placements = (spec.placement for spec in batches.binding.specs.values() if spec.placement.content)
     is_unknown = any(isinstance(step, Trim) for one in placements for _, step in with_members(one.transforms))
     if math.isclose(shown, planned, rel_tol=1e-9):
         return 1.0, is_unknown
     return shown / planned, is_unknown or count >= _SAMPLED_ROWS or isinstance(batches.plan, MixPlan)
 
 
-def _describe_mix(view: MixView, plan: MixPlan, steps: int, examples: PlanInput) -> dict[str, Any]:
+def _describe_mix(parts: list[View], plan: MixPlan, steps: int, examples: PlanInput) -> dict[str, Any]:
     """What the whole run draws from each corpus, or one epoch if the run has no end."""
     rows, samples = plan.totals(steps)
     corpora = [
@@ -113,14 +114,15 @@ def _describe_mix(view: MixView, plan: MixPlan, steps: int, examples: PlanInput)
             / 3600,
             "passes": count / max(len(part), 1),
         }
-        for part, count, length in zip(view.parts, rows.tolist(), samples.tolist(), strict=True)
+        for part, count, length in zip(parts, rows.tolist(), samples.tolist(), strict=True)
     ]
     return {"steps": steps, "corpora": corpora}
 
 
 def describe_step(schedule: Schedule, number: int) -> dict[str, Any]:
     """The examples of one global batch, counting steps from 0 as a state's `step` does."""
-    view, step = schedule.batches.view, schedule.batches.step(number)
+    view = schedule.batches.view
+    step = schedule.batches.step(number)
     numbers, (indices, _, valid, _) = step.batch.examples()
     columns = {"row": numbers.tolist(), "index": indices.tolist(), "valid": valid.tolist()}
     for name in ("id", "duration", "speaker", "label", "text"):

@@ -20,8 +20,7 @@ def measure_speed(loader: Loader, limit: float) -> dict[str, Any]:
         if audio:
             return int(batch[f"{audio[0][0]}_lengths"][batch["valid"]].sum()) / audio[0][1]
         durations = batches.view.durations(batch["index"][batch["valid"]].astype(np.int64))
-        timing = batches.binding.planned_track()[1]
-        return float(np.minimum(durations, timing.lengths.max() / timing.sample_rate).sum())
+        return float(np.minimum(durations, batches.binding.planned_placement().longest_seconds).sum())
 
     started = time.perf_counter()
     iterator = iter(loader)

@@ -21,7 +21,7 @@ from grainspeech.clock.recording import Recording
 from grainspeech.corpus.columns.shown import TRANSCRIPT_COLUMNS, follows_clock
 from grainspeech.corpus.corpus import Corpus, view_of
 from grainspeech.corpus.example import ExampleList
-from grainspeech.corpus.views.view import Draw
+from grainspeech.corpus.views.example_map import Draw
 from grainspeech.formats.nemo.manifests import AUDIO_KEYS
 from grainspeech.store.column_tables import python_values
 from grainspeech.store.files import replacing
@@ -44,7 +44,7 @@ def export(corpus: Corpus | str | Path, output: Path, *, format: Literal["nemo",
     'cuts.jsonl.gz'
     """
     corpus = corpus if isinstance(corpus, Corpus) else Corpus(corpus)
-    if view_of(corpus).is_random or view_of(corpus).partners:
+    if view_of(corpus).time.is_random or view_of(corpus).partners:
         raise GrainspeechError("export cannot write crops, partners or pairs, which are not one fixed recording each.")
     if output.exists() and (not output.is_dir() or any(output.iterdir())):
         raise GrainspeechError(f"{output} is not an empty folder. Name a new one.")

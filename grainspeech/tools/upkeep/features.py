@@ -115,7 +115,7 @@ def feature_stats(corpus: Corpus, features: Features, *, progress: bool | None =
 
 def _sums(view: View, features: Features, progress: bool | None) -> NDArray[np.float64]:
     """(3, bins): the count, the sum and the sum of squares."""
-    longest = float((view.lengths["frames"] / view.lengths["rate"]).max(initial=0)) if len(view) else 0
+    longest = float((view.order.lengths["frames"] / view.order.lengths["rate"]).max(initial=0)) if len(view) else 0
     batches = Batches(view, Buckets(max(_BATCH_SECONDS, 2 * longest), shapes=32), [features], 0, False, False)
 
     def sums(step: int, raise_if_cancelled: Any) -> NDArray[np.float64]:
