@@ -25,6 +25,14 @@ _MESSAGES = {
         "Some examples of {stores} have no supervisions, text or speaker, and count as speech from end to end. If "
         "they are noise, give them an empty list: noise.with_column('supervisions', [[]] * len(noise))."
     ),
+    RowFlag.UNKNOWN_CHANNELS: (
+        "Some supervisions of {stores} name a channel that their audio does not have, so they count for every "
+        "channel. A channel is a whole number, counted from 0: the two sides of a call are 0 and 1."
+    ),
+    RowFlag.UNREADABLE_GAPS: (
+        "Some examples of {stores} count as annotated from end to end, because their `unannotated` is no list of "
+        "objects with a start and a duration in seconds, such as [{{'start': 2.5, 'duration': 1}}]."
+    ),
     RowFlag.ON_FIRST_CHANNEL: (
         "All supervisions of {stores} name the first channel, as RTTM, STM and Lhotse do where none is meant. So they "
         "count for every channel. If that is right, store them with no channel."

@@ -64,7 +64,7 @@ class Pieces(NamedTuple):
 
     @classmethod
     def gather(cls, parts: Sequence["Pieces"], places: Sequence[Indices]) -> "Pieces":
-        """The pieces of several sets of examples of one `stores`, as one. `places` says where each set's examples go."""
+        """The pieces of several sets of examples of one `stores`. `places` says where each set's examples go."""
         owners = np.concatenate([where[part.owners] for part, where in zip(parts, places, strict=True)])
         order = np.argsort(owners, kind="stable")
         example_order = np.argsort(np.concatenate(places))

@@ -18,12 +18,13 @@ class StoredTurns(NamedTuple):
     """The transcript of one stored row.
 
     Attributes:
+      unannotated: The stretches that nobody has labelled, or None if that column holds something else.
       is_assumed: Whether the row has no supervisions, and so is taken for one from end to end.
       fault: Why its supervisions cannot be read, if they cannot. It then counts as having none.
     """
 
     labelled: LabelledTurns
-    unannotated: list[Supervision]
+    unannotated: list[Supervision] | None
     is_assumed: bool
     fault: BadSupervisionsError | None = None
 
@@ -61,11 +62,12 @@ def _read_row(columns: dict[str, Any], newer: dict[str, Any]) -> StoredTurns:
     return StoredTurns(LabelledTurns([whole], [True]), unannotated, True, fault)
 
 
-def _read_unannotated(value: Any) -> list[Supervision]:
+def _read_unannotated(value: Any) -> list[Supervision] | None:
     try:
-        return parse_supervisions(value or [])
-    except BadEntryError:  # a column of the user's own, under that name
-        return []
+        stretches = parse_supervisions(value or [])
+    except BadEntryError:  # it may be a column of the user's own, under that name
+        return None
+    return stretches if all(stretch.duration >= 0 for stretch in stretches) else None
 
 
 def refuse_unreadable(stores: Stores, rows: Indices) -> None:

@@ -63,6 +63,7 @@ class Transcripts:
 
     def unannotated(self) -> list[list[Supervision]]:
         """The stretches of each example that nobody has labelled, in its own time and clipped to it."""
+        self.warn_of(RowFlag.UNREADABLE_GAPS)
         marks = self._marks(self._index(), is_unannotated=True)
         seconds = self._timeline.seconds
         starts = np.maximum(marks.starts, 0)

@@ -61,7 +61,8 @@ class RowFlag(enum.IntFlag):
     PAST_THE_END = enum.auto()  # every supervision lies mostly after its audio
     NAMES_CHANNELS = enum.auto()  # it has several channels, and some supervision is on another than the first
     ON_FIRST_CHANNEL = enum.auto()  # it has several channels, and some supervision is on the first alone
-    NOT_ALL_ANNOTATED = enum.auto()
+    UNKNOWN_CHANNELS = enum.auto()  # it has several channels, and some supervision names one that is none of them
+    UNREADABLE_GAPS = enum.auto()  # its `unannotated` is something else
 
 
 class TurnIndex:
@@ -203,7 +204,7 @@ class _Builder:
             self.alignment_kinds.update(alignment)
             for item in alignment.get(self._alignment, [turn]):
                 yield item.start, item.duration, channels, number, speaker, _tier(item.duration), role
-        for gap in stored.unannotated:
+        for gap in stored.unannotated or ():
             yield (
                 gap.start,
                 gap.duration,
@@ -229,9 +230,15 @@ def _channel_bits(turn: Supervision, channel_count: int) -> int:
     return sum(1 << channel for channel in set(turn.channel))
 
 
+def _is_unplaced(turn: Supervision, channel_count: int) -> bool:
+    """Whether it says that it is on some channel, and that cannot be told among the audio's."""
+    names_one = bool(turn.channel) or "channel" in (turn.other_keys or ())
+    return names_one and not _channel_bits(turn, channel_count)
+
+
 def _flags_of(stored: StoredTurns, seconds: float, channel_count: int) -> int:
     turns, unplaced = stored.labelled.turns, stored.labelled.unplaced
-    placed = [turn for turn in (*turns, *stored.unannotated) if _channel_bits(turn, channel_count)]
+    placed = [turn for turn in (*turns, *(stored.unannotated or ())) if _channel_bits(turn, channel_count)]
     is_late = [turn.start + turn.duration / 2 > seconds + _LATE_SECONDS for turn in turns]
     conditions = {
         RowFlag.UNLABELLED: stored.is_assumed and not turns[0].text and turns[0].speaker is None,
@@ -241,7 +248,8 @@ def _flags_of(stored: StoredTurns, seconds: float, channel_count: int) -> int:
         RowFlag.PAST_THE_END: bool(turns) and all(is_late),
         RowFlag.NAMES_CHANNELS: names_channels(placed),
         RowFlag.ON_FIRST_CHANNEL: any(turn.channel == (0,) for turn in placed),
-        RowFlag.NOT_ALL_ANNOTATED: bool(stored.unannotated),
+        RowFlag.UNKNOWN_CHANNELS: channel_count > 1 and any(_is_unplaced(turn, channel_count) for turn in turns),
+        RowFlag.UNREADABLE_GAPS: stored.unannotated is None,
     }
     return sum(flag.value for flag, holds in conditions.items() if holds)
 

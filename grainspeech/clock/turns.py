@@ -5,12 +5,12 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from grainspeech.supervisions.labels import LabelledTurns, divided_text, joined_text, with_text
-from grainspeech.supervisions.respelling import untimed_spans
+from grainspeech.supervisions.respelling import all_words, untimed_spans
 from grainspeech.supervisions.spacing import join_texts, word_separators
 from grainspeech.supervisions.supervision import SLACK_SECONDS, TEXT, AlignedItem, Supervision
 
 NO_WORD_TIMES = "it shows part of a supervision that has no `word` alignment"
-_CORRECTED_WORDS = "it is cut among words that were corrected, and have no times of their own"
+_UNTIMED_WORDS = "it is cut among words that were corrected or never aligned, and have no times of their own"
 _TEXT_APART = "its text is not that of its supervisions, so it has no times. Set it before join or segments"
 _TOUCH = 1e-8  # seconds
 
@@ -96,12 +96,11 @@ class Turn(NamedTuple):
 
 
 def aligned_text(turn: Supervision, stretch: Stretch | None = None) -> str:
-    """The words of a supervision's alignment, spaced as in its text: all of them, or those that a stretch shows."""
-    words = turn.words
-    heard = list[str]()
-    for separator, word in zip(
-        word_separators([word.symbol or "" for word in words], turn.text or ""), words, strict=True
-    ):
+    """The timed words of a supervision, spaced as in its text: all of them, or those that a stretch shows."""
+    words = all_words(turn)
+    separators = word_separators([word.symbol or "" for word in words], turn.text or "")
+    heard: list[str] = []
+    for separator, word in zip(separators, words, strict=True):
         if word.symbol and (stretch is None or stretch.has_middle_of(word)):
             heard += [separator if heard else "", word.symbol]
     return "".join(heard)
@@ -109,9 +108,9 @@ def aligned_text(turn: Supervision, stretch: Stretch | None = None) -> str:
 
 def _heard_words(turn: Supervision, stretch: Stretch) -> tuple[str | None, str | None]:
     """The text of a turn that is cut and has a word alignment, or else why that is not known."""
-    for start, end in untimed_spans(turn.words):
+    for start, end in untimed_spans(all_words(turn)):
         if start < stretch.end and end > stretch.begin and not stretch.holds(start, end):
-            return None, _CORRECTED_WORDS
+            return None, _UNTIMED_WORDS
     return aligned_text(turn, stretch), None
 
 
@@ -137,7 +136,7 @@ def can_be_cut(turn: Supervision) -> bool:
     """Whether its words are known wherever a cut falls."""
     if turn.text is None:
         return False
-    return not turn.text or (bool(turn.words) and not any(untimed_spans(turn.words)))
+    return not turn.text or (bool(turn.words) and not any(untimed_spans(all_words(turn))))
 
 
 def with_labels(turns: list[Turn], labels: Mapping[str, Any], whole: Stretch) -> list[Turn]:
@@ -152,7 +151,7 @@ def with_labels(turns: list[Turn], labels: Mapping[str, Any], whole: Stretch) ->
     if not own and text:
         spoken = Supervision(max(whole.begin, 0), whole.end - max(whole.begin, 0), text)
         return [*turns, show_turn(spoken, True, whole, 0)]
-    texts = divided_text([turns[place].text for place in own], text)
+    texts = divided_text([turns[place].stored._replace(text=turns[place].text) for place in own], text)
     for number, place in enumerate(own):
         turn = turns[place]
         if texts is None:

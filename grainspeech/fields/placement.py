@@ -70,7 +70,7 @@ class Placement(NamedTuple):
 
     @classmethod
     def of_stored_frames(cls, view: View, key: str = "") -> "Placement":
-        """The placement of frames that span their whole examples. They are planned by the audio, at its highest rate."""
+        """The placement of frames that span their whole examples. They are planned at the audio's highest rate."""
         lengths = view.order.lengths
         rate = int(lengths["rate"].max())
         samples = resampled_length(lengths["frames"], lengths["rate"], rate)

@@ -25,7 +25,7 @@ from grainspeech.store.layout import Table
 from grainspeech.store.mapping import MappedFile
 from grainspeech.store.tables import WHOLE_BYTES
 
-CODE_VERSION = 4  # raise it whenever what is cached under a name, or its layout, changes
+CODE_VERSION = 5  # raise it whenever what is cached under a name, or its layout, changes
 _CHECKSUMS = "checksums.json"  # written last. Its time is that of the entry's last use
 
 

@@ -4,10 +4,18 @@ Those columns sum up the example's own supervisions. A change to either side is 
 for `relabel`, for `with_column`, and for a stored example whose text was corrected alone.
 """
 
+import itertools
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from grainspeech.supervisions.respelling import are_alike, respelled, share_out
+from grainspeech.supervisions.respelling import (
+    are_alike,
+    changed_tokens,
+    have_same_words,
+    likeness,
+    respelled,
+    share_out,
+)
 from grainspeech.supervisions.spacing import have_same_characters, join_texts
 from grainspeech.supervisions.supervision import SLACK_SECONDS, TEXT, WORD, Supervision
 
@@ -30,13 +38,30 @@ def summary_columns(turns: Sequence[Supervision]) -> dict[str, Any]:
     return {key: value for key, value in columns.items() if value is not None}
 
 
+def _overlap(turns: Sequence[Supervision]) -> bool:
+    """Whether two of them are spoken at once."""
+    ordered = sorted(turns, key=lambda turn: turn.start)
+    return any(later.start < earlier.end - SLACK_SECONDS for earlier, later in itertools.pairwise(ordered))
+
+
+def _is_interleaving(text: str, turns: Sequence[Supervision]) -> bool:
+    """Whether a text has just the turns' words, and each turn's in their order, as overlapping speech is written."""
+    words = text.split()
+    if not _overlap(turns) or sorted(words) != sorted((joined_text(turns) or "").split()):
+        return False
+    for turn in turns:
+        remaining = iter(words)
+        if not all(word in remaining for word in (turn.text or "").split()):
+            return False
+    return True
+
+
 def _is_text_of(text: Any, turns: Sequence[Supervision]) -> bool:
-    """Speech that overlaps may be written in another order than that of the turns."""
+    """Whether a text is what the turns say, apart from its spacing and from the order of speech that overlaps."""
     spoken = joined_text(turns)
     if text is None or spoken is None:
         return text is None and spoken is None
-    text = str(text)
-    return have_same_characters(text, spoken) or (len(turns) > 1 and sorted(text.split()) == sorted(spoken.split()))
+    return have_same_characters(str(text), spoken) or _is_interleaving(str(text), turns)
 
 
 def _only_own_turn(turns: Sequence[Supervision], columns: Mapping[str, Any]) -> int | None:
@@ -72,16 +97,54 @@ def with_text(turn: Supervision, text: str | None) -> Supervision:
     return turn._replace(text=text)
 
 
-def divided_text(texts: Sequence[str | None], text: str | None) -> list[str | None] | None:
-    """A new text, as one for each of some turns that follow each other. None if it does not say which has what."""
-    if len(texts) == 1 or text is None:
-        return [text] * len(texts)
-    divided: list[str | None] = [old and "" for old in texts]
-    for first, last, shared in share_out([old or "" for old in texts], text):
-        if first != last:
+def with_words_following(old: Sequence[Supervision], new: list[Supervision]) -> list[Supervision]:
+    """New supervisions. Where one has an old one's word alignment and another text, its aligned words follow that."""
+    by_start = {turn.words[0].start: turn for turn in old if turn.words}
+    followed = []
+    for turn in new:
+        before = by_start.get(turn.words[0].start) if turn.words else None
+        if before and before.words == turn.words and turn.text is not None:
+            turn = with_text(turn._replace(text=before.text), turn.text)
+        followed.append(turn)
+    return followed
+
+
+def _parts_in_order_of(text: str, turns: Sequence[Supervision]) -> list[tuple[int, str]]:
+    """The old text in parts, each with its turn's place, in the order that the new text is nearer to.
+
+    Overlapping speech is written either turn by turn, or word by word as it is heard.
+    """
+    by_turn = [(place, turn.text or "") for place, turn in enumerate(turns)]
+    if not _overlap(turns) or not all(have_same_words(turn) for turn in turns):
+        return by_turn
+    words = [(word.start, place, word.symbol or "") for place, turn in enumerate(turns) for word in turn.words]
+    by_word = [(place, symbol) for _, place, symbol in sorted(words, key=lambda word: word[0])]
+    return max(by_turn, by_word, key=lambda parts: likeness(join_texts(part for _, part in parts), text))
+
+
+def divided_text(turns: Sequence[Supervision], text: str | None) -> list[str | None] | None:
+    """A new text, as one for each of some turns in the order of their starts. None if it cannot be divided."""
+    if len(turns) == 1 or text is None:
+        return [text] * len(turns)
+    parts = _parts_in_order_of(text, turns)
+    shares: list[list[str]] = [[] for _ in turns]
+    for first, last, shared in share_out([part for _, part in parts], text):
+        places = {place for place, _ in parts[first : last + 1]}
+        if len(places) != 1:
             return None
-        divided[first] = shared
-    return divided
+        shares[places.pop()].append(shared)
+    divided = [join_texts(own) if own else turn.text and "" for turn, own in zip(turns, shares, strict=True)]
+    return None if _passes_words_across(turns, divided) else divided
+
+
+def _passes_words_across(turns: Sequence[Supervision], texts: list[str | None]) -> bool:
+    """Whether one turn would lose a word that an overlapping one gains. The text then has them in another order."""
+    changes = [changed_tokens(turn.text or "", text or "") for turn, text in zip(turns, texts, strict=True)]
+    changed = [(turn, lost, gained) for turn, (lost, gained) in zip(turns, changes, strict=True) if lost or gained]
+    for (loser, lost, _), (gainer, _, gained) in itertools.permutations(changed, 2):
+        if lost & gained and _overlap([loser, gainer]):
+            return True
+    return False
 
 
 class LabelledTurns(NamedTuple):
@@ -134,10 +197,21 @@ class LabelledTurns(NamedTuple):
         return LabelledTurns(turns, self.is_own, frozenset(unplaced))
 
 
+def _is_made_of(text: str, turns: Sequence[Supervision]) -> bool:
+    """Whether a text is the turns' texts as they are, with any spacing between one turn and the next."""
+    rest = " ".join(text.split())
+    for turn in turns:
+        spoken = " ".join((turn.text or "").split())
+        if not rest.startswith(spoken):
+            return _is_interleaving(text, turns)
+        rest = rest.removeprefix(spoken).lstrip()
+    return not rest
+
+
 def _with_new_text(turns: list[Supervision], text: Any) -> list[Supervision] | None:
-    if _is_text_of(text, turns) and (len(turns) > 1 or text == joined_text(turns)):
+    if text == joined_text(turns) or (len(turns) > 1 and text is not None and _is_made_of(str(text), turns)):
         return turns
-    texts = divided_text([turn.text for turn in turns], None if text is None else str(text))
+    texts = divided_text(turns, None if text is None else str(text))
     return None if texts is None else list(map(with_text, turns, texts))
 
 

@@ -1,12 +1,14 @@
 """Lays a corrected text over the turns or the aligned words of the old one, so that they keep their times."""
 
 import difflib
+import functools
 import re
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from grainspeech.supervisions.spacing import UNSPACED_CHARACTERS, join_texts
-from grainspeech.supervisions.supervision import AlignedItem
+from grainspeech.supervisions.supervision import AlignedItem, Supervision
 
 _TOKEN = re.compile(f"[{UNSPACED_CHARACTERS}]|[^\\s{UNSPACED_CHARACTERS}]+")
 _MOST_PAIRED = 4  # tokens in a row that can be replaced by as many, and take their places one by one
@@ -40,11 +42,33 @@ def count_tokens(text: str) -> int:
     return len(_tokens(text))
 
 
+def _letters(text: str) -> list[str]:
+    return [token.letters for token in _tokens(text)]
+
+
+def likeness(text: str, other: str) -> float:
+    """The share of their words that two texts have in common and in the same order, from 0 to 1."""
+    return difflib.SequenceMatcher(None, _letters(text), _letters(other), autojunk=False).ratio()
+
+
+def changed_tokens(old: str, new: str) -> tuple[set[str], set[str]]:
+    """The words that a text loses in a correction, and those that it gains."""
+    before = Counter(_letters(old))
+    after = Counter(_letters(new))
+    return set(before - after), set(after - before)
+
+
+def have_same_words(turn: Supervision) -> bool:
+    """Whether a supervision's text and its word alignment have the same words, apart from case and punctuation."""
+    return _letters(turn.text or "") == [letters for word in turn.words for letters in _letters(word.symbol or "")]
+
+
 def are_alike(text: str, other: str) -> bool:
     """Whether one text can be a correction of the other: they share half their words, or if short, most letters."""
-    one, two = ([token.letters for token in _tokens(each)] for each in (text, other))
-    if difflib.SequenceMatcher(None, one, two, autojunk=False).ratio() >= 0.5:
+    if likeness(text, other) >= 0.5:
         return True
+    one = _letters(text)
+    two = _letters(other)
     is_short = max(len(one), len(two)) <= _MOST_PAIRED
     return is_short and difflib.SequenceMatcher(None, "".join(one), "".join(two)).ratio() >= 0.75
 
@@ -118,10 +142,45 @@ def respelled(words: Sequence[AlignedItem], text: str) -> list[AlignedItem]:
 
 
 def untimed_spans(words: Sequence[AlignedItem]) -> Iterator[tuple[float, float]]:
-    """The start and end of each run of items that `respelled` gave several words, without times for each."""
+    """The start and end of each run of items that has several words, without times for each."""
     for place, word in enumerate(words[:-1]):
         if word.symbol and words[place + 1].symbol is None and count_tokens(word.symbol) > 1:
             last = place + 1
             while last + 1 < len(words) and words[last + 1].symbol is None:
                 last += 1
             yield word.start, words[last].start + words[last].duration
+
+
+@functools.lru_cache(256)  # neighbouring windows share a supervision
+def _unaligned_runs(text: str, symbols: tuple[str, ...]) -> list[tuple[int, str]]:
+    """Each run of a text's words that an alignment passes over, after the number of aligned items before it."""
+    aligned = [(letters, place) for place, symbol in enumerate(symbols) for letters in _letters(symbol)]
+    tokens = _tokens(text)
+    old = [letters for letters, _ in aligned]
+    new = [token.letters for token in tokens]
+    if old == new:
+        return []
+    edges = [*(token.start for token in tokens), len(text)]
+    runs = []
+    for change, old_start, _, new_start, new_stop in difflib.SequenceMatcher(None, old, new, False).get_opcodes():
+        if change == "insert":
+            place = aligned[old_start][1] if old_start < len(aligned) else len(symbols)
+            runs.append((place, text[edges[new_start] : edges[new_stop]].strip()))
+    return runs
+
+
+def all_words(turn: Supervision) -> list[AlignedItem]:
+    """A supervision's word alignment, with an item for each run of words that its text has and the aligner left out.
+
+    Such a run lies between its aligned neighbours. If it has several words, nothing says when each is spoken.
+    """
+    words = turn.words
+    symbols = tuple(word.symbol or "" for word in words)
+    if not words or not turn.text or " ".join(symbols) == turn.text:
+        return words
+    completed = list(words)
+    for place, run in reversed(_unaligned_runs(turn.text, symbols)):
+        start = words[place - 1].start + words[place - 1].duration if place else turn.start
+        end = max(words[place].start if place < len(words) else turn.end, start)
+        completed[place:place] = [AlignedItem(run, start, end - start), AlignedItem(None, end, 0.0)]
+    return completed

@@ -114,11 +114,11 @@ def test_a_chat_template_gets_a_fixed_date(options, written_date):
 
 
 def test_a_sequence_can_be_called_lengths():
-    corpus = clips([1, 1, 0.5], word_lengths=[[3, 4], [5], [6, 7, 8]])
+    corpus = clips([1, 1, 0.5], word_lengths=[[3, 4], [5], [6, 7]])
     field = gs.Label("word_lengths", kind="float_sequence")
     (batch,) = gs.Loader(corpus, gs.Packed(3, 1), [gs.Audio(), field], shuffle=False)
     found = dict(zip(batch["index"][0].tolist(), batch["word_lengths"][0].tolist(), strict=True))
-    assert found == {0: [3, 4, 0], 1: [5, 0, 0], 2: [6, 7, 8]}
+    assert found == {0: [3, 4], 1: [5, 0], 2: [6, 7]}
 
 
 class Doubled(gs.Field):

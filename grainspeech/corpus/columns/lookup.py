@@ -33,7 +33,7 @@ class ExampleFinder:
         return _single(name, self._by_id.get(name))
 
     def by_path(self, written: str, start: float = 0.0) -> int | None:
-        """The example with this path, as the corpus's manifest wrote it, or with the id that conversion makes from it."""
+        """The example with this path, as its manifest wrote it, or with the id that conversion makes from it."""
         index = self._by_path.get(written)
         if index is not None and index != _SEVERAL and not start:
             return index

@@ -31,7 +31,8 @@ class CutTextError(GrainspeechError):
         )
         return cls(
             f"Column {column!r} spans a whole example, so it would not line up with a window or a crop such as "
-            f"{view.id_of(index)!r}: {cause}. {cure}"
+            f"{view.id_of(index)!r}: {cause}. {cure} If it is only a placeholder, clear it before the cut, with "
+            f"with_column({column!r}, [None] * len(corpus))."
         )
 
 

@@ -21,8 +21,8 @@ from grainspeech.store.column_types import plain_value
 from grainspeech.store.encoded import row_chunks
 from grainspeech.store.index import RESERVED_COLUMNS
 from grainspeech.store.stores import Indices
-from grainspeech.supervisions.labels import SUMMARY_COLUMNS, changed_summary
-from grainspeech.supervisions.supervision import SUPERVISIONS, parse_supervisions
+from grainspeech.supervisions.labels import SUMMARY_COLUMNS, changed_summary, with_words_following
+from grainspeech.supervisions.supervision import SUPERVISIONS, as_dicts, parse_supervisions
 
 
 def _is_indexed_by_id(values: Any, view: View, name: str) -> bool:
@@ -74,29 +74,35 @@ def with_column(view: View, values: MemoryTable) -> View:
     New supervisions also change the columns that sum them up, as they do in `relabel`.
     """
     changed: View = WithColumn(view, values)
-    if SUPERVISIONS in values.columns and SUPERVISIONS not in changed.unstored_columns:
-        for name, summary in _changed_summaries(view, values).items():
-            changed = WithColumn(changed, MemoryTable.of({name: summary}, f"with_column({SUPERVISIONS!r})"))
-            changed.corrections |= {frozen.NEW_SUPERVISIONS}
+    if SUPERVISIONS not in values.columns or SUPERVISIONS in changed.unstored_columns:
+        return changed
+    for name, column in _following_columns(view, values).items():
+        changed = WithColumn(changed, MemoryTable.of({name: column}, f"with_column({SUPERVISIONS!r})"))
+        changed.corrections |= {frozen.NEW_SUPERVISIONS}
     return changed
 
 
-def _changed_summaries(view: View, supervisions: MemoryTable) -> dict[str, list[Any]]:
+def _following_columns(view: View, supervisions: MemoryTable) -> dict[str, list[Any]]:
+    """The columns that change with new supervisions: those that sum them up, and their own aligned words."""
     indices = np.arange(len(view))
-    changed = dict[str, list[Any]]()
     old = {name: values_or_none(view, name, indices) for name in ("id", "duration", *SUMMARY_COLUMNS)}
+    given = python_values(supervisions, SUPERVISIONS, indices)
     stored = (row for some in row_chunks(len(view)) for row in stored_turns(view.stores, view.rows(some)))
-    for index, (before, value) in enumerate(
-        zip(stored, python_values(supervisions, SUPERVISIONS, indices), strict=True)
-    ):
+    changed: dict[str, list[Any]] = {}
+    for index, before in enumerate(stored):
         try:
-            turns = parse_supervisions(value)
+            turns = parse_supervisions(given[index])
         except BadEntryError:  # None, or the user's own data
             continue
+        followed = with_words_following(before.labelled.turns, turns)
+        if followed != turns:
+            changed.setdefault(SUPERVISIONS, given)[index] = as_dicts(followed)
         columns = {name: values[index] for name, values in old.items()}
         for name, label in changed_summary(before.labelled, turns, columns).items():
             if name in view.columns:
-                changed.setdefault(name, list(old[name]))[index] = label
+                if name not in changed:
+                    changed[name] = list(old[name])
+                changed[name][index] = label
     return changed
 
 

@@ -1,6 +1,7 @@
 """Views whose labels are those of some channels. A loader makes one where its fields choose channels."""
 
 import functools
+import warnings
 from collections.abc import Mapping
 
 import numpy as np
@@ -18,7 +19,7 @@ from grainspeech.store.column_tables import python_values
 from grainspeech.store.column_types import to_arrow
 from grainspeech.store.stores import Indices
 from grainspeech.supervisions.labels import SHARED_LABELS, summary_columns
-from grainspeech.supervisions.supervision import SUPERVISIONS
+from grainspeech.supervisions.supervision import SUPERVISIONS, TEXT
 
 EXAMPLE_ITSELF = ""  # as opposed to a partner
 Choices = Mapping[str, tuple[int, ...]]  # for the example itself and for each partner
@@ -64,8 +65,18 @@ def has_turns_by_channel(view: View) -> bool:
     return bool(whole_index(stores).names_channels(first_rows).any())
 
 
+def warn_of_all_channels(column: str) -> None:
+    warnings.warn(
+        f"The column {column!r} has the words of every channel, and the audio keeps only some. Only a `text` of whole "
+        "recordings follows that choice. Convert each side with --channel, or correct the text before other views.",
+        stacklevel=1,
+    )
+
+
 def on_channels(view: View, choices: Choices) -> View:
     """The same examples, with the turns, text and speakers of the chosen channels."""
+    if TEXT in view.unstored_columns:
+        warn_of_all_channels(TEXT)
 
     @functools.cache  # views that share a parent must go on sharing it
     def rebuilt(view: View, heard: str) -> View:

@@ -48,9 +48,12 @@ def check_times(view: View, user: str) -> None:
 
 def check_channels(view: View, channels: tuple[int, ...]) -> None:
     """Warns if the supervisions may not say which channel they are on, for a loader that keeps only some."""
-    if 0 in channels or not can_have_turns_by_channel(view):
+    if not can_have_turns_by_channel(view):
         return
     index = whole_index(view.stores)
+    _warn_of(view, index, RowFlag.UNKNOWN_CHANNELS)
+    if 0 in channels:
+        return
     for rows, _ in view.stored_uses():
         if warn_of_flag(view.stores, index, rows[~index.names_channels(rows)], RowFlag.ON_FIRST_CHANNEL):
             return
