@@ -202,7 +202,8 @@ def _corpus(value: Any, place: str = "corpus") -> Corpus:
     """A path, a list of paths, or one of `SOURCES` followed by views, which apply in the order written."""
     if isinstance(value, Corpus):
         return value
-    keys, known = dict(value) if isinstance(value, Mapping) else {"path": value}, (*SOURCES, *VIEWS)
+    keys = dict(value) if isinstance(value, Mapping) else {"path": value}
+    known = (*SOURCES, *VIEWS)
     for key in keys:
         if key not in known:
             raise GrainspeechError(f"unknown key {key!r} in {place}. {suggest(str(key), known)}")

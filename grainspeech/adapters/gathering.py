@@ -33,12 +33,15 @@ def gather(
     >>> gs.gather((batch, batch["label"]) for batch in loader)
     (array([0, 1, 2]), array([0, 1, 2], dtype=int32))
     """
-    structure, steps, is_global = None, list[Arrays](), False
+    structure = None
+    steps = list[Arrays]()
+    is_global = False
     for batch, outputs in results:
         if not isinstance(batch, Mapping) or not {"index", "valid"} <= batch.keys():
             raise GrainspeechError("gather needs pairs of a batch and its outputs, with index and valid in the batch.")
         leaves, structure = jax.tree.flatten_with_path(_plain(outputs), is_leaf=lambda value: isinstance(value, list))
-        is_global, valid = _spans_hosts(batch["valid"]), _to_numpy(batch["valid"], pad_value)
+        is_global = _spans_hosts(batch["valid"])
+        valid = _to_numpy(batch["valid"], pad_value)
         step = [_to_numpy(batch["index"], pad_value)[valid].astype(np.int64)]
         for path, leaf in leaves:
             if (values := _to_numpy(leaf, pad_value)).shape[: valid.ndim] != valid.shape:

@@ -51,7 +51,8 @@ class BucketMix(MixPlan):
 
     def __init__(self, examples: PlanInput, mix: MixInput, shapes: list[Shape], seed: int, is_shuffled: bool) -> None:
         super().__init__(mix, seed, is_shuffled)
-        self._shapes, self._members = list(shapes), dict[tuple[int, int], Bitmap]()
+        self._shapes = list(shapes)
+        self._members = dict[tuple[int, int], Bitmap]()
         lengths = sorted({shape.length for shape in shapes})
 
         def up_to_edges(part: PlanInput, values: Indices) -> Indices:
@@ -59,7 +60,8 @@ class BucketMix(MixPlan):
 
         groups = np.searchsorted(lengths, [shape.length for shape in shapes])
         edges = np.array([up_to_edges(part, part.counts) for part in self._parts]).T
-        self._first_ranks, sizes = edges[groups], np.diff(edges, axis=0)[groups]
+        self._first_ranks = edges[groups]
+        sizes = np.diff(edges, axis=0)[groups]
         totals = np.diff([up_to_edges(part, part.counts * part.lengths) for part in self._parts]).T[groups]
         self._mean_lengths = totals / np.maximum(sizes, 1)
         if shapes[0].tokens is not None:
@@ -102,7 +104,8 @@ class BucketMix(MixPlan):
             keys = subkey(subkey(make_key(self._seed, "mix", bucket), self._numbers[corpora]), passes)
             indices = permute_each(turns, sizes, keys)
             for corpus in set(corpora.tolist()):
-                members, places = self._members.get((bucket, corpus)), indices[corpora == corpus]
+                members = self._members.get((bucket, corpus))
+                places = indices[corpora == corpus]
                 ranks = self._first_ranks[bucket, corpus] + (places if members is None else members.select(places))
                 indices[corpora == corpus] = self._firsts[corpus] + self._parts[corpus].at_ranks(ranks)
             return plain_rows(indices, step * max(shape.rows for shape in self._shapes) + positions)

@@ -39,7 +39,10 @@ class BucketPlan(Plan):
         sorted_epochs: float,
         descending: bool,
     ) -> None:
-        self._examples, self._buckets, self._seed, self._shuffle = examples, buckets, seed, shuffle
+        self._examples = examples
+        self._buckets = buckets
+        self._seed = seed
+        self._shuffle = shuffle
         self._sorted_epochs, self._descending = sorted_epochs, descending
         self._first_steps = [0, *itertools.accumulate(bucket.steps for bucket in buckets)]
         self.steps_by_shape = Counter()

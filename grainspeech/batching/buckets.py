@@ -52,7 +52,8 @@ class _Bucketing(Batching):
             raise GrainspeechError("A Mix draws at random, so it takes no sort. To evaluate, use gs.Corpus([mix]).")
         count, is_by_hand = self._shape_count(examples)
         is_shuffled = mix.order == "shuffled" or (mix.order is None and not examples.is_released)
-        drawn, ends = weighted(examples, mix), np.append(0, np.cumsum(examples.counts)).tolist()
+        drawn = weighted(examples, mix)
+        ends = np.append(0, np.cumsum(examples.counts)).tolist()
 
         def by_length(count: int) -> list[Bucket]:
             cuts = self._cuts(drawn, count)
@@ -100,7 +101,8 @@ class _Bucketing(Batching):
         ends = np.cumsum(examples.counts)
         buckets, first = [], 0
         for (edge, rows), following in itertools.zip_longest(cuts, cuts[1:]):
-            length, count = int(examples.lengths[edge]), int(ends[edge]) - first
+            length = int(examples.lengths[edge])
+            count = int(ends[edge]) - first
             left_over = count % rows
             staying = Bucket(first, count, Shape(self._spread(count, rows), length))
             filler = (staying.steps * staying.shape.rows - count) * length

@@ -70,7 +70,8 @@ class _ClassPlan(Plan):
         self._members = np.argsort(classes, kind="stable").astype(np.int32)
         self._sizes = np.bincount(classes)
         self._firsts = np.cumsum(self._sizes) - self._sizes
-        self._seed, self._shape = seed, Shape(rows, int(examples.lengths[-1]))
+        self._seed = seed
+        self._shape = Shape(rows, int(examples.lengths[-1]))
         self.steps_by_shape = {self._shape: -(-len(examples) // rows)}
 
     def examples_in_epoch(self, examples: int) -> int:
@@ -87,7 +88,8 @@ class _ClassPlan(Plan):
 class _BalancedPlan(_ClassPlan):
     def batch(self, epoch: int, step: int) -> PlannedBatch:
         """The rows of all batches form rounds, each of which has every class once."""
-        count, rows = len(self._sizes), self._shape.rows
+        count = len(self._sizes)
+        rows = self._shape.rows
         rounds, places = np.divmod((epoch * self.steps + step) * rows + np.arange(rows), count)
         classes = permute_each(places, np.full(rows, count), subkey(make_key(self._seed, "classes"), rounds))
         return self._pick(step, classes, *np.divmod(rounds, self._sizes[classes]))

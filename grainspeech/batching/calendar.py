@@ -8,7 +8,9 @@ class Calendar:
     """Where epochs differ in length, it counts on from the nearest one whose start it knows. Thread-safe."""
 
     def __init__(self, plan: Plan) -> None:
-        self._plan, self._starts, self._lock = plan, {0: 0}, ForkSafeLock()
+        self._plan = plan
+        self._starts = {0: 0}
+        self._lock = ForkSafeLock()
 
     def __reduce__(self) -> tuple[type["Calendar"], tuple[Plan]]:
         return Calendar, (self._plan,)

@@ -24,7 +24,8 @@ class _Dealer:
     """Deals turns in proportion to weights. Each takes its share of what those before it in `order` left."""
 
     def __init__(self, weights: list[float], order: list[int]) -> None:
-        self._order, left = order, np.cumsum([weights[taker] for taker in reversed(order)])[::-1].tolist()
+        self._order = order
+        left = np.cumsum([weights[taker] for taker in reversed(order)])[::-1].tolist()
         self._shares = [
             round(weights[taker] / rest * 2**_PRECISION) if rest else 0 for taker, rest in zip(order, left, strict=True)
         ]
@@ -84,8 +85,11 @@ class Deal:
         """
         arguments = items, examples, rows, chances, seed, is_shuffled, start, drawn
         self.arguments: dict[str, Any] = dict(zip(frozen.DEAL_ARGUMENTS, arguments, strict=True))
-        self.items, self._rows, self._seed = np.array(items, np.int64), np.array(rows), seed
-        self._examples, self._is_shuffled = np.maximum(examples, 1), is_shuffled
+        self.items = np.array(items, np.int64)
+        self._rows = np.array(rows)
+        self._seed = seed
+        self._examples = np.maximum(examples, 1)
+        self._is_shuffled = is_shuffled
         self._phases: list[_Phase] = []
         changes = dict(map(tuple, chances))
         changes.setdefault(start, changes[max(step for step in changes if step <= start)])
@@ -130,7 +134,8 @@ class Deal:
         phase = self._phase_at(step)
         earlier, after = (phase.buckets.dealt(step - phase.start + more) for more in (0, 1))
         bucket = int((after - earlier).argmax())
-        rows, dealer = int(self._rows[bucket]), phase.corpora[bucket]
+        rows = int(self._rows[bucket])
+        dealer = phase.corpora[bucket]
         begins, ends = (dealer.dealt((int(earlier[bucket]) + more) * rows) for more in (0, 1))
         return DealtStep(
             bucket, Permutation(rows, make_key(self._seed, step, "rows")), phase.before[bucket] + begins, ends - begins
@@ -145,6 +150,7 @@ class DealtStep(NamedTuple):
 
     def at(self, positions: Indices) -> tuple[Indices, Indices]:
         """Each row's corpus, and how many of its items were drawn before."""
-        places, stops = self.order.take(positions), np.cumsum(self.counts)
+        places = self.order.take(positions)
+        stops = np.cumsum(self.counts)
         corpora = np.searchsorted(stops, places, side="right")
         return corpora, (self.firsts + self.counts - stops)[corpora] + places

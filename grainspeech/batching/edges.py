@@ -37,9 +37,12 @@ def _add_bucket(cost: Indices, covered: Indices, edge: Indices) -> tuple[Indices
     The best start never moves left as the end moves right, so each end searches only between the starts
     of two solved ones. All the ends at one depth of that halving are solved together.
     """
-    best, choice = np.zeros_like(cost), np.zeros_like(cost)
-    low, high = np.array([1]), np.array([len(cost) - 1])
-    least, most = np.array([0]), np.array([len(cost) - 2])
+    best = np.zeros_like(cost)
+    choice = np.zeros_like(cost)
+    low = np.array([1])
+    high = np.array([len(cost) - 1])
+    least = np.array([0])
+    most = np.array([len(cost) - 2])
     while len(low):
         end = (low + high) // 2
         sizes = np.minimum(most, end - 1) - least + 1
@@ -49,8 +52,13 @@ def _add_bucket(cost: Indices, covered: Indices, edge: Indices) -> tuple[Indices
         total = cost[starts] + (covered[ends] - covered[starts]) * edge[ends]
         best[end] = np.minimum.reduceat(total, firsts)
         choice[end] = np.minimum.reduceat(np.where(total == best[ends], starts, len(cost)), firsts)
-        low, high = np.concatenate([low, end + 1]), np.concatenate([end - 1, high])
-        least, most = np.concatenate([least, choice[end]]), np.concatenate([choice[end], most])
+        low = np.concatenate([low, end + 1])
+        high = np.concatenate([end - 1, high])
+        least = np.concatenate([least, choice[end]])
+        most = np.concatenate([choice[end], most])
         unsolved = low <= high
-        low, high, least, most = low[unsolved], high[unsolved], least[unsolved], most[unsolved]
+        low = low[unsolved]
+        high = high[unsolved]
+        least = least[unsolved]
+        most = most[unsolved]
     return best, choice

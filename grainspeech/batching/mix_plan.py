@@ -29,14 +29,18 @@ class MixPlan(Plan):
     stored_name: str  # in a loader's state
 
     def __init__(self, mix: MixInput, seed: int, is_shuffled: bool) -> None:
-        self._mix, self._parts, self._seed, self._is_shuffled = mix, mix.parts, seed, is_shuffled
+        self._mix = mix
+        self._parts = mix.parts
+        self._seed = seed
+        self._is_shuffled = is_shuffled
         self._firsts = np.cumsum([0, *map(len, mix.parts)])
         self._old = mix.start.record if mix.start else None
         if self._old and (self._old["seed"], self._old["plan"]) != (seed, self.stored_name):
             raise GrainspeechError(
                 "start_state: a Mix can keep its places only with the same seed and kind of batching."
             )
-        unmatched, self._old_places = list(enumerate(self._old["corpora"] if self._old else ())), dict[int, int]()
+        unmatched = list(enumerate(self._old["corpora"] if self._old else ()))
+        self._old_places = dict[int, int]()
         for part, identity in enumerate(mix.identities):
             if match := next((pair for pair in unmatched if pair[1] == identity), None):
                 unmatched.remove(match)
@@ -56,7 +60,8 @@ class MixPlan(Plan):
 
     def _start(self, items: Any, rows: list[int], examples: list[int] | None = None, layout: Any = None) -> None:
         """`items` is (buckets, corpora). `layout` is whatever else a later plan needs in order to cut the same."""
-        items, start = np.array(items, np.int64), self._mix.start
+        items = np.array(items, np.int64)
+        start = self._mix.start
         drawn = self._carried(items, start.step).tolist() if start else None
         chances = [[step, list(shares)] for step, shares in sorted(self._mix.chances.items())]
         examples = examples or list(map(len, self._parts))
@@ -82,7 +87,8 @@ class MixPlan(Plan):
 
     def _carried(self, items: Indices, step: int) -> Indices:
         assert self._old
-        old, drawn = Deal.from_state(self._old["deal"]), np.zeros_like(items)
+        old = Deal.from_state(self._old["deal"])
+        drawn = np.zeros_like(items)
         if not self._old_places:
             raise GrainspeechError("start_state: this Mix has none of that state's corpora. Pass start_step instead.")
         before = old.drawn(step)
@@ -125,7 +131,8 @@ class WholeBatchMix(MixPlan):
         self.is_static = all(plan.is_static for plan in self._plans.values())
         self.dropped = np.concatenate([self._firsts[part] + plan.dropped for part, plan in self._plans.items()])
         self.checksum = hash_texts(self.checksum, *(plan.checksum for plan in self._plans.values()))
-        passes, shapes = self._deal.drawn(self.steps)[0] / np.maximum(steps, 1), dict[Shape, int]()
+        passes = self._deal.drawn(self.steps)[0] / np.maximum(steps, 1)
+        shapes = dict[Shape, int]()
         for part, plan in self._plans.items():
             for shape, count in plan.steps_by_shape.items():
                 shapes[shape] = shapes.get(shape, 0) + round(count * passes[part])

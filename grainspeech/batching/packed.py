@@ -104,17 +104,23 @@ class _Packing:
     def __init__(
         self, examples: PlanInput, capacity: int, segments: int | None, seed: int, shuffle: bool, regroup: bool
     ) -> None:
-        self._examples, self.capacity, self._seed, self._shuffle = examples, capacity, seed, shuffle
+        self._examples = examples
+        self.capacity = capacity
+        self._seed = seed
+        self._shuffle = shuffle
         self._levels = _levels(examples) if regroup else None
         per_row = capacity * len(examples) // int(examples.lengths @ examples.counts)
         self._group = size = max(len(examples) // min(max(_PATTERNS * per_row, _GROUPS[0]), _GROUPS[1]), 1)
-        grouped, most = len(examples) - len(examples) % size, segments or len(examples)
+        grouped = len(examples) - len(examples) % size
+        most = segments or len(examples)
         # As first ranks. The longest few examples fit no group, and are packed one by one.
-        firsts, singles = np.arange(0, grouped, size), np.arange(grouped, len(examples))
+        firsts = np.arange(0, grouped, size)
+        singles = np.arange(grouped, len(examples))
         patterns = _pack(self._room_for(firsts + size - 1), firsts.tolist(), capacity, most)
         self._shared = len(patterns)
         patterns += _pack(self._room_for(singles), singles.tolist(), capacity, most)
-        self.segments, self.rows = segments or max(map(len, patterns)), self._shared * (size - 1) + len(patterns)
+        self.segments = segments or max(map(len, patterns))
+        self.rows = self._shared * (size - 1) + len(patterns)
         self._patterns = np.full((len(patterns), self.segments), -1)
         for row, pattern in zip(self._patterns, patterns, strict=True):
             row[: len(pattern)] = pattern
@@ -139,7 +145,8 @@ class _Packing:
         ranks[in_group] += members
         if self._levels is not None:
             levels = np.searchsorted(self._levels, ranks[is_used], side="right") - 1
-            firsts, keys = self._levels[levels], subkey(make_key(self._seed, epoch, "levels"), levels)
+            firsts = self._levels[levels]
+            keys = subkey(make_key(self._seed, epoch, "levels"), levels)
             ranks[is_used] = firsts + permute_each(ranks[is_used] - firsts, self._levels[levels + 1] - firsts, keys)
         ranks[is_used] = self._examples.at_ranks(ranks[is_used])
         return ranks
@@ -147,7 +154,8 @@ class _Packing:
 
 class _PackedPlan(Plan):
     def __init__(self, packing: _Packing, rows: int) -> None:
-        self._packing, self._shape = packing, Shape(rows, packing.capacity, segments=packing.segments)
+        self._packing = packing
+        self._shape = Shape(rows, packing.capacity, segments=packing.segments)
         self.packed_rows, self.steps_by_shape = packing.rows, {self._shape: -(-packing.rows // rows)}
 
     def batch(self, epoch: int, step: int) -> PlannedBatch:
@@ -179,7 +187,8 @@ class PackedMix(MixPlan):
         self.packed_rows, self.steps_by_shape = self.steps * self._shape.rows, {self._shape: self.steps}
 
     def batch(self, epoch: int, step: int) -> PlannedBatch:
-        dealt, (rows, _, _, segments) = self._deal.step(epoch * self.steps + step), self._shape
+        dealt = self._deal.step(epoch * self.steps + step)
+        (rows, _, _, segments) = self._shape
 
         def pick(positions: Indices) -> PlannedRows:
             corpora, turns = dealt.at(positions)
@@ -200,9 +209,11 @@ def _pack(sizes: list[int], names: list[int], capacity: int, most: int) -> list[
     A row starts with the longest that is left, takes random ones while there is plenty of room, and is closed by
     the one or two that fit best. Random ones keep all sizes in stock until the end, and the counts of rows even.
     """
-    rows, draws = [], Draws(0)
+    rows = []
+    draws = Draws(0)
     while sizes:
-        row, gap = [names.pop()], capacity - sizes.pop()
+        row = [names.pop()]
+        gap = capacity - sizes.pop()
         while sizes and gap >= sizes[0] and len(row) < most:
             fitting = bisect.bisect_right(sizes, gap)
             if gap > sizes[fitting - 1] + sizes[len(sizes) // 2] and len(row) < most - 2:
@@ -218,7 +229,9 @@ def _pack(sizes: list[int], names: list[int], capacity: int, most: int) -> list[
 
 def _closest(sizes: list[int], gap: int, fitting: int) -> list[int]:
     """The places, descending, of the one or two sizes that leave least of the gap."""
-    best, chosen, half = sizes[fitting - 1], [fitting - 1], bisect.bisect_right(sizes, gap // 2)
+    best = sizes[fitting - 1]
+    chosen = [fitting - 1]
+    half = bisect.bisect_right(sizes, gap // 2)
     for shorter in range(half - 1, -1, -max(1, half // _PAIRS_TRIED)):
         longer = bisect.bisect_right(sizes, gap - sizes[shorter]) - 1
         if longer > shorter and sizes[shorter] + sizes[longer] > best:

@@ -37,7 +37,8 @@ def with_token_buckets(
             if max(gains) <= 0:
                 break
             best = gains.index(max(gains))
-            now[best], more[best] = more[best], _cut(buckets[best], tallies[best], len(more[best]) + 1, spread)
+            now[best] = more[best]
+            more[best] = _cut(buckets[best], tallies[best], len(more[best]) + 1, spread)
         choices.append(now)
     return [part for group in min(choices, key=waste) for part in with_members(group, tokens)]
 
@@ -68,10 +69,8 @@ def _cut(bucket: Bucket, tally: NDArray[np.int64], parts: int, spread: Callable[
 def with_members(group: list[Bucket], tokens: NDArray[np.unsignedinteger]) -> list[Bucket]:
     if len(group) == 1:
         return group
-    counts, edges = (
-        tokens[group[0].first :][: sum(part.size for part in group)],
-        [part.shape.tokens or 0 for part in group],
-    )
+    counts = tokens[group[0].first :][: sum(part.size for part in group)]
+    edges = [part.shape.tokens or 0 for part in group]
     return [
         part._replace(members=Bitmap(Bitmap.pack([(counts >= low) & (counts <= high)])))
         for part, low, high in zip(group, [0, *(edge + 1 for edge in edges)], edges, strict=False)

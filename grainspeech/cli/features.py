@@ -45,7 +45,8 @@ def features(corpus: str, kind: str, settings: tuple[str, ...], as_json: bool, *
     """Compute features and store them in a corpus. If it is interrupted, the same command continues."""
     from grainspeech.tools.upkeep.features import add_features
 
-    count, name = add_features(corpus, _front_end(kind, settings), **options), options["name"]
+    count = add_features(corpus, _front_end(kind, settings), **options)
+    name = options["name"]
     show(
         {"name": name, "examples": count}, as_json, lambda _: [f"Stored {name!r} for {format_count(count, 'example')}."]
     )

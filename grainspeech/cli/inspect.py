@@ -35,7 +35,8 @@ def inspect(
     from grainspeech.tools.reports.faults import find_faults
     from grainspeech.tools.reports.page import corpus_page
 
-    opened, other = Corpus(corpus), Corpus(against) if against else None
+    opened = Corpus(corpus)
+    other = Corpus(against) if against else None
     report = describe_corpus(view_of(opened)) | find_faults(opened, other, hours)
     report["unread"] = [kind for folder in corpus for kind in read_unread(locate(folder))]
     if html:

@@ -64,7 +64,8 @@ def _verify_lines(report: Report) -> Iterator[str]:
         cost = f"{format_count(len(lost), 'example')} lost: {listed}" if lost else "No example is lost."
         yield f"{fault['shard']} {fault['problem']}. {cost}"
     if report["ok"]:
-        examples, shards = format_count(report["examples"], "example"), format_count(report["shards"], "shard")
+        examples = format_count(report["examples"], "example")
+        shards = format_count(report["shards"], "shard")
         yield f"No damage in {examples} and {shards}."
     else:
         yield "Copy these shards again, or convert again. Loader(on_error='skip') trains without the lost examples."

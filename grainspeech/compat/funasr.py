@@ -119,7 +119,8 @@ class FunASR(Listing):
                 look *= 2
             else:
                 batches.append(order[start : start + rows])
-                start, look = start + rows, max(2 * rows, _FIRST_LOOK)
+                start = start + rows
+                look = max(2 * rows, _FIRST_LOOK)
         return batches
 
 

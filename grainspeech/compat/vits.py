@@ -57,7 +57,8 @@ class VITS(Listing):
         return lengths[kept], np.full(len(kept), self.batch_size)
 
     def _epoch(self, buckets: Lists, seed: int, shuffle: bool, ranks: int, epoch: int) -> Lists:
-        shuffler, rows = TorchShuffler(seed + epoch), ranks * self.batch_size
+        shuffler = TorchShuffler(seed + epoch)
+        rows = ranks * self.batch_size
         orders = [bucket[shuffler.permutation(len(bucket))] if shuffle else bucket for bucket in buckets]
         steps = joined([np.resize(order, -(-len(order) // rows) * rows) for order in orders]).reshape(
             -1, self.batch_size, ranks

@@ -59,9 +59,12 @@ def _read(array: ArraySource, opener: Opener) -> NDArray[Any]:
 
 def store_array(parts: Iterable[NDArray[Any]], rate: float, shard: ShardWriter) -> Span:
     """Of an array that comes in one or more parts, of one type."""
-    first, frames, waiting = len(shard), 0, None
+    first = len(shard)
+    frames = 0
+    waiting = None
     for part in parts:
-        width, frames = math.prod(part.shape[1:]), frames + len(part)
+        width = math.prod(part.shape[1:])
+        frames = frames + len(part)
         block_frames = max(1, BLOCK_BYTES // (width * part.itemsize))
         waiting = part if waiting is None else np.concatenate([waiting, part])
         while len(waiting) >= block_frames:

@@ -103,7 +103,8 @@ def convert(
     if append and (overwrite or part):
         raise GrainspeechError("--append goes with neither --overwrite nor --part.")
     chosen = tuple(map(str, [transcripts] if isinstance(transcripts, str | Path) else transcripts))
-    target, names = locate(output), {ours: str(theirs) for ours, theirs in (columns or {}).items()}
+    target = locate(output)
+    names = {ours: str(theirs) for ours, theirs in (columns or {}).items()}
     with _mirror(scratch_for(target, "incoming"), is_shared=bool(part)) as mirror:
         paths = [path for text in written for path in expand_input(text, mirror)]
         root, table, grids = (given and _reach(given, mirror) for given in (audio_root, symbols, textgrids))
@@ -125,7 +126,8 @@ def convert(
             label,
             MOST_READ if dry_run else None,
         )
-        found, settings = find_inputs(paths, format, options), Settings(codec, sample_rate, channels, float32)
+        found = find_inputs(paths, format, options)
+        settings = Settings(codec, sample_rate, channels, float32)
         items = read_inputs(paths, found, options, lambda read: with_transcripts(read, settings, per_supervision))
         if dry_run:
             return preview(items, found, settings, str(output))

@@ -65,9 +65,16 @@ class Preview:
 
 
 def preview(items: Iterable[Item], inputs: list[tuple[str, Path]], settings: Settings, output: str) -> Preview:
-    first, sample, step, read = list[Entry](), list[Entry](), 1, 0
-    bad, unread, notes, columns = list[str](), dict[str, Unread](), Counter[str](), dict[str, str]()
-    deadline, stopped_at = time.monotonic() + _READING_SECONDS, None
+    first = list[Entry]()
+    sample = list[Entry]()
+    step = 1
+    read = 0
+    bad = list[str]()
+    unread = dict[str, Unread]()
+    notes = Counter[str]()
+    columns = dict[str, str]()
+    deadline = time.monotonic() + _READING_SECONDS
+    stopped_at = None
     for item in items:
         if isinstance(item, Unread):
             tally(unread, item)
@@ -107,7 +114,10 @@ def preview(items: Iterable[Item], inputs: list[tuple[str, Path]], settings: Set
 
 
 def _measure_sample(sample: list[Entry], settings: Settings, bad: list[str]) -> tuple[int, float, dict[str, float]]:
-    measured, seconds, sizes, deadline = 0, 0.0, dict[str, float](), time.monotonic() + _MEASURING_SECONDS
+    measured = 0
+    seconds = 0.0
+    sizes = dict[str, float]()
+    deadline = time.monotonic() + _MEASURING_SECONDS
     with Opener() as opener:
         for entry in sample:
             recipe = Recipe(entry.sources, entry.channels, entry.segment, entry.arrays, entry.rate)

@@ -92,7 +92,8 @@ def _find_splits(folder: Path) -> dict[str, list[Path]]:
     found = [(file, match) for file in sorted(folder.rglob("*")) if (match := _MANIFEST.fullmatch(file.name))]
     found = [item for item in found if item[1][2] == "recordings"] or found
     found = [item for item in found if next(read_objects(item[0], None), None)]
-    has_variants, splits = len({match[1] for _, match in found}) > 1, {}
+    has_variants = len({match[1] for _, match in found}) > 1
+    splits = {}
     for file, match in found:
         name = "-".join(filter(None, (match[1] * has_variants, match[3]))) or "all"
         turns = file.with_name(file.name.replace("recordings", "supervisions", 1))

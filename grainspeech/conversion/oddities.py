@@ -33,7 +33,8 @@ def fit_unannotated(rows: list[dict[str, Any]], spans: Table) -> Counter[str]:
         with contextlib.suppress(BadEntryError):  # None, or the user's own data
             clipped = []
             for stretch in parse_supervisions(row.get(UNANNOTATED)):
-                start, end = max(stretch.start, 0.0), min(stretch.end, seconds)
+                start = max(stretch.start, 0.0)
+                end = min(stretch.end, seconds)
                 if end - start > SLACK_SECONDS:  # a UEM's last region often ends at a rounded duration
                     clipped.append(stretch._replace(start=start, duration=round(end - start, 8)))
             row[UNANNOTATED] = as_stretches(clipped)

@@ -84,10 +84,8 @@ def run(job: Job, items: Iterable[Item]) -> Summary:
 
 def _run_and_send(job: Job, plan: TaskPlan, bucket: Upload) -> None:
     """A few tasks at a time, so that the disk never holds more than theirs."""
-    quiet, count = (
-        job._replace(progress=False),
-        _ON_A_CLUSTER if job.scheduler else 2 * (job.workers or os.cpu_count() or 1),
-    )
+    quiet = job._replace(progress=False)
+    count = _ON_A_CLUSTER if job.scheduler else 2 * (job.workers or os.cpu_count() or 1)
     for number, task in enumerate(tqdm(plan.tasks, "Writing and uploading", unit=" shards", disable=_hidden(job))):
         if number % count == 0:
             _run_tasks(quiet, plan, plan.tasks[number : number + count])

@@ -66,7 +66,8 @@ def stage_corpus(
     streams = {
         name: _join_stream(plan, results, name, kept, stage, moves, base, revision) for name in (AUDIO, *sorted(names))
     }
-    revision, before = streams[AUDIO].revision, len(base) if base else 0
+    revision = streams[AUDIO].revision
+    before = len(base) if base else 0
     spans, blocks = (
         np.load(stage / name(AUDIO, revision), mmap_mode="r") for name in (layout.spans_file, layout.blocks_file)
     )
@@ -161,12 +162,12 @@ def _join_stream(
     """Writes the stream's two tables, and notes in `moves` where its shards belong."""
     spans = np.zeros(len(kept), layout.SPAN)
     old = base.streams.get(name) if base else None
-    tables, shards = [old.blocks[:] if old else np.zeros(0, layout.BLOCK)], list(old.info.shards if old else ())
-    blocks_before, frame_shape = len(tables[0]), old.info.frame_shape if old else None
-    is_second, revision = (
-        any(name in result.recordings for result in results),
-        old.info.revision + 1 if old else revision,
-    )
+    tables = [old.blocks[:] if old else np.zeros(0, layout.BLOCK)]
+    shards = list(old.info.shards if old else ())
+    blocks_before = len(tables[0])
+    frame_shape = old.info.frame_shape if old else None
+    is_second = any(name in result.recordings for result in results)
+    revision = old.info.revision + 1 if old else revision
     if old and name != AUDIO and any(name in result.checksums for result in results):
         is_framed = any(name in result.frame_shapes for result in results)
         if (is_second, is_framed) != (old.info.is_second_recording, frame_shape is not None):
@@ -198,7 +199,8 @@ def _join_stream(
                     file=moves[file], records=len(blocks), size=result.sizes[name], checksum=result.checksums[name]
                 )
             )
-    spans, blocks = spans if kept.all() else spans[kept], np.concatenate(tables)
+    spans = spans if kept.all() else spans[kept]
+    blocks = np.concatenate(tables)
     if base:
         spans = np.concatenate([old.spans[:] if old else np.zeros(len(base), layout.SPAN), spans])
     np.save(stage / layout.spans_file(name, revision), spans)

@@ -16,7 +16,10 @@ class RecordingWriter:
     """Segments must come in order of their starts. Memory does not grow with the recording."""
 
     def __init__(self, decoder: Decoder, target: Target, shard: ShardWriter, notes: Counter[str]) -> None:
-        self._decoder, self._target, self._shard, self._notes = decoder, target, shard, notes
+        self._decoder = decoder
+        self._target = target
+        self._shard = shard
+        self._notes = notes
         self._run: RunWriter | None = None
         self._tail: Signal = np.zeros((0, decoder.channels), decoder.dtype)
         self._clipped = self._too_loud = False

@@ -101,7 +101,8 @@ class RunWriter:
         target = self._target
         is_bounded = target.is_computed or target.codec != "pcm"
         if piece.dtype != np.int16 and is_bounded and np.abs(piece).max(initial=0) > 1:
-            piece, self.clipped = np.clip(piece, -1, 1), True
+            piece = np.clip(piece, -1, 1)
+            self.clipped = True
         piece = to_int16(piece) if target.dtype == np.int16 else to_float(piece)
         self._stored += len(piece)
         if len(self._pending):

@@ -95,7 +95,8 @@ def read_labels(folder: Path) -> Iterator[SpooledColumns]:
 
 
 def scan(items: Iterable[Item], folder: Path, skip_errors: bool) -> Scan:
-    rejected, unread = [], dict[str, Unread]()
+    rejected = []
+    unread = dict[str, Unread]()
     with open(folder / LABELS_FILE, "wb") as labels, open(folder / RECIPES_FILE, "wb") as recipes:
         spool = _Spool(labels, recipes)
         for item in items:
@@ -163,7 +164,8 @@ class _Spool:
         recipe = Recipe(entry.sources, entry.channels, entry.segment, arrays, 0 if entry.sources else entry.rate)
         line = recipe.to_line()
         sources = [*entry.sources, *(each.source for each in arrays.values())]
-        stats, first = list(map(self._stat, sources)), sources[0] if sources else Source("inline", "")
+        stats = list(map(self._stat, sources))
+        first = sources[0] if sources else Source("inline", "")
         name = entry.name if entry.id is None else entry.id
         self.numbers.extend(
             (

@@ -39,7 +39,10 @@ class FirstFailureError(Exception):
 
 class ShardBuilder:
     def __init__(self, folder: Path, entries: int, settings: Settings, opener: Opener, skip_errors: bool) -> None:
-        self._folder, self._settings, self._opener, self._skip_errors = folder, settings, opener, skip_errors
+        self._folder = folder
+        self._settings = settings
+        self._opener = opener
+        self._skip_errors = skip_errors
         self._audio = np.zeros(entries, SPAN)
         self._source_rates = np.zeros(entries, np.int64)  # of the main audio, before it was resampled
         self._kinds: dict[str, ArraySource] = {}  # the first that each other stream has
@@ -93,14 +96,16 @@ class ShardBuilder:
         if not head.sources:
             return
         if self._settings.codec == "original":
-            recipes, positions = [recipe for _, recipe in taken], [position for position, _ in taken]
+            recipes = [recipe for _, recipe in taken]
+            positions = [position for position, _ in taken]
             if stored := store_original(recipes, self._settings, self._opener, shard, self._notes):
                 spans[positions] = stored
                 if is_main:
                     self._source_rates[positions] = spans["rate"][positions]
                 return
             self._notes["not_original"] += 1
-        begun, group = list[int](), itertools.chain(taken, group)
+        begun = list[int]()
+        group = itertools.chain(taken, group)
         try:
             with self._opener.open_audio(head.sources) as decoder:
                 if is_main or decoder.channels > 1:
@@ -130,7 +135,8 @@ class ShardBuilder:
             segment = in_seconds(second.segment, int(self._source_rates[position]))
             return position, Recipe((second.source,), second.channels, segment, {}, 0)
 
-        shard, spans = ShardWriter(self._folder / shard_file(name, 0)), np.zeros(len(self._audio), SPAN)
+        shard = ShardWriter(self._folder / shard_file(name, 0))
+        spans = np.zeros(len(self._audio), SPAN)
         # Starts ascend only within one main recording.
         for _, neighbours in itertools.groupby(recipes, key=lambda item: item[1].recording()):
             for _, group in itertools.groupby(itertools.starmap(alone, neighbours), lambda item: item[1].recording()):
@@ -142,7 +148,8 @@ class ShardBuilder:
         self._finish(name, shard, spans)
 
     def _store_arrays(self, name: str, recipes: Numbered) -> None:
-        shard, spans = ShardWriter(self._folder / shard_file(name, 0)), np.zeros(len(self._audio), SPAN)
+        shard = ShardWriter(self._folder / shard_file(name, 0))
+        spans = np.zeros(len(self._audio), SPAN)
         for position, recipe in recipes:
             array = recipe.arrays[name]
             try:

@@ -40,7 +40,8 @@ def estimate_bytes(tasks: list[Task]) -> int:
 
 
 def check_space(tasks: list[Task], output: Path) -> int:
-    needed, free = estimate_bytes(tasks), shutil.disk_usage(output).free
+    needed = estimate_bytes(tasks)
+    free = shutil.disk_usage(output).free
     if needed > free:
         raise GrainspeechError(
             f"{output} needs about {format_bytes(needed)} more, and its disk has {format_bytes(free)} free. "
@@ -85,7 +86,8 @@ def measure(opener: Opener, group: Iterator[Recipe], settings: Settings) -> Size
         arrays += sum(array.source.size for array in recipe.arrays.values())
         start, stop = bounds(recipe.segment, decoder.rate)
         samples += max(min(stop, total) - max(start, end), 0)
-        end, entries = max(end, min(stop, total)), entries + 1
+        end = max(end, min(stop, total))
+        entries = entries + 1
     seconds = samples / decoder.rate
     pcm = seconds * target.rate * target.frame_bytes
     opus = seconds * target.channels * _OPUS_BYTES_PER_SECOND

@@ -53,7 +53,8 @@ def describe_notes(notes: dict[str, int]) -> list[str]:
 
 
 def describe_unread(unread: list[dict[str, Any]]) -> list[str]:
-    ranked, lines = sorted(unread, key=lambda kind: (not kind["command"], -kind["count"])), []
+    ranked = sorted(unread, key=lambda kind: (not kind["command"], -kind["count"]))
+    lines = []
     for kind in ranked[:_KINDS_SHOWN]:
         lines.append(f"{kind['what']}: {kind['count']:,}, such as {kind['example']}")
         lines += [f"  To read them: {kind['command']}"] if kind["command"] else []

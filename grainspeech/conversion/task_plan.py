@@ -95,7 +95,8 @@ def _count_repeats(scanned: Scan, names: Table, folder: Path, skip_errors: bool)
     order = np.lexsort((~has_id, names))
     positions = np.arange(len(order))
     leader = np.maximum.accumulate(np.where(_changes(names[order]), positions, 0))
-    repeats, leaders = np.empty_like(order), np.empty_like(order)
+    repeats = np.empty_like(order)
+    leaders = np.empty_like(order)
     repeats[order], leaders[order] = positions - leader, order[leader]
     kept = ~(has_id & (repeats > 0))
     for entry in np.flatnonzero(~kept).tolist():
@@ -118,7 +119,8 @@ def _first_seen(values: NDArray[Any]) -> NDArray[np.int64]:
 
 def _reading_order(entries: Table) -> NDArray[np.int64]:
     """File by file, member by member, and each recording's segments together, by start."""
-    recording, container = _first_seen(entries["recording"]), _first_seen(entries["container"])
+    recording = _first_seen(entries["recording"])
+    container = _first_seen(entries["container"])
     return np.lexsort((entries["start"], recording, entries["member"], container))
 
 

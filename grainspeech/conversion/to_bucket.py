@@ -65,7 +65,9 @@ class Upload:
         self._output, self._workspace = output, workspace
         (marker := workspace.root / _UPLOADING).write_text("grainspeech is writing a corpus here.\n")
         upload({marker: _UPLOADING}, output)
-        self.revision, self._sizes, self._counts = _free_revision(output), _sizes(output), Counter[str]()
+        self.revision = _free_revision(output)
+        self._sizes = _sizes(output)
+        self._counts = Counter[str]()
         self._receipts = {receipt.read_text(): receipt for receipt in workspace.tasks.glob(f"*/*{SENT}")}
         # Only these are ever removed: the corpus that is being replaced, and what an interrupted run has sent.
         self._replaced = files_of_corpus(output) | self._receipts.keys()
@@ -73,7 +75,8 @@ class Upload:
     def send(self, task: Task) -> bool:
         """Tasks come in order, since that numbers the shards. False if an earlier run sent this one's under other
         names, or they are gone; it is then to be run again."""
-        result, names = task.result(), {}
+        result = task.result()
+        names = {}
         for stream in result.checksums:
             if len(np.load(task.folder / layout.blocks_file(stream), mmap_mode="r")):
                 names[stream] = layout.shard_file(stream, self._counts[stream], self.revision)

@@ -78,7 +78,8 @@ def with_transcripts(items: Iterable[Item], settings: Settings, per_supervision:
             if not isinstance(item, Entry):
                 yield item
                 continue
-            turns, unannotated = _parsed(item, SUPERVISIONS), _parsed(item, UNANNOTATED)
+            turns = _parsed(item, SUPERVISIONS)
+            unannotated = _parsed(item, UNANNOTATED)
             if per_supervision and not turns:
                 yield Rejected(item.place, _NOTHING_TO_CUT_BY)
             elif turns is None and unannotated is None:
@@ -163,7 +164,8 @@ def _one_per_supervision(
         if text:
             shared["recording_text"] = text
     ordered = sorted(turns, key=lambda turn: turn.start)
-    starts, longest = [turn.start for turn in ordered], max((turn.duration for turn in turns), default=0)
+    starts = [turn.start for turn in ordered]
+    longest = max((turn.duration for turn in turns), default=0)
     for turn in turns:
         start = max(turn.start, 0.0)
         duration = max(round(min(turn.end, entry.segment.extent or math.inf) - start, 8), 0.0)

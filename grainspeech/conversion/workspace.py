@@ -129,7 +129,8 @@ class Workspace:
 
     def expect(self, names: Iterable[str], overwrite: bool = False) -> None:
         """Notes that these files are about to be put in the folder, and may replace the corpus's present ones."""
-        own, names = self._own_files(), list(names)
+        own = self._own_files()
+        names = list(names)
         for name in names:
             if not overwrite and name not in own and (self.output / name).exists():
                 raise GrainspeechError(

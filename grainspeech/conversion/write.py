@@ -110,7 +110,8 @@ def _entry(
 ) -> Entry:
     fields = dict(example) if isinstance(example, Mapping) else {}
     is_silent = "audio" in fields and fields["audio"] is None
-    audio, sample_rate = fields.pop("audio", None), fields.get("sample_rate")
+    audio = fields.pop("audio", None)
+    sample_rate = fields.get("sample_rate")
     recordings = {stream: fields.pop(key, None) for stream, key in streams.items()}
     has_arrays = any(map(_is_array, fields.values()))
     if audio is None and not has_arrays and not is_silent:
@@ -152,7 +153,8 @@ def _time_by_arrays(entry: Entry, fields: Mapping[str, Any], frame_rates: Mappin
     if seconds := parse_number("duration", fields.get("duration")) or next(timed, None):
         if seconds < 0:
             raise BadEntryError(f"duration is {seconds:g}; it cannot be negative")
-        entry.rate, entry.segment = _whole_rate(fields.get("sample_rate") or _CLOCK_RATE), SourceRange(extent=seconds)
+        entry.rate = _whole_rate(fields.get("sample_rate") or _CLOCK_RATE)
+        entry.segment = SourceRange(extent=seconds)
     else:
         entry.notes += ("Examples with no audio, duration or frame rate, in which a frame counts as a second",)
 
@@ -165,7 +167,8 @@ def _whole_rate(sample_rate: Any) -> int:
 
 
 def _to_file(audio: Any, sample_rate: Any) -> bytes:
-    rate, signal = _whole_rate(sample_rate), np.asarray(audio)
+    rate = _whole_rate(sample_rate)
+    signal = np.asarray(audio)
     signal = signal[:, None] if signal.ndim == 1 else signal
     if (
         signal.ndim != 2

@@ -75,7 +75,8 @@ class FrontEnd(Options, abc.ABC):
         """float32 (rows, frames, bins) and int32 (rows,), from float audio in [-1, 1] or int16 audio."""
         ops = ops_for(audio, lengths)
         _check_shapes(self, audio, lengths, "mono audio", "rows", "samples")
-        audio, lengths = ops.array(audio), ops.cast(lengths, "int32")
+        audio = ops.array(audio)
+        lengths = ops.cast(lengths, "int32")
         audio = ops.cast(audio, "float32") * 2.0**-15 if audio.dtype == ops.xp.int16 else ops.cast(audio, "float32")
         width = self.width(audio.shape[1])
         if ops is NUMPY:
@@ -90,7 +91,8 @@ class FrontEnd(Options, abc.ABC):
         `read(start, samples)` gives mono audio. Any dither that it cannot do without is seeded by the length.
         """
         lengths = np.array([samples], np.int32)
-        seeds, count = lengths if self._noise_level(has_seeds=False) else None, int(self.count(samples))
+        seeds = lengths if self._noise_level(has_seeds=False) else None
+        count = int(self.count(samples))
         self.width(samples)  # refuses what is too long
         if samples <= _STORED_SAMPLES:
             yield self(read(0, samples)[None], lengths, seeds)[0][0, :count]
@@ -101,9 +103,11 @@ class FrontEnd(Options, abc.ABC):
     def _long_parts(self, read: Callable[[int, int], Array], samples: int, seeds: Any, frames: int) -> Iterator[Array]:
         """Each is made with a margin, so that only the signal's true ends are extended."""
         _, size, hop, _ = self.framing
-        margin, step = size // hop + 4, max(1, 4 * _CACHED_VALUES // size)
+        margin = size // hop + 4
+        step = max(1, 4 * _CACHED_VALUES // size)
         for first in range(0, frames, step):
-            count, start = min(step, frames - first), max(first - margin, 0) * hop
+            count = min(step, frames - first)
+            start = max(first - margin, 0) * hop
             audio = read(start, min((first + count + margin) * hop + size, samples) - start)[None]
             signal = self._extend(NUMPY, self._dither(NUMPY, audio, seeds, start), np.array([audio.shape[1]], np.int32))
             yield self._some(NUMPY, signal, first - start // hop, count)[0]
@@ -128,15 +132,14 @@ class FrontEnd(Options, abc.ABC):
         self, audio: Array, lengths: NDArray[np.int32], seeds: Any, width: int, raise_if_cancelled: Callable[[], None]
     ) -> tuple[NDArray[np.float32], NDArray[np.int32]]:
         """A row and a few frames at a time, with no work on padding."""
-        features, audio = (
-            np.empty((len(audio), width, self.framing.bins), np.float32),
-            self._dither(NUMPY, audio, seeds),
-        )
+        features = np.empty((len(audio), width, self.framing.bins), np.float32)
+        audio = self._dither(NUMPY, audio, seeds)
         keep_freed_memory()
         step = max(1, _CACHED_VALUES // self.framing.size)
         for row, length in enumerate(lengths.tolist()):
             raise_if_cancelled()
-            row_length, reach = lengths[row : row + 1], max(self._reach(length), 1)
+            row_length = lengths[row : row + 1]
+            reach = max(self._reach(length), 1)
             signal = self._extend(NUMPY, audio[row : row + 1, : max(length, 1)], row_length)
             parts = [self._some(NUMPY, signal, first, min(step, reach - first)) for first in range(0, reach, step)]
             features[row] = self._finish(NUMPY, np.concatenate(parts, axis=1), row_length, width)[0]
@@ -177,7 +180,8 @@ def silence_padding(ops: Ops, audio: Array, lengths: Array) -> Array:
 def pad_frames(ops: Ops, values: Array, counts: Array, width: int, padding: Any) -> Array:
     """`width` frames, with `padding` after the first `counts`."""
     if ops is NUMPY and len(values) == 1 and 0 <= counts[0] <= values.shape[1]:  # the host's case; `where` is slower
-        padded, kept = np.empty((1, width, *values.shape[2:]), values.dtype), min(int(counts[0]), width)
+        padded = np.empty((1, width, *values.shape[2:]), values.dtype)
+        kept = min(int(counts[0]), width)
         padded[:, :kept], padded[:, kept:] = values[:, :kept], padding
         return padded
     values = ops.widen(values, 0, width - values.shape[1]) if width > values.shape[1] else values[:, :width]
@@ -187,7 +191,8 @@ def pad_frames(ops: Ops, values: Array, counts: Array, width: int, padding: Any)
 def mirror(ops: Ops, audio: Array, lengths: Array, before: int, after: int, repeat_edge: bool) -> Array:
     """Mirrors each row at its own two ends, as often as it takes."""
     if ops is NUMPY and max(before, after) < audio.shape[1] == lengths.min():  # no padding, and one turn: slices do
-        skip, backwards = int(not repeat_edge), audio[:, ::-1]
+        skip = int(not repeat_edge)
+        backwards = audio[:, ::-1]
         parts = [audio[:, skip : skip + before][:, ::-1], audio, backwards[:, skip : skip + after]]
         return np.concatenate(parts, axis=1)
     period = ops.xp.clip(2 * lengths[:, None] - 2 * (not repeat_edge), 1, None)

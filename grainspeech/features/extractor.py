@@ -40,7 +40,8 @@ class Extractor(Options):
 
     def extract(self, audio: NDArray[np.float32], rate: int) -> NDArray[Any]:
         """In the type that the function gave. The function may overwrite `audio`."""
-        values, most = np.asarray(self.function(audio, rate)), self.most_frames(len(audio), rate)
+        values = np.asarray(self.function(audio, rate))
+        most = self.most_frames(len(audio), rate)
         if values.shape[1:] != (self.bins,) or len(values) > most:
             raise GrainspeechError(
                 f"{self.describe()} turned {len(audio)} samples at {rate} Hz into shape {values.shape}. "

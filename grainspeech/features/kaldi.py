@@ -138,7 +138,9 @@ class Mfcc(_Kaldi):
 
     @functools.cached_property
     def _cosines(self) -> Projection:
-        count, terms, lifter = self.num_filters, np.arange(self.num_ceps), self.cepstral_lifter
+        count = self.num_filters
+        terms = np.arange(self.num_ceps)
+        lifter = self.cepstral_lifter
         cosines = np.cos(np.pi / count * (np.arange(count)[:, None] + 0.5) * terms) * np.sqrt((1 + (terms > 0)) / count)
         return Projection(cosines * (1 + lifter / 2 * np.sin(np.pi * terms / lifter) if lifter else 1))
 

@@ -80,7 +80,8 @@ class NemoLogMel(FrontEnd):
         return samples // self.framing.hop
 
     def width(self, samples: Any) -> Any:
-        frames, multiple = self.count(samples) + (not self.exact_pad), self.pad_to or 1
+        frames = self.count(samples) + (not self.exact_pad)
+        multiple = self.pad_to or 1
         return -(-frames // multiple) * multiple
 
     def _noise_level(self, has_seeds: bool) -> float:
@@ -116,11 +117,16 @@ class NemoLogMel(FrontEnd):
     def _finish_parts(self, parts: Iterator[Array]) -> Callable[[Array], Array]:
         if not self.normalize:
             return super()._finish_parts(parts)
-        axis, count, total, squares = 0 if self.normalize == "per_feature" else None, 0, 0.0, 0.0
+        axis = 0 if self.normalize == "per_feature" else None
+        count = 0
+        total = 0.0
+        squares = 0.0
         for values in (part.astype(np.float64) for part in parts):
             count += len(values) if axis == 0 else values.size
-            total, squares = total + values.sum(axis), squares + np.square(values).sum(axis)
-        mean, variance = total / count, np.maximum(squares - total**2 / count, 0) / (count - 1)
+            total = total + values.sum(axis)
+            squares = squares + np.square(values).sum(axis)
+        mean = total / count
+        variance = np.maximum(squares - total**2 / count, 0) / (count - 1)
         return lambda values: ((values - mean) / (np.sqrt(variance) + 1e-5)).astype(np.float32)
 
 

@@ -17,7 +17,9 @@ _LEAST_DEVIATION = 1e-5  # keeps a constant bin finite
 
 def moments(ops: Ops, values: Array, counts: Array, per_bin: bool, correction: int = 0) -> tuple[Array, Array]:
     """Each row's mean and variance over its valid frames, in a shape that broadcasts to `values`."""
-    xp, is_valid, axes = ops.xp, is_within(ops, values, counts), (1,) if per_bin else (1, 2)
+    xp = ops.xp
+    is_valid = is_within(ops, values, counts)
+    axes = (1,) if per_bin else (1, 2)
     total = ops.cast(counts, "float32")[:, None, None] * (1 if per_bin else values.shape[2])
     # Measured from the first frame, so that a constant bin has exactly its own value as its mean.
     origin = values[:, :1] if per_bin else values[:, :1, :1]

@@ -19,7 +19,8 @@ class Projection:
     """A matrix to multiply by. Filter banks are mostly zeros, so the host multiplies by their bands alone."""
 
     def __init__(self, matrix: NDArray[Any]) -> None:
-        self.matrix, self.bands = matrix.astype(np.float32), []
+        self.matrix = matrix.astype(np.float32)
+        self.bands = []
         for outputs in (slice(first, first + _BAND) for first in range(0, matrix.shape[1], _BAND)):
             used = np.flatnonzero(matrix[:, outputs].any(axis=1)).tolist() or [0]
             inputs = slice(used[0], used[-1] + 1)
@@ -58,7 +59,8 @@ class Ops:
         return values
 
     def frames(self, signal: Array, size: int, hop: int) -> Array:
-        shape, (row, sample) = (len(signal), (signal.shape[1] - size) // hop + 1, size), signal.strides
+        shape = (len(signal), (signal.shape[1] - size) // hop + 1, size)
+        (row, sample) = signal.strides
         return np.lib.stride_tricks.as_strided(signal, shape, (row, hop * sample, sample), writeable=False)
 
     def means(self, frames: Array) -> Array:
@@ -76,8 +78,10 @@ class Ops:
         return parts[..., ::2] + parts[..., 1::2]
 
     def project(self, values: Array, projection: Projection) -> Array:
-        flat, group = values.reshape(-1, values.shape[-1]), projection.group
-        result, whole = np.empty((len(flat), projection.matrix.shape[1]), np.float32), len(flat) - len(flat) % group
+        flat = values.reshape(-1, values.shape[-1])
+        group = projection.group
+        result = np.empty((len(flat), projection.matrix.shape[1]), np.float32)
+        whole = len(flat) - len(flat) % group
         for part, rows in ((slice(whole), group), (slice(whole, None), len(flat) - whole)):
             if len(flat[part]):
                 source, target = (array[part].reshape(-1, rows, array.shape[1]) for array in (flat, result))

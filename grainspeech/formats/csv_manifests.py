@@ -30,7 +30,8 @@ def read_csv(paths: list[Path], options: ReadOptions) -> Iterator[Item]:
         keys = columns.theirs.get("start", ""), columns.theirs.get("stop", "")
         bounds = ((row.get(keys[0]) or 0, row.get(keys[1]) or 0) for row in rows)
         meaning = meaning_of_stop(path, bounds, zero_starts_cut=False) if guesses_stop else {}
-        columns, ignores_stop = ColumnMap(file.names, meaning | dict(options.columns)), meaning.get("start") == ""
+        columns = ColumnMap(file.names, meaning | dict(options.columns))
+        ignores_stop = meaning.get("start") == ""
         finder = Finder(path, options)
         for row in file:
             item = row if isinstance(row, Rejected) else attempt(row[0], columns.file_entry, *row, finder)

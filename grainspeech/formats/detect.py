@@ -79,7 +79,10 @@ def _open_up(path: Path, format: str | None, options: ReadOptions) -> list[Path]
         raise GrainspeechError(
             f"{path} is a Common Voice release. Name one of its parts: {', '.join(map(str, tables))}."
         )
-    containers, zips, described, has_audio = [], [], [], False
+    containers = []
+    zips = []
+    described = []
+    has_audio = False
     for name in walk_names(path):
         if is_audio_name(name):
             has_audio = not format
@@ -125,7 +128,8 @@ def _is_one_path(line: str, finder: Finder) -> bool:
     """A table's row may end in a path too, whose tail `--audio-root` would find."""
     if (start := re.split(r"[ \t|,;]", line)[0]) == line:
         return True
-    is_a_folder, found = set(start) & set("/\\") and not is_audio_name(start), finder.find(line)
+    is_a_folder = set(start) & set("/\\") and not is_audio_name(start)
+    found = finder.find(line)
     return bool(found and (is_a_folder or found.endswith(os.path.normpath(line))))
 
 

@@ -58,8 +58,10 @@ def _label_files(path: Path, given: Sequence[str], is_only_list: bool) -> dict[s
 
 def read_fairseq(paths: list[Path], options: ReadOptions) -> Iterator[Item]:
     for path in paths:
-        finder, lines = Finder(path, options), read_lines(path, options.encoding)
-        root, rows = next(lines, (0, ""))[1].strip(), sum(1 for _ in read_lines(path, options.encoding)) - 1
+        finder = Finder(path, options)
+        lines = read_lines(path, options.encoding)
+        root = next(lines, (0, ""))[1].strip()
+        rows = sum(1 for _ in read_lines(path, options.encoding)) - 1
         labels = {}
         for column, file in _label_files(path, options.transcripts, is_only_list=len(paths) == 1).items():
             labels[column] = _label_lines(file, options.encoding, rows, path)

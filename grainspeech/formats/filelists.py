@@ -35,7 +35,8 @@ def find_delimiter(path: Path, options: ReadOptions) -> str | None:
 
 def read_filelist(paths: list[Path], options: ReadOptions) -> Iterator[Item]:
     for path in paths:
-        finder, delimiter = Finder(path, options), find_delimiter(path, options) or "|"
+        finder = Finder(path, options)
+        delimiter = find_delimiter(path, options) or "|"
         records = Delimited(path, options.encoding, delimiter, next(read_lines(path, options.encoding), (0, ""))[1])
         sample = [
             [field.strip() for field in fields]

@@ -178,7 +178,8 @@ class _Directory:
             raise BadEntryError(
                 "a segment is an utterance, a recording, a start, an end, and optionally a channel number"
             )
-        start, end = parse_number("the start", fields[1]) or 0.0, parse_number("the end", fields[2]) or 0.0
+        start = parse_number("the start", fields[1]) or 0.0
+        end = parse_number("the end", fields[2]) or 0.0
         if start < 0 or (end != -1 and end <= start):
             raise BadEntryError(f"the segment starts at {start:g} s and ends at {end:g} s")
         # Kaldi recipes write ends far past the audio to mean "to the end". They are cut, and counted.
@@ -197,7 +198,9 @@ class _Directory:
         if value.endswith("|"):
             return command_source(value[:-1].strip(), self._options)
         if (match := _IN_ARCHIVE.fullmatch(value)) and not self._finder.find(value):
-            path, start, offsets = self._finder.require(match[1], "archive"), int(match[2]), self._offsets[match[1]]
+            path = self._finder.require(match[1], "archive")
+            start = int(match[2])
+            offsets = self._offsets[match[1]]
             following = bisect.bisect_right(offsets, start)
             return audio_at(path, start, offsets[following] if following < len(offsets) else os.path.getsize(path))
         return self._finder.source(value)

@@ -42,7 +42,9 @@ def read_parquet(paths: list[Path], options: ReadOptions) -> Iterator[Item]:
 
 class _File:
     def __init__(self, path: Path, file: pq.ParquetFile, options: ReadOptions) -> None:
-        self._path, self._file, self._finder = path, file, Finder(path, options)
+        self._path = path
+        self._file = file
+        self._finder = Finder(path, options)
         schema = file.schema_arrow
         leaves = [file.schema.column(i).path for i in range(len(file.schema))]
         paths = {leaf.partition(".")[0]: leaf for leaf in reversed(leaves) if leaf.endswith(".path")}
@@ -150,10 +152,8 @@ class CellReader:
     """Reads one column's cells in ascending rows, holding a few at a time."""
 
     def __init__(self, path: str, column: str) -> None:
-        self._file, self._column = (
-            pq.ParquetFile(open_file(path) if remote_of(path) else path, buffer_size=1 << 20, pre_buffer=False),
-            column,
-        )
+        self._file = pq.ParquetFile(open_file(path) if remote_of(path) else path, buffer_size=1 << 20, pre_buffer=False)
+        self._column = column
         self._first = self._group_end = 0
         self._cells: pa.Array = pa.nulls(0)
 
@@ -162,12 +162,11 @@ class CellReader:
 
     def read(self, row: int) -> Any:
         if not self._first <= row < self._group_end:
-            self._group_end, self._cells = 0, pa.nulls(0)
+            self._group_end = 0
+            self._cells = pa.nulls(0)
             for group in range(self._file.num_row_groups):
-                self._first, self._group_end = (
-                    self._group_end,
-                    self._group_end + self._file.metadata.row_group(group).num_rows,
-                )
+                self._first = self._group_end
+                self._group_end = self._group_end + self._file.metadata.row_group(group).num_rows
                 if row < self._group_end:
                     self._batches = self._file.iter_batches(16, [group], [self._column], use_threads=False)
                     break

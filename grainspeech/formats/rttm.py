@@ -25,7 +25,8 @@ def is_rttm_line(line: str) -> bool:
 
 def _read_turns(path: Path, encoding: str | None) -> Iterator[tuple[str, Supervision] | Rejected]:
     for number, line in read_lines(path, encoding):
-        fields, place = line.split(), f"{path}:{number}"
+        fields = line.split()
+        place = f"{path}:{number}"
         if line.lstrip().startswith((";", "#")) or fields[0] in _OTHER_TYPES:
             continue
         try:
@@ -33,10 +34,8 @@ def _read_turns(path: Path, encoding: str | None) -> Iterator[tuple[str, Supervi
                 raise BadEntryError(
                     "expected SPEAKER, recording, channel, start, duration, two <NA>, speaker, and up to two more"
                 )
-            start, duration = (
-                parse_number("the start", fields[3]) or 0.0,
-                parse_number("the duration", fields[4]) or 0.0,
-            )
+            start = parse_number("the start", fields[3]) or 0.0
+            duration = parse_number("the duration", fields[4]) or 0.0
             if start < 0 or duration < 0:
                 raise BadEntryError(f"the turn starts at {start:g} s and lasts {duration:g} s")
         except BadEntryError as error:

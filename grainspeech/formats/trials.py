@@ -30,7 +30,8 @@ def read_trials(path: Path, encoding: str | None) -> Iterator[Trial | Rejected]:
             yield item if isinstance(item, Rejected) else _from_object(*item)
         return
     for number, line in read_lines(path, encoding):
-        place, fields = f"{path}:{number}", line.split()
+        place = f"{path}:{number}"
+        fields = line.split()
         if len(fields) == 3 and fields[2] in _KALDI_LABELS:
             yield Trial(place, fields[:2], {"label": _KALDI_LABELS[fields[2]]})
         elif len(fields) == 3 and fields[0] in ("0", "1"):

@@ -27,7 +27,8 @@ def read_webdataset(paths: list[Path], options: ReadOptions) -> Iterator[Item]:
         members, damage = list_tar(path, is_text_name)
         repeated = {name for name, count in Counter(name for name, _ in members).items() if count > 1}
         audio = [(name, member) for name, member in members if is_audio_name(name)]
-        by_stem, by_key = defaultdict(list), defaultdict(list)
+        by_stem = defaultdict(list)
+        by_key = defaultdict(list)
         for name, _ in audio:
             by_stem[_prefixes(name)[0]].append(name)
             by_key[_prefixes(name)[-1]].append(name)

@@ -57,7 +57,8 @@ def merge_kinds(first: Kind, second: Kind) -> Kind:
         item = merge_kinds(first[1], second[1])
         return _nested("list", item, [item])
     if first[0] == second[0] == "struct":
-        left, right = dict(first[1]), dict(second[1])  # type: ignore[arg-type]
+        left = dict(first[1])  # type: ignore[arg-type]
+        right = dict(second[1])  # type: ignore[arg-type]
         if left.keys() == right.keys():
             fields = tuple((key, merge_kinds(left[key], right[key])) for key in left)
             return _nested("struct", fields, [kind for _, kind in fields])

@@ -80,7 +80,8 @@ class BoundChat:
     """What `loader.fields["chat"]` gives. `recordings` are the names of the arrays that conversations can have."""
 
     def __init__(self, field: Chat, examples: gs.Examples) -> None:
-        self._field, self._pretrained = field, Pretrained(field.tokenizer)
+        self._field = field
+        self._pretrained = Pretrained(field.tokenizer)
         self._names = names_in(field.messages)  # type: ignore[arg-type]
         if not self._pretrained.chat_template:
             raise gs.GrainspeechError("Chat: the tokenizer has no chat template. Set its chat_template.")
@@ -127,7 +128,8 @@ class BoundChat:
 
     def _rate_of(self, examples: gs.Examples, name: str) -> int:
         """Features are taken to have 100 frames a second."""
-        shape, maker = require_padded(examples, name, self._field).shape, examples.maker_of(name)
+        shape = require_padded(examples, name, self._field).shape
+        maker = examples.maker_of(name)
         if shape != (None,) and hasattr(maker, "frame_shape"):
             return 100
         return getattr(maker, "sample_rate", None) or getattr(maker, "frame_rate", None) or 16000
@@ -139,7 +141,8 @@ class BoundChat:
         return [name for name in (*names, field.column) if name and name not in (*_LABELS, *self.recordings)]
 
     def _counts(self, name: str, lengths: NDArray[Any]) -> NDArray[np.int64]:
-        lengths, formula = lengths.astype(np.int64), self._field.audio_tokens
+        lengths = lengths.astype(np.int64)
+        formula = self._field.audio_tokens
         counts = formula(lengths) if callable(formula) else _FORMULAS[formula](-(-lengths * 100 // self._rates[name]))
         return np.where(lengths > 0, np.maximum(counts, 0), 0)
 
@@ -183,7 +186,8 @@ class BoundChat:
         except (ValueError, KeyError, TypeError) as error:
             raise gs.GrainspeechError(f"Chat, example {example['id']!r}: {type(error).__name__}: {error}.") from error
         encoded = self._pretrained.encode(text)
-        ids, (starts, ends) = np.array(encoded.ids, np.int32), np.array(encoded.offsets).T
+        ids = np.array(encoded.ids, np.int32)
+        (starts, ends) = np.array(encoded.offsets).T
         in_loss = np.full(len(ids), field.loss == "all")
         for first, end in answers[-1:] if field.loss == "last" else answers:
             in_loss |= (ends > first) & (starts < end)
@@ -198,7 +202,8 @@ class BoundChat:
         }
         for row, example in enumerate(rows):
             ids, in_loss, used = self._encoded(example, [name for name in counts if counts[name][row]])
-            repeats, places = np.ones(len(ids), np.int64), np.flatnonzero(ids == self._placeholder)
+            repeats = np.ones(len(ids), np.int64)
+            places = np.flatnonzero(ids == self._placeholder)
             repeats[places] = [counts[name][row] for name in used]
             for name, start in zip(used, (np.cumsum(repeats) - repeats)[places], strict=True):
                 made[f"{name}_token_start"][row], made[f"{name}_token_count"][row] = start, counts[name][row]

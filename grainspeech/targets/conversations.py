@@ -41,7 +41,8 @@ class Conversations:
     def __init__(
         self, pretrained: Pretrained, placeholder: str, recordings: Collection[str], date: datetime.date
     ) -> None:
-        self._tokenizer, self._template = pretrained.tokenizer, _with_fixed_date(pretrained.chat_template, date)
+        self._tokenizer = pretrained.tokenizer
+        self._template = _with_fixed_date(pretrained.chat_template, date)
         self._placeholder, self._recordings = placeholder, recordings
         added = pretrained.fast.get_added_tokens_decoder().values()
         self._special = {placeholder, *(token.content for token in added if token.special)}
@@ -82,7 +83,8 @@ class Conversations:
         if len(set(recordings)) < len(recordings):
             raise ValueError(f"its conversation has a recording twice: {recordings}")
         messages = [{"role": role, "content": self._content(parts)} for role, parts in turns]
-        text, answers = self._apply(messages), []
+        text = self._apply(messages)
+        answers = []
         if text.count(self._placeholder) != len(recordings):
             raise ValueError(f"the chat template does not write {self._placeholder} once for each recording")
         for number in (number for number, (role, _) in enumerate(turns) if role == "assistant"):

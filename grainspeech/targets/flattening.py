@@ -42,5 +42,6 @@ def flatten(batch: Mapping[str, Any]) -> dict[str, Any]:
             raise gs.GrainspeechError(f"flatten does not know {key!r}, which has no row for each example.")
         flat[key] = batch[key][is_kept] + totals[:-1] if key.endswith("_token_start") else batch[key][is_kept]
     for side in "qk":
-        flat[f"cu_seq_lens_{side}"], flat[f"max_length_{side}"] = totals, int(lengths.max())
+        flat[f"cu_seq_lens_{side}"] = totals
+        flat[f"max_length_{side}"] = int(lengths.max())
     return flat

@@ -92,7 +92,8 @@ class BoundMixture:
 def _place(signal: NDArray[np.float32], target: NDArray[np.float32], db: float, rng: np.random.Generator) -> None:
     offset = int(rng.integers(abs(len(signal) - len(target)) + 1))
     if len(signal) > len(target):
-        signal, offset = signal[offset : offset + len(target)], 0
+        signal = signal[offset : offset + len(target)]
+        offset = 0
     if signal.any():
         gain = 10 ** (db / 20) / np.sqrt(np.square(signal, dtype=float).mean())
         target[offset : offset + len(signal)] = signal * np.float32(gain)

@@ -52,20 +52,23 @@ class SpanMask(gs.Field):
         return specs
 
     def load(self, rows: gs.Rows) -> Mapping[str, Any]:
-        generators, lengths = rows.generators(self.name), rows.output(f"{self.of}_lengths").tolist()
+        generators = rows.generators(self.name)
+        lengths = rows.output(f"{self.of}_lengths").tolist()
         masks = [self._mask(self._frames(length), rng) for length, rng in zip(lengths, generators, strict=True)]
         if not self.negatives:
             return {self.name: masks}
         return {self.name: masks, f"{self.name}_negatives": list(map(self._negatives, masks, generators))}
 
     def _mask(self, frames: int, rng: np.random.Generator) -> NDArray[np.bool_]:
-        mask, places = np.zeros(frames, bool), max(frames - self.span + 1, 0)
+        mask = np.zeros(frames, bool)
+        places = max(frames - self.span + 1, 0)
         count = max(int(self.share * frames / self.span + rng.random()), self.min_spans)
         mask[rng.permutation(places)[:count, None] + np.arange(self.span)] = True
         return mask
 
     def _negatives(self, mask: NDArray[np.bool_], rng: np.random.Generator) -> NDArray[np.int32]:
-        masked, negatives = np.flatnonzero(mask), np.zeros((len(mask), self.negatives), np.int32)
+        masked = np.flatnonzero(mask)
+        negatives = np.zeros((len(mask), self.negatives), np.int32)
         if len(masked) > 1:
             steps = rng.integers(1, len(masked), (len(masked), self.negatives))
             negatives[masked] = masked[(np.arange(len(masked))[:, None] + steps) % len(masked)]

@@ -40,7 +40,8 @@ class Speakers(gs.Field):
 
 class BoundSpeakers:
     def __init__(self, field: Speakers, examples: gs.Examples) -> None:
-        self._field, self.checksum = field, digest(*map(examples.checksum, ("supervisions", "speaker")))
+        self._field = field
+        self.checksum = digest(*map(examples.checksum, ("supervisions", "speaker")))
 
     def _frames(self, seconds: Any) -> Any:
         return np.floor(np.multiply(seconds, self._field.frame_rate) + 0.5 + 1e-9).astype(np.int64)
@@ -49,7 +50,8 @@ class BoundSpeakers:
         return self._frames(examples.durations(indices))
 
     def specs(self, examples: gs.Examples) -> Mapping[str, gs.Spec]:
-        field, lengths = self._field, functools.partial(self._lengths, examples)
+        field = self._field
+        lengths = functools.partial(self._lengths, examples)
         if not {"supervisions", "speaker"} & set(examples.corpus.columns):
             raise gs.GrainspeechError(f"{field.describe()} needs supervisions with speakers, or a column 'speaker'.")
         activity = gs.Spec((None, field.count), frame_rate=field.frame_rate, lengths=lengths, describes="times")

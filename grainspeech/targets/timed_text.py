@@ -13,7 +13,8 @@ def timed_segments(
     """Start, text and end, in ticks. Turns that overlap are one. One that the example's end cuts has no end."""
     runs: list[list[Any]] = []
     for turn in sorted((turn for turn in turns if turn.is_own), key=lambda turn: turn.start):
-        start, end = 0 if turn.start < -_SLACK else turn.start, turn.end
+        start = 0 if turn.start < -_SLACK else turn.start
+        end = turn.end
         # The words of a turn that goes on past the end are not in the target, and so need not be known.
         runs_past_end = end > duration + _SLACK
         text = _heard_text(turn, can_be_unknown=runs_past_end and turn.is_cut and turn.start >= -_SLACK)
@@ -23,7 +24,8 @@ def timed_segments(
             runs[-1][1:] = join_texts([runs[-1][1], text]), max(runs[-1][2], end)
         else:
             runs.append([start, text, end])
-    segments, reached = list[tuple[int, str, int | None]](), 0
+    segments = list[tuple[int, str, int | None]]()
+    reached = 0
     for start, text, end in runs:
         first = max(round(start / TICK), reached)
         if end > duration + _SLACK:

@@ -53,7 +53,9 @@ class BoundWhisper:
     """What `loader.fields["whisper"]` gives."""
 
     def __init__(self, field: Whisper, examples: gs.Examples) -> None:
-        self._field, self._pretrained, columns = field, Pretrained(field.tokenizer), examples.corpus.columns
+        self._field = field
+        self._pretrained = Pretrained(field.tokenizer)
+        columns = examples.corpus.columns
         id_of = self._pretrained.id_of
         self._start, self._end, self._previous, self._untimed = (
             id_of(f"<|{name}|>") for name in ("startoftranscript", "endoftext", "startofprev", "notimestamps")
@@ -102,7 +104,8 @@ class BoundWhisper:
         """The whole sequence, and how many of its ids are the prompt's."""
         limit = self._field.max_length
         try:
-            opening, said = self._opening(example), self._timed(example, turns) if is_timed else self._said(example)
+            opening = self._opening(example)
+            said = self._timed(example, turns) if is_timed else self._said(example)
             target = [self._start, *([*opening, *said] if said else [self._no_speech]), self._end]
             if len(target) - 1 > limit:
                 raise ValueError(

@@ -79,7 +79,8 @@ class Transform(Options):
                 f"{self.describe()} takes floats, (samples,) or (samples, channels), "
                 f"and got {given.dtype} {given.shape}."
             )
-        layout, lengths = (sample_rate, math.prod(given.shape[1:])), np.array([len(given)])
+        layout = (sample_rate, math.prod(given.shape[1:]))
+        lengths = np.array([len(given)])
         chain = self._chains.get(layout) or self._chains.setdefault(layout, Chain([self], *layout))
         values = np.zeros((1, chain.room_for(lengths), layout[1]), np.float32)
         values[0, : len(given)] = given.reshape(-1, layout[1])

@@ -84,7 +84,8 @@ _WRITTEN_AT_ONCE = 1 << 16  # samples. The Vorbis encoder puts them all on the s
 
 def _through_codec(mono: Samples, sample_rate: int, codec: str, level: float) -> Samples:
     container, subtype, rates = _CODECS[codec]
-    rate, file = next((rate for rate in rates if rate >= sample_rate), rates[-1]), io.BytesIO()
+    rate = next((rate for rate in rates if rate >= sample_rate), rates[-1])
+    file = io.BytesIO()
     # The zeros give the shortest signal a whole frame, and make up for any samples that are lost at the end.
     given = np.clip(soxr.resample(np.pad(mono, (0, sample_rate // 4)), sample_rate, rate), -1, 1)
     options = {} if container == "WAV" else {"compression_level": level}
@@ -110,7 +111,8 @@ class Codec(Transform):
     drawn: ClassVar[tuple[str, ...]] = ("index", "level")
 
     def apply(self, audio: Samples, sample_rate: int, rng: np.random.Generator) -> Any:
-        index, level = int(rng.integers(len(self.codecs))), rng.uniform(*np.array(self.level))
+        index = int(rng.integers(len(self.codecs)))
+        level = rng.uniform(*np.array(self.level))
         headroom = max(np.abs(audio).max(), np.float32(1))
         channels = audio.reshape(len(audio), -1).T / headroom
         decoded = [_through_codec(mono, sample_rate, self.codecs[index], level) for mono in channels]
@@ -130,7 +132,8 @@ class Clip(Transform):
     drawn: ClassVar[tuple[str, ...]] = ("db", "hard")
 
     def apply(self, audio: Samples, sample_rate: int, rng: np.random.Generator) -> Any:
-        db, is_hard = rng.uniform(*np.array(self.db)), rng.random() < self.hard
+        db = rng.uniform(*np.array(self.db))
+        is_hard = rng.random() < self.hard
         if limit := np.abs(audio).max() * np.float32(10 ** (-db / 20)):
             audio = np.clip(audio, -limit, limit) if is_hard else limit * np.tanh(audio / limit)
         return audio, {"db": db, "hard": is_hard}
@@ -150,7 +153,8 @@ class PacketLoss(Transform):
     drawn: ClassVar[tuple[str, ...]] = ("share",)
 
     def apply(self, audio: Samples, sample_rate: int, rng: np.random.Generator) -> Any:
-        share, size = rng.uniform(*np.array(self.share)), max(round(self.ms / 1000 * sample_rate), 1)
+        share = rng.uniform(*np.array(self.share))
+        size = max(round(self.ms / 1000 * sample_rate), 1)
         packets = -(-len(audio) // size)
         runs = np.cumsum(rng.random(packets) < 1 / self.burst)  # each is lost or kept as a whole
         audio[np.repeat((rng.random(packets + 1) < share)[runs], size)[: len(audio)]] = 0

@@ -55,12 +55,16 @@ class Noise(_FromCorpus):
     drawn: ClassVar[tuple[str, ...]] = ("index", "snr")
 
     def _mix(self, signals: Signals, draws: RowDraws, rate: int, sounds: Sounds) -> None:
-        indices, snrs = sounds.draw(draws), draws.uniform(*bounds(self.snr))
+        indices = sounds.draw(draws)
+        snrs = draws.uniform(*bounds(self.snr))
         draws.note("snr", snrs)
-        measures, powers = sounds.measure(indices), signals.powers(draws.rows).mean(axis=1)
-        rows, lengths = signals.unscaled(draws.rows), measures["length"]
+        measures = sounds.measure(indices)
+        powers = signals.powers(draws.rows).mean(axis=1)
+        rows = signals.unscaled(draws.rows)
+        lengths = measures["length"]
         gains = np.sqrt(powers / np.where(measures["power"] > 0, measures["power"], np.inf)) * gain_of(-snrs)
-        places, is_longer = draws.below(abs(lengths - rows.lengths) + 1), lengths > rows.lengths
+        places = draws.below(abs(lengths - rows.lengths) + 1)
+        is_longer = lengths > rows.lengths
         noises = sounds.excerpts(indices, places * is_longer, np.minimum(lengths, rows.lengths))
         gains = np.minimum(gains, 10 ** (self.max_gain_db / 20))
         kernels.mix(rows, signals.gains[draws.rows], noises, places * ~is_longer, gains)
@@ -88,7 +92,9 @@ class TiledNoise(_FromCorpus):
         return super()._pool() if self.random_offset else super()._pool().filter(min_duration=1)
 
     def _mix(self, signals: Signals, draws: RowDraws, rate: int, sounds: Sounds) -> None:
-        indices, rows, choices = sounds.draw(draws), signals.at(draws.rows), self.snr_choices
+        indices = sounds.draw(draws)
+        rows = signals.at(draws.rows)
+        choices = self.snr_choices
         snrs = np.array(choices)[draws.below(len(choices))] if choices else draws.uniform(*bounds(self.snr))
         draws.note("snr", snrs)
         spare = np.maximum((lengths := sounds.lengths(indices)) - rows.lengths, 0)
@@ -122,9 +128,12 @@ class Impulse(_FromCorpus):
 
     def _mix(self, signals: Signals, draws: RowDraws, rate: int, sounds: Sounds) -> None:
         indices = sounds.draw(draws)
-        measures, powers = sounds.measure(indices), signals.powers(draws.rows).mean(axis=1)
+        measures = sounds.measure(indices)
+        powers = signals.powers(draws.rows).mean(axis=1)
         is_heard = (powers > 0) & (measures["high"] > measures["low"] if self.normalize else measures["power"] > 0)
-        rows, indices, measures = signals.at(draws.rows[is_heard]), indices[is_heard], measures[is_heard]
+        rows = signals.at(draws.rows[is_heard])
+        indices = indices[is_heard]
+        measures = measures[is_heard]
         delays = measures["centred_peak_at" if self.normalize else "peak_at"] * self.shift
         # The rest of a response cannot reach what is kept.
         responses = sounds.excerpts(indices, 0 * indices, np.minimum(measures["length"], delays + rows.lengths))

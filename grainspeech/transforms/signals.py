@@ -26,7 +26,9 @@ class Signals:
     """
 
     def __init__(self, values: NDArray[np.float32], lengths: Indices) -> None:
-        self.values, self.lengths, self.gains = values, lengths.astype(np.int64), np.ones(len(lengths))
+        self.values = values
+        self.lengths = lengths.astype(np.int64)
+        self.gains = np.ones(len(lengths))
         self.movements = unmoved(lengths)
 
     def unscaled(self, rows: Indices) -> SomeRows:
@@ -62,7 +64,11 @@ class RowDraws:
     def __init__(
         self, rows: Indices, keys: NDArray[np.uint64], notes: Notes, place: Place = (), count: int = 0
     ) -> None:
-        self.rows, self._keys, self._notes, self._place, self._count = rows, keys, notes, place, count
+        self.rows = rows
+        self._keys = keys
+        self._notes = notes
+        self._place = place
+        self._count = count
 
     def _next(self) -> NDArray[np.uint64]:
         self._count += 1
@@ -95,7 +101,10 @@ class RowDraws:
 class OneRowDraws(Draws):
     def __init__(self, row: int, key: int, notes: Notes, place: Place, count: int) -> None:
         super().__init__(key)
-        self.row, self._notes, self._place, self._count = row, notes, place, count
+        self.row = row
+        self._notes = notes
+        self._place = place
+        self._count = count
 
     def note(self, name: str, value: Any) -> None:
         self._notes.append((self._place, name, self.row, value))

@@ -29,8 +29,12 @@ class TrainerBatches:
     def __init__(
         self, schedule: Schedule, rows: HostRows, feed: ModelFeed, device: torch.device, is_training: bool
     ) -> None:
-        self._schedule, self._rows, self.feed, self._is_training = schedule, schedule.rows or rows, feed, is_training
-        plan, self._transfer = schedule.batches.plan, transfer_to(device)
+        self._schedule = schedule
+        self._rows = schedule.rows or rows
+        self.feed = feed
+        self._is_training = is_training
+        plan = schedule.batches.plan
+        self._transfer = transfer_to(device)
         if not is_training and (not plan.is_a_cover or len(plan.dropped)):
             raise GrainspeechError(
                 "Evaluation needs every example once, and this loader repeats or drops some. Use Buckets or Fixed "

@@ -43,13 +43,15 @@ class ModelFeed:
         model = model.get_base_model() if hasattr(model, "get_base_model") else model  # PEFT hides the arguments
         parameters = inspect.signature(model.forward).parameters.values()
         self._taken = {given.name for given in parameters if given.kind != given.VAR_KEYWORD} | set(label_names)
-        self.model_name, self._binding = type(model).__name__, binding
+        self.model_name = type(model).__name__
+        self._binding = binding
         config = getattr(model, "config", None)
         encoder = getattr(config, "audio_config", config)
         # Whisper's encoder, which several speech LLMs have too, is the one that wants time last.
         self._wants_bins_first = hasattr(encoder, "num_mel_bins") and hasattr(encoder, "max_source_positions")
         kinds = " ".join(kind.__name__ for kind in type(model).__mro__)
-        self.is_ctc, is_contrastive = "ForCTC" in kinds, bool(re.search(r"Wav2Vec2\w*ForPreTraining", kinds))
+        self.is_ctc = "ForCTC" in kinds
+        is_contrastive = bool(re.search(r"Wav2Vec2\w*ForPreTraining", kinds))
         self.sums_loss = is_contrastive or (self.is_ctc and getattr(config, "ctc_loss_reduction", None) == "sum")
         chats = [binding.bound[key] for key, field in binding.fields.items() if isinstance(field, Chat)]
         self.has_conversations = bool(chats)
@@ -127,9 +129,11 @@ class ModelFeed:
         index, valid = (np.asarray(batch.get(key, whole[key])) for key in ("index", "valid"))
         is_real: Any = valid.reshape(len(valid), -1).any(axis=1)
         kept: Any = slice(None) if is_real.all() else np.flatnonzero(is_real) if is_real.any() else [0]
-        facts, inputs = (index[kept], valid[kept]), dict[str, Any]()
+        facts = (index[kept], valid[kept])
+        inputs = dict[str, Any]()
         if "input_ids_segment_ids" in batch:
-            batch, kept = flatten(batch), slice(None)
+            batch = flatten(batch)
+            kept = slice(None)
             # With a cache, or an attention mask, transformers would let the examples see each other.
             inputs = {name: batch[name] for name in _PACKING} | {"use_cache": False}
             batch = {key: values for key, values in batch.items() if key not in (*_PACKING, "input_ids_lengths")}
@@ -151,10 +155,8 @@ class ModelFeed:
 
     def _argument(self, name: str, batch: Mapping[str, Any], source: str, kept: Any) -> dict[str, Any]:
         """With its mask."""
-        values, is_filled = (
-            self._converted(name, np.asarray(batch[source])[kept], source),
-            self._filled(batch, source, kept),
-        )
+        values = self._converted(name, np.asarray(batch[source])[kept], source)
+        is_filled = self._filled(batch, source, kept)
         return {name: values} | ({} if is_filled is None else self._padding_of(name, values, is_filled, batch))
 
     def _heard(self, name: str, batch: Mapping[str, Any], kept: Any) -> dict[str, Any]:

@@ -67,7 +67,8 @@ class LoaderMixin:
                 f"One process sees {self.args.n_gpu} GPUs, and DataParallel would weigh their rows wrongly. Start a "
                 "process for each with torchrun, or choose one with CUDA_VISIBLE_DEVICES."
             )
-        schedule, sharing = schedule_of(loader), self._ranks_sharing_rows()
+        schedule = schedule_of(loader)
+        sharing = self._ranks_sharing_rows()
         rows = HostRows(self.args.process_index // sharing, self.args.world_size // sharing)
         if schedule.rows not in (None, rows):
             raise GrainspeechError(
@@ -189,7 +190,8 @@ class LoaderMixin:
             )
         # With no batches, the Trainer's own loop only makes the model ready.
         metrics = super().evaluation_loop([], *options).metrics  # type: ignore[misc]
-        self.callback_handler.eval_dataloader, losses = dataloader, list[tuple[float, int]]()
+        self.callback_handler.eval_dataloader = dataloader
+        losses = list[tuple[float, int]]()
         is_loss_only = self.args.prediction_loss_only if prediction_loss_only is None else prediction_loss_only
         with self._losses_left_alone():
             index, outputs = gather(self._predictions(dataloader, is_loss_only, ignore_keys, losses), pad_value=IGNORED)

@@ -14,7 +14,10 @@ class Transform:
         self, function: Callable[[Any, jax.Array], Any] | None, micro_batches: int | None, rows: Sharding, parts: int
     ) -> None:
         """`rows` splits the first axis into `parts`."""
-        self._function, self._micro_batches, self._rows, self._parts = function, micro_batches, rows, parts
+        self._function = function
+        self._micro_batches = micro_batches
+        self._rows = rows
+        self._parts = parts
         self._traced = jax.jit(self._run)  # so that the user's function is traced once for each shape
         self._programs: dict[Any, Any] = {}
 

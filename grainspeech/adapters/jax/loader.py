@@ -116,7 +116,8 @@ class JaxLoader(grain.IterDataset):
 
     def _inputs_at(self, shape: Shape) -> tuple[Any, jax.ShapeDtypeStruct]:
         """The specs of a batch before any transform, and of its seeds."""
-        batches, rows = self._schedule.batches, self._layout(shape.rows).rows
+        batches = self._schedule.batches
+        rows = self._layout(shape.rows).rows
         batch: Any = {
             key: jax.ShapeDtypeStruct((rows, *row.shape), row.dtype) for key, row in batches.row_types(shape).items()
         }
@@ -159,7 +160,8 @@ class JaxLoader(grain.IterDataset):
         >>> batches.largest_buckets(lambda batch: 2 * batch["audio"], memory=100_000).rows[0] // jax.device_count()
         3
         """
-        jitted, limit = _jitted(step), memory or self._device_memory()
+        jitted = _jitted(step)
+        limit = memory or self._device_memory()
 
         def fits(shape: Shape) -> bool:
             programs = [jitted.lower(*arguments, self._spec_at(shape))]
@@ -179,7 +181,8 @@ class JaxLoader(grain.IterDataset):
         return self._make(self._schedule.batches.step(step), step, raise_if_cancelled)
 
     def _make(self, step: Step, number: int, raise_if_cancelled: Callable[[], None]) -> tuple[Arrays, jax.Array | None]:
-        batches, layout = self._schedule.batches, self._layout(step.batch.shape.rows)
+        batches = self._schedule.batches
+        layout = self._layout(step.batch.shape.rows)
         read = batches.read(step, layout.local, raise_if_cancelled, layout.numbers)
         batch = self._schedule.mapped(read.arrays, number)
 

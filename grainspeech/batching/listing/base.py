@@ -76,7 +76,9 @@ class BatchSampler:
         if epoch < 0:
             raise GrainspeechError(f"There is no epoch {epoch}; they count from 0.")
         if epoch != self._epoch:
-            self._epoch, self._lists, self._start = int(epoch), None, self._start * (not self._has_begun)
+            self._epoch = int(epoch)
+            self._lists = None
+            self._start = self._start * (not self._has_begun)
 
     def _rank_batches(self) -> Lists:
         if self._lists is None:
@@ -98,5 +100,6 @@ class BatchSampler:
         return max(len(self._rank_batches()) - self._start, 0)
 
     def __iter__(self) -> Iterator[list[Any]]:
-        self._has_begun, batches = True, self._rank_batches()
+        self._has_begun = True
+        batches = self._rank_batches()
         return map(self._named, batches[self._start :])

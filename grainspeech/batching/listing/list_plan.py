@@ -30,7 +30,9 @@ class ListPlan(Plan):
     is_a_cover = False
 
     def __init__(self, examples: PlanInput, lister: Lister, shapes: int | None, title: str) -> None:
-        self._lister, self._title, self._lengths = lister, title, examples.each_length()
+        self._lister = lister
+        self._title = title
+        self._lengths = examples.each_length()
         self.is_static, self.is_regular, self.checksum = shapes is not None, lister.is_regular, lister.checksum
         self._held: dict[int, _Epoch] = {}
         self._lock = ForkSafeLock()
@@ -60,8 +62,10 @@ class ListPlan(Plan):
             raise GrainspeechError(
                 f"{self._title} has equal_epochs set, but epoch {number} has another length than the first."
             )
-        indices, sizes = joined(lists), np.array(list(map(len, lists)))
-        order, turns = np.argsort(indices, kind="stable"), np.zeros(len(indices), np.int32)
+        indices = joined(lists)
+        sizes = np.array(list(map(len, lists)))
+        order = np.argsort(indices, kind="stable")
+        turns = np.zeros(len(indices), np.int32)
         turns[order] = np.arange(len(order)) - np.searchsorted(indices[order], indices[order])
         starts, sizes = (values.reshape(-1, self._lister.ranks) for values in (np.cumsum(sizes) - sizes, sizes))
         return _Epoch(indices, turns, starts, sizes, np.maximum.reduceat(self._lengths[indices], starts[:, 0]))
@@ -109,7 +113,9 @@ class ListPlan(Plan):
                 listed.starts[step, ranks] + rows % np.maximum(sizes, 1),
                 listed.starts[step, listed.sizes[step].argmax()],
             )
-            indices, turns, is_filler = listed.indices[places], listed.turns[places].astype(np.int64), rows >= sizes
+            indices = listed.indices[places]
+            turns = listed.turns[places].astype(np.int64)
+            is_filler = rows >= sizes
             valid = ~is_filler & ((turns == 0) | (not self._lister.fills_by_repeating))
             return PlannedRows(indices, indices + turns * len(self._lengths), valid, is_filler)
 
@@ -120,17 +126,20 @@ def _round_up(longest: Indices, lengths: Indices, rows: Indices, count: int, ran
     """At most `count` shapes that hold every bound, and pad least on steps of these `longest` lengths."""
     longest = np.sort(longest)
     edges = np.unique(np.append(longest[np.linspace(0, len(longest) - 1, _MOST_EDGES, dtype=np.int64)], lengths.max()))
-    steps, most = np.append(0, np.searchsorted(longest, edges, side="right")), np.ones(len(edges), np.int64)
+    steps = np.append(0, np.searchsorted(longest, edges, side="right"))
+    most = np.ones(len(edges), np.int64)
     np.maximum.at(most, np.searchsorted(edges, lengths), rows)
     spans = np.triu(np.ones((len(edges), len(edges)), bool))  # [first, last] edge of one shape
     tallest = np.maximum.accumulate(most * spans, axis=1)
     cost = np.where(spans, (steps[1:] - steps[:-1, None]) * tallest * edges, 2**61)
-    best, choices = np.append(0, cost[0]), [np.zeros(len(edges), np.int64)]
+    best = np.append(0, cost[0])
+    choices = [np.zeros(len(edges), np.int64)]
     for _ in range(min(count, len(edges)) - 1):
         options = best[:-1, None] + cost
         choices.append(options.argmin(axis=0))
         best = np.append(0, options.min(axis=0))
-    shapes, last = [], len(edges) - 1
+    shapes = []
+    last = len(edges) - 1
     while last >= 0:
         first = int(choices.pop()[last])
         shapes.append(Shape(int(tallest[first, last]) * ranks, int(edges[last])))

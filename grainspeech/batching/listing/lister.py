@@ -63,7 +63,8 @@ class TorchShuffler:
         self._draw = functools.partial(np.random.RandomState(seed % 2**32).randint, 0, 2**32, dtype=np.uint32)
 
     def permutation(self, size: int) -> Indices:
-        order, places = list(range(size)), np.arange(max(size - 1, 0))
+        order = list(range(size))
+        places = np.arange(max(size - 1, 0))
         for place, other in enumerate((places + self._draw(size=len(places)) % (size - places)).tolist()):
             order[place], order[other] = order[other], order[place]
         return np.array(order, np.int64)

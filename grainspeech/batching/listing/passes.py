@@ -50,7 +50,8 @@ class FixedList(Listing):
     def _lister(self, batches: Lists, examples: int, seed: int, shuffle: bool, ranks: int) -> Lister:
         if (fewest := min(map(len, batches), default=ranks)) < ranks:
             raise GrainspeechError(f"{self.describe()} has a batch of {fewest} rows, too few for {ranks} ranks.")
-        moves_items, sizes = self.shuffle_within_batch and shuffle, list(map(len, batches))
+        moves_items = self.shuffle_within_batch and shuffle
+        sizes = list(map(len, batches))
         return Lister(
             examples,
             ranks,

@@ -35,13 +35,12 @@ class IterFactory:
         collate_fn: Callable[[list[Any]], Any] | None = None,
         pin_memory: bool = False,
     ) -> None:
-        self._dataset, self._batches = dataset, list(map(list, batches))
-        self._steps, self._seed, self._shuffle, self._moves_items = (
-            num_iters_per_epoch,
-            seed,
-            shuffle,
-            shuffle_within_batch,
-        )
+        self._dataset = dataset
+        self._batches = list(map(list, batches))
+        self._steps = num_iters_per_epoch
+        self._seed = seed
+        self._shuffle = shuffle
+        self._moves_items = shuffle_within_batch
         self._options = {"num_workers": num_workers, "collate_fn": collate_fn, "pin_memory": pin_memory}
 
     def build_iter(self, epoch: int, shuffle: bool | None = None) -> Any:
@@ -65,7 +64,8 @@ class _Seeded:
         return len(self.dataset)
 
     def __getitem__(self, key: Any) -> Any:
-        states, seed = (random.getstate(), np.random.get_state()), make_key(*self._parts, str(key))
+        states = (random.getstate(), np.random.get_state())
+        seed = make_key(*self._parts, str(key))
         random.seed(seed)
         np.random.seed(seed % 2**32)
         try:

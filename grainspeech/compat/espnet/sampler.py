@@ -81,12 +81,15 @@ class ESPnet(FixedList):
             return _Sizes(lengths, np.full_like(lengths, width), ids)
 
         ids = list(map(str, facts.column("id") or ()))
-        tables, positions = list(map(sizes, self.lengths)), {key: index for index, key in enumerate(ids)}
+        tables = list(map(sizes, self.lengths))
+        positions = {key: index for index, key in enumerate(ids)}
         if len(positions) < len(ids) and all(table.keys is ids for table in tables):  # corpora that share ids
-            tables, order = [table._replace(keys=None) for table in tables], np.arange(len(ids))
+            tables = [table._replace(keys=None) for table in tables]
+            order = np.arange(len(ids))
         else:
             keys = [key for key in tables[0].keys or () if key in positions]  # a filter may have left some out
-            tables, order = [_aligned(table, ids, keys) for table in tables], np.array([positions[key] for key in keys])
+            tables = [_aligned(table, ids, keys) for table in tables]
+            order = np.array([positions[key] for key in keys])
         column = facts.column(self.utt2category) if isinstance(self.utt2category, str) else None
         categories = (
             [column[index] for index in order] if column else self._read_categories([ids[index] for index in order])
@@ -116,7 +119,8 @@ class ESPnet(FixedList):
         return list(_read_table(Path(self.utt2category), keys).values())
 
     def _batches(self, tables: list[_Sizes], categories: list[Any] | None, ranks: int) -> Lists:
-        lengths, least = tables[0].lengths, ranks if ranks > 1 else self.min_batch_size
+        lengths = tables[0].lengths
+        least = ranks if ranks > 1 else self.min_batch_size
         if not len(lengths):
             raise GrainspeechError(f"{self.describe()} was given no items.")
         if self.type == "unsorted":
@@ -207,7 +211,8 @@ def _listed_shapes(given: Any) -> _Sizes:
     if isinstance(given, Mapping):
         return _listed_shapes(list(given.values()))._replace(keys=list(given))
     shapes = [list(item) if np.ndim(item) else [item] for item in given]
-    lengths, widths = [shape[0] for shape in shapes], [math.prod(shape[1:]) for shape in shapes]
+    lengths = [shape[0] for shape in shapes]
+    widths = [math.prod(shape[1:]) for shape in shapes]
     return _Sizes(whole_numbers(lengths, "lengths"), whole_numbers(widths, "shapes"))
 
 

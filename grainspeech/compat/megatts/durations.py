@@ -74,7 +74,9 @@ class StoredSeconds:
 
 class _BoundDurations:
     def __init__(self, field: Durations, examples: gs.Examples) -> None:
-        self._field, self._examples, self._seconds = field, examples, StoredSeconds(examples, field.array)
+        self._field = field
+        self._examples = examples
+        self._seconds = StoredSeconds(examples, field.array)
         self.checksum = self._seconds.array.checksum
 
     def specs(self, examples: gs.Examples) -> Mapping[str, gs.Spec]:
@@ -85,7 +87,8 @@ class _BoundDurations:
             raise gs.GrainspeechError(
                 "Durations needs one Aligned field that has no crop, and one Phonemes or Tokens field."
             )
-        self._text, self._frames = measured[texts[0]], examples.array(framed[0])
+        self._text = measured[texts[0]]
+        self._frames = examples.array(framed[0])
         frame_rate = measured[framed[0]].frame_rate
         self._tick = self._field.tick or 1 / frame_rate
         self._per_frame = round(1 / (frame_rate * self._tick))
@@ -105,7 +108,8 @@ class _BoundDurations:
     def _fit(self, stored: Indices) -> tuple[Indices, Indices, Indices, Indices]:
         """Each symbol's example, place and ticks before the stride is made up; and each example's gap."""
         owners, places, seconds = self._seconds.of(stored)
-        ticks, counts = np.rint(seconds / self._tick).astype(np.int64), self._seconds.counts[stored]
+        ticks = np.rint(seconds / self._tick).astype(np.int64)
+        counts = self._seconds.counts[stored]
         firsts = np.cumsum(counts) - counts
         gaps = self._frames.stored_lengths(stored) * self._per_frame - np.add.reduceat(ticks, firsts)
         ticks[firsts] += np.maximum(gaps, 0) // 2
@@ -115,8 +119,10 @@ class _BoundDurations:
 
     def _check(self, indices: Indices) -> Indices:
         """Returns the stored examples that have a large gap."""
-        stored, describe = self._examples.stored_indices(indices), self._seconds.array.describe
-        counts, symbols = self._seconds.counts[stored], self._text.symbol_counts(indices)
+        stored = self._examples.stored_indices(indices)
+        describe = self._seconds.array.describe
+        counts = self._seconds.counts[stored]
+        symbols = self._text.symbol_counts(indices)
         if (is_bad := (counts != symbols) | (counts == 0)).any():
             bad = is_bad.argmax()
             raise gs.GrainspeechError(

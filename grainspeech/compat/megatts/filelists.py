@@ -49,12 +49,14 @@ def read_tts(paths: list[Path], options: ReadOptions) -> Iterator[Item]:
 
 class _Reader:
     def __init__(self, options: ReadOptions) -> None:
-        self._options, self._symbols = options, options.symbols and SymbolTable(options.symbols)
+        self._options = options
+        self._symbols = options.symbols and SymbolTable(options.symbols)
         self._root = options.textgrids and options.textgrids.absolute()
 
     @functools.cached_property
     def _textgrids(self) -> dict[str, list[Path]]:
-        folder, by_stem = self._options.textgrids, defaultdict(list)
+        folder = self._options.textgrids
+        by_stem = defaultdict(list)
         for file in walk_files(folder) if folder and folder.is_dir() else ():
             if file.suffix.lower() == _TEXTGRID.lower():
                 by_stem[file.stem].append(file.absolute())
@@ -98,7 +100,8 @@ class _Reader:
         )
         if mel := not finder.find(written) and finder.find(os.path.splitext(written)[0] + _SIDECARS["mel"][0]):
             # Its neighbours still take it as a reference.
-            stem, entry.rate = mel.removesuffix(_SIDECARS["mel"][0]), SAMPLE_RATE
+            stem = mel.removesuffix(_SIDECARS["mel"][0])
+            entry.rate = SAMPLE_RATE
             entry.notes += ("Kept with a mel but no audio file",)
         else:
             entry.sources = (finder.clip(written),)

@@ -49,7 +49,8 @@ class Phonemes(gs.Field):
     def _parts(self, examples: gs.Examples) -> tuple[gs.Tokens, SymbolTable]:
         symbols = _stored_symbols(examples, self.column) if self.symbols is None else self.symbols
         table = SymbolTable(symbols, self.languages)
-        tokenizer, name = functools.partial(_tokenize, table), xxhash.xxh3_64_hexdigest(ascii(table.symbols).encode())
+        tokenizer = functools.partial(_tokenize, table)
+        name = xxhash.xxh3_64_hexdigest(ascii(table.symbols).encode())
         blank_id = 0 if self.blanks else None
         return gs.Tokens(self.column, tokenizer, name=self.key, blank_id=blank_id, cache_key=f"phonemes {name}"), table
 
@@ -83,7 +84,8 @@ class BoundPhonemes:
 
     def __init__(self, tokens: Any, table: SymbolTable) -> None:
         self._tokens, self.symbol_counts, self.places = tokens, tokens.symbol_counts, tokens.places
-        self.vocabulary, self.vocabulary_size = table.symbols, len(table.symbols)
+        self.vocabulary = table.symbols
+        self.vocabulary_size = len(table.symbols)
         self._languages = np.array(table.languages, np.int32)
         self.checksum = tokens.checksum, repr(table.languages)
 

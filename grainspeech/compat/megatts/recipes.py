@@ -110,7 +110,8 @@ class Wav2Vec2:
         return model
 
     def __call__(self, signal: Signal, rate: int) -> Frames:
-        model, torch = self._model, import_extra("torch", "tts", "Computing wav2vec2 features")
+        model = self._model
+        torch = import_extra("torch", "tts", "Computing wav2vec2 features")
         audio = torch.from_numpy(np.pad(waveform(signal, rate), 40, "reflect"))  # which makes the frames whole
         with torch.inference_mode():
             states = model(audio[None].to(model.device), output_hidden_states=True).hidden_states

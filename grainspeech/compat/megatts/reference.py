@@ -50,17 +50,21 @@ def _codes(stored: gs.Corpus, column: str) -> Indices:
 
 def _find_references(examples: gs.Examples, array: gs.StoredArray, same_speaker: bool) -> NDArray[np.int32]:
     """(stored examples, 3): each one and its references, or -1."""
-    stored, numbers = examples.stored, np.arange(len(examples.stored))
+    stored = examples.stored
+    numbers = np.arange(len(examples.stored))
     keys = [examples.folder_numbers()]
     if "filelist" in stored.columns:
         keys.append(_codes(stored, "filelist"))
     if same_speaker:
         keys.append(_codes(stored, "speaker"))
-    order, has_array, lines = np.lexsort(keys), array.stored_lengths(numbers) >= 0, numbers
+    order = np.lexsort(keys)
+    has_array = array.stored_lengths(numbers) >= 0
+    lines = numbers
     if "filelist_position" in stored.columns and not same_speaker:
         lines = stored.to_arrow(["filelist_position"])[0].to_numpy()
         lines = np.where(np.isnan(lines), numbers, lines)
-    references, is_whole = np.tile(numbers[:, None], 3).astype(np.int32), np.ones(len(numbers), bool)
+    references = np.tile(numbers[:, None], 3).astype(np.int32)
+    is_whole = np.ones(len(numbers), bool)
     for step in (1, 2):
         earlier, later = order[:-step], order[step:]
         is_there = np.all([key[earlier] == key[later] for key in keys], axis=0)
@@ -74,7 +78,9 @@ def _find_references(examples: gs.Examples, array: gs.StoredArray, same_speaker:
 
 class _BoundReference:
     def __init__(self, field: Reference, examples: gs.Examples) -> None:
-        self._field, self._examples, self._array = field, examples, examples.array(field.array)
+        self._field = field
+        self._examples = examples
+        self._array = examples.array(field.array)
         self.references = _find_references(examples, self._array, field.same_speaker)
         columns = ["filelist", "filelist_position"] + (["speaker"] if field.same_speaker else [])
         self.checksum = self._array.checksum, *map(gs.Examples(examples.stored).checksum, columns)
@@ -98,10 +104,13 @@ class _BoundReference:
         return {self._field.name: spec}
 
     def load(self, rows: gs.Rows) -> Mapping[str, Any]:
-        name, (parts, ends) = self._field.name, self._parts(rows.indices)
-        lengths, begins = ends[:, -1:] // 2, np.column_stack([np.zeros(len(ends), np.int64), ends[:, :-1]])
+        name = self._field.name
+        (parts, ends) = self._parts(rows.indices)
+        lengths = ends[:, -1:] // 2
+        begins = np.column_stack([np.zeros(len(ends), np.int64), ends[:, :-1]])
         starts = rows.below(name, lengths[:, 0] + 1)[:, None]
-        firsts, stops = np.clip(begins, starts, starts + lengths), np.clip(ends, starts, starts + lengths)
+        firsts = np.clip(begins, starts, starts + lengths)
+        stops = np.clip(ends, starts, starts + lengths)
         is_used = stops > firsts
         values = np.zeros((len(rows), rows.width(name, lengths), *self._array.frame_shape), np.float32)
         if is_used.any():

@@ -57,7 +57,8 @@ def _pitch(source: Source) -> NDArray[Any]:
 
 
 def _durations(source: Source) -> NDArray[np.float64]:
-    values, count = _npy(source), len(json.loads(source.detail))
+    values = _npy(source)
+    count = len(json.loads(source.detail))
     if values.ndim != 2 or len(values) != count:
         raise BadEntryError(
             f"it has shape {values.shape}, and should have a row for each of the text's {count} symbols"
@@ -90,7 +91,8 @@ def _phones(path: str) -> list[tuple[float, str]]:
 def _textgrid(source: Source) -> NDArray[Any]:
     """The phones must be the text's. Silence goes to the first pause or mark at its place, or else to a neighbour."""
     tokens: list[str] = json.loads(source.detail)
-    ends, place = np.zeros(len(tokens)), 0
+    ends = np.zeros(len(tokens))
+    place = 0
 
     def is_pause(at: int) -> bool:
         return at < len(tokens) and (tokens[at] in TONELESS | _SILENCES or not any(map(str.isalpha, tokens[at])))

@@ -43,7 +43,9 @@ def _augmentation(section: Section) -> Callable[[Convert], list[transforms.Trans
         return p if section.take(f"{name}_enabled") else 0
 
     noise = {"snr": section.take("noise_snr", (10, 20)), "p": section.take("noise_mix_prob", 0.5)}
-    noise_path, rir_path, rir_chance = section.take("noise_path"), section.take("rir_path"), chance("rir")
+    noise_path = section.take("noise_path")
+    rir_path = section.take("rir_path")
+    rir_chance = chance("rir")
     if rir_chance and not rir_path:
         section.unhonoured.append("rir_enabled without rir_path")
     low_pass = transforms.LowPass(section.take("lowpass_frequencies_interval", (3500, 8000)), p=chance("lowpass"))
@@ -72,8 +74,10 @@ def _augmentation(section: Section) -> Callable[[Convert], list[transforms.Trans
 
 
 def _time_edits(section: Section) -> Callable[[Corpus], Corpus]:
-    has_speeds, crop = section.take("perturb_speed"), section.take("truncate_duration")
-    window, hop = section.take("cut_into_windows_duration"), section.take("cut_into_windows_hop")
+    has_speeds = section.take("perturb_speed")
+    crop = section.take("truncate_duration")
+    window = section.take("cut_into_windows_duration")
+    hop = section.take("cut_into_windows_hop")
     section.accept("truncate_offset_type", *["random"] * bool(crop))
 
     def edit(corpus: Corpus) -> Corpus:
@@ -126,16 +130,19 @@ def read_section(
         streaming.update(key for key in _STREAMING if keys.take(key) is not None)
 
     accept_streaming(section)
-    rate, channels = section.take("sample_rate", 16000), channels_of(section.take("channel_selector"))
+    rate = section.take("sample_rate", 16000)
+    channels = channels_of(section.take("channel_selector"))
     durations: dict[str, Any] = {key: _bound(section, key) for key in ("min_duration", "max_duration")}
-    make_corpus, edit, make_steps = (
-        read_sources(section, accept_streaming, corpus),
-        _time_edits(section),
-        _augmentation(section),
-    )
+    make_corpus = read_sources(section, accept_streaming, corpus)
+    edit = _time_edits(section)
+    make_steps = _augmentation(section)
     make_batching = read_batching(section, count_hosts(shard), durations["max_duration"])
-    conditions, max_cer, listed = _token_conditions(section), _bound(section, "max_cer"), section.take("labels")
-    shuffle, seed, is_finite = section.take("shuffle", False), section.take("seed", 0), section.take("force_finite")
+    conditions = _token_conditions(section)
+    max_cer = _bound(section, "max_cer")
+    listed = section.take("labels")
+    shuffle = section.take("shuffle", False)
+    seed = section.take("seed", 0)
+    is_finite = section.take("force_finite")
     for key in _OFF_BY_DEFAULT:
         section.accept(key, False)
     for key in ("use_lhotse", "db_norm", "concatenate_gap_seconds", "concatenate_duration_factor", "pad_direction"):

@@ -44,7 +44,8 @@ def _maker(kind: type[Transform], arguments: dict[str, Any], options: Section) -
 def _speed(options: Section) -> tuple[type[Transform], dict[str, Any]]:
     options.accept("sr")
     options.accept("resample_type")  # soxr at high quality stands in for each
-    (low, high), count = options.range("speed_rate", 0.9, 1.1), options.take("num_rates", 5)
+    (low, high) = options.range("speed_rate", 0.9, 1.1)
+    count = options.take("num_rates", 5)
     if not all(isinstance(rate, int | float) and rate > 0 for rate in (low, high)) or not isinstance(count, int):
         raise GrainspeechError("augmentor.speed: the rates must be numbers above 0, and num_rates a whole number.")
     rates = np.linspace(low, high, count if count > 0 else 2)

@@ -64,9 +64,12 @@ class Bins2D(Batching):
         ]
 
     def plan(self, examples: PlanInput, seed: int, shuffle: bool) -> Plan:
-        tokens, buckets, first = tokens_by_rank(examples), list[Bucket](), 0
+        tokens = tokens_by_rank(examples)
+        buckets = list[Bucket]()
+        first = 0
         for length, listed in itertools.groupby(self._shapes(examples), lambda shape: shape.length):
-            shapes, end = list(listed), int(examples.counts[examples.lengths <= length].sum())
+            shapes = list(listed)
+            end = int(examples.counts[examples.lengths <= length].sum())
             shapes[-1] = shapes[-1]._replace(tokens=max(shapes[-1].tokens or 0, int(tokens[first:end].max(initial=0))))
             places = np.searchsorted([shape.tokens or 0 for shape in shapes], tokens[first:end])
             sizes = np.bincount(places, minlength=len(shapes)).tolist()
@@ -81,11 +84,9 @@ class Bins2D(Batching):
 
 def read_batching(section: Section, ranks: int, max_duration: float | None) -> Callable[[], Batching]:
     size, seconds, quadratic = map(section.take, ("batch_size", "batch_duration", "quadratic_duration"))
-    bins, sizes, count = (
-        section.take("bucket_duration_bins"),
-        section.take("bucket_batch_size"),
-        section.take("num_buckets", 30),
-    )
+    bins = section.take("bucket_duration_bins")
+    sizes = section.take("bucket_batch_size")
+    count = section.take("num_buckets", 30)
     is_bucketed = section.take("use_bucketing") or bins or sizes
     if not all(isinstance(value, int | float | None) for value in (size, seconds, *(sizes or ()))):
         raise GrainspeechError(f"Batch sizes and durations must be numbers, and are {brief([size, seconds, sizes])}.")
@@ -105,7 +106,8 @@ def read_batching(section: Section, ranks: int, max_duration: float | None) -> C
             costs = (edge + (edge**2 / quadratic if quadratic else 0) for edge, _ in bins)
             budgeted = (min(size or 2**31, max(int(seconds // cost), 1) if seconds else size) * ranks for cost in costs)
             return Bins2D(bins, rows or tuple(budgeted), ranks)
-        edges, shapes = bins, count if is_bucketed else 1
+        edges = bins
+        shapes = count if is_bucketed else 1
         if bins and not rows:  # what is longer than the last bin has a bucket of its own
             edges = [*bins, max(max_duration or 0, 1e6)]
         elif is_bucketed and not bins and max_duration:

@@ -56,7 +56,8 @@ class SignalByBatch(Batching):
 class _SignalPlan(Plan):
     def __init__(self, examples: PlanInput, seed: int, shuffle: bool) -> None:
         self._counts = examples.window_counts[examples.window_counts > 0]
-        self._firsts, self._length = np.cumsum(self._counts) - self._counts, int(examples.lengths[-1])
+        self._firsts = np.cumsum(self._counts) - self._counts
+        self._length = int(examples.lengths[-1])
         self._seed, self._shuffle = seed, shuffle
         self.steps_by_shape = Counter(Shape(count, self._length) for count in sorted(self._counts.tolist()))
 
@@ -82,7 +83,8 @@ def channels_of(selector: Any) -> Any:
 
 
 def _label(section: Section, labels: Any, multi_label: bool, is_pair: bool) -> Label:
-    is_regression, delimiter = section.take("is_regression_task", False), section.take("delimiter")
+    is_regression = section.take("is_regression_task", False)
+    delimiter = section.take("delimiter")
     kinds: Any = ("class_sequence", "float_sequence") if multi_label or delimiter else ("class", "regression")
     listed = section.take("labels")
     vocabulary: Any = labels or listed or (["0", "1"] if is_pair else None)
@@ -105,18 +107,23 @@ def read_section(
     manifests = section.take("manifest_filepath") if corpus is not None else section.require("manifest_filepath")
     tars = section.take("tarred_audio_filepaths", [])
     inputs: list[Any] = [manifests, tars if section.take("is_tarred") else []]
-    rate, size, is_pair = section.require("sample_rate"), section.require("batch_size"), section.take("is_audio_pair")
+    rate = section.require("sample_rate")
+    size = section.require("batch_size")
+    is_pair = section.take("is_audio_pair")
     bounds = {key: section.take(key) for key in ("min_duration", "max_duration")}
-    label, channels = _label(section, labels, multi_label, is_pair), channels_of(section.take("channel_selector"))
+    label = _label(section, labels, multi_label, is_pair)
+    channels = channels_of(section.take("channel_selector"))
     steps: list[Transform] = [Trim()] if section.take("trim_silence") else []
     if (decibels := section.take("normalize_audio_db")) is not None:
         steps.append(Normalize(decibels))
     makers = read_augmentors(section)
     frames = {"seconds": section.take("window_length_in_sec", 0.31), "hop": section.take("shift_length_in_sec", 0.01)}
-    frames["normalize"], is_streamed = section.take("normalize_audio", False), section.take("vad_stream")
+    frames["normalize"] = section.take("normalize_audio", False)
+    is_streamed = section.take("vad_stream")
     if is_streamed and (steps or makers):  # they would act on each frame, and NeMo applies them to the signal
         section.unhonoured.append("vad_stream together with trim_silence, normalize_audio_db or augmentor")
-    shuffle, drop_last = section.take("shuffle", is_training), section.take("drop_last", False)
+    shuffle = section.take("shuffle", is_training)
+    drop_last = section.take("drop_last", False)
     for key in _WITHOUT_EFFECT:
         section.accept(key)
     section.accept("tarred_shard_strategy", "scatter")
@@ -146,5 +153,6 @@ def read_section(
     if is_streamed:
         if not label.vocabulary and label.kind == "class":  # a signal too short for a frame still has a class
             label = dataclasses.replace(label, vocabulary=tuple(label.bind(Examples(corpus)).vocabulary))
-        corpus, batching = corpus.windows(**frames, centered=True), SignalByBatch()
+        corpus = corpus.windows(**frames, centered=True)
+        batching = SignalByBatch()
     return {"corpus": corpus, "batching": batching, "fields": [*fields, label], "shuffle": shuffle}

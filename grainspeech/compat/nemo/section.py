@@ -16,7 +16,8 @@ class Section:
     def __init__(self, keys: Any, place: str, unhonoured: list[str] | None = None) -> None:
         if not isinstance(keys, Mapping):
             raise GrainspeechError(f"{place or 'The config'} must be a mapping, and is {brief(keys)}.")
-        self._keys, self.place = dict(keys), place
+        self._keys = dict(keys)
+        self.place = place
         self.unhonoured = [] if unhonoured is None else unhonoured
 
     def take(self, key: str, default: Any = None) -> Any:

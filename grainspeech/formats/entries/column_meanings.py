@@ -127,7 +127,8 @@ def meaning_of_stop(path: Path, bounds: Iterable[tuple[Any, Any]], zero_starts_c
             return {"end": "stop", "stop": ""}
         if not isinstance(start, int) or not isinstance(stop, int):
             return {}  # the row will be rejected
-        has_later_start, longest = has_later_start or start > 0, max(longest, stop - start)
+        has_later_start = has_later_start or start > 0
+        longest = max(longest, stop - start)
     if not has_later_start and not zero_starts_cut:  # SpeechBrain recipes that load whole files carry these columns too
         return {"start": "", "stop": ""}
     if 0 < longest < _SHORTEST_IN_SAMPLES:

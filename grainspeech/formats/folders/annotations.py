@@ -38,7 +38,9 @@ class Annotations:
     """`unread` is what remains of the other files, once every audio file has been described."""
 
     def __init__(self, tree: Tree, audio: list[str], others: list[str], options: ReadOptions) -> None:
-        self._tree, self._options, self.unread = tree, options, dict.fromkeys(others)
+        self._tree = tree
+        self._options = options
+        self.unread = dict.fromkeys(others)
         self._stems = Counter(map(self._id_of, audio)) if others or options.transcripts else Counter()
         self._audio_folders = {posixpath.dirname(name) for name in audio}
         self._folder_names = {part for folder in self._audio_folders for part in folder.split("/") if part}
@@ -48,7 +50,8 @@ class Annotations:
             if (owner := self._owner(name)) and self._is_wanted(name):
                 self._own[owner].append(name)
         self._by_id = {kind: ById(self._stems, options.encoding) for kind in ("text", *TURN_READERS)}
-        self._unsure, self._guessed = set[str](), set[str]()
+        self._unsure = set[str]()
+        self._guessed = set[str]()
 
     def _id_of(self, audio: str) -> str:
         stem = stem_of(audio)
@@ -56,7 +59,8 @@ class Annotations:
 
     def _choose(self, others: list[str]) -> tuple[set[str], list[Path]]:
         """What `--transcripts` names in the tree, and outside it."""
-        chosen, outside = set(), []
+        chosen = set()
+        outside = []
         for given in self._options.transcripts:
             pattern = os.path.relpath(given, self._tree.root) if os.path.isfile(given) else given
             if matches := [
@@ -128,7 +132,9 @@ class Annotations:
 
     def _files_of(self, audio: str, key: str) -> dict[str, str]:
         """By kind: the file beside it, or else one in a folder without audio, where there is no doubt which."""
-        files, folder, by_kind = {}, posixpath.dirname(audio), defaultdict(list)
+        files = {}
+        folder = posixpath.dirname(audio)
+        by_kind = defaultdict(list)
         for name in self._own.get(key, ()):
             by_kind[kind_of(name)].append(name)
         is_asked_for = bool(self._options.transcripts or self._options.ignore_endings)
@@ -172,7 +178,8 @@ class Annotations:
         """What an unread file is counted as, and the options that would read it as a transcript."""
         if name in self._unsure:
             return posixpath.basename(name), ("--transcripts", name)
-        owner, kind = self._owner(name), kind_of(name)
+        owner = self._owner(name)
+        kind = kind_of(name)
         pattern = "*" + posixpath.basename(name).removeprefix(owner) if owner else f"*.{kind}" if kind else ""
         would_help = (owner and kind != "json") or (kind in TURN_READERS and stem_of(name) in self._stems)
         return pattern, ("--transcripts", pattern) if would_help and not self._options.transcripts else ()

@@ -35,7 +35,8 @@ def read_tree(tree: Tree, options: ReadOptions, is_manifest: IsManifest) -> Iter
     audio = list(filter(is_audio_name, tree.names))
     if not audio:
         return
-    others, level = [name for name in tree.names if not is_audio_name(name)], split_level(audio)
+    others = [name for name in tree.names if not is_audio_name(name)]
+    level = split_level(audio)
     if options.most_audio:
         later = {name.rpartition("/")[0] for name in audio[options.most_audio :]}
         audio = audio[: options.most_audio]
@@ -45,7 +46,8 @@ def read_tree(tree: Tree, options: ReadOptions, is_manifest: IsManifest) -> Iter
     yield from annotations.read_tables()
     has_text, without_text, unlabelled = False, [], []
     for name in audio:
-        folders, columns = name.split("/")[:-1], {"path": name}
+        folders = name.split("/")[:-1]
+        columns = {"path": name}
         if level is not None:
             columns["split"] = folders[level]
         if folders and (options.label == "parent" or (options.label == "top" and level != 0)):
@@ -61,7 +63,8 @@ def read_tree(tree: Tree, options: ReadOptions, is_manifest: IsManifest) -> Iter
     if has_text and without_text:
         yield Unread("Audio files without a transcript", len(without_text), tree.place(without_text[0]))
     if unlabelled and not has_text:
-        what, arguments = "Files whose folder was not taken as their label", (str(tree.root), "--label", "parent")
+        what = "Files whose folder was not taken as their label"
+        arguments = (str(tree.root), "--label", "parent")
         yield Unread(what, len(unlabelled), tree.place(unlabelled[0]), arguments)
     endings = [f"--ignore-ending={ending}" for ending in annotations.endings_to_ignore()]
     kinds = list(count_unread(tree, annotations.unread, is_manifest, annotations.pattern_of))

@@ -31,7 +31,8 @@ def set_turns(entry: Entry, listed: list[Supervision]) -> None:
 
 def describe_by_files(entry: Entry, tree: Tree, audio: str, files: dict[str, str], encoding: str | None) -> list[str]:
     """`files` are by kind. Returns those that were read."""
-    reader, used = _Reader(entry, tree, audio, encoding), []
+    reader = _Reader(entry, tree, audio, encoding)
+    used = []
     for kind in filter(files.__contains__, KINDS):
         try:
             used += [files[kind]] * reader.read(kind, files[kind])
@@ -46,7 +47,10 @@ def describe_by_files(entry: Entry, tree: Tree, audio: str, files: dict[str, str
 
 class _Reader:
     def __init__(self, entry: Entry, tree: Tree, audio: str, encoding: str | None) -> None:
-        self._entry, self._tree, self._audio, self._encoding = entry, tree, audio, encoding
+        self._entry = entry
+        self._tree = tree
+        self._audio = audio
+        self._encoding = encoding
 
     def _measure(self) -> tuple[int, int]:
         with self._tree.open(self._audio) as file, open_decoder(file) as decoder:  # type: ignore[arg-type]
@@ -61,7 +65,8 @@ class _Reader:
         return timed.sample_turns(text, rate) if is_sure or fits else None
 
     def read(self, kind: str, name: str) -> bool:
-        entry, earlier = self._entry, self._entry.columns.get("supervisions")
+        entry = self._entry
+        earlier = self._entry.columns.get("supervisions")
         if kind == "rttm":
             with self._tree.on_disk(name) as path:
                 recording = posixpath.splitext(posixpath.basename(self._audio))[0]

@@ -90,7 +90,8 @@ class ById:
                 yield from self._add(_key(fields[0]), table, "".join(fields[1:]).strip(), f"{place}:{number}", folder)
 
     def read_turns(self, path: Path, table: str, place: str, kind: str) -> Iterator[Rejected | Unread]:
-        recordings, lines = defaultdict(list), Counter[str]()
+        recordings = defaultdict(list)
+        lines = Counter[str]()
         for number, line in read_lines(path, self._encoding):
             try:
                 if not line.lstrip().startswith((";", "#") if kind == "uem" else ";;"):

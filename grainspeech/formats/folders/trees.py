@@ -79,7 +79,8 @@ class Zip(Tree):
     """A folder that holds everything else is left out of the names."""
 
     def __init__(self, root: Path, archive: zipfile.ZipFile) -> None:
-        self._archive, members = archive, dict[str, zipfile.ZipInfo]()
+        self._archive = archive
+        members = dict[str, zipfile.ZipInfo]()
         for member in archive.infolist():
             parts = posixpath.normpath(member.filename.replace("\\", "/")).lstrip("/").split("/")
             if member.is_dir() or any(part == "__MACOSX" or (part[:1] == "." and part != "..") for part in parts):

@@ -41,7 +41,8 @@ def count_unread(
     pattern_of: Callable[[str], tuple[str, tuple[str, ...]]] = by_suffix,
 ) -> Iterator[Unread]:
     """`pattern_of` gives a file's kind, and the options with which the same conversion would read it."""
-    names, root = list(names), str(tree.root)
+    names = list(names)
+    root = str(tree.root)
     manifests = _manifests(tree, names, is_manifest)
     for name in manifests:  # each is a corpus of its own, since they are usually splits
         ending = "-" + posixpath.splitext(name)[0].replace("/", "-") if len(manifests) > 1 else ""

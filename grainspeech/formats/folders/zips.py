@@ -23,7 +23,8 @@ def read_zip(paths: list[Path], options: ReadOptions, read_manifest: ReadManifes
             if not manifests:
                 yield from read_tree(tree, options, lambda *_: False)
                 continue
-            used, splits = set[str](), splits_of(list(map(Path, manifests)), Path())
+            used = set[str]()
+            splits = splits_of(list(map(Path, manifests)), Path())
             for name in manifests:
                 for item in _read_member(tree, name, options, read_manifest):
                     if isinstance(item, Entry):

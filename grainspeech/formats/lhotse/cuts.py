@@ -156,7 +156,8 @@ class CutReader:
         return self._finder.source(source["source"])
 
     def _features(self, cut: Object, features: Object, duration: float) -> ArraySource:
-        sample_rate, shift = features.get("sampling_rate"), features["frame_shift"]
+        sample_rate = features.get("sampling_rate")
+        shift = features["frame_shift"]
         # Frames are a whole number of samples apart, so at 22,050 Hz a shift of 0.01 s is not quite that.
         rate = sample_rate / max(round(shift * sample_rate), 1) if sample_rate else 1 / shift
         if features.get("storage_type") == "kaldiio" and "tracks" not in cut:
@@ -172,7 +173,8 @@ class CutReader:
                 source = self._for_lhotse(cut, name, duration, int(value["sampling_rate"]))
                 entry.arrays[name] = ArraySource("framed recording", source)
             elif isinstance(value, dict) and {"array", "storage_type"} & value.keys():
-                rate, axis = 1 / value["frame_shift"] if value.get("frame_shift") else 0.0, value.get("temporal_dim", 0)
+                rate = 1 / value["frame_shift"] if value.get("frame_shift") else 0.0
+                axis = value.get("temporal_dim", 0)
                 entry.arrays[name] = ArraySource("lhotse", self._for_lhotse(cut, name, duration), rate, axis)
             else:
                 entry.columns.setdefault(f"custom_{name}" if entry.columns.get(name, value) != value else name, value)

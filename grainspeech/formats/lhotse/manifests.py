@@ -65,7 +65,8 @@ def _join(by_kind: dict[str, list[Path]], options: ReadOptions) -> Iterator[Item
                 yield item
             else:
                 held[kind][str(item[1].get("id" if kind == "recordings" else "recording_id"))].append(item)
-    seen, position = set(), 0
+    seen = set()
+    position = 0
     for path in by_kind[leading]:
         reader = CutReader(Finder(path, options, cwd_first=True), options)
         for item in read_objects(path, options.encoding):
@@ -85,7 +86,9 @@ def _join(by_kind: dict[str, list[Path]], options: ReadOptions) -> Iterator[Item
 
 def _joined_entry(reader: CutReader, item: Placed, name: str, leading: str, matching: dict[str, list[Object]]) -> Entry:
     place, fields = item
-    start, duration, turns = seconds(fields, "start", 0), seconds(fields, "duration"), matching["supervisions"]
+    start = seconds(fields, "start", 0)
+    duration = seconds(fields, "duration")
+    turns = matching["supervisions"]
     cut: Object = {"type": "MultiCut", "id": name, "start": start, "duration": duration}
     if leading == "features":
         turns = [turn for turn in turns if start - 1e-3 <= seconds(turn, "start") < start + duration]

@@ -104,7 +104,8 @@ def _entry(place: str, cut: Object, fields: dict[str, _Field], reader: CutReader
 def _array(extension: str, data: Member, manifest: Member | None) -> ArraySource:
     about = parse_json(manifest.content.decode(errors="replace")) if manifest and manifest.content else {}
     about = about if isinstance(about, dict) else {}
-    shift, axis = about.get("frame_shift"), about.get("temporal_dim")
+    shift = about.get("frame_shift")
+    axis = about.get("temporal_dim")
     rate = 1 / shift if isinstance(shift, int | float) and shift > 0 else 0.0
     return ArraySource(
         _ARRAY_FORMATS.get(extension, "framed recording"), data.source, rate, axis if isinstance(axis, int) else 0

@@ -117,10 +117,8 @@ class _Manifest:
 
 
 def _segment(row: Object) -> SourceRange:
-    offset, duration = (
-        parse_number("offset", row.get("offset")),
-        parse_number("duration", row.get("duration")),
-    )
+    offset = parse_number("offset", row.get("offset"))
+    duration = parse_number("duration", row.get("duration"))
     if "offset" in row:
         row["offset"] = offset
     extent = duration if duration is not None and duration > 0 else None

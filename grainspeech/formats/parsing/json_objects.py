@@ -128,7 +128,8 @@ def _keyed_items(path: Path, encoding: str | None) -> Iterator[tuple[int, Any]]:
     with open_text(path, encoding) as file:
         cursor = _Cursor(file, path, encoding)
         for line in cursor.elements("{", "}"):
-            key, value = cursor.key(), cursor.value()
+            key = cursor.key()
+            value = cursor.value()
             yield line, {"id": key, **value} if isinstance(value, dict) else value
         cursor.require_end()
 

@@ -25,7 +25,8 @@ def audio_at(path: str, start: int, limit: int) -> Source:
     if head.startswith(b"RIFF") and len(head) >= 8:
         size = min(size, 8 + struct.unpack_from("<I", head, 4)[0])
     elif head.startswith(b"AUDIO") and len(head) > 5:
-        start, size = start + 6 + head[5], min(size, int.from_bytes(head[6 : 6 + head[5]], "little"))
+        start = start + 6 + head[5]
+        size = min(size, int.from_bytes(head[6 : 6 + head[5]], "little"))
     elif not head.startswith(b"fLaC"):
         raise BadEntryError(f"byte {start} of {path} starts no WAV, FLAC or AUDIO object, but {brief(head[:5])}")
     return Source("range", path, start, size, f"byte {start}")

@@ -27,7 +27,8 @@ _LEVELS = {  # of a TextGrid's tiers, by their names. Any other name is a speake
 
 
 def _turn(start: Any, end: Any, text: str, **fields: Any) -> Supervision:
-    first, last = parse_number("the start", start), parse_number("the end", end)
+    first = parse_number("the start", start)
+    last = parse_number("the end", end)
     if first is None or last is None or not 0 <= first <= last:
         raise BadEntryError(f"{brief(text)} starts at {start} s and ends at {end} s")
     return Supervision(first, round(last - first, 8), " ".join(text.split()), **fields)
@@ -45,9 +46,11 @@ def stm_turn(line: str) -> Supervision:
     """A stretch that is marked as not transcribed has the text None."""
     if len(fields := line.split(maxsplit=5)) < 5:
         raise BadEntryError("expected a recording, a channel, a speaker, a start, an end and the text")
-    text, custom = "".join(fields[5:]), None
+    text = "".join(fields[5:])
+    custom = None
     if labels := re.match(r"<([^\s<>]*,[^\s<>]*|[A-Za-z]?|NA)>", text):  # `<unk>` is a word
-        text, custom = text[labels.end() :], {"labels": labels[1]}
+        text = text[labels.end() :]
+        custom = {"labels": labels[1]}
     if text.strip().lower() == "ignore_time_segment_in_scoring":
         return _turn(fields[3], fields[4], text, recording_id=fields[0], channel=_channel(fields[1]))._replace(
             text=None
@@ -59,7 +62,8 @@ def stm_turn(line: str) -> Supervision:
 def ctm_turn(line: str) -> Supervision:
     if not 5 <= len(fields := line.split()) <= 8:
         raise BadEntryError("expected a recording, a channel, a start, a duration, a word and perhaps a confidence")
-    start, duration = parse_number("the start", fields[2]) or 0.0, parse_number("the duration", fields[3]) or 0.0
+    start = parse_number("the start", fields[2]) or 0.0
+    duration = parse_number("the duration", fields[3]) or 0.0
     custom = {"confidence": fields[5]} if len(fields) > 5 else None
     speaker = fields[7] if len(fields) == 8 and fields[7] != "NA" else None  # NeMo's
     about = {"recording_id": fields[0], "channel": _channel(fields[1]), "speaker": speaker, "custom": custom}
@@ -108,7 +112,9 @@ def subtitle_turns(text: str, format: str) -> list[Supervision]:
     cues = [cue for cue in cues if cue.lines]
     if len(cues) != (written := len(_CUE_WITH_TEXT.findall(text))):  # the library passes over a broken cue
         raise BadEntryError(f"{abs(written - len(cues))} of its {written} cues have times that cannot be read")
-    turns, is_rolling, last_line = [], bool(_WORD_TIME.search(text)), ""
+    turns = []
+    is_rolling = bool(_WORD_TIME.search(text))
+    last_line = ""
     for cue in cues:
         # YouTube's automatic captions show each line again above the next.
         said = cue.lines[is_rolling and _plain(cue.lines[0]) == last_line :]

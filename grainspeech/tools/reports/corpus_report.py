@@ -66,19 +66,26 @@ def _describe_turns(view: View) -> dict[str, Any] | None:
     """`overlap` is the share of the time with a turn that has several."""
     if "supervisions" not in view.columns:
         return None
-    rows, count, speakers, spoken, overlapped = _sampled_rows(view), 0, set(), 0.0, 0.0
+    rows = _sampled_rows(view)
+    count = 0
+    speakers = set()
+    spoken = 0.0
+    overlapped = 0.0
     examples = 0
     for part in np.array_split(rows, -(-len(rows) // 1000)):
         for stored in stored_turns(view.stores, view.rows(part)):
             turns = stored.labelled.turns
             if stored.is_assumed or not turns:
                 continue
-            examples, count = examples + 1, count + len(turns)
+            examples = examples + 1
+            count = count + len(turns)
             speakers |= {str(turn.speaker) for turn in turns if turn.speaker is not None}
             edges = sorted([(turn.start, 1) for turn in turns] + [(turn.end, -1) for turn in turns])
             times, changes = np.array(edges).T
-            seconds, active = np.diff(times), np.cumsum(changes)[:-1]
-            spoken, overlapped = spoken + seconds[active > 0].sum(), overlapped + seconds[active > 1].sum()
+            seconds = np.diff(times)
+            active = np.cumsum(changes)[:-1]
+            spoken = spoken + seconds[active > 0].sum()
+            overlapped = overlapped + seconds[active > 1].sum()
     return {
         "examples": examples,
         "count": count,

@@ -15,7 +15,11 @@ from numpy.typing import NDArray
 
 from grainspeech.audio.samples import to_int16
 
-_WIDTH, _HEIGHT, _LEFT, _BOTTOM, _TOP = 560, 220, 56, 36, 12
+_WIDTH = 560
+_HEIGHT = 220
+_LEFT = 56
+_BOTTOM = 36
+_TOP = 12
 _COLUMNS, _MOST_BINS = 800, 128  # of a waveform or a spectrogram
 _COLOURS = np.array([[8, 10, 40], [70, 20, 110], [190, 60, 90], [250, 150, 30], [252, 250, 190]])
 
@@ -49,7 +53,8 @@ def spans(stretches: Sequence[tuple[float, float, str]], seconds: float) -> str:
     """Each start, end and label, on a strip of `seconds`."""
     parts = []
     for start, end, label in stretches:
-        left, right = 100 * max(start, 0) / seconds, 100 * min(end, seconds) / seconds
+        left = 100 * max(start, 0) / seconds
+        right = 100 * min(end, seconds) / seconds
         if right > 0 and left < 100:
             place = f"left:{left:.2f}%;width:{right - left:.2f}%"
             parts.append(f'<div style="{place}" title="{text(label)}">{text(label)}</div>')
@@ -60,7 +65,8 @@ def bars(
     title: str, unit: str, edges: NDArray[Any], heights: NDArray[Any], top_label: str, marks: Sequence[float] = ()
 ) -> str:
     """Bars between `edges`, with a line at each of `marks`."""
-    floor, span = _HEIGHT - _BOTTOM, float(edges[-1] - edges[0]) or 1
+    floor = _HEIGHT - _BOTTOM
+    span = float(edges[-1] - edges[0]) or 1
 
     def across(value: float) -> float:
         return _LEFT + (value - edges[0]) / span * (_WIDTH - _LEFT - 20)
@@ -106,7 +112,8 @@ def waveform(signal: NDArray[np.float32]) -> str:
 def picture(frames: NDArray[Any], name: str) -> str:
     """(frames, bins) as a PNG, with the first bin at the bottom."""
     values = np.nan_to_num(frames[:: -(-len(frames) // _COLUMNS), :: -(-frames.shape[1] // _MOST_BINS)].T[::-1])
-    low, high = np.percentile(values, 2), values.max()
+    low = np.percentile(values, 2)
+    high = values.max()
     pixels = (np.clip((values - low) / (high - low or 1), 0, 1) * 255).astype(np.uint8)
     palette = np.stack(
         [np.interp(np.arange(256), np.linspace(0, 255, len(_COLOURS)), channel) for channel in _COLOURS.T], axis=1

@@ -48,7 +48,8 @@ def _measure_audio(
     counts = -(-audio.lengths // _PIECE) * (audio.widths > 0)
     owners = np.repeat(np.arange(len(indices)), counts)
     starts = (np.arange(len(owners)) - (np.cumsum(counts) - counts)[owners]) * _PIECE
-    digests, totals = [xxhash.xxh3_64() for _ in indices], np.zeros((len(indices), 4), np.int64)
+    digests = [xxhash.xxh3_64() for _ in indices]
+    totals = np.zeros((len(indices), 4), np.int64)
     try:
         for piece, signal in signals(view.preview(indices[owners]).part(starts, _PIECE), raise_if_cancelled):
             digests[owners[piece]].update(samples := to_int16(signal))
@@ -128,7 +129,8 @@ def _compare_vocabularies(view: View, other: View) -> dict[str, dict[str, list[s
     differences = {}
     for column, symbols in (("text", _characters), ("label", _values)):
         if all(column in side.columns and not side.columns[column].type.num_fields for side in (view, other)):
-            here, there = symbols(view, column), symbols(other, column)
+            here = symbols(view, column)
+            there = symbols(other, column)
             if here != there:
                 differences[column] = {"only_here": sorted(here - there), "only_there": sorted(there - here)}
     return differences
@@ -137,7 +139,8 @@ def _compare_vocabularies(view: View, other: View) -> dict[str, dict[str, list[s
 def find_faults(corpus: Corpus, other: Corpus | None, hours: float | None) -> dict[str, Any]:
     """Of a whole stored corpus. Each kind has its count and the first examples; of equal audio, all but the first."""
     hours = hours if hours is not None else np.inf if other else _DEFAULT_HOURS
-    view, heard = view_of(corpus), _listen(corpus, hours)
+    view = view_of(corpus)
+    heard = _listen(corpus, hours)
     sound = heard[~heard["is_silent"] & ~heard["is_damaged"]]
     faulty = {name: heard["row"][heard[f"is_{name}"]] for name in ("damaged", "silent", "clipped", "too_loud")}
     faulty["duplicated"] = np.delete(sound["row"], np.unique(sound["hash"], return_index=True)[1])

@@ -61,7 +61,8 @@ def _charts(
     """Without `marks`, it shows where eight buckets would end."""
     title = f"Durations, and the ends of {'eight' if marks is None else 'the'} buckets"
     ticks, firsts = np.unique(np.ceil(seconds * 1000).astype(np.int64), return_index=True)
-    tally, paddings = np.add.reduceat(counts, firsts), []
+    tally = np.add.reduceat(counts, firsts)
+    paddings = []
     for count in _SHAPE_COUNTS:
         edges = ticks[best_edges(ticks, tally, count)]
         padding = 1 - int(ticks @ tally) / int(edges[np.searchsorted(edges, ticks)] @ tally)
@@ -85,7 +86,8 @@ def _charts(
 
 
 def corpus_page(title: str, summary: Iterable[str], corpus: Corpus, faults: dict[str, Any]) -> str:
-    view, damaged = view_of(corpus), faults["damaged"]["indices"]
+    view = view_of(corpus)
+    damaged = faults["damaged"]["indices"]
     spread = view.by_length(np.unique(np.linspace(0, len(view) - 1, _ROWS, dtype=np.int64))).tolist()
     shown = {kind.replace("_", " ").capitalize(): fault["indices"][:_FAULTY_ROWS] for kind, fault in faults.items()}
     shown = {"From the shortest to the longest": spread} | shown
@@ -99,9 +101,12 @@ def corpus_page(title: str, summary: Iterable[str], corpus: Corpus, faults: dict
 
 def plan_page(title: str, summary: Iterable[str], batches: Batches, step: int | None) -> str:
     examples, plan, view = batches.examples, batches.plan, batches.view
-    seconds, counts, marks = examples.lengths / examples.sample_rate, examples.counts, list[float]()
+    seconds = examples.lengths / examples.sample_rate
+    counts = examples.counts
+    marks = list[float]()
     if examples.unit != "seconds":
-        seconds, counts = np.maximum.accumulate(view.kind_seconds()), view.lengths["count"]
+        seconds = np.maximum.accumulate(view.kind_seconds())
+        counts = view.lengths["count"]
     elif plan.is_static:
         marks = sorted({shape.length / examples.sample_rate for shape in plan.steps_by_shape})
     if step is None:

@@ -53,7 +53,8 @@ def add_arrays(
         check_name(store, name, overwrite)
         kept = store.streams.get(name) if not overwrite else None
         is_taken = kept.spans[:]["encoding"] > 0 if kept else np.zeros(len(store), bool)
-        finder, shape = ExampleFinder(Everything(Stores([store]))), kept.info.frame_shape if kept else None
+        finder = ExampleFinder(Everything(Stores([store])))
+        shape = kept.info.frame_shape if kept else None
         shards: list[ShardFolder] = []
         for number, pair in enumerate(arrays.items() if isinstance(arrays, Mapping) else _iterable(arrays)):
             try:

@@ -50,7 +50,8 @@ def export(corpus: Corpus | str | Path, output: Path, *, format: Literal["nemo",
         raise GrainspeechError(f"{output} is not an empty folder. Name a new one.")
     output = output.absolute()
     manifest = output / ("manifest.jsonl" if format == "nemo" else "cuts.jsonl.gz")
-    view, describe = view_of(corpus), _nemo_line if format == "nemo" else _lhotse_cut
+    view = view_of(corpus)
+    describe = _nemo_line if format == "nemo" else _lhotse_cut
     try:
         output.mkdir(parents=True, exist_ok=True)
         with (
@@ -66,7 +67,8 @@ def export(corpus: Corpus | str | Path, output: Path, *, format: Literal["nemo",
                 stem.parent.mkdir(parents=True, exist_ok=True)
                 try:
                     examples = ExampleList(view, np.array([index]), Draw.of(0, 0, np.array([index])))
-                    audio, arrays = _write_audio(examples.clock, stem), _write_streams(examples, stem)
+                    audio = _write_audio(examples.clock, stem)
+                    arrays = _write_streams(examples, stem)
                     row = {name: value for name, value in (row | _shown_labels(examples)).items() if value is not None}
                 except DamageError as error:
                     raise view.named(error, index) from None
@@ -104,7 +106,8 @@ def _finding_the_cause(path: Path) -> Iterator[None]:
 def _write_audio(clock: Pieces, stem: Path) -> Path | None:
     if (clock.spans["encoding"] == Encoding.ABSENT).any():
         return None
-    audio, path = Recording(clock), stem.with_name(f"{stem.name}.wav")
+    audio = Recording(clock)
+    path = stem.with_name(f"{stem.name}.wav")
     is_int16 = all(narrowest(part).dtype == np.int16 for part in audio.parts())
     container = "WAV" if len(audio) * audio.stored_channels * 4 < 2**31 else "RF64"
     subtype = "PCM_16" if is_int16 else "FLOAT"
@@ -184,7 +187,9 @@ def _lhotse_supervision(turn: Supervision, name: str, recording: str, channels: 
 
 
 def _lhotse_cut(row: Row, audio: Path | None, arrays: dict[str, Any], output: Path) -> Row:
-    name, duration, channels = row["id"], row["duration"], list(range(max(row["channels"], 1)))
+    name = row["id"]
+    duration = row["duration"]
+    channels = list(range(max(row["channels"], 1)))
     channel = channels if len(channels) > 1 else 0
     cut: Row = {
         "id": name,

@@ -53,7 +53,8 @@ def add_array(
     corpus: str | Path, computation: Computation, replace: bool, workers: int | None, progress: bool | None
 ) -> int:
     """Computes it for the examples with audio that lack it, or with `replace` for all. Returns how many they were."""
-    workspace, name = Workspace(require_local(Store(corpus).folder, "Adding an array")), computation.name
+    workspace = Workspace(require_local(Store(corpus).folder, "Adding an array"))
+    name = computation.name
     with workspace.claim_to_edit():
         store = Store(workspace.output)
         check_name(store, name, replace)
@@ -82,7 +83,8 @@ def add_array(
             for share_rows in np.split(rows, np.flatnonzero(np.diff(seconds // share)) + 1)
         ]
         waiting = [task for task in tasks if not (task.folder / SHARD).exists()]
-        done, hidden = len(rows) - sum(len(task.rows) for task in waiting), None if progress is None else not progress
+        done = len(rows) - sum(len(task.rows) for task in waiting)
+        hidden = None if progress is None else not progress
         with (
             tqdm(desc=name, total=len(rows), initial=done, unit=" examples", disable=hidden) as bar,
             contextlib.closing(run_locally(functools.partial(_run, computation), waiting, workers)) as outcomes,
@@ -99,7 +101,8 @@ def add_array(
 def _run(computation: Computation, task: _Task) -> None:
     view = Everything(Stores([Store(task.corpus)]))
     partial = Path(tempfile.mkdtemp(prefix="partial-", dir=task.folder.parent))
-    shard, shape = ShardFolder(partial), task.frame_shape
+    shard = ShardFolder(partial)
+    shape = task.frame_shape
 
     def checked(values: NDArray[Any]) -> NDArray[Any]:
         nonlocal shape

@@ -41,9 +41,11 @@ def _compute(
     if isinstance(source, FrontEnd):
         parts = source.for_storage(lambda start, samples: audio.read(start, samples, clip=True)[:, 0], len(audio))
         return (_as_stored(part, dtype) for part in parts), source.framing.rate / source.framing.hop
-    mono, done = np.empty(len(audio), np.float32), 0
+    mono = np.empty(len(audio), np.float32)
+    done = 0
     for part in audio.parts():
-        mono[done : done + len(part)], done = part[:, 0], done + len(part)
+        mono[done : done + len(part)] = part[:, 0]
+        done = done + len(part)
     return [_as_stored(source.extract(mono, audio.rate), dtype)], audio.rate / int(source.hop(audio.rate))
 
 

@@ -42,8 +42,11 @@ class ShardFolder:
     """One shard of a new array, with its tables."""
 
     def __init__(self, folder: Path) -> None:
-        self.folder, self._shard = folder, ShardWriter(folder / SHARD)
-        self._rows, self._spans, self.bytes = list[int](), list[Span](), 0
+        self.folder = folder
+        self._shard = ShardWriter(folder / SHARD)
+        self._rows = list[int]()
+        self._spans = list[Span]()
+        self.bytes = 0
 
     def add(self, row: int, parts: Iterable[NDArray[Any]], rate: float) -> None:
         self._rows.append(row)
@@ -61,18 +64,24 @@ class ShardFolder:
 
 def publish_stream(store: Store, name: str, folders: list[Path], frame_shape: Any, replace: bool) -> int:
     """Returns how many examples got the array. Only new files are written until `corpus.json` changes."""
-    home, old, metadata = Path(str(store.folder)), store.streams.get(name), store.metadata.model_copy(deep=True)
-    kept, revision = None if replace else old, old.info.revision + 1 if old else 0
+    home = Path(str(store.folder))
+    old = store.streams.get(name)
+    metadata = store.metadata.model_copy(deep=True)
+    kept = None if replace else old
+    revision = old.info.revision + 1 if old else 0
     spans = kept.spans[:] if kept else np.zeros(len(store), layout.SPAN)
-    tables, shards = [kept.blocks[:] if kept else np.zeros(0, layout.BLOCK)], list(kept.info.shards if kept else ())
+    tables = [kept.blocks[:] if kept else np.zeros(0, layout.BLOCK)]
+    shards = list(kept.info.shards if kept else ())
     rows = [np.load(folder / _ROWS) for folder in folders]
     table_names = [layout.spans_file(name, revision), layout.blocks_file(name, revision)]
     shard_names = [layout.shard_file(name, len(shards) + number, revision) for number in range(len(folders))]
     Workspace(home).expect([*table_names, *map(layout.pages_file, table_names), *shard_names])
     for folder, places in zip(folders, rows, strict=True):
-        added, blocks = np.load(folder / _SPANS), np.load(folder / _BLOCKS)
+        added = np.load(folder / _SPANS)
+        blocks = np.load(folder / _BLOCKS)
         added["block"] += sum(map(len, tables))
-        spans[places], blocks["shard"] = added, len(shards)
+        spans[places] = added
+        blocks["shard"] = len(shards)
         tables.append(blocks)
         path = (folder / SHARD).replace(home / layout.shard_file(name, len(shards), revision))
         shards.append(

@@ -112,10 +112,8 @@ def _new_values(row: dict[str, Any], columns: ColumnMap, existing: list[str], is
 
 
 def _read_changes(store: Store, labels: Any, encoding: str | None, skip_unknown: bool) -> tuple[Changes, int, int]:
-    find, manifest = (
-        ExampleFinder(Everything(Stores([store]))),
-        Path(labels) if isinstance(labels, str | Path) else None,
-    )
+    find = ExampleFinder(Everything(Stores([store])))
+    manifest = Path(labels) if isinstance(labels, str | Path) else None
     is_table = manifest is not None and not looks_like_json(manifest, encoding)
     changes: Changes = {}
     places: dict[int, str] = {}

@@ -85,7 +85,8 @@ def _lost_rows(stream: Stream, shards: list[int]) -> dict[int, np.ndarray[Any, A
     """For each damaged shard, the examples that need one of its bad blocks."""
     if not shards:
         return {}
-    reader, is_bad = BlockReader(stream.paths), np.zeros(len(stream.blocks), bool)
+    reader = BlockReader(stream.paths)
+    is_bad = np.zeros(len(stream.blocks), bool)
     firsts = np.cumsum([0, *(shard.records for shard in stream.info.shards)])
     for number in shards:
         for block in range(firsts[number], firsts[number + 1]):
