@@ -47,7 +47,8 @@ def inspect(
 def _array(name: str, shape: list[int] | None, types: Report) -> str:
     rates = " or ".join(f"{rate:g}" for rate in types["rates"][:3] if rate)
     axes = ", ".join(["frames", *map(str, shape or ())])
-    return f"{name} ({axes}) {' or '.join(types['dtypes'])}" + f" at {rates} Hz" * bool(rates)
+    described = f"{name} ({axes}) {' or '.join(types['dtypes'])}"
+    return f"{described} at {rates} Hz" if rates else described
 
 
 def _lines(report: Report) -> Iterator[str]:
@@ -84,7 +85,9 @@ def _lines(report: Report) -> Iterator[str]:
             for name, about in report["columns"].items()
         ]
         yield from table([("name", "type", "distinct", "missing", "example"), *rows])
-    yield from [NOT_ANNOTATED] * (not is_annotated(report["columns"])) + describe_unread(report["unread"])
+    if not is_annotated(report["columns"]):
+        yield NOT_ANNOTATED
+    yield from describe_unread(report["unread"])
     faults = {kind: fault for kind, fault in report["faults"].items() if fault["count"]}
     heard = f"having listened to {format_count(report['listened_to'], 'example')}"
     yield f"Faults, {heard}:" if faults else f"No faults, {heard}."

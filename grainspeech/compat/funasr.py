@@ -68,7 +68,8 @@ class FunASR(Listing):
 
     def _from_lengths(self, lengths: tuple[Any, ...], seed: int, shuffle: bool, ranks: int) -> Lister:
         given = [whole_numbers(*pair) for pair in zip(lengths, ("source_len", "target_len"), strict=False)]
-        if not 1 + (self.batch_type == "token") <= len(lengths) <= 2 or len(given[0]) != len(given[-1]):
+        fewest_lists = 2 if self.batch_type == "token" else 1
+        if not fewest_lists <= len(lengths) <= 2 or len(given[0]) != len(given[-1]):
             raise GrainspeechError(f"{self.describe()} takes a source length and a target length for each item.")
         source, scaled = given[0], given[0] / self.length_scale_source
         costs = {

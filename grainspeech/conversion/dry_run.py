@@ -46,9 +46,10 @@ class Preview:
 
     def __str__(self) -> str:
         count = format_count(self.examples or self.read, "example")
-        count = (
-            f"More than {count}" if self.examples is None else f"About {count}" if self.examples > self.read else count
-        )
+        if self.examples is None:
+            count = f"More than {count}"
+        elif self.examples > self.read:
+            count = f"About {count}"
         sizes = ", ".join(f"{codec} {format_bytes(size)}" for codec, size in self.bytes.items())
         names = (ours if ours == theirs else f"{ours} (from {theirs})" for ours, theirs in self.columns.items())
         lines = [f"Format: {', '.join(self.formats)}", f"Columns: {', '.join(names) or 'none'}"]
@@ -82,8 +83,10 @@ def preview(items: Iterable[Item], inputs: list[tuple[str, Path]], settings: Set
         if isinstance(item, Rejected):
             bad.append(f"{item.place}: {item.cause}")
         else:
-            first += [item] * (read < _SHOWN)
-            sample += [item] * (read % step == 0)
+            if read < _SHOWN:
+                first.append(item)
+            if read % step == 0:
+                sample.append(item)
             if len(sample) > _MOST_MEASURED:
                 sample, step = sample[::2], 2 * step
             read += 1

@@ -95,7 +95,8 @@ def _find_splits(folder: Path) -> dict[str, list[Path]]:
     has_variants = len({match[1] for _, match in found}) > 1
     splits = {}
     for file, match in found:
-        name = "-".join(filter(None, (match[1] * has_variants, match[3]))) or "all"
+        variant = match[1] if has_variants else ""
+        name = "-".join(filter(None, (variant, match[3]))) or "all"
         turns = file.with_name(file.name.replace("recordings", "supervisions", 1))
         splits[name] = [file, turns] if turns != file and turns.exists() else [file]
     return splits

@@ -22,7 +22,8 @@ def count_odd_turns(rows: list[dict[str, Any]], spans: Table) -> Counter[str]:
             continue
         with contextlib.suppress(BadEntryError):  # the user's own data, which was noted as it came in
             latest = [turn.start if "offset" in row else turn.end for turn in parse_supervisions(turns)]
-            notes["late_turns"] += max(latest, default=0) > seconds + _LATE
+            has_late_turn = max(latest, default=0) > seconds + _LATE
+            notes["late_turns"] += 1 if has_late_turn else 0
     return notes
 
 
@@ -38,7 +39,7 @@ def fit_unannotated(rows: list[dict[str, Any]], spans: Table) -> Counter[str]:
                 if end - start > SLACK_SECONDS:  # a UEM's last region often ends at a rounded duration
                     clipped.append(stretch._replace(start=start, duration=round(end - start, 8)))
             row[UNANNOTATED] = as_stretches(clipped)
-            notes["unannotated"] += bool(clipped)
+            notes["unannotated"] += 1 if clipped else 0
     return notes
 
 

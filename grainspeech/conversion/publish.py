@@ -186,7 +186,8 @@ def _join_stream(
         except BadEntryError as error:
             entry = task.work()["entry"][task_spans["encoding"].argmax()]
             raise GrainspeechError(f"{plan.place(entry)}: {error}. Give the two kinds different names.") from None
-        task_spans["block"] += blocks_before * (task_spans["encoding"] != layout.Encoding.ABSENT)
+        is_present = task_spans["encoding"] != layout.Encoding.ABSENT
+        task_spans["block"] += np.where(is_present, blocks_before, 0)
         spans[task.work()["entry"]] = task_spans
         if len(blocks):
             blocks["shard"] = len(shards)

@@ -16,9 +16,18 @@ class Settings(NamedTuple):
 
     def arguments(self) -> list[str]:
         """As the command line spells them."""
-        words = ["--codec", self.codec] * (self.codec != "pcm") + ["--float32"] * self.float32
-        words += ["--sample-rate", str(self.sample_rate)] * bool(self.sample_rate) + ["--mono"] * (self.channels == 1)
-        return words + [f"--channel={number}" for number in (self.channels if isinstance(self.channels, tuple) else ())]
+        words = []
+        if self.codec != "pcm":
+            words += ["--codec", self.codec]
+        if self.float32:
+            words.append("--float32")
+        if self.sample_rate:
+            words += ["--sample-rate", str(self.sample_rate)]
+        if self.channels == 1:
+            words.append("--mono")
+        elif isinstance(self.channels, tuple):
+            words += [f"--channel={number}" for number in self.channels]
+        return words
 
 
 class Recipe(NamedTuple):

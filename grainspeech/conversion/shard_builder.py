@@ -112,7 +112,8 @@ class ShardBuilder:
                     target = Target(decoder, head.channels, self._settings)
                 else:  # a clean mono recording goes with any channel of a noisy one
                     target = Target(decoder, None, self._settings._replace(channels=None))
-                self._notes["not_fastflac"] += self._settings.codec == "fastflac" != target.codec
+                fell_back = self._settings.codec == "fastflac" and target.codec != "fastflac"
+                self._notes["not_fastflac"] += 1 if fell_back else 0
                 writer = RecordingWriter(decoder, target, shard, self._notes)
                 for position, recipe in group:
                     begun.append(position)

@@ -32,7 +32,7 @@ _NOTES = {
     "shared_id": "Files whose transcript was found by a name that other files have too",
     "other_rate": "Added examples at a sample rate that the corpus did not have (see --sample-rate)",
 }
-_KINDS_SHOWN = 12
+_UNREAD_SHOWN = 12
 _ANNOTATIONS = ("text", "label", "speaker", "supervisions")
 NOT_ANNOTATED = "The examples have no text or label."
 
@@ -53,13 +53,15 @@ def describe_notes(notes: dict[str, int]) -> list[str]:
 
 
 def describe_unread(unread: list[dict[str, Any]]) -> list[str]:
-    ranked = sorted(unread, key=lambda kind: (not kind["command"], -kind["count"]))
+    ranked = sorted(unread, key=lambda group: (not group["command"], -group["count"]))
     lines = []
-    for kind in ranked[:_KINDS_SHOWN]:
-        lines.append(f"{kind['what']}: {kind['count']:,}, such as {kind['example']}")
-        lines += [f"  To read them: {kind['command']}"] if kind["command"] else []
-    rest = sum(kind["count"] for kind in ranked[_KINDS_SHOWN:])
-    return lines + [f"Others not read, which --json lists: {rest:,}"] * bool(rest)
+    for group in ranked[:_UNREAD_SHOWN]:
+        lines.append(f"{group['what']}: {group['count']:,}, such as {group['example']}")
+        if group["command"]:
+            lines.append(f"  To read them: {group['command']}")
+    if rest := sum(group["count"] for group in ranked[_UNREAD_SHOWN:]):
+        lines.append(f"Others not read, which --json lists: {rest:,}")
+    return lines
 
 
 @dataclasses.dataclass(frozen=True)
@@ -82,7 +84,9 @@ class Summary:
             f"{self.output}: {format_count(self.examples, 'example')}, {format_duration(self.seconds)} of audio, "
             f"{format_bytes(self.bytes)} in {format_count(self.shards, 'shard')}."
         ]
-        lines += [NOT_ANNOTATED] * (not self.is_annotated) + describe_notes(self.notes) + describe_unread(self.unread)
+        if not self.is_annotated:
+            lines.append(NOT_ANNOTATED)
+        lines += describe_notes(self.notes) + describe_unread(self.unread)
         if self.skipped:
             lines.append(f"Entries skipped: {self.skipped:,}, listed in {self.report}")
         return "\n".join(lines)

@@ -63,7 +63,8 @@ class Upload:
 
     def __init__(self, output: RemotePath, workspace: Workspace) -> None:
         self._output, self._workspace = output, workspace
-        (marker := workspace.root / _UPLOADING).write_text("grainspeech is writing a corpus here.\n")
+        marker = workspace.root / _UPLOADING
+        marker.write_text("grainspeech is writing a corpus here.\n")
         upload({marker: _UPLOADING}, output)
         self.revision = _free_revision(output)
         self._sizes = _sizes(output)

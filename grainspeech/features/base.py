@@ -191,11 +191,12 @@ def pad_frames(ops: Ops, values: Array, counts: Array, width: int, padding: Any)
 def mirror(ops: Ops, audio: Array, lengths: Array, before: int, after: int, repeat_edge: bool) -> Array:
     """Mirrors each row at its own two ends, as often as it takes."""
     if ops is NUMPY and max(before, after) < audio.shape[1] == lengths.min():  # no padding, and one turn: slices do
-        skip = int(not repeat_edge)
+        skip = 0 if repeat_edge else 1
         backwards = audio[:, ::-1]
         parts = [audio[:, skip : skip + before][:, ::-1], audio, backwards[:, skip : skip + after]]
         return np.concatenate(parts, axis=1)
-    period = ops.xp.clip(2 * lengths[:, None] - 2 * (not repeat_edge), 1, None)
+    unrepeated_edges = 0 if repeat_edge else 2
+    period = ops.xp.clip(2 * lengths[:, None] - unrepeated_edges, 1, None)
 
     def at(places: Array) -> Array:
         places = places % period

@@ -40,7 +40,9 @@ class _Kaldi(FrontEnd):
 
     @property
     def _top(self) -> float:
-        return self.high_freq + self.sampling_rate / 2 * (self.high_freq <= 0)
+        if self.high_freq <= 0:  # an offset from the Nyquist frequency
+            return self.sampling_rate / 2 + self.high_freq
+        return float(self.high_freq)
 
     def _framing(self, bins: int) -> Framing:
         rate = self.sampling_rate
@@ -141,7 +143,8 @@ class Mfcc(_Kaldi):
         count = self.num_filters
         terms = np.arange(self.num_ceps)
         lifter = self.cepstral_lifter
-        cosines = np.cos(np.pi / count * (np.arange(count)[:, None] + 0.5) * terms) * np.sqrt((1 + (terms > 0)) / count)
+        norms = np.sqrt(np.where(terms > 0, 2, 1) / count)
+        cosines = np.cos(np.pi / count * (np.arange(count)[:, None] + 0.5) * terms) * norms
         return Projection(cosines * (1 + lifter / 2 * np.sin(np.pi * terms / lifter) if lifter else 1))
 
     def _bins(self, ops: Ops, signal: Array) -> Array:

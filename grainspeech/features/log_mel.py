@@ -80,12 +80,12 @@ class NemoLogMel(FrontEnd):
         return samples // self.framing.hop
 
     def width(self, samples: Any) -> Any:
-        frames = self.count(samples) + (not self.exact_pad)
+        frames = self.count(samples) + (0 if self.exact_pad else 1)
         multiple = self.pad_to or 1
         return -(-frames // multiple) * multiple
 
     def _noise_level(self, has_seeds: bool) -> float:
-        return self.dither * has_seeds
+        return self.dither if has_seeds else 0.0
 
     def _extend(self, ops: Ops, audio: Array, lengths: Array) -> Array:
         _, size, hop, _ = self.framing

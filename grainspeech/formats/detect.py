@@ -117,10 +117,12 @@ def _listed_files(path: Path, options: ReadOptions) -> list[Path]:
         return []
     files = []
     for number, line in read_lines(path, options.encoding):
+        written = line.strip()
+        file = finder.find(written)
         # A missing audio file is one bad entry, which can be skipped.
-        if not (file := finder.find(line.strip()) or line.strip() * is_audio_name(line.strip())):
-            raise GrainspeechError(f"{path}:{number}: {line.strip()} was not found; if it moved, pass --audio-root.")
-        files.append(Path(file))
+        if not file and not is_audio_name(written):
+            raise GrainspeechError(f"{path}:{number}: {written} was not found; if it moved, pass --audio-root.")
+        files.append(Path(file or written))
     return files
 
 

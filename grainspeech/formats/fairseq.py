@@ -72,9 +72,9 @@ def read_fairseq(paths: list[Path], options: ReadOptions) -> Iterator[Item]:
 
 def _find(root: str, written: str, finder: Finder) -> Source:
     """The root is of the machine that made the list, so the files may now lie beside the list."""
-    is_beside = not finder.find(root, posixpath.isdir) and finder.find(
-        written.partition(".zip:")[0] + ".zip" * (".zip:" in written)
-    )
+    archive, is_in_zip, _ = written.partition(".zip:")
+    file = f"{archive}.zip" if is_in_zip else written
+    is_beside = not finder.find(root, posixpath.isdir) and finder.find(file)
     return finder.source(written if is_beside else posixpath.join(root, written))
 
 

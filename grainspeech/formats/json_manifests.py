@@ -25,7 +25,7 @@ def read_json(paths: list[Path], options: ReadOptions) -> Iterator[Item]:
         if "audio_filepath" in names:  # NeMo's, read here for --column; only its own keys select audio
             known |= {"start": "offset" if "offset" in names else "", "end": "", "stop": ""}
         # A key may be absent from some lines; only the audio must be in each.
-        given = {ours: theirs * (theirs in names or ours == "audio") for ours, theirs in options.columns.items()}
+        given = {ours: theirs if theirs in names or ours == "audio" else "" for ours, theirs in options.columns.items()}
         return ColumnMap(names, known | given)
 
     @functools.cache

@@ -18,7 +18,8 @@ def _prefixes(name: str) -> list[str]:
     """`d/a.b.txt` gives `d/a.b` and `d/a`."""
     prefixes = []
     while (stem := posixpath.splitext(name)[0]) != name:
-        prefixes.append(name := stem)
+        prefixes.append(stem)
+        name = stem
     return prefixes
 
 

@@ -32,7 +32,9 @@ def kind_of(value: Any, depth: int = 0) -> Kind:
     if kind := _KINDS.get(type(value)):
         return kind
     if type(value) is int:
-        return "int" if abs(value) <= 2**53 else "wide int" if abs(value) < 2**63 else "mixed"
+        if abs(value) <= 2**53:
+            return "int"
+        return "wide int" if abs(value) < 2**63 else "mixed"
     if depth >= MAX_NESTING:
         raise BadEntryError(f"a value is nested more than {MAX_NESTING} levels deep")
     if type(value) is list:

@@ -118,7 +118,7 @@ class BoundChat:
         describes: Any = "text" if "text" in columns or answers else None
         padding = next((number for number in (tokenizer.pad_token_id, tokenizer.eos_token_id) if number is not None), 0)
         if padding == self._placeholder:  # a model would count padding as audio
-            padding = int(not padding)
+            padding = 1 if padding == 0 else 0
         return {
             "input_ids": gs.Spec((None,), "int32", pad_value=padding, **sizes),
             "labels": gs.Spec((None,), "int32", pad_value=IGNORED, like="input_ids", describes=describes),
@@ -158,16 +158,16 @@ class BoundChat:
         has = {name: digest(np.packbits(listed > 0).tobytes()) for name, listed in counts.items()}
         key = digest(self._field.describe(), self.checksum, has)
         measures = examples.measured(key, functools.partial(self._measure, counts, iter(range(len(examples)))))
-        lengths, used = np.divmod(measures, 1 << len(counts))
-        for bit, listed in enumerate(counts.values()):
-            lengths += (used >> bit & 1) * (listed - 1)
+        lengths, is_used = _decode_measures(measures, len(counts))
+        for number, listed in enumerate(counts.values()):
+            lengths += np.where(is_used[number], listed - 1, 0)  # its one placeholder becomes so many tokens
         return lengths.__getitem__
 
     def _measure(self, counts: Mapping[str, Any], indices: Iterator[int], rows: Any) -> Iterator[int]:
-        """The tokens with one for each recording, and below them a bit for each recording that is used."""
+        """Yields each example's tokens, with one placeholder for each recording, and which recordings it uses."""
         for example, index in zip(rows, indices, strict=False):
             ids, _, used = self._encoded(example, [name for name in counts if counts[name][index]])
-            yield (len(ids) << len(counts)) + sum(1 << self.recordings.index(name) for name in used)
+            yield _encode_measure(len(ids), [self.recordings.index(name) for name in used], len(counts))
 
     def _encoded(self, example: Any, present: list[str]) -> tuple[NDArray[np.int32], NDArray[np.bool_], list[str]]:
         """The ids with one placeholder for each recording, whether each is in the loss, and those recordings."""
@@ -218,6 +218,21 @@ class BoundChat:
     def decode(self, ids: Any) -> str:
         """With its special tokens. Negative ids are passed over."""
         return self._pretrained.fast.decode([int(number) for number in ids if number >= 0], skip_special_tokens=False)
+
+
+def _encode_measure(tokens: int, used: list[int], recordings: int) -> int:
+    """Makes the one number that `Examples.measured` keeps on disk for an example.
+
+    Its lowest bits say which of the recordings are used, one bit for each. The token count is above them.
+    """
+    flags = sum(1 << number for number in used)
+    return (tokens << recordings) + flags
+
+
+def _decode_measures(measures: NDArray[np.int32], recordings: int) -> tuple[NDArray[Any], list[NDArray[np.bool_]]]:
+    """Undoes `_encode_measure`. Returns the token counts, and for each recording which examples use it."""
+    is_used = [(measures & (1 << number)) != 0 for number in range(recordings)]
+    return measures >> recordings, is_used
 
 
 def _heard_arrays(examples: gs.Examples) -> Iterator[str]:

@@ -66,7 +66,9 @@ class BoundMixture:
         self.sample_rate = int(rates.pop() or 0)
         if self._noise:  # which refuses now what it cannot use
             self._noise(np.ones(1), self.sample_rate, np.random.default_rng(0))
-        names = [field.name, *[f"{field.name}_noise"] * bool(self._noise)]
+        names = [field.name]
+        if self._noise:
+            names.append(f"{field.name}_noise")
         sources = gs.Spec((len(field.sources), None), like=first)
         return {name: gs.Spec((None,), like=first) for name in names} | {f"{field.name}_sources": sources}
 

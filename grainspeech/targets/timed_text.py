@@ -34,7 +34,8 @@ def timed_segments(
         if last <= first == TICKS and segments:  # no tick is left for it
             first, before, _ = segments.pop()
             text = join_texts([before, text])
-        segments.append((first, text, reached := max(last, first + 1)))
+        reached = max(last, first + 1)
+        segments.append((first, text, reached))
     return segments
 
 

@@ -85,7 +85,11 @@ class BoundWhisper:
 
     def _longest(self, rows: Any) -> Iterator[int]:
         field = self._field
-        ways = [is_timed for is_timed in (False, True) if field.timestamps != (not is_timed)]
+        ways = []  # whether a row is timed, as far as the chance of timestamps allows
+        if field.timestamps < 1:
+            ways.append(False)
+        if field.timestamps > 0:
+            ways.append(True)
         for example, turns in self._with_turns(rows):
             yield max(len(self._parts(example, turns, is_timed, bool(field.previous_text))[0]) for is_timed in ways) - 1
 
@@ -95,7 +99,8 @@ class BoundWhisper:
     def load(self, rows: gs.Rows) -> Mapping[str, Any]:
         field, inputs, labels = self._field, [], []
         for (example, turns), rng in zip(self._with_turns(rows), rows.generators("whisper"), strict=True):
-            ids, masked = self._parts(example, turns, *(rng.random(2) < (field.timestamps, field.previous_text)))
+            is_timed, has_prompt = rng.random(2) < (field.timestamps, field.previous_text)
+            ids, masked = self._parts(example, turns, is_timed, has_prompt)
             inputs.append(ids[:-1])
             labels.append([IGNORED] * masked + ids[masked + 1 :])
         return {"labels": labels, "decoder_input_ids": inputs}

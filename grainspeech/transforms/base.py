@@ -84,7 +84,8 @@ class Transform(Options):
         chain = self._chains.get(layout) or self._chains.setdefault(layout, Chain([self], *layout))
         values = np.zeros((1, chain.room_for(lengths), layout[1]), np.float32)
         values[0, : len(given)] = given.reshape(-1, layout[1])
-        chain.run(signals := Signals(values, lengths), rng.integers(2**64, size=1, dtype=np.uint64))
+        signals = Signals(values, lengths)
+        chain.run(signals, rng.integers(2**64, size=1, dtype=np.uint64))
         return values[0, : signals.lengths[0]].reshape(-1, *given.shape[1:])
 
     @functools.cached_property
@@ -157,7 +158,8 @@ class Chain:
         self.reported: dict[tuple[Place, str], tuple[str, Any]] = {}
         counts = collections.Counter[str]()
         for place, transform in with_members(transforms):
-            counts[kind := config_key(type(transform))] += 1
+            kind = config_key(type(transform))
+            counts[kind] += 1
             label = kind if counts[kind] == 1 else f"{kind}{counts[kind]}"
             self.reported[place, ""] = label, np.bool_
             for name in transform.drawn:
@@ -176,7 +178,8 @@ class Chain:
         return int(max(stages)[0])
 
     def lengths_after(self, lengths: Indices, keys: NDArray[np.uint64]) -> Indices:
-        lengths, draws = lengths.copy(), _draws_of(lengths, keys, [])
+        draws = _draws_of(lengths, keys, [])
+        lengths = lengths.copy()
         for number, transform in enumerate(self._transforms):
             transform.lengths_after(lengths, draws.for_step(number, transform.p), self._rate)
         return lengths
@@ -186,9 +189,10 @@ class Chain:
         draws = _draws_of(signals.lengths, keys, notes)
         for number, (transform, step) in enumerate(zip(self._transforms, self._steps, strict=True)):
             raise_if_cancelled()
-            if len((own := draws.for_step(number, transform.p)).rows):
+            own = draws.for_step(number, transform.p)
+            if len(own.rows):
                 step(signals, own)
-        signals.at(draws.rows)
+        signals.apply_pending_gains(draws.rows)
         return notes
 
 

@@ -65,7 +65,7 @@ class Noise(_FromCorpus):
         gains = np.sqrt(powers / np.where(measures["power"] > 0, measures["power"], np.inf)) * gain_of(-snrs)
         places = draws.below(abs(lengths - rows.lengths) + 1)
         is_longer = lengths > rows.lengths
-        noises = sounds.excerpts(indices, places * is_longer, np.minimum(lengths, rows.lengths))
+        noises = sounds.excerpts(indices, np.where(is_longer, places, 0), np.minimum(lengths, rows.lengths))
         gains = np.minimum(gains, 10 ** (self.max_gain_db / 20))
         kernels.mix(rows, signals.gains[draws.rows], noises, places * ~is_longer, gains)
         signals.gains[draws.rows] = 1
@@ -97,7 +97,8 @@ class TiledNoise(_FromCorpus):
         choices = self.snr_choices
         snrs = np.array(choices)[draws.below(len(choices))] if choices else draws.uniform(*bounds(self.snr))
         draws.note("snr", snrs)
-        spare = np.maximum((lengths := sounds.lengths(indices)) - rows.lengths, 0)
+        lengths = sounds.lengths(indices)
+        spare = np.maximum(lengths - rows.lengths, 0)
         noises = sounds.excerpts(indices, draws.below(spare + 1) if self.random_offset else 0 * spare, lengths - spare)
         for signal, noise, snr in zip(rows.each(), noises.each(), snrs.tolist(), strict=True):
             if len(noise) < len(signal):

@@ -34,10 +34,16 @@ class Signals:
     def unscaled(self, rows: Indices) -> SomeRows:
         return SomeRows(self.values, rows, self.lengths[rows])
 
-    def at(self, rows: Indices) -> SomeRows:
-        if len(due := rows[self.gains[rows] != 1]):
+    def apply_pending_gains(self, rows: Indices) -> None:
+        """Multiplies these rows by their `gains`, which are then 1."""
+        due = rows[self.gains[rows] != 1]
+        if len(due):
             kernels.rescale(self.unscaled(due), 0, self.gains[due, None])
             self.gains[due] = 1
+
+    def at(self, rows: Indices) -> SomeRows:
+        """Returns these rows at their true level."""
+        self.apply_pending_gains(rows)
         return self.unscaled(rows)
 
     def powers(self, rows: Indices) -> NDArray[np.float64]:
@@ -88,8 +94,11 @@ class RowDraws:
 
     def for_step(self, number: int, chance: float) -> "RowDraws":
         """Those of a transform in a list, for the rows on which it happens."""
-        draws = RowDraws(self.rows, subkey(self._keys, number), self._notes, (*self._place, number), int(chance == 1))
-        draws = draws if chance == 1 else draws.where(draws.uniform() < chance)
+        # The first draw decides whether it happens. A transform that always does skips that draw.
+        skipped = 1 if chance == 1 else 0
+        draws = RowDraws(self.rows, subkey(self._keys, number), self._notes, (*self._place, number), skipped)
+        if chance != 1:
+            draws = draws.where(draws.uniform() < chance)
         draws.note("", True)
         return draws
 

@@ -93,7 +93,8 @@ class Gain(Transform):
     drawn: ClassVar[tuple[str, ...]] = ("db",)
 
     def _on_batch(self, signals: Signals, draws: RowDraws, rate: int) -> None:
-        draws.note("db", db := draws.uniform(*bounds(self.db)))
+        db = draws.uniform(*bounds(self.db))
+        draws.note("db", db)
         signals.gains[draws.rows] *= gain_of(db)
 
 
@@ -168,7 +169,8 @@ class WhiteNoise(Transform):
     drawn: ClassVar[tuple[str, ...]] = ("db",)
 
     def _on_row(self, signal: Signal, draws: OneRowDraws, rate: int) -> Moved:
-        draws.note("db", db := math.floor(draws.uniform(*bounds(self.db))))
+        db = math.floor(draws.uniform(*bounds(self.db)))
+        draws.note("db", db)
         return Moved(signal + draws.generator().standard_normal(signal.shape, np.float32) * gain_of(db))
 
 

@@ -128,7 +128,13 @@ class ModelFeed:
         # A function may have reordered the rows, or marked some as not valid.
         index, valid = (np.asarray(batch.get(key, whole[key])) for key in ("index", "valid"))
         is_real: Any = valid.reshape(len(valid), -1).any(axis=1)
-        kept: Any = slice(None) if is_real.all() else np.flatnonzero(is_real) if is_real.any() else [0]
+        kept: Any
+        if is_real.all():
+            kept = slice(None)
+        elif is_real.any():
+            kept = np.flatnonzero(is_real)
+        else:
+            kept = [0]  # the model needs a row, even one that does not count
         facts = (index[kept], valid[kept])
         inputs = dict[str, Any]()
         if "input_ids_segment_ids" in batch:
@@ -151,7 +157,8 @@ class ModelFeed:
         if _NEGATIVES in self._taken - inputs.keys() and "mask_time_indices_negatives" in batch:
             within_rows = batch["mask_time_indices_negatives"][kept]  # the model counts through the whole batch
             inputs[_NEGATIVES] = within_rows + np.arange(len(within_rows))[:, None, None] * within_rows.shape[1]
-        return inputs, RowFacts(*facts, self._items(inputs) * bool(is_real.any()))
+        items = self._items(inputs)
+        return inputs, RowFacts(*facts, items if is_real.any() else 0)
 
     def _argument(self, name: str, batch: Mapping[str, Any], source: str, kept: Any) -> dict[str, Any]:
         """With its mask."""
@@ -214,4 +221,5 @@ class ModelFeed:
             return len(next(iter(inputs.values())))
         # A decoder alone shifts its labels, so nothing predicts the first.
         is_shifted = "input_ids" in inputs and labels.ndim == 2 and "decoder_input_ids" not in self._taken
-        return int(np.count_nonzero(labels[..., int(is_shifted) :] != IGNORED))
+        predicted = labels[..., 1:] if is_shifted else labels
+        return int(np.count_nonzero(predicted != IGNORED))

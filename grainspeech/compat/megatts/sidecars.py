@@ -99,7 +99,8 @@ def _textgrid(source: Source) -> NDArray[Any]:
 
     for end, label in _phones(source.path):
         if label in _SILENCES or label in TONELESS:
-            place += is_pause(place)
+            if is_pause(place):
+                place += 1
         else:
             while is_pause(place) and tokens[place] != label:
                 place += 1

@@ -28,6 +28,12 @@ def _is_english(token: str) -> bool:
     return "A" <= token[0] <= "Z"
 
 
+def _guess_group(symbol: str) -> str:
+    if symbol in PUNCTUATION:
+        return "punctuation"
+    return "english" if _is_english(symbol) else "mandarin"
+
+
 def tone_ids(tokens: list[str]) -> list[int]:
     """A Mandarin initial takes the tone of the final after it. Id 0 is padding, so an id is the tone plus one."""
     if not tokens:
@@ -76,10 +82,7 @@ class SymbolTable:
             raise GrainspeechError(f"{title} has {twice[0]!r} twice." if twice else f"{title} is empty.")
         if self.symbols[0].isalnum() and self.symbols[0].lower() not in ("pad", "eps", "blank", "blk"):
             raise GrainspeechError(f"{title} starts with {self.symbols[0]!r}, and id 0 is padding. Put {PAD} first.")
-        guessed = [
-            known["punctuation" if item in PUNCTUATION else "english" if _is_english(item) else "mandarin"]
-            for item in self.symbols
-        ]
+        guessed = [known[_guess_group(symbol)] for symbol in self.symbols]
         given_ids = [known.get(group or "") for group, members in groups.items() for _ in members]
         self.languages = [
             0,
@@ -104,13 +107,12 @@ def _read(path: Path) -> Any:
     placed: dict[int, str] = {}
     for number, line in lines:
         symbol, *rest = line.split()
-        place = (
-            int(rest[0])
-            if len(rest) == 1 and rest[0].isascii() and rest[0].isdecimal()
-            else -1
-            if rest
-            else len(placed)
-        )
+        if not rest:
+            place = len(placed)
+        elif len(rest) == 1 and rest[0].isascii() and rest[0].isdecimal():
+            place = int(rest[0])
+        else:
+            place = -1  # refused below
         if place in placed or not 0 <= place < len(lines):
             raise GrainspeechError(
                 f"{path}:{number}: a line is a symbol, alone or with its own id from 0 to {len(lines) - 1}."

@@ -78,7 +78,10 @@ def _time_edits(section: Section) -> Callable[[Corpus], Corpus]:
     crop = section.take("truncate_duration")
     window = section.take("cut_into_windows_duration")
     hop = section.take("cut_into_windows_hop")
-    section.accept("truncate_offset_type", *["random"] * bool(crop))
+    if crop:
+        section.accept("truncate_offset_type", "random")
+    else:
+        section.accept("truncate_offset_type")  # with any value, since nothing is truncated
 
     def edit(corpus: Corpus) -> Corpus:
         corpus = corpus.speeds((0.9, 1.0, 1.1)) if has_speeds else corpus

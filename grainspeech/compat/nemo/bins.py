@@ -91,7 +91,10 @@ def read_batching(section: Section, ranks: int, max_duration: float | None) -> C
     if not all(isinstance(value, int | float | None) for value in (size, seconds, *(sizes or ()))):
         raise GrainspeechError(f"Batch sizes and durations must be numbers, and are {brief([size, seconds, sizes])}.")
     is_2d = bool(bins) and isinstance(bins[0], list)
-    section.accept("bucketing_2d_strict_mode", *(True,) * is_2d)
+    if is_2d:
+        section.accept("bucketing_2d_strict_mode", True)
+    else:
+        section.accept("bucketing_2d_strict_mode")  # with any value, since it is only for 2D bins
     is_plain = not (seconds or is_bucketed)
     section.accept("drop_last", False)
     drop_last = is_plain and section.take("drop_last")

@@ -79,18 +79,22 @@ def count_hosts(shard: Any) -> int:
 
 
 def channels_of(selector: Any) -> Any:
-    return 1 if selector == "average" else [selector] if isinstance(selector, int) else selector
+    if selector == "average":
+        return 1
+    return [selector] if isinstance(selector, int) else selector
 
 
 def _label(section: Section, labels: Any, multi_label: bool, is_pair: bool) -> Label:
     is_regression = section.take("is_regression_task", False)
     delimiter = section.take("delimiter")
-    kinds: Any = ("class_sequence", "float_sequence") if multi_label or delimiter else ("class", "regression")
+    kind: Any
+    if multi_label or delimiter:
+        kind = "float_sequence" if is_regression else "class_sequence"
+    else:
+        kind = "regression" if is_regression else "class"
     listed = section.take("labels")
     vocabulary: Any = labels or listed or (["0", "1"] if is_pair else None)
-    return NemoLabel(
-        kind=kinds[bool(is_regression)], vocabulary=None if is_regression else vocabulary, delimiter=delimiter
-    )
+    return NemoLabel(kind=kind, vocabulary=None if is_regression else vocabulary, delimiter=delimiter)
 
 
 def read_section(

@@ -114,7 +114,9 @@ class Unread:
 
     def report(self, output: str, options: Sequence[str]) -> dict[str, Any]:
         words = ["grainspeech", "convert", *self.arguments[:1], output + self.output_ending, *self.arguments[1:]]
-        words += [*options, *["--overwrite"] * (not self.output_ending)]
+        words += options
+        if not self.output_ending:
+            words.append("--overwrite")
         command = shlex.join(words) if self.arguments else None
         return {"what": self.what, "count": self.count, "example": self.example, "command": command}
 

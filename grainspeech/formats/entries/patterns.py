@@ -52,7 +52,10 @@ def _most_names(pattern: str) -> int:
 def _split_commas(text: str) -> list[str]:
     parts, depth = [""], 0
     for token in re.split(r"([,{}()\[\]<>]|_OP_|_CL_)", text):
-        depth += (token in ("{", "(", "[", "<", "_OP_")) - (token in ("}", ")", "]", ">", "_CL_"))
+        if token in ("{", "(", "[", "<", "_OP_"):
+            depth += 1
+        elif token in ("}", ")", "]", ">", "_CL_"):
+            depth -= 1
         if token == "," and depth <= 0:
             parts.append("")
         else:

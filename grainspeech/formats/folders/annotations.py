@@ -145,8 +145,10 @@ class Annotations:
             if not is_asked_for:
                 apart = [name for name in apart if self._stems[key] == 1 or _folders(name) & _folders(audio)]
                 apart = [name for name in apart if beside or kind not in ("txt", "lab") or self._is_transcript(name)]
-            found = beside or apart
-            if len(found := [name for name in found if stem_of(name) == key] or found) == 1:
+            candidates = beside or apart
+            exactly_named = [name for name in candidates if stem_of(name) == key]
+            found = exactly_named or candidates
+            if len(found) == 1:
                 files[kind] = found[0]
         return files
 
@@ -180,7 +182,10 @@ class Annotations:
             return posixpath.basename(name), ("--transcripts", name)
         owner = self._owner(name)
         kind = kind_of(name)
-        pattern = "*" + posixpath.basename(name).removeprefix(owner) if owner else f"*.{kind}" if kind else ""
+        if owner:
+            pattern = "*" + posixpath.basename(name).removeprefix(owner)
+        else:
+            pattern = f"*.{kind}" if kind else ""
         would_help = (owner and kind != "json") or (kind in TURN_READERS and stem_of(name) in self._stems)
         return pattern, ("--transcripts", pattern) if would_help and not self._options.transcripts else ()
 

@@ -56,9 +56,12 @@ def read_tree(tree: Tree, options: ReadOptions, is_manifest: IsManifest) -> Iter
             unlabelled.append(name)
         item = attempt(tree.place(name), _entry, tree, name, columns, annotations)
         if isinstance(item, Entry):
-            item.notes += ("split",) * (level is not None)
-            has_text = has_text or "text" in item.columns
-            without_text += [name] * ("text" not in item.columns)
+            if level is not None:
+                item.notes += ("split",)
+            if "text" in item.columns:
+                has_text = True
+            else:
+                without_text.append(name)
         yield item
     if has_text and without_text:
         yield Unread("Audio files without a transcript", len(without_text), tree.place(without_text[0]))
@@ -72,7 +75,8 @@ def read_tree(tree: Tree, options: ReadOptions, is_manifest: IsManifest) -> Iter
     if options.label == "top" and level is None and not is_described and (only := _only_top_folder(audio)):
         has_classes = len({name.split("/")[-2] for name in audio}) > 1
         what = f"Files that all got the label {only!r}"
-        yield Unread(what, len(audio), tree.place(audio[0]), (str(tree.root), "--label", "parent") * has_classes)
+        remedy = (str(tree.root), "--label", "parent") if has_classes else ()
+        yield Unread(what, len(audio), tree.place(audio[0]), remedy)
     for unread in kinds:
         helps = endings and not unread.arguments and kind_of(unread.example) in KINDS
         yield dataclasses.replace(unread, arguments=(str(tree.root), *endings)) if helps else unread

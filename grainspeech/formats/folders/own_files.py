@@ -35,7 +35,8 @@ def describe_by_files(entry: Entry, tree: Tree, audio: str, files: dict[str, str
     used = []
     for kind in filter(files.__contains__, KINDS):
         try:
-            used += [files[kind]] * reader.read(kind, files[kind])
+            if reader.read(kind, files[kind]):
+                used.append(files[kind])
         except BadEntryError as error:
             if kind in _TIMED and files.keys() & {"txt", "lab"}:  # it has its text, and the file counts as unread
                 entry.notes += (f"Recordings whose .{kind} file is broken, stored with their plain text",)
@@ -73,8 +74,10 @@ class _Reader:
                 entry.columns["supervisions"] = stretches_of(path, self._encoding, recording)
                 named = list(by_recording(path, self._encoding))
             # AMI's ES2011a is in ES2011a.Mix-Headset.wav.
-            entry.notes += ("rttm_id",) * bool(named and not any(one in recording for one in named))
-            entry.notes += ("rttm_others",) * (len(named) > 1)
+            if named and not any(one in recording for one in named):
+                entry.notes += ("rttm_id",)
+            if len(named) > 1:
+                entry.notes += ("rttm_others",)
             return True
         if (content := self._tree.read(name)) is None:
             raise BadEntryError(f"its .{kind} file is larger than the limit of {MAX_LINE:,} bytes")

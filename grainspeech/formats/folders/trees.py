@@ -95,7 +95,7 @@ class Zip(Tree):
                 f"{root} unpacks to {unpacked:,} bytes, past the limit of {_MOST_GROWTH} times its size. "
                 "If you trust it, unpack it first."
             )
-        tops = {name.partition("/")[0] + "/" * ("/" in name) for name in members}
+        tops = {name.partition("/")[0] + "/" if "/" in name else name for name in members}
         top = min(tops) if len(tops) == 1 and min(tops).endswith("/") else ""
         self._members = {name.removeprefix(top): member for name, member in members.items()}
         super().__init__(root, sorted(self._members, key=lambda name: name.split("/")))

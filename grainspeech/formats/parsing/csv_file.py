@@ -97,7 +97,9 @@ class CsvFile:
         if _GROUPED[self._decimal_mark].fullmatch(text):
             text = re.sub(f"[^-0-9{self._decimal_mark}]", "", text)
         text = text.replace(self._decimal_mark, ".")
-        return int(text) if _INTEGER.fullmatch(text) else float(text) if _DECIMAL.fullmatch(text) else None
+        if _INTEGER.fullmatch(text):
+            return int(text)
+        return float(text) if _DECIMAL.fullmatch(text) else None
 
     def __iter__(self) -> Iterator[Row | Rejected]:
         for number, fields in self._records:

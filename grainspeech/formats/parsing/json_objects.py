@@ -166,7 +166,8 @@ class _Cursor:
 
     def take(self, mark: str) -> bool:
         is_next = self.peek() == mark
-        self._at += is_next
+        if is_next:
+            self._at += 1
         return is_next
 
     def elements(self, opening: str, closing: str) -> Iterator[int]:

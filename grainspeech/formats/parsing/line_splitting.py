@@ -47,7 +47,8 @@ class Delimited:
         for _, record in self._quoted_records():
             if isinstance(record, str):
                 return False
-            whole_records += len(record) == self._width
+            if len(record) == self._width:
+                whole_records += 1
             was_needed = was_needed or any(mark in field for field in record for mark in ('"', "\n", self.delimiter))
         return was_needed and whole_records >= whole_lines
 

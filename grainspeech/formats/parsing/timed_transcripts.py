@@ -100,7 +100,8 @@ def subtitle_turns(text: str, format: str) -> list[Supervision]:
     for number in [number for number, line in enumerate(lines) if "-->" in line and number]:
         before = lines[number - 1]
         is_named = before.isdecimal() or (format == "vtt" and f"\n\n{before}\n{lines[number]}" in text)
-        lines[number - is_named] = "\n" + lines[number - is_named]
+        cue_start = number - 1 if is_named else number
+        lines[cue_start] = "\n" + lines[cue_start]
     for number, line in enumerate(lines):
         if format == "vtt" and re.match(r"(NOTE|STYLE|REGION)\b", line) and f"\n\n{line}" in text:
             lines[number] = "\n" + line
@@ -117,7 +118,8 @@ def subtitle_turns(text: str, format: str) -> list[Supervision]:
     last_line = ""
     for cue in cues:
         # YouTube's automatic captions show each line again above the next.
-        said = cue.lines[is_rolling and _plain(cue.lines[0]) == last_line :]
+        repeats_last_line = is_rolling and _plain(cue.lines[0]) == last_line
+        said = cue.lines[1:] if repeats_last_line else cue.lines
         last_line = _plain(cue.lines[-1])
         parts = re.split(r"<v(?:\.[^\s>]*)? ([^<>]*)>", " ".join(said))
         for voice, words in zip([None, *parts[1::2]], map(_plain, parts[::2]), strict=True):
@@ -187,11 +189,19 @@ def textgrid_turns(text: str) -> tuple[list[Supervision], list[str]]:
     by_speaker: dict[str | None, dict[str, list[Supervision]]] = {}
     left_out = []
     for name, turns in _tiers(text):
+        if not turns:
+            continue
         owner, _, last = name.rpartition(" - ")
         level = next((level for level, names in _LEVELS.items() if re.fullmatch(names, last.lower())), None)
-        tiers = by_speaker.setdefault((owner or None) if level else name, {}) if turns and level != "other" else None
-        if tiers is None or tiers.setdefault(level or "turn", turns) is not turns:
-            left_out += [name] * bool(turns)
+        if level == "other":
+            left_out.append(name)
+            continue
+        speaker = (owner or None) if level else name  # a tier that names no level is a speaker's turns
+        tiers = by_speaker.setdefault(speaker, {})
+        if (level or "turn") in tiers:
+            left_out.append(name)
+        else:
+            tiers[level or "turn"] = turns
     if len(by_speaker) > 1 and (shared := by_speaker.pop(None, None)):  # as `words` beside a speaker's tier
         only = next(iter(by_speaker.values())) if len(by_speaker) == 1 else {level: [] for level in shared}
         left_out += [f"{level}s" for level, turns in shared.items() if only.setdefault(level, turns) is not turns]

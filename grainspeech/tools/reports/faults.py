@@ -45,14 +45,15 @@ def _measure_audio(
 ) -> list[tuple[int, int, bool, bool, bool, bool]]:
     """The hash is of 16-bit samples, so it is the same for any lossless codec."""
     audio = view.preview(indices)
-    counts = -(-audio.lengths // _PIECE) * (audio.widths > 0)
+    counts = np.where(audio.widths > 0, -(-audio.lengths // _PIECE), 0)
     owners = np.repeat(np.arange(len(indices)), counts)
     starts = (np.arange(len(owners)) - (np.cumsum(counts) - counts)[owners]) * _PIECE
     digests = [xxhash.xxh3_64() for _ in indices]
     totals = np.zeros((len(indices), 4), np.int64)
     try:
         for piece, signal in signals(view.preview(indices[owners]).part(starts, _PIECE), raise_if_cancelled):
-            digests[owners[piece]].update(samples := to_int16(signal))
+            samples = to_int16(signal)
+            digests[owners[piece]].update(samples)
             peak = max(int(samples.max()), -int(samples.min()))
             clipped = (
                 np.count_nonzero((samples >= _FULL_SCALE) | (samples <= -_FULL_SCALE)) if peak >= _FULL_SCALE else 0
@@ -138,7 +139,8 @@ def _compare_vocabularies(view: View, other: View) -> dict[str, dict[str, list[s
 
 def find_faults(corpus: Corpus, other: Corpus | None, hours: float | None) -> dict[str, Any]:
     """Of a whole stored corpus. Each kind has its count and the first examples; of equal audio, all but the first."""
-    hours = hours if hours is not None else np.inf if other else _DEFAULT_HOURS
+    if hours is None:
+        hours = np.inf if other else _DEFAULT_HOURS
     view = view_of(corpus)
     heard = _listen(corpus, hours)
     sound = heard[~heard["is_silent"] & ~heard["is_damaged"]]

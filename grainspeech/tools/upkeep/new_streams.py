@@ -50,7 +50,8 @@ class ShardFolder:
 
     def add(self, row: int, parts: Iterable[NDArray[Any]], rate: float) -> None:
         self._rows.append(row)
-        self._spans.append(span := store_array(parts, rate, self._shard))
+        span = store_array(parts, rate, self._shard)
+        self._spans.append(span)
         self.bytes += span[2] * span[5] * layout.RAW_TYPES[span[6]].itemsize
 
     def close(self) -> None:

@@ -169,7 +169,8 @@ def _keep_supervisions_in_step(stores: Stores, changes: Changes) -> int:
             _take_new_supervisions(changes, row, stored.labelled, dict(zip(names, values, strict=True)))
         elif not stored.is_assumed:
             relabelled = stored.labelled.relabelled(labels)
-            undivided += bool(relabelled.unplaced & labels.keys())
+            if relabelled.unplaced & labels.keys():
+                undivided += 1
             if relabelled.turns != stored.labelled.turns:
                 changes.setdefault(SUPERVISIONS, {})[row] = as_dicts(relabelled.turns)
     return undivided
