@@ -38,7 +38,7 @@ def inspect(
     opened = Corpus(corpus)
     other = Corpus(against) if against else None
     report = describe_corpus(view_of(opened)) | find_faults(opened, other, hours)
-    report["unread"] = [kind for folder in corpus for kind in read_unread(locate(folder))]
+    report["unread"] = [group for folder in corpus for group in read_unread(locate(folder))]
     if html:
         write_file(html, corpus_page(" + ".join(corpus), _lines(report), opened, report["faults"]))
     show(report, as_json, _lines)

@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from grainspeech.conversion.scan import short_name
 from grainspeech.formats.entries.entry import Entry, Item, Rejected, name_from_path
-from grainspeech.store.column_types import Kind, arrow_field, kind_of, merge_kinds, to_arrow, to_python
+from grainspeech.store.column_types import ValueType, arrow_field, merge_types, to_arrow, to_python, type_of
 from grainspeech.store.index import RESERVED_COLUMNS, Index
 
 
@@ -37,24 +37,24 @@ def only_new(items: Iterable[Item], index: Index) -> Iterator[Item]:
         yield item
 
 
-def joined_kinds(index: Index, added: dict[str, Kind]) -> dict[str, Kind]:
+def joined_types(index: Index, added: dict[str, ValueType]) -> dict[str, ValueType]:
     """Of every column, as if the old rows and the new had been converted together."""
-    kinds: dict[str, Kind] = {}
+    types: dict[str, ValueType] = {}
     for name, field in index.fields.items():
         if name not in RESERVED_COLUMNS:
             values = (value for group in _groups(index, [name]) for value in to_python(group[name], field))
-            kinds[name] = functools.reduce(merge_kinds, map(kind_of, values), kind_of(None))
-    return kinds | {name: merge_kinds(kinds.get(name, "null"), kind) for name, kind in added.items()}
+            types[name] = functools.reduce(merge_types, map(type_of, values), type_of(None))
+    return types | {name: merge_types(types.get(name, "null"), value_type) for name, value_type in added.items()}
 
 
-def old_groups(index: Index, kinds: dict[str, Kind]) -> Iterator[list[pa.Array]]:
+def old_groups(index: Index, types: dict[str, ValueType]) -> Iterator[list[pa.Array]]:
     for group in _groups(index):
         columns = [group[name].combine_chunks() for name in index.fields if name in RESERVED_COLUMNS]
-        for name, kind in kinds.items():
+        for name, value_type in types.items():
             if name not in index.fields:
-                columns.append(pa.nulls(len(group), arrow_field(name, kind).type))
-            elif index.fields[name].equals(arrow_field(name, kind), check_metadata=True):
+                columns.append(pa.nulls(len(group), arrow_field(name, value_type).type))
+            elif index.fields[name].equals(arrow_field(name, value_type), check_metadata=True):
                 columns.append(group[name].combine_chunks())
             else:
-                columns.append(to_arrow(to_python(group[name], index.fields[name]), kind))
+                columns.append(to_arrow(to_python(group[name], index.fields[name]), value_type))
         yield columns

@@ -83,5 +83,5 @@ def merge_frame_shapes(name: str, first: list[int], second: list[int]) -> list[i
     return first if first == second else [*first[:-1], -1]
 
 
-def mixed_kinds_error(name: str) -> BadEntryError:
+def array_and_recording_error(name: str) -> BadEntryError:
     return BadEntryError(f"{name!r} is a recording in some entries and an array in others")

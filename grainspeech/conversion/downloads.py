@@ -37,7 +37,7 @@ class Downloads:
         sizes = {first: os.path.getsize(first)}
         for source in self._upcoming:
             if (
-                source.kind == "file"
+                source.access == "file"
                 and source.path not in self._held
                 and remote_of(source.path)
                 and _is_small(source.path)

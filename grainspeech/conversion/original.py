@@ -6,7 +6,7 @@ from collections import Counter
 from grainspeech.audio.decode import open_decoder
 from grainspeech.base.errors import BadEntryError
 from grainspeech.conversion.recipe import Recipe, Settings
-from grainspeech.conversion.run_writer import Span, Target, is_too_loud
+from grainspeech.conversion.run_writer import Span, StoredFormat, is_too_loud
 from grainspeech.conversion.segments import fit
 from grainspeech.conversion.sources import Opener
 from grainspeech.store.layout import Encoding
@@ -22,7 +22,7 @@ def store_original(
 ) -> list[Span] | None:
     """A span for each entry of one recording, or None if it has to be encoded anew."""
     source = recipes[0].sources[0]
-    if len(recipes) > MAX_SEGMENTS or len(recipes[0].sources) > 1 or source.kind in ("lhotse", "command"):
+    if len(recipes) > MAX_SEGMENTS or len(recipes[0].sources) > 1 or source.access in ("lhotse", "command"):
         return None
     try:
         with opener.open_bytes(source) as file:
@@ -30,7 +30,7 @@ def store_original(
         if len(data) > _MAX_BYTES:
             return None
         with open_decoder(io.BytesIO(data)) as decoder:
-            if not Target(decoder, recipes[0].channels, settings).is_unchanged:
+            if not StoredFormat(decoder, recipes[0].channels, settings).is_unchanged:
                 return None
             too_loud = max(map(is_too_loud, decoder.pieces()), default=False)
         total, rate = decoder.position, decoder.rate

@@ -14,8 +14,8 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from grainspeech.base.errors import BadEntryError, GrainspeechError
-from grainspeech.conversion.append import joined_kinds, old_groups
-from grainspeech.conversion.arrays import merge_frame_shapes, mixed_kinds_error
+from grainspeech.conversion.append import joined_types, old_groups
+from grainspeech.conversion.arrays import array_and_recording_error, merge_frame_shapes
 from grainspeech.conversion.oddities import count_odd_recordings, count_odd_turns, fit_unannotated
 from grainspeech.conversion.scan import read_labels, short_name
 from grainspeech.conversion.shard_builder import Result
@@ -24,7 +24,7 @@ from grainspeech.conversion.task_plan import TaskPlan
 from grainspeech.conversion.workspace import REPORT_FILE, UNREAD_FILE, read_unread
 from grainspeech.formats.entries.entry import Unread
 from grainspeech.store import layout
-from grainspeech.store.column_types import Kind, arrow_field, to_arrow
+from grainspeech.store.column_types import ValueType, arrow_field, to_arrow
 from grainspeech.store.files import sync
 from grainspeech.store.folders import Location
 from grainspeech.store.index import GROUP_ROWS, MEASURED_FIELDS, measured_columns, write_index
@@ -76,14 +76,14 @@ def stage_corpus(
     for name, table in zip((layout.LENGTHS_FILE, layout.BY_LENGTH_FILE), layout.sort_by_length(spans), strict=True):
         np.save(stage / layout.revised(name, revision), table)
     tables = describe_tables(sorted(stage.iterdir()))
-    kinds = joined_kinds(base.index, plan.kinds) if base else plan.kinds
-    schema = pa.schema([pa.field("id", pa.string()), *MEASURED_FIELDS, *itertools.starmap(arrow_field, kinds.items())])
+    types = joined_types(base.index, plan.column_types) if base else plan.column_types
+    schema = pa.schema([pa.field("id", pa.string()), *MEASURED_FIELDS, *itertools.starmap(arrow_field, types.items())])
     odd: Counter[str] = Counter()
     for name in (name for name, stream in streams.items() if stream.is_second_recording):
         second = np.load(stage / layout.spans_file(name, streams[name].revision), mmap_mode="r")
         odd += count_odd_recordings(name, second[before:], spans[before:])
     groups = itertools.chain(
-        old_groups(base.index, kinds) if base else (), _index_groups(plan, kinds, kept, spans[before:], blocks, odd)
+        old_groups(base.index, types) if base else (), _index_groups(plan, types, kept, spans[before:], blocks, odd)
     )
     checksums = write_index(stage / layout.revised(layout.INDEX_FILE, revision), schema, groups)
     notes |= +odd
@@ -103,10 +103,10 @@ def stage_corpus(
     notes |= {"Examples added": len(spans) - before} if base else {}
     folder, report = (path if isinstance(path, Path) else str(path) for path in (output, output / REPORT_FILE))
     unread = [each.report(str(output), plan.tasks[0].settings.arguments()) for each in _reworded(plan.unread, reword)]
-    unread = [kind | {"command": None} for kind in unread] if base else unread  # it would replace the corpus
+    unread = [group | {"command": None} for group in unread] if base else unread  # it would replace the corpus
     totals = len(spans), metadata.seconds, size, len(shards), len(skipped)
     return Staged(
-        moves, metadata, Summary(folder, *totals, report if skipped else None, notes, unread, is_annotated(kinds))
+        moves, metadata, Summary(folder, *totals, report if skipped else None, notes, unread, is_annotated(types))
     )
 
 
@@ -180,7 +180,7 @@ def _join_stream(
         blocks = np.load(task.folder / layout.blocks_file(name))
         try:
             if is_second and name not in result.recordings:
-                raise mixed_kinds_error(name)
+                raise array_and_recording_error(name)
             if (shape := result.frame_shapes.get(name)) is not None:
                 frame_shape = merge_frame_shapes(name, shape if frame_shape is None else frame_shape, shape)
         except BadEntryError as error:
@@ -216,7 +216,7 @@ def _join_stream(
 
 
 def _index_groups(
-    plan: TaskPlan, kinds: dict[str, Kind], kept: NDArray[np.bool_], spans: Table, blocks: Table, odd: Counter[str]
+    plan: TaskPlan, types: dict[str, ValueType], kept: NDArray[np.bool_], spans: Table, blocks: Table, odd: Counter[str]
 ) -> Iterator[list[pa.Array]]:
     """It adds to `odd` as it goes."""
     numbered = itertools.compress(zip(read_labels(plan.folder), plan.entries["repeat"], strict=True), kept)
@@ -226,11 +226,11 @@ def _index_groups(
             name = label.id or (short_name(label.name) if plan.short_names else label.name)
             ids.append(f"{name}#{repeat + 1}" if repeat else name)
             rows.append(label.columns)
-        if "supervisions" in kinds:
+        if "supervisions" in types:
             odd += count_odd_turns(rows, spans[first : first + GROUP_ROWS])
-        if "unannotated" in kinds:
+        if "unannotated" in types:
             odd += fit_unannotated(rows, spans[first : first + GROUP_ROWS])
-        columns = [to_arrow([row.get(key) for row in rows], kind) for key, kind in kinds.items()]
+        columns = [to_arrow([row.get(key) for row in rows], value_type) for key, value_type in types.items()]
         yield [
             pa.array(ids, pa.string()),
             *measured_columns(spans[first : first + GROUP_ROWS], blocks),

@@ -6,7 +6,7 @@ import numpy as np
 
 from grainspeech.audio.decoder import PIECE, Decoder
 from grainspeech.audio.samples import Signal
-from grainspeech.conversion.run_writer import RunWriter, Span, Target
+from grainspeech.conversion.run_writer import RunWriter, Span, StoredFormat
 from grainspeech.conversion.segments import bounds, fit, look_ahead
 from grainspeech.formats.entries.entry import SourceRange
 from grainspeech.store.shard_writer import ShardWriter
@@ -15,9 +15,9 @@ from grainspeech.store.shard_writer import ShardWriter
 class RecordingWriter:
     """Segments must come in order of their starts. Memory does not grow with the recording."""
 
-    def __init__(self, decoder: Decoder, target: Target, shard: ShardWriter, notes: Counter[str]) -> None:
+    def __init__(self, decoder: Decoder, stored_format: StoredFormat, shard: ShardWriter, notes: Counter[str]) -> None:
         self._decoder = decoder
-        self._target = target
+        self._format = stored_format
         self._shard = shard
         self._notes = notes
         self._run: RunWriter | None = None
@@ -31,7 +31,7 @@ class RecordingWriter:
         if self._run is None or start >= self._run.end:
             self._close_run()
             decoder.skip_to(start)
-            self._run = RunWriter(self._shard, self._target, decoder.position)
+            self._run = RunWriter(self._shard, self._format, decoder.position)
             self._tail = self._tail[:0]
         for piece in decoder.pieces(stop + look_ahead(segment, decoder.rate)):
             self._run.write(piece)

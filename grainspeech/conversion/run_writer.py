@@ -20,7 +20,7 @@ _BLOCK_BYTES = {"pcm": BLOCK_BYTES, "fastflac": 2 * BLOCK_BYTES, "flac": 6 * BLO
 _ENCODERS = {"fastflac": fastflac.encode_fastflac, "flac": encode_flac, "opus": encode_opus}
 
 
-class Target:
+class StoredFormat:
     """The rate, channels and sample type in which a recording is stored."""
 
     def __init__(self, decoder: Decoder, picked: tuple[int, ...] | None, settings: Settings) -> None:
@@ -54,66 +54,68 @@ def is_too_loud(piece: Signal) -> bool:
 class RunWriter:
     """Positions are in the source's samples, from the start of the recording."""
 
-    def __init__(self, shard: ShardWriter, target: Target, start: int) -> None:
-        self._shard, self._target = shard, target
+    def __init__(self, shard: ShardWriter, stored_format: StoredFormat, start: int) -> None:
+        self._shard, self._format = shard, stored_format
         self._first_block = len(shard)
         self.start = self.end = start
         self.clipped = self.too_loud = False
-        is_resampled = target.rate != target.source_rate
-        self._resampler = Resampler(target.source_rate, target.rate, target.channels) if is_resampled else None
-        self._pending = np.zeros((0, target.channels), target.dtype)
+        is_resampled = stored_format.rate != stored_format.source_rate
+        self._resampler = (
+            Resampler(stored_format.source_rate, stored_format.rate, stored_format.channels) if is_resampled else None
+        )
+        self._pending = np.zeros((0, stored_format.channels), stored_format.dtype)
         self._stored = self._promised = 0
 
     def write(self, piece: Signal) -> None:
         self.too_loud |= is_too_loud(piece)
         self.end += len(piece)
-        for step in self._target.channel_steps:
+        for step in self._format.channel_steps:
             piece = adapt_channels(piece, step)
         self._store(self._resampler.push(piece) if self._resampler else piece)
 
     def span(self, start: int, stop: int) -> Span:
-        target = self._target
+        stored_format = self._format
         skip, frames = start - self.start, stop - start
         if self._resampler:
-            skip = round(skip * target.rate / target.source_rate)
-            frames = int(resampled_length(np.int64(frames), target.source_rate, target.rate))
+            skip = round(skip * stored_format.rate / stored_format.source_rate)
+            frames = int(resampled_length(np.int64(frames), stored_format.source_rate, stored_format.rate))
         self._promised = max(self._promised, skip + frames)
-        block, skip = divmod(skip, target.block_frames)
+        block, skip = divmod(skip, stored_format.block_frames)
         return (
             self._first_block + block,
             skip,
             frames,
-            target.rate,
-            target.block_frames,
-            target.channels,
-            target.encoding,
+            stored_format.rate,
+            stored_format.block_frames,
+            stored_format.channels,
+            stored_format.encoding,
         )
 
     def close(self) -> None:
         if self._resampler:
             self._store(self._resampler.flush())
         if self._promised > self._stored:  # a resampled length is rounded up
-            self._store(np.zeros((self._promised - self._stored, self._target.channels), self._target.dtype))
+            self._store(np.zeros((self._promised - self._stored, self._format.channels), self._format.dtype))
         if len(self._pending):
             self._write_block(self._pending)
 
     def _store(self, piece: Signal) -> None:
-        target = self._target
-        is_bounded = target.is_computed or target.codec != "pcm"
+        stored_format = self._format
+        is_bounded = stored_format.is_computed or stored_format.codec != "pcm"
         if piece.dtype != np.int16 and is_bounded and np.abs(piece).max(initial=0) > 1:
             piece = np.clip(piece, -1, 1)
             self.clipped = True
-        piece = to_int16(piece) if target.dtype == np.int16 else to_float(piece)
+        piece = to_int16(piece) if stored_format.dtype == np.int16 else to_float(piece)
         self._stored += len(piece)
         if len(self._pending):
             piece = np.concatenate([self._pending, piece])
-        whole = len(piece) - len(piece) % target.block_frames
-        for start in range(0, whole, target.block_frames):
-            self._write_block(piece[start : start + target.block_frames])
+        whole = len(piece) - len(piece) % stored_format.block_frames
+        for start in range(0, whole, stored_format.block_frames):
+            self._write_block(piece[start : start + stored_format.block_frames])
         self._pending = piece[whole:]
 
     def _write_block(self, frames: Signal) -> None:
-        if self._target.codec == "pcm":
+        if self._format.codec == "pcm":
             self._shard.write(frames.tobytes())
         else:
-            self._shard.write(_ENCODERS[self._target.codec](frames, self._target.rate))
+            self._shard.write(_ENCODERS[self._format.codec](frames, self._format.rate))

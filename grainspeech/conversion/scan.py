@@ -19,7 +19,7 @@ from grainspeech.conversion.recipe import Recipe
 from grainspeech.conversion.summary import tally
 from grainspeech.conversion.task import RECIPES_FILE
 from grainspeech.formats.entries.entry import ArraySource, Entry, Item, Rejected, Source, Unread
-from grainspeech.store.column_types import Kind, kind_of, merge_kinds
+from grainspeech.store.column_types import ValueType, merge_types, type_of
 from grainspeech.store.index import RESERVED_COLUMNS
 from grainspeech.store.layout import Table
 
@@ -68,7 +68,7 @@ class SpooledColumns(NamedTuple):
 
 class Scan(NamedTuple):
     entries: Table
-    kinds: dict[str, Kind]
+    column_types: dict[str, ValueType]
     rejected: list[tuple[int, str, str]]  # entries before it, place, cause
     notes: dict[str, int]
     unread: list[Unread]
@@ -112,7 +112,7 @@ def scan(items: Iterable[Item], folder: Path, skip_errors: bool) -> Scan:
             if not skip_errors:
                 raise stop_at(*item)
             rejected.append((len(spool.numbers) // len(SCANNED.descr), *item))
-    return Scan(np.frombuffer(spool.numbers, SCANNED), spool.kinds, rejected, spool.notes, list(unread.values()))
+    return Scan(np.frombuffer(spool.numbers, SCANNED), spool.column_types, rejected, spool.notes, list(unread.values()))
 
 
 def free_column_names(columns: dict[str, Any]) -> dict[str, Any]:
@@ -149,13 +149,13 @@ class _Spool:
         self._label_end = self._recipe_end = 0
         self._last_stat: tuple[str, int, int] = ("", 0, 0)
         self.numbers = array.array("Q")
-        self.kinds: dict[str, Kind] = {}
+        self.column_types: dict[str, ValueType] = {}
         self.notes: Counter[str] = Counter()
         self._array_names: set[str] = set()
 
     def add(self, entry: Entry) -> None:
         columns = free_column_names(entry.columns)
-        kinds = [kind_of(value) for value in columns.values()]
+        types = [type_of(value) for value in columns.values()]
         try:
             label = _encode_label((entry.place, entry.id, entry.name, columns)).encode() + b"\n"
         except UnicodeEncodeError:
@@ -177,7 +177,7 @@ class _Spool:
                 _hash(name),
                 _hash(short_name(name) if entry.id is None else name),
                 entry.id is not None,
-                first.kind == "packed",
+                first.access == "packed",
                 first.start,
                 sum(size for size, _ in stats[: len(entry.sources)]),
                 sum(size for size, _ in stats[len(entry.sources) :]),
@@ -186,19 +186,19 @@ class _Spool:
         )
         self._label_end += self._labels.write(label)
         self._recipe_end += self._recipes.write(line)
-        for key, kind in zip(columns, kinds, strict=True):
-            self.kinds[key] = merge_kinds(self.kinds.get(key, "null"), kind)
+        for key, value_type in zip(columns, types, strict=True):
+            self.column_types[key] = merge_types(self.column_types.get(key, "null"), value_type)
         self._array_names.update(arrays)
         for note in entry.notes:
             self.notes[note] += 1
-        if len(self.kinds) + len(self._array_names) > MAX_COLUMNS:
+        if len(self.column_types) + len(self._array_names) > MAX_COLUMNS:
             raise GrainspeechError(
                 f"{entry.place}: the entries have more than the limit of {MAX_COLUMNS} distinct keys."
             )
 
     def _stat(self, source: Source) -> tuple[int, int]:
         """The size to read, and the time of the last change."""
-        if source.kind in ("command", "inline"):  # known by their `detail`
+        if source.access in ("command", "inline"):  # known by their `detail`
             return source.size, 0
         if source.path != self._last_stat[0]:
             try:

@@ -9,11 +9,11 @@ from typing import NamedTuple
 import numpy as np
 
 from grainspeech.base.errors import BadEntryError
-from grainspeech.conversion.arrays import load_array, merge_frame_shapes, mixed_kinds_error, store_array
+from grainspeech.conversion.arrays import array_and_recording_error, load_array, merge_frame_shapes, store_array
 from grainspeech.conversion.original import MAX_SEGMENTS, store_original
 from grainspeech.conversion.recipe import Recipe, Settings
 from grainspeech.conversion.recording_writer import RecordingWriter
-from grainspeech.conversion.run_writer import Target
+from grainspeech.conversion.run_writer import StoredFormat
 from grainspeech.conversion.segments import in_seconds, nearest_sample
 from grainspeech.conversion.sources import Opener, describe
 from grainspeech.formats.entries.entry import ArraySource, Source
@@ -45,7 +45,7 @@ class ShardBuilder:
         self._skip_errors = skip_errors
         self._audio = np.zeros(entries, SPAN)
         self._source_rates = np.zeros(entries, np.int64)  # of the main audio, before it was resampled
-        self._kinds: dict[str, ArraySource] = {}  # the first that each other stream has
+        self._first_sources: dict[str, ArraySource] = {}  # the first that each other stream has
         self._notes: Counter[str] = Counter()
         self._failures: dict[int, str] = {}
         self._checksums: dict[str, str] = {}
@@ -56,11 +56,11 @@ class ShardBuilder:
         for _, group in itertools.groupby(self._noting_streams(recipes()), key=lambda item: item[1].recording()):
             self._store_recording(group, shard, self._audio)
         # A pass for each name, so that a compressed tar is only ever read forwards.
-        for name in self._kinds:
-            store = self._store_recordings if self._kinds[name].is_recording else self._store_arrays
+        for name in self._first_sources:
+            store = self._store_recordings if self._first_sources[name].is_recording else self._store_arrays
             store(name, self._having(name, recipes()))
         self._finish(AUDIO, shard, self._audio)
-        recordings = [name for name, kind in self._kinds.items() if kind.is_recording]
+        recordings = [name for name, first in self._first_sources.items() if first.is_recording]
         sizes = {stream: (self._folder / shard_file(stream, 0)).stat().st_size for stream in self._checksums}
         return Result(
             sorted(self._failures.items()), +self._notes, self._checksums, self._frame_shapes, recordings, sizes
@@ -69,8 +69,8 @@ class ShardBuilder:
     def _noting_streams(self, recipes: Iterator[Recipe]) -> Numbered:
         for position, recipe in enumerate(recipes):
             for name, array in recipe.arrays.items():
-                if self._kinds.setdefault(name, array).is_recording != array.is_recording:
-                    self._fail(position, (array.source,), mixed_kinds_error(name))
+                if self._first_sources.setdefault(name, array).is_recording != array.is_recording:
+                    self._fail(position, (array.source,), array_and_recording_error(name))
             if not recipe.sources and all(array.is_recording for array in recipe.arrays.values()):
                 self._stand_in_for_audio(position, recipe, 0, 0)
             yield position, recipe
@@ -109,12 +109,12 @@ class ShardBuilder:
         try:
             with self._opener.open_audio(head.sources) as decoder:
                 if is_main or decoder.channels > 1:
-                    target = Target(decoder, head.channels, self._settings)
+                    stored_format = StoredFormat(decoder, head.channels, self._settings)
                 else:  # a clean mono recording goes with any channel of a noisy one
-                    target = Target(decoder, None, self._settings._replace(channels=None))
-                fell_back = self._settings.codec == "fastflac" and target.codec != "fastflac"
+                    stored_format = StoredFormat(decoder, None, self._settings._replace(channels=None))
+                fell_back = self._settings.codec == "fastflac" and stored_format.codec != "fastflac"
                 self._notes["not_fastflac"] += 1 if fell_back else 0
-                writer = RecordingWriter(decoder, target, shard, self._notes)
+                writer = RecordingWriter(decoder, stored_format, shard, self._notes)
                 for position, recipe in group:
                     begun.append(position)
                     if is_main:
@@ -142,7 +142,7 @@ class ShardBuilder:
         for _, neighbours in itertools.groupby(recipes, key=lambda item: item[1].recording()):
             for _, group in itertools.groupby(itertools.starmap(alone, neighbours), lambda item: item[1].recording()):
                 self._store_recording(group, shard, spans)
-        if self._kinds[name].format == "framed recording" and len(
+        if self._first_sources[name].format == "framed recording" and len(
             widths := np.unique(spans["width"][spans["width"] > 0])
         ):
             self._frame_shapes[name] = widths.tolist() if len(widths) == 1 else [-1]

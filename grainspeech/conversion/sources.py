@@ -1,4 +1,4 @@
-"""Opens each kind of `Source` as bytes, and an entry's sources as one audio stream."""
+"""Opens a `Source` as bytes, by whichever access it names, and an entry's sources as one audio stream."""
 
 import contextlib
 import io
@@ -35,7 +35,7 @@ def describe(sources: tuple[Source, ...]) -> str:
             "lhotse": "the cut",
             "parquet": f"column {source.detail}",
         }
-        return names.get(source.kind, f"{source.detail or f'byte {source.start}'} in {source.path}")
+        return names.get(source.access, f"{source.detail or f'byte {source.start}'} in {source.path}")
 
     return " + ".join(map(name, sources))
 
@@ -68,22 +68,22 @@ class Opener(contextlib.AbstractContextManager["Opener"]):
     def seek(self, source: Source) -> BinaryIO:
         """The file that holds a range, at its start. It stays ours to close."""
         file = self._container(
-            source.path, lambda: (open_unpacked if source.kind == "packed" else open_file)(source.path)
+            source.path, lambda: (open_unpacked if source.access == "packed" else open_file)(source.path)
         )
         file.seek(source.start)
         return file
 
     def open_bytes(self, source: Source) -> BinaryIO:
         try:
-            if source.kind == "file":
+            if source.access == "file":
                 return self._downloads.open(source.path)
-            if source.kind == "command":
+            if source.access == "command":
                 return _run(source.detail, source.path)
-            if source.kind == "parquet":
+            if source.access == "parquet":
                 return self._open_cell(source)
-            if source.kind == "zip":
+            if source.access == "zip":
                 return self._open_member(source)
-            if source.kind in ("range", "packed", "inline"):
+            if source.access in ("range", "packed", "inline"):
                 return _copy(self.seek(source), source.size)
         except UNPACK_ERRORS as error:
             self.__exit__()
@@ -124,15 +124,18 @@ class Opener(contextlib.AbstractContextManager["Opener"]):
 
     @contextlib.contextmanager
     def _open_one(self, source: Source) -> Iterator[Decoder]:
-        if source.kind == "lhotse":
+        if source.access == "lhotse":
             samples, rate = load_with_lhotse(source.detail)
             yield ArrayDecoder(narrowest(samples.T), rate)
-        elif source.kind == "parquet" and isinstance(cell := self._cell(source), dict) and "array" in cell:
+        elif source.access == "parquet" and isinstance(cell := self._cell(source), dict) and "array" in cell:
             if not cell["array"] or not isinstance(cell["sampling_rate"], int) or cell["sampling_rate"] <= 0:
                 raise BadEntryError("it holds no samples, or no sampling_rate")
             yield ArrayDecoder(narrowest(np.atleast_2d(np.array(cell["array"], np.float32)).T), cell["sampling_rate"])
         else:
-            with self.open_bytes(source) as file, open_decoder(file, trust_header=source.kind != "command") as decoder:
+            with (
+                self.open_bytes(source) as file,
+                open_decoder(file, trust_header=source.access != "command") as decoder,
+            ):
                 yield decoder
 
     @contextlib.contextmanager

@@ -11,7 +11,7 @@ from typing import NamedTuple
 from grainspeech.base.errors import BadEntryError, GrainspeechError
 from grainspeech.base.units import format_bytes
 from grainspeech.conversion.recipe import Recipe, Settings
-from grainspeech.conversion.run_writer import Target
+from grainspeech.conversion.run_writer import StoredFormat
 from grainspeech.conversion.segments import bounds
 from grainspeech.conversion.sources import Opener
 from grainspeech.conversion.task import Task
@@ -71,12 +71,12 @@ class Size(NamedTuple):
 def measure(opener: Opener, group: Iterator[Recipe], settings: Settings) -> Size | None:
     """Of the entries of one recording. None if that would take a command or a mix."""
     head = next(group)
-    if not head.sources or any(source.kind in ("command", "lhotse") for source in head.sources):
+    if not head.sources or any(source.access in ("command", "lhotse") for source in head.sources):
         return None
     size = sum(source.size or os.path.getsize(source.path) for source in head.sources)
     arrays = 0
     with opener.open_audio(head.sources) as decoder:
-        target = Target(decoder, head.channels, settings)
+        stored_format = StoredFormat(decoder, head.channels, settings)
         total = decoder.declared
         if total is None:
             decoder.skip_to(_LONGEST_PROBE * decoder.rate)
@@ -89,8 +89,8 @@ def measure(opener: Opener, group: Iterator[Recipe], settings: Settings) -> Size
         end = max(end, min(stop, total))
         entries = entries + 1
     seconds = samples / decoder.rate
-    pcm = seconds * target.rate * target.frame_bytes
-    opus = seconds * target.channels * _OPUS_BYTES_PER_SECOND
+    pcm = seconds * stored_format.rate * stored_format.frame_bytes
+    opus = seconds * stored_format.channels * _OPUS_BYTES_PER_SECOND
     written = {name: pcm * share for name, share in _SHARES.items()} | {
         "opus": opus,
         "original": size * samples / max(total, 1),

@@ -42,7 +42,7 @@ def is_annotated(columns: Collection[str]) -> bool:
 
 
 def tally(totals: dict[str, Unread], unread: Unread) -> None:
-    """Keeps the first example of each kind, or the first that a command would read."""
+    """Adds to the total of the same `what`. It keeps the first example, or the first that a command would read."""
     first = totals.get(unread.what)
     shown = first if first and (first.arguments or not unread.arguments) else unread
     totals[unread.what] = dataclasses.replace(shown, count=unread.count + (first.count if first else 0))

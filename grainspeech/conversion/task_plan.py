@@ -16,7 +16,7 @@ from grainspeech.conversion.recipe import Settings
 from grainspeech.conversion.scan import Scan, read_label, scan, stop_at
 from grainspeech.conversion.task import WORK, WORK_FILE, Task
 from grainspeech.formats.entries.entry import Item, Unread
-from grainspeech.store.column_types import Kind
+from grainspeech.store.column_types import ValueType
 from grainspeech.store.files import replacing
 from grainspeech.store.layout import MAX_EXAMPLES, VERSION, Table
 
@@ -34,7 +34,7 @@ class TaskPlan:
     def __init__(self, folder: Path, tasks_folder: Path, settings: Settings) -> None:
         self.folder = folder
         fields = json.loads((folder / _PLAN_FILE).read_bytes())
-        self.kinds: dict[str, Kind] = fields["kinds"]
+        self.column_types: dict[str, ValueType] = fields["kinds"]
         self.rejected: list[tuple[int, str, str]] = fields["rejected"]
         self.notes: dict[str, int] = fields["notes"]
         self.unread = [Unread(*each) for each in fields["unread"]]
@@ -78,7 +78,7 @@ def write_plan(items: Iterable[Item], folder: Path, settings: Settings, skip_err
         content = entries["content"][order[first:stop]].tobytes() + repr((VERSION, *settings)).encode()
         tasks.append((first, stop, weight, xxhash.xxh3_128_hexdigest(content)))
     fields = {
-        "kinds": scanned.kinds,
+        "kinds": scanned.column_types,
         "rejected": scanned.rejected,
         "notes": scanned.notes,
         "unread": list(map(dataclasses.astuple, scanned.unread)),

@@ -15,7 +15,7 @@ from grainspeech.formats.filelists import find_delimiter
 from grainspeech.formats.folders.trees import is_zip
 from grainspeech.formats.gigaspeech import is_gigaspeech
 from grainspeech.formats.kaldi import is_kaldi_folder
-from grainspeech.formats.lhotse.manifests import manifest_kind, manifests_in
+from grainspeech.formats.lhotse.manifests import manifest_type, manifests_in
 from grainspeech.formats.lhotse.shar import is_shar
 from grainspeech.formats.nemo.manifests import AUDIO_KEYS
 from grainspeech.formats.nemo.tarred import TARRED_MANIFEST
@@ -140,7 +140,7 @@ def _detect_folder(path: Path) -> str:
         return "kaldi"
     if is_shar(path):
         return "shar"
-    return "lhotse" if any(manifest_kind(first_object(file, None)) for file in manifests_in(path)) else "folder"
+    return "lhotse" if any(manifest_type(first_object(file, None)) for file in manifests_in(path)) else "folder"
 
 
 def _detect_binary(path: Path) -> str | None:
@@ -167,7 +167,7 @@ def detect_file(path: Path, options: ReadOptions) -> str | None:
         if not is_yaml(path) and is_gigaspeech(path, options.encoding):
             return "gigaspeech"
         first = first_object(path, options.encoding)
-        if manifest_kind(first):
+        if manifest_type(first):
             return "lhotse"
         return "nemo" if not options.columns and (not first or first.keys() & set(AUDIO_KEYS)) else "json"
     lines = [line for _, line in itertools.islice(read_lines(path, options.encoding), 20)]

@@ -20,13 +20,13 @@ from grainspeech.remote.mirror import open_file, remote_of
 _PICTURE_SUFFIXES = (".png", ".jpg", ".jpeg", ".gif", ".webp")
 
 
-def _holds_files(kind: pa.DataType) -> bool:
-    names = {child.name for child in kind} if pa.types.is_struct(kind) else set()
+def _holds_files(arrow_type: pa.DataType) -> bool:
+    names = {child.name for child in arrow_type} if pa.types.is_struct(arrow_type) else set()
     return "bytes" in names or {"array", "sampling_rate"} <= names
 
 
-def _is_list(kind: pa.DataType) -> bool:
-    return pa.types.is_list(kind) or pa.types.is_large_list(kind)
+def _is_list(arrow_type: pa.DataType) -> bool:
+    return pa.types.is_list(arrow_type) or pa.types.is_large_list(arrow_type)
 
 
 def read_parquet(paths: list[Path], options: ReadOptions) -> Iterator[Item]:

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from grainspeech.base.errors import GrainspeechError, suggest
 from grainspeech.base.fingerprints import hash_texts
-from grainspeech.store.column_types import arrow_field, class_key, is_json, kind_of, merge_kinds, to_arrow, to_python
+from grainspeech.store.column_types import arrow_field, class_key, is_json, merge_types, to_arrow, to_python, type_of
 
 Indices = NDArray[np.int64]
 
@@ -94,7 +94,7 @@ class MemoryTable:
     @classmethod
     def of(cls, columns: Mapping[str, list[Any]], title: str) -> "MemoryTable":
         """Raises `BadEntryError` for a value that no column can hold."""
-        kinds = {name: functools.reduce(merge_kinds, map(kind_of, values), "null") for name, values in columns.items()}  # type: ignore[arg-type]
+        kinds = {name: functools.reduce(merge_types, map(type_of, values), "null") for name, values in columns.items()}  # type: ignore[arg-type]
         schema = pa.schema(arrow_field(name, kind) for name, kind in kinds.items())
         return cls(pa.table([to_arrow(columns[name], kind) for name, kind in kinds.items()], schema), title)
 

@@ -13,8 +13,8 @@ from grainspeech.base.errors import BadEntryError
 MAX_NESTING = 32
 JSON_MARK = {b"encoding": b"json"}
 
-# A name below, ("list", kind), or ("struct", ((key, kind), ...)).
-Kind = str | tuple[str, Any]
+# A name below, ("list", item type), or ("struct", ((key, type), ...)).
+ValueType = str | tuple[str, Any]
 _SCALARS = {
     "null": pa.null(),
     "bool": pa.bool_(),
@@ -24,13 +24,13 @@ _SCALARS = {
     "string": pa.string(),
     "mixed": pa.string(),  # scalars of several types, each written as text
 }
-_KINDS = {type(None): "null", bool: "bool", float: "float", str: "string"}
+_PLAIN_TYPES = {type(None): "null", bool: "bool", float: "float", str: "string"}
 _WIDENED = {frozenset({"int", "float"}): "float", frozenset({"int", "wide int"}): "wide int"}
 
 
-def kind_of(value: Any, depth: int = 0) -> Kind:
-    if kind := _KINDS.get(type(value)):
-        return kind
+def type_of(value: Any, depth: int = 0) -> ValueType:
+    if value_type := _PLAIN_TYPES.get(type(value)):
+        return value_type
     if type(value) is int:
         if abs(value) <= 2**53:
             return "int"
@@ -38,17 +38,17 @@ def kind_of(value: Any, depth: int = 0) -> Kind:
     if depth >= MAX_NESTING:
         raise BadEntryError(f"a value is nested more than {MAX_NESTING} levels deep")
     if type(value) is list:
-        item: Kind = "null"
+        item: ValueType = "null"
         for element in value:
-            item = merge_kinds(item, kind_of(element, depth + 1))
+            item = merge_types(item, type_of(element, depth + 1))
         return _nested("list", item, [item])
     if type(value) is dict:
-        fields = tuple((key, kind_of(value[key], depth + 1)) for key in sorted(value))
-        return _nested("struct", fields, [kind for _, kind in fields])
+        fields = tuple((key, type_of(value[key], depth + 1)) for key in sorted(value))
+        return _nested("struct", fields, [value_type for _, value_type in fields])
     raise BadEntryError(f"a column cannot hold a value of type {type(value).__name__}")
 
 
-def merge_kinds(first: Kind, second: Kind) -> Kind:
+def merge_types(first: ValueType, second: ValueType) -> ValueType:
     if first == second or second == "null":
         return first
     if first == "null":
@@ -56,37 +56,37 @@ def merge_kinds(first: Kind, second: Kind) -> Kind:
     if first in _SCALARS and second in _SCALARS:
         return _WIDENED.get(frozenset({str(first), str(second)}), "mixed")
     if first[0] == second[0] == "list":
-        item = merge_kinds(first[1], second[1])
+        item = merge_types(first[1], second[1])
         return _nested("list", item, [item])
     if first[0] == second[0] == "struct":
         left = dict(first[1])  # type: ignore[arg-type]
         right = dict(second[1])  # type: ignore[arg-type]
         if left.keys() == right.keys():
-            fields = tuple((key, merge_kinds(left[key], right[key])) for key in left)
-            return _nested("struct", fields, [kind for _, kind in fields])
+            fields = tuple((key, merge_types(left[key], right[key])) for key in left)
+            return _nested("struct", fields, [value_type for _, value_type in fields])
     return "json"
 
 
-def _nested(name: str, content: Any, parts: list[Kind]) -> Kind:
+def _nested(name: str, content: Any, parts: list[ValueType]) -> ValueType:
     """Whatever Arrow would not give back unchanged is kept as JSON text."""
     return "json" if not parts or "json" in parts or "mixed" in parts else (name, content)
 
 
-def arrow_field(name: str, kind: Kind) -> pa.Field:
-    if kind == "json":
+def arrow_field(name: str, value_type: ValueType) -> pa.Field:
+    if value_type == "json":
         return pa.field(name, pa.string(), metadata=JSON_MARK)
-    if isinstance(kind, str):
-        return pa.field(name, _SCALARS[kind])
-    if kind[0] == "list":
-        return pa.field(name, pa.list_(arrow_field("element", kind[1])))
-    return pa.field(name, pa.struct([arrow_field(*field) for field in kind[1]]))
+    if isinstance(value_type, str):
+        return pa.field(name, _SCALARS[value_type])
+    if value_type[0] == "list":
+        return pa.field(name, pa.list_(arrow_field("element", value_type[1])))
+    return pa.field(name, pa.struct([arrow_field(*field) for field in value_type[1]]))
 
 
-def to_arrow(values: list[Any], kind: Kind) -> pa.Array:
-    if kind in ("json", "mixed"):
-        kept = (type(None),) if kind == "json" else (type(None), str)
+def to_arrow(values: list[Any], value_type: ValueType) -> pa.Array:
+    if value_type in ("json", "mixed"):
+        kept = (type(None),) if value_type == "json" else (type(None), str)
         values = [value if isinstance(value, kept) else json.dumps(value, ensure_ascii=False) for value in values]
-    return pa.array(values, arrow_field("", kind).type)
+    return pa.array(values, arrow_field("", value_type).type)
 
 
 def is_json(field: pa.Field) -> bool:

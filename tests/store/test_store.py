@@ -16,7 +16,7 @@ from hypothesis import strategies as st
 
 import grainspeech as gs
 from grainspeech.store import framing, mapping, tables
-from grainspeech.store.column_types import arrow_field, kind_of, merge_kinds, to_arrow, to_python
+from grainspeech.store.column_types import arrow_field, merge_types, to_arrow, to_python, type_of
 from grainspeech.store.files import ShardFile
 from grainspeech.store.shard_writer import ShardWriter
 from helpers import assert_audio, assert_same_batches, refused
@@ -67,7 +67,7 @@ def json_values(leaves):
 def test_any_json_values_survive_a_column_in_any_order(values):
     forward = backward = "null"
     for first, last in zip(values, reversed(values), strict=True):
-        forward, backward = merge_kinds(forward, kind_of(first)), merge_kinds(backward, kind_of(last))
+        forward, backward = merge_types(forward, type_of(first)), merge_types(backward, type_of(last))
     assert forward == backward
     found = to_python(to_arrow(values, forward), arrow_field("x", forward))
     if forward == "mixed":

@@ -49,9 +49,9 @@ class ModelFeed:
         encoder = getattr(config, "audio_config", config)
         # Whisper's encoder, which several speech LLMs have too, is the one that wants time last.
         self._wants_bins_first = hasattr(encoder, "num_mel_bins") and hasattr(encoder, "max_source_positions")
-        kinds = " ".join(kind.__name__ for kind in type(model).__mro__)
-        self.is_ctc = "ForCTC" in kinds
-        is_contrastive = bool(re.search(r"Wav2Vec2\w*ForPreTraining", kinds))
+        class_names = " ".join(base.__name__ for base in type(model).__mro__)
+        self.is_ctc = "ForCTC" in class_names
+        is_contrastive = bool(re.search(r"Wav2Vec2\w*ForPreTraining", class_names))
         self.sums_loss = is_contrastive or (self.is_ctc and getattr(config, "ctc_loss_reduction", None) == "sum")
         chats = [binding.bound[key] for key, field in binding.fields.items() if isinstance(field, Chat)]
         self.has_conversations = bool(chats)
@@ -72,12 +72,12 @@ class ModelFeed:
                     f"{source!r} is at {given} Hz, and the processing_class wants {rate}. Set its sample_rate."
                 )
 
-    def _made_by(self, kinds: Any, arrays: Mapping[str, Any]) -> list[str]:
+    def _made_by(self, field_classes: Any, arrays: Mapping[str, Any]) -> list[str]:
         fields = self._binding.fields
         return [
             key
             for key, field in fields.items()
-            if isinstance(field, kinds) and key in arrays and key not in self._taken
+            if isinstance(field, field_classes) and key in arrays and key not in self._taken
         ]
 
     def _sources(self, arrays: Mapping[str, Any]) -> dict[str, str]:

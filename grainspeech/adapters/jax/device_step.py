@@ -7,8 +7,8 @@ import jax
 from jax.sharding import NamedSharding, PartitionSpec, Sharding
 
 
-class Transform:
-    """Called with a batch and a seed for each row. Where its results go depends on their shapes."""
+class DeviceStep:
+    """A compiled function of a batch and a seed for each row. Where its results go depends on their shapes."""
 
     def __init__(
         self, function: Callable[[Any, jax.Array], Any] | None, micro_batches: int | None, rows: Sharding, parts: int

@@ -11,7 +11,7 @@ import jax
 import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec, Sharding
 
-from grainspeech.adapters.jax.device_step import Transform
+from grainspeech.adapters.jax.device_step import DeviceStep
 from grainspeech.adapters.largest import largest_buckets
 from grainspeech.base.errors import GrainspeechError
 from grainspeech.batching.base import Indices, Shape
@@ -87,7 +87,7 @@ class JaxLoader(grain.IterDataset):
         self._parts = self.sharding.num_devices // self.sharding.shard_shape((self.sharding.num_devices,))[0]
         self._transform = None
         if transform or micro_batches:
-            self._transform = Transform(transform, micro_batches, self.sharding, self._parts)
+            self._transform = DeviceStep(transform, micro_batches, self.sharding, self._parts)
         self._micro_batches = micro_batches or 1
         self._layout = functools.cache(
             functools.partial(_lay_out, self.sharding, self._host, self._parts, self._micro_batches)

@@ -39,7 +39,7 @@ def has_sidecars(path: Path, options: ReadOptions) -> bool:
 
 
 def read_tts(paths: list[Path], options: ReadOptions) -> Iterator[Item]:
-    reader = _Reader(options)
+    reader = _FilelistReader(options)
     for number, path in enumerate(paths):
         finder = Finder(path, options, cwd_first=True)
         for position, (line_number, line) in enumerate(read_lines(path, options.encoding)):
@@ -47,7 +47,9 @@ def read_tts(paths: list[Path], options: ReadOptions) -> Iterator[Item]:
             yield attempt(place, reader.entry, place, line, finder, {"filelist": number, "filelist_position": position})
 
 
-class _Reader:
+class _FilelistReader:
+    """Makes entries of the lines of a TTS filelist, with the files that go with each recording."""
+
     def __init__(self, options: ReadOptions) -> None:
         self._options = options
         self._symbols = options.symbols and SymbolTable(options.symbols)

@@ -90,13 +90,13 @@ def _item(item: Section, outer: Inherited, accept_streaming: Callable[[Section],
     )
     accept_streaming(item)
     item.accept("shuffle")  # a Mix always does, and one corpus goes by the section's
-    if (kind := item.require("type")) == "group":
+    if (input_type := item.require("type")) == "group":
         return _group(item, item.require("input_cfg"), inherited, accept_streaming)
-    if kind not in _TYPES:
+    if input_type not in _TYPES:
         raise GrainspeechError(
-            f"Loader.from_nemo cannot read {item.place}type {kind!r}, only group and {list(_TYPES)}."
+            f"Loader.from_nemo cannot read {item.place}type {input_type!r}, only group and {list(_TYPES)}."
         )
-    key, format = _TYPES[kind]
+    key, format = _TYPES[input_type]
     return _source(item.require(key), item.take("tarred_audio_filepaths", []), format, inherited)
 
 

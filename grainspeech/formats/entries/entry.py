@@ -23,11 +23,11 @@ _MAX_NUMBER = 1e12  # keeps sample counts within int64
 class Source(NamedTuple):
     """Where some bytes are. `conversion.sources` opens each kind."""
 
-    kind: str
+    access: str  # file, range, packed, zip, parquet, inline, command, lhotse or unreadable
     path: str
     start: int = 0
     size: int = 0
-    detail: str = ""  # the name of a tar member, or whatever else the kind needs
+    detail: str = ""  # the name of a tar member, or whatever else the access needs
 
 
 class Rule(enum.IntEnum):

@@ -62,7 +62,7 @@ def _is_stored(entry: Entry, column: str, written: str) -> bool:
     stem = name_from_path(written)
     if entry.name.partition("@")[0] == stem or column.removesuffix("_path").removesuffix(FILE_NAME) in entry.arrays:
         return True
-    if entry.sources and entry.sources[0].kind == "file":
+    if entry.sources and entry.sources[0].access == "file":
         tail = os.path.normpath(without_placeholder(written).replace("\\", "/")).lstrip("./")
         return entry.sources[0].path.endswith(f"/{tail}")
     return column.lower() in SYNONYMS["audio"] or os.path.basename(stem) == os.path.basename(entry.name)

@@ -12,13 +12,13 @@ from pathlib import Path
 from grainspeech.base.errors import BadEntryError, GrainspeechError
 from grainspeech.formats.entries.entry import Entry, ReadOptions, Rejected, Unread
 from grainspeech.formats.entries.paths import is_documentation
-from grainspeech.formats.folders.own_files import KINDS, describe_by_files, set_turns
+from grainspeech.formats.folders.own_files import OWN_SUFFIXES, describe_by_files, set_turns
 from grainspeech.formats.folders.shared_files import TURN_READERS, ById, judge_table
 from grainspeech.formats.folders.trees import Tree
 from grainspeech.formats.parsing.timed_transcripts import audacity_turns, outside_regions
 from grainspeech.supervisions.supervision import SUPERVISIONS, TEXT, UNANNOTATED
 
-_TABLE_KINDS = ("txt", "tsv", "csv", "trans", "")
+_TABLE_SUFFIXES = ("txt", "tsv", "csv", "trans", "")
 _MOST_ENDINGS = 4
 
 
@@ -26,7 +26,7 @@ def stem_of(name: str) -> str:
     return posixpath.splitext(posixpath.basename(name))[0]
 
 
-def kind_of(name: str) -> str:
+def suffix_of(name: str) -> str:
     return posixpath.splitext(name)[1][1:].lower()
 
 
@@ -49,7 +49,7 @@ class Annotations:
         for name in others:
             if (owner := self._owner(name)) and self._is_wanted(name):
                 self._own[owner].append(name)
-        self._by_id = {kind: ById(self._stems, options.encoding) for kind in ("text", *TURN_READERS)}
+        self._by_id = {role: ById(self._stems, options.encoding) for role in ("text", *TURN_READERS)}
         self._unsure = set[str]()
         self._guessed = set[str]()
 
@@ -76,14 +76,14 @@ class Annotations:
     def _owner(self, name: str) -> str | None:
         """The id that a file is named after, as `a.txt` and `a.en.vtt` are after `a`."""
         stems = stem_of(name), stem_of(stem_of(name))
-        return next((stem for stem in stems if stem in self._stems), None) if kind_of(name) in KINDS else None
+        return next((stem for stem in stems if stem in self._stems), None) if suffix_of(name) in OWN_SUFFIXES else None
 
     def _is_wanted(self, name: str) -> bool:
         """`a.phones.txt` is taken for the transcript only if asked for."""
         is_plain = stem_of(name) in self._stems
-        if kind_of(name) == "json":
+        if suffix_of(name) == "json":
             return is_plain
-        return name in self._chosen if self._options.transcripts else is_plain or kind_of(name) in ("vtt", "srt")
+        return name in self._chosen if self._options.transcripts else is_plain or suffix_of(name) in ("vtt", "srt")
 
     def read_tables(self) -> Iterator[Rejected | Unread]:
         tables = [name for name in self.unread if not self._owner(name)]
@@ -91,14 +91,15 @@ class Annotations:
             tables = [
                 name
                 for name in tables
-                if (name in self._chosen and kind_of(name) in (*_TABLE_KINDS, *TURN_READERS)) or kind_of(name) == "uem"
+                if (name in self._chosen and suffix_of(name) in (*_TABLE_SUFFIXES, *TURN_READERS))
+                or suffix_of(name) == "uem"
             ]
         else:
-            verdicts = {name: self._judge(name) for name in tables if kind_of(name) in _TABLE_KINDS}
+            verdicts = {name: self._judge(name) for name in tables if suffix_of(name) in _TABLE_SUFFIXES}
             best = "named" if "named" in verdicts.values() else "prose"
             self._unsure = {name for name, verdict in verdicts.items() if verdict and best != "named"}
             self._guessed = {name for name, verdict in verdicts.items() if verdict == best == "prose"}
-            tables = [name for name in tables if verdicts.get(name) == best or kind_of(name) in TURN_READERS]
+            tables = [name for name in tables if verdicts.get(name) == best or suffix_of(name) in TURN_READERS]
         for name in tables:
             try:
                 with self._tree.on_disk(name) as path:
@@ -117,8 +118,8 @@ class Annotations:
         return None
 
     def _read_table(self, path: Path, name: str, place: str) -> Iterator[Rejected | Unread]:
-        if (kind := kind_of(name)) in TURN_READERS:
-            return self._by_id[kind].read_turns(path, name, place, kind)
+        if (suffix := suffix_of(name)) in TURN_READERS:
+            return self._by_id[suffix].read_turns(path, name, place, suffix)
         return self._by_id["text"].read_texts(path, name, place)
 
     def _is_of_others(self, words: set[str], audio: str) -> bool:
@@ -131,38 +132,38 @@ class Annotations:
         return len(text.strip().splitlines()) <= 1 or bool(audacity_turns(text))
 
     def _files_of(self, audio: str, key: str) -> dict[str, str]:
-        """By kind: the file beside it, or else one in a folder without audio, where there is no doubt which."""
+        """By suffix: the file beside it, or else one in a folder without audio, where there is no doubt which."""
         files = {}
         folder = posixpath.dirname(audio)
-        by_kind = defaultdict(list)
+        by_suffix = defaultdict(list)
         for name in self._own.get(key, ()):
-            by_kind[kind_of(name)].append(name)
+            by_suffix[suffix_of(name)].append(name)
         is_asked_for = bool(self._options.transcripts or self._options.ignore_endings)
-        for kind, names in by_kind.items():
+        for suffix, names in by_suffix.items():
             beside = [name for name in names if posixpath.dirname(name) == folder]
-            apart = [name for name in names if posixpath.dirname(name) not in self._audio_folders and kind != "json"]
+            apart = [name for name in names if posixpath.dirname(name) not in self._audio_folders and suffix != "json"]
             apart = [name for name in apart if not self._is_of_others(_folders(name), audio)]
             if not is_asked_for:
                 apart = [name for name in apart if self._stems[key] == 1 or _folders(name) & _folders(audio)]
-                apart = [name for name in apart if beside or kind not in ("txt", "lab") or self._is_transcript(name)]
+                apart = [name for name in apart if beside or suffix not in ("txt", "lab") or self._is_transcript(name)]
             candidates = beside or apart
             exactly_named = [name for name in candidates if stem_of(name) == key]
             found = exactly_named or candidates
             if len(found) == 1:
-                files[kind] = found[0]
+                files[suffix] = found[0]
         return files
 
     def describe(self, entry: Entry, audio: str) -> None:
         key = self._id_of(audio)
         files = self._files_of(audio, key)
         used = describe_by_files(entry, self._tree, audio, files, self._options.encoding) if files else []
-        for kind, table in self._by_id.items():
+        for role, table in self._by_id.items():
             tables, value = table.find(key, audio, self._is_of_others)
-            if tables and (kind == "uem" or (TEXT if kind == "text" else SUPERVISIONS) not in entry.columns):
+            if tables and (role == "uem" or (TEXT if role == "text" else SUPERVISIONS) not in entry.columns):
                 used += tables
-                if kind == "text":
+                if role == "text":
                     entry.columns[TEXT] = value
-                elif kind == "uem":
+                elif role == "uem":
                     entry.columns[UNANNOTATED] = [*entry.columns.get(UNANNOTATED, ()), *outside_regions(value)]
                 else:
                     set_turns(entry, value)
@@ -181,17 +182,17 @@ class Annotations:
         if name in self._unsure:
             return posixpath.basename(name), ("--transcripts", name)
         owner = self._owner(name)
-        kind = kind_of(name)
+        suffix = suffix_of(name)
         if owner:
             pattern = "*" + posixpath.basename(name).removeprefix(owner)
         else:
-            pattern = f"*.{kind}" if kind else ""
-        would_help = (owner and kind != "json") or (kind in TURN_READERS and stem_of(name) in self._stems)
+            pattern = f"*.{suffix}" if suffix else ""
+        would_help = (owner and suffix != "json") or (suffix in TURN_READERS and stem_of(name) in self._stems)
         return pattern, ("--transcripts", pattern) if would_help and not self._options.transcripts else ()
 
     def endings_to_ignore(self) -> list[str]:
         """As `_mic1`, if audio files are named after unread transcripts with one of a few such endings added."""
-        loose = {stem_of(name) for name in self.unread if kind_of(name) in KINDS} - self._stems.keys()
+        loose = {stem_of(name) for name in self.unread if suffix_of(name) in OWN_SUFFIXES} - self._stems.keys()
         parts = (re.fullmatch(r"(.+)([-_.][A-Za-z][A-Za-z0-9]*)", stem) for stem in self._stems) if loose else ()
         endings = {part[2] for part in parts if part and part[1] in loose}
         return sorted(endings) if len(endings) <= _MOST_ENDINGS else []

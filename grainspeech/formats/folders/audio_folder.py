@@ -8,12 +8,14 @@ from pathlib import Path
 from grainspeech.formats.entries.entry import Entry, Item, ReadOptions, Unread, attempt, name_from_path
 from grainspeech.formats.entries.paths import is_audio_name
 from grainspeech.formats.entries.splits import split_level
-from grainspeech.formats.folders.annotations import Annotations, kind_of
-from grainspeech.formats.folders.own_files import KINDS
+from grainspeech.formats.folders.annotations import Annotations, suffix_of
+from grainspeech.formats.folders.own_files import OWN_SUFFIXES
 from grainspeech.formats.folders.trees import Folder, Tree
 from grainspeech.formats.folders.unread import IsManifest, count_unread
 
-_SPELLINGS = [spelling for kind in (*KINDS, "stm", "ctm", "uem") for spelling in (kind, kind.upper())] + ["TextGrid"]
+_SPELLINGS = [spelling for suffix in (*OWN_SUFFIXES, "stm", "ctm", "uem") for spelling in (suffix, suffix.upper())] + [
+    "TextGrid"
+]
 
 
 def read_folder(paths: list[Path], options: ReadOptions, is_manifest: IsManifest) -> Iterator[Item]:
@@ -70,15 +72,15 @@ def read_tree(tree: Tree, options: ReadOptions, is_manifest: IsManifest) -> Iter
         arguments = (str(tree.root), "--label", "parent")
         yield Unread(what, len(unlabelled), tree.place(unlabelled[0]), arguments)
     endings = [f"--ignore-ending={ending}" for ending in annotations.endings_to_ignore()]
-    kinds = list(count_unread(tree, annotations.unread, is_manifest, annotations.pattern_of))
-    is_described = has_text or endings or any(unread.arguments for unread in kinds)
+    unread_files = list(count_unread(tree, annotations.unread, is_manifest, annotations.pattern_of))
+    is_described = has_text or endings or any(unread.arguments for unread in unread_files)
     if options.label == "top" and level is None and not is_described and (only := _only_top_folder(audio)):
         has_classes = len({name.split("/")[-2] for name in audio}) > 1
         what = f"Files that all got the label {only!r}"
         remedy = (str(tree.root), "--label", "parent") if has_classes else ()
         yield Unread(what, len(audio), tree.place(audio[0]), remedy)
-    for unread in kinds:
-        helps = endings and not unread.arguments and kind_of(unread.example) in KINDS
+    for unread in unread_files:
+        helps = endings and not unread.arguments and suffix_of(unread.example) in OWN_SUFFIXES
         yield dataclasses.replace(unread, arguments=(str(tree.root), *endings)) if helps else unread
 
 

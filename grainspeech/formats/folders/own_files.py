@@ -15,7 +15,7 @@ from grainspeech.supervisions.supervision import SUPERVISIONS, UNANNOTATED, Supe
 
 _TIMED = ("textgrid", "vtt", "srt")
 _ALIGNMENTS = {"wrd": "word", "phn": "phone"}
-KINDS = ("rttm", *_TIMED, "txt", "lab", "json", *_ALIGNMENTS)  # of several with times, the first is read
+OWN_SUFFIXES = ("rttm", *_TIMED, "txt", "lab", "json", *_ALIGNMENTS)  # of several with times, the first is read
 _LEAST_SAMPLES = 0.5  # of the audio's, for the two numbers that open a text to be its first and last sample
 
 
@@ -30,23 +30,25 @@ def set_turns(entry: Entry, listed: list[Supervision]) -> None:
 
 
 def describe_by_files(entry: Entry, tree: Tree, audio: str, files: dict[str, str], encoding: str | None) -> list[str]:
-    """`files` are by kind. Returns those that were read."""
-    reader = _Reader(entry, tree, audio, encoding)
+    """`files` are by suffix. Returns those that were read."""
+    reader = _OwnFileReader(entry, tree, audio, encoding)
     used = []
-    for kind in filter(files.__contains__, KINDS):
+    for suffix in filter(files.__contains__, OWN_SUFFIXES):
         try:
-            if reader.read(kind, files[kind]):
-                used.append(files[kind])
+            if reader.read(suffix, files[suffix]):
+                used.append(files[suffix])
         except BadEntryError as error:
-            if kind in _TIMED and files.keys() & {"txt", "lab"}:  # it has its text, and the file counts as unread
-                entry.notes += (f"Recordings whose .{kind} file is broken, stored with their plain text",)
+            if suffix in _TIMED and files.keys() & {"txt", "lab"}:  # it has its text, and the file counts as unread
+                entry.notes += (f"Recordings whose .{suffix} file is broken, stored with their plain text",)
                 continue
-            is_placed = kind == "rttm" or str(error).startswith("its .")
-            raise error if is_placed else BadEntryError(f"{tree.place(files[kind])}: {error}") from None
+            is_placed = suffix == "rttm" or str(error).startswith("its .")
+            raise error if is_placed else BadEntryError(f"{tree.place(files[suffix])}: {error}") from None
     return used
 
 
-class _Reader:
+class _OwnFileReader:
+    """Reads the files that are named after one recording into its entry."""
+
     def __init__(self, entry: Entry, tree: Tree, audio: str, encoding: str | None) -> None:
         self._entry = entry
         self._tree = tree
@@ -65,10 +67,11 @@ class _Reader:
         fits = int(numbers[0]) < int(numbers[1]) and _LEAST_SAMPLES * samples <= int(numbers[1]) <= samples + rate
         return timed.sample_turns(text, rate) if is_sure or fits else None
 
-    def read(self, kind: str, name: str) -> bool:
+    def read(self, suffix: str, name: str) -> bool:
+        """Adds what one file says to the entry. Returns whether the file was used."""
         entry = self._entry
         earlier = self._entry.columns.get("supervisions")
-        if kind == "rttm":
+        if suffix == "rttm":
             with self._tree.on_disk(name) as path:
                 recording = posixpath.splitext(posixpath.basename(self._audio))[0]
                 entry.columns["supervisions"] = stretches_of(path, self._encoding, recording)
@@ -80,26 +83,26 @@ class _Reader:
                 entry.notes += ("rttm_others",)
             return True
         if (content := self._tree.read(name)) is None:
-            raise BadEntryError(f"its .{kind} file is larger than the limit of {MAX_LINE:,} bytes")
+            raise BadEntryError(f"its .{suffix} file is larger than the limit of {MAX_LINE:,} bytes")
         if content.startswith(b"ooBinaryFile"):
             raise BadEntryError("it is a binary TextGrid; save it from Praat as a text file")
-        text = decode_text(content, f"its .{kind} file", self._encoding).replace("\r", "\n")
-        if kind in _TIMED and earlier:
+        text = decode_text(content, f"its .{suffix} file", self._encoding).replace("\r", "\n")
+        if suffix in _TIMED and earlier:
             return False
         turns: list[Supervision] | None
-        if kind == "textgrid":
+        if suffix == "textgrid":
             turns, left_out = timed.textgrid_turns(text)
             entry.notes += tuple(f"TextGrids whose tier {name!r} was not read" for name in left_out)
-        elif kind in _TIMED:
-            turns = timed.subtitle_turns(text, kind)
-        elif kind in _ALIGNMENTS:
+        elif suffix in _TIMED:
+            turns = timed.subtitle_turns(text, suffix)
+        elif suffix in _ALIGNMENTS:
             if (turns := self._turns_in_samples(text, is_sure=True)) and earlier:
-                timed.align(earlier, _ALIGNMENTS[kind], turns)
+                timed.align(earlier, _ALIGNMENTS[suffix], turns)
                 return True
-        elif kind == "json" or not (turns := timed.audacity_turns(text) or self._turns_in_samples(text, False)):
-            if earlier and kind != "json" and entry.columns.get("text") == summary_columns(earlier).get("text"):
+        elif suffix == "json" or not (turns := timed.audacity_turns(text) or self._turns_in_samples(text, False)):
+            if earlier and suffix != "json" and entry.columns.get("text") == summary_columns(earlier).get("text"):
                 entry.columns.pop("text", None)  # a written transcript comes before one that is joined from turns
-            attach(entry, kind, self._tree.source(name), content, self._encoding)
+            attach(entry, suffix, self._tree.source(name), content, self._encoding)
             return True
         if turns is None or earlier:
             return False

@@ -89,13 +89,13 @@ class ById:
                 folder = posixpath.basename(posixpath.dirname(fields[0].replace("\\", "/"))).strip(".")
                 yield from self._add(_key(fields[0]), table, "".join(fields[1:]).strip(), f"{place}:{number}", folder)
 
-    def read_turns(self, path: Path, table: str, place: str, kind: str) -> Iterator[Rejected | Unread]:
+    def read_turns(self, path: Path, table: str, place: str, suffix: str) -> Iterator[Rejected | Unread]:
         recordings = defaultdict(list)
         lines = Counter[str]()
         for number, line in read_lines(path, self._encoding):
             try:
-                if not line.lstrip().startswith((";", "#") if kind == "uem" else ";;"):
-                    turn = TURN_READERS[kind](line)
+                if not line.lstrip().startswith((";", "#") if suffix == "uem" else ";;"):
+                    turn = TURN_READERS[suffix](line)
                     recordings[_key(turn.recording_id)].append(turn)
                     lines.setdefault(_key(turn.recording_id), number)
             except BadEntryError as error:

@@ -1,4 +1,4 @@
-"""Counts the files of a folder that a conversion did not read, by kind, with the arguments that would read them."""
+"""Counts the files of a folder that a conversion did not read, by pattern, with the arguments that would read them."""
 
 import posixpath
 from collections.abc import Callable, Iterable, Iterator
@@ -40,7 +40,7 @@ def count_unread(
     is_manifest: IsManifest,
     pattern_of: Callable[[str], tuple[str, tuple[str, ...]]] = by_suffix,
 ) -> Iterator[Unread]:
-    """`pattern_of` gives a file's kind, and the options with which the same conversion would read it."""
+    """`pattern_of` gives the pattern that a file counts under, and the options that would have it read."""
     names = list(names)
     root = str(tree.root)
     manifests = _manifests(tree, names, is_manifest)

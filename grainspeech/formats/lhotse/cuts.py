@@ -21,7 +21,7 @@ from grainspeech.formats.entries.paths import Finder
 from grainspeech.formats.parsing.json_objects import Object
 from grainspeech.formats.parsing.kaldi_archives import array_at
 from grainspeech.remote.mirror import remote_of
-from grainspeech.store.column_types import kind_of
+from grainspeech.store.column_types import type_of
 from grainspeech.supervisions.labels import summary_columns
 from grainspeech.supervisions.supervision import Supervision, parse_supervision
 
@@ -87,7 +87,7 @@ class CutReader:
         self, place: str, cut: Object, audio: Source | None = None, arrays: dict[str, ArraySource] | None = None
     ) -> Entry:
         """`audio` and `arrays` are the members of a Shar, which stand in for the cut's placeholders."""
-        kind_of(cut)  # refuses deep nesting before anything recurses
+        type_of(cut)  # refuses deep nesting before anything recurses
         try:
             return self._entry(place, cut, audio, arrays or {})
         except (KeyError, TypeError, ValueError, AttributeError, IndexError, ArithmeticError) as error:
@@ -199,7 +199,7 @@ class CutReader:
         value = {key: self._vetted(item, files) for key, item in value.items()}
         if "source" in value and "type" in value:
             source = self._plain_source(value)
-            if source.kind == "file":
+            if source.access == "file":
                 value |= {"type": "file", "source": source.path}
                 files.append(source.path)
         if "storage_type" in value:

@@ -14,7 +14,7 @@ _SUFFIXES = tuple(suffix + packed for suffix in (".json", ".jsonl", ".yaml", ".y
 Placed = tuple[str, Object]
 
 
-def manifest_kind(first: Object) -> str | None:
+def manifest_type(first: Object) -> str | None:
     """What a Lhotse manifest holds, from its first object."""
     if first.get("type") in CUT_TYPES or ("type" in first and first.keys() & {"recording", "tracks"}):
         return "cuts"
@@ -40,48 +40,50 @@ def manifests_in(folder: Path) -> list[Path]:
 
 
 def read_lhotse(paths: list[Path], options: ReadOptions) -> Iterator[Item]:
-    by_kind = defaultdict(list)
+    by_type = defaultdict(list)
     for path in (file for given in paths for file in (manifests_in(given) if given.is_dir() else [given])):
-        by_kind[manifest_kind(first_object(path, options.encoding)) or "cuts"].append(path)
-    for path in by_kind.pop("cuts", ()):
+        by_type[manifest_type(first_object(path, options.encoding)) or "cuts"].append(path)
+    for path in by_type.pop("cuts", ()):
         reader = CutReader(Finder(path, options, cwd_first=True), options)
         for item in read_objects(path, options.encoding):
             yield item if isinstance(item, Rejected) else attempt(item[0], reader.entry, *item)
-    if by_kind.keys() == {"supervisions"}:
+    if by_type.keys() == {"supervisions"}:
         raise GrainspeechError(
-            f"{by_kind['supervisions'][0]} holds supervisions only. Give its recordings manifest too."
+            f"{by_type['supervisions'][0]} holds supervisions only. Give its recordings manifest too."
         )
-    if by_kind:
-        yield from _join(by_kind, options)
+    if by_type:
+        yield from _join(by_type, options)
 
 
-def _join(by_kind: dict[str, list[Path]], options: ReadOptions) -> Iterator[Item]:
+def _join(by_type: dict[str, list[Path]], options: ReadOptions) -> Iterator[Item]:
     """One cut for each recording or, as in Lhotse, for each feature matrix if there are any."""
-    leading = "features" if "features" in by_kind else "recordings"
+    leading = "features" if "features" in by_type else "recordings"
     held: dict[str, dict[str, list[Placed]]] = {"supervisions": defaultdict(list), "recordings": defaultdict(list)}
-    for kind in [kind for kind in held if kind != leading]:
-        for item in (item for path in by_kind.get(kind, ()) for item in read_objects(path, options.encoding)):
+    for held_type in [held_type for held_type in held if held_type != leading]:
+        for item in (item for path in by_type.get(held_type, ()) for item in read_objects(path, options.encoding)):
             if isinstance(item, Rejected):
                 yield item
             else:
-                held[kind][str(item[1].get("id" if kind == "recordings" else "recording_id"))].append(item)
+                held[held_type][str(item[1].get("id" if held_type == "recordings" else "recording_id"))].append(item)
     seen = set()
     position = 0
-    for path in by_kind[leading]:
+    for path in by_type[leading]:
         reader = CutReader(Finder(path, options, cwd_first=True), options)
         for item in read_objects(path, options.encoding):
             if not isinstance(item, Rejected):
                 name = str(item[1].get("id" if leading == "recordings" else "recording_id"))
                 seen.add(name)
-                matching = {kind: [fields for _, fields in by_name.get(name, ())] for kind, by_name in held.items()}
+                matching = {
+                    held_type: [fields for _, fields in by_name.get(name, ())] for held_type, by_name in held.items()
+                }
                 yield attempt(item[0], _joined_entry, reader, item, f"{name}-{position}", leading, matching)
                 position += 1
             else:
                 yield item
-    for kind, by_name in held.items():
+    for held_type, by_name in held.items():
         for name, items in by_name.items():
             for place, _ in items if name not in seen else ():
-                yield Rejected(place, f"{by_kind[leading][0]} has nothing for recording {name!r} of these {kind}")
+                yield Rejected(place, f"{by_type[leading][0]} has nothing for recording {name!r} of these {held_type}")
 
 
 def _joined_entry(reader: CutReader, item: Placed, name: str, leading: str, matching: dict[str, list[Object]]) -> Entry:

@@ -53,12 +53,12 @@ def read_shar(paths: list[Path], options: ReadOptions) -> Iterator[Item]:
 def _read_shard(files: dict[str, Path], options: ReadOptions) -> Iterator[Item]:
     cuts = files.pop("cuts")
     reader = CutReader(Finder(cuts, options, cwd_first=True), options)
-    fields = {name: _Field(path, options) for name, path in files.items()}
+    fields = {name: _FieldShard(path, options) for name, path in files.items()}
     for item in read_objects(cuts, options.encoding):
         yield item if isinstance(item, Rejected) else attempt(item[0], _entry, *item, fields, reader)
 
 
-class _Field:
+class _FieldShard:
     """One shard of one field, by cut id: members by their extension, or a JSON line."""
 
     def __init__(self, path: Path, options: ReadOptions) -> None:
@@ -81,7 +81,7 @@ class _Field:
         return item
 
 
-def _entry(place: str, cut: Object, fields: dict[str, _Field], reader: CutReader) -> Entry:
+def _entry(place: str, cut: Object, fields: dict[str, _FieldShard], reader: CutReader) -> Entry:
     audio, arrays = None, {}
     custom = cut["custom"] = dict(cut["custom"]) if isinstance(cut.get("custom"), dict) else {}
     for name, field in fields.items():

@@ -35,7 +35,7 @@ def list_tar(path: Path, wants_content: Callable[[str], bool] = lambda name: Fal
     absolute = os.path.abspath(path)
     complete = 0  # members whose bytes are all there: tarfile finds out as it steps over them
     try:
-        kind = "packed" if find_unpacker(path) else "range"
+        access = "packed" if find_unpacker(path) else "range"
         with open_unpacked(path) as file, tarfile.open(fileobj=file, mode="r:") as tar:
             while info := tar.next():
                 complete = len(members)
@@ -52,7 +52,7 @@ def list_tar(path: Path, wants_content: Callable[[str], bool] = lambda name: Fal
                     if wants_content(name) and info.size <= MAX_LINE:
                         file.seek(info.offset_data)
                         content = file.read(info.size)
-                    member = Member(Source(kind, absolute, info.offset_data, info.size, name), content)
+                    member = Member(Source(access, absolute, info.offset_data, info.size, name), content)
                 if member is None:
                     member = Member(Source("unreadable", absolute, detail=name), None)
                 by_name[name] = member

@@ -108,9 +108,9 @@ def _describe_column(view: View, name: str) -> dict[str, Any]:
         if distinct is not None:
             distinct.update(values.unique().to_pylist())
             distinct = distinct if len(distinct) <= _MAX_DISTINCT else None
-    kind = "json" if is_json(field) else str(field.type).partition("<")[0]
+    type_name = "json" if is_json(field) else str(field.type).partition("<")[0]
     return {
-        "type": kind,
+        "type": type_name,
         "missing": missing,
         "distinct": None if distinct is None else len(distinct),
         "example": example,

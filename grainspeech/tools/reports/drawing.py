@@ -28,8 +28,8 @@ def text(value: object) -> str:
     return html.escape(str(value)).replace("\0", "\ufffd")
 
 
-def _embedded(kind: str, data: bytes) -> str:
-    return f"data:{kind};base64,{base64.b64encode(data).decode()}"
+def _embedded(media_type: str, data: bytes) -> str:
+    return f"data:{media_type};base64,{base64.b64encode(data).decode()}"
 
 
 def _figure(title: str, content: str) -> str:

@@ -42,7 +42,9 @@ class Computation(NamedTuple):
     task_seconds: float  # of audio in one task, and so in one shard
 
 
-class _Task(NamedTuple):
+class _ArrayTask(NamedTuple):
+    """Some rows of a corpus for which one worker computes an array, and the folder that it writes to."""
+
     corpus: Path
     rows: Indices
     folder: Path
@@ -74,7 +76,7 @@ def add_array(
         shape = store.streams[name].info.frame_shape if name in store.streams and not replace else None
         signature = f"{store.metadata.fingerprint} {name} {computation.identity} {_WORK_VERSION}".encode()
         tasks = [
-            _Task(
+            _ArrayTask(
                 workspace.output,
                 share_rows,
                 workspace.tasks / f"array-{name}-{xxhash.xxh3_128_hexdigest(signature + share_rows.tobytes())}",
@@ -98,7 +100,7 @@ def add_array(
     return len(rows)
 
 
-def _run(computation: Computation, task: _Task) -> None:
+def _run(computation: Computation, task: _ArrayTask) -> None:
     view = Everything(Stores([Store(task.corpus)]))
     partial = Path(tempfile.mkdtemp(prefix="partial-", dir=task.folder.parent))
     shard = ShardFolder(partial)

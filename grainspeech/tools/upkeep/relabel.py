@@ -20,7 +20,15 @@ from grainspeech.formats.entries.entry import Rejected, parse_id, parse_number
 from grainspeech.formats.parsing.csv_file import CsvFile
 from grainspeech.formats.parsing.json_objects import looks_like_json, read_objects
 from grainspeech.store.column_tables import values_or_none
-from grainspeech.store.column_types import Kind, arrow_field, kind_of, merge_kinds, plain_value, to_arrow, to_python
+from grainspeech.store.column_types import (
+    ValueType,
+    arrow_field,
+    merge_types,
+    plain_value,
+    to_arrow,
+    to_python,
+    type_of,
+)
 from grainspeech.store.files import replacing
 from grainspeech.store.folders import require_local
 from grainspeech.store.index import RESERVED_COLUMNS, Index, write_index
@@ -57,12 +65,12 @@ def relabel(
         changes, matched, unknown = _read_changes(store, labels, encoding, on_error == "skip")
         index = store.index
         unchanged_turns = _keep_supervisions_in_step(Stores([store]), changes)
-        kinds = {name: _final_kind(index, name, values) for name, values in changes.items()}
+        types = {name: _final_type(index, name, values) for name, values in changes.items()}
         fields = {field.name: field for field in index.schema} | {
-            name: arrow_field(name, kind) for name, kind in kinds.items()
+            name: arrow_field(name, value_type) for name, value_type in types.items()
         }
         with replacing(folder / store.index_name) as temporary:
-            write_index(temporary, pa.schema(fields.values()), _groups(index, list(fields), changes, kinds))
+            write_index(temporary, pa.schema(fields.values()), _groups(index, list(fields), changes, types))
     return {
         "examples": len(store),
         "matched": matched,
@@ -141,7 +149,7 @@ def _read_changes(store: Store, labels: Any, encoding: str | None, skip_unknown:
             for name, value in _new_values(fields, columns, store.index.schema.names, is_table).items():
                 if name in store.streams:
                     raise BadEntryError(f"{name!r} is the name of an array")
-                kind_of(value)
+                type_of(value)
                 json.dumps([name, value], ensure_ascii=False).encode()
                 changes.setdefault(name, {})[row] = value
         except (BadEntryError, UnicodeEncodeError) as error:
@@ -194,18 +202,18 @@ def _final_values(index: Index, group: int, name: str, changed: dict[int, Any]) 
     return [changed.get(row, value) for row, value in zip(rows, old, strict=True)]
 
 
-def _final_kind(index: Index, name: str, changed: dict[int, Any]) -> Kind:
-    kind: Kind = "null"
+def _final_type(index: Index, name: str, changed: dict[int, Any]) -> ValueType:
+    value_type: ValueType = "null"
     for group in range(len(index.starts) - 1):
         for value in _final_values(index, group, name, changed):
-            kind = merge_kinds(kind, kind_of(value))
-    return kind
+            value_type = merge_types(value_type, type_of(value))
+    return value_type
 
 
-def _groups(index: Index, names: list[str], changes: Changes, kinds: dict[str, Kind]) -> Iterator[list[pa.Array]]:
+def _groups(index: Index, names: list[str], changes: Changes, types: dict[str, ValueType]) -> Iterator[list[pa.Array]]:
     for group in range(len(index.starts) - 1):
         old = index.read_group(group)
         yield [
-            to_arrow(_final_values(index, group, name, changes[name]), kinds[name]) if name in changes else old[name]
+            to_arrow(_final_values(index, group, name, changes[name]), types[name]) if name in changes else old[name]
             for name in names
         ]
