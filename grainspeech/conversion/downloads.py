@@ -17,6 +17,8 @@ def _is_small(path: str) -> bool:
 
 
 class Downloads:
+    """Opens a task's files, and fetches the small ones in buckets before they are asked for."""
+
     def __init__(self, upcoming: Iterable[Source] = ()) -> None:
         """`upcoming` is the order in which sources are likely to be opened."""
         self._upcoming: Iterator[Source] = iter(upcoming)

@@ -29,7 +29,10 @@ _MOST_MEASURED, _SHOWN = 256, 3
 
 @dataclasses.dataclass(frozen=True)
 class Preview:
-    """`examples` is exact if `read` equals it, and `seconds` if `measured` does. Otherwise they are estimates."""
+    """What a dry run found, and what the conversion would make.
+
+    `examples` is exact if `read` equals it, and `seconds` if `measured` does. Otherwise they are estimates.
+    """
 
     formats: list[str]
     columns: dict[str, str]  # our name, and the input's

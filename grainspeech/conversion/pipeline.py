@@ -39,6 +39,8 @@ _ON_A_CLUSTER = 128  # tasks at a time
 
 
 class Job(NamedTuple):
+    """One conversion: where it writes, how it stores audio, and how it is run."""
+
     inputs: str  # for messages
     output: Location
     settings: Settings

@@ -40,6 +40,8 @@ from grainspeech.store.tables import describe_tables
 
 
 class Staged(NamedTuple):
+    """A finished corpus whose files have yet to be moved into its folder."""
+
     files: dict[Path, str]  # each with its name in the corpus
     metadata: Metadata
     summary: Summary

@@ -9,6 +9,8 @@ Codec = Literal["pcm", "fastflac", "flac", "opus", "original"]
 
 
 class Settings(NamedTuple):
+    """The options of a conversion that decide how audio is stored."""
+
     codec: str
     sample_rate: int | None
     channels: int | tuple[int, ...] | None
@@ -31,6 +33,8 @@ class Settings(NamedTuple):
 
 
 class Recipe(NamedTuple):
+    """An entry without its labels: all that a shard task needs in order to store its audio and arrays."""
+
     sources: tuple[Source, ...]
     channels: tuple[int, ...] | None
     segment: SourceRange

@@ -13,7 +13,10 @@ from grainspeech.store.shard_writer import ShardWriter
 
 
 class RecordingWriter:
-    """Segments must come in order of their starts. Memory does not grow with the recording."""
+    """Writes the segments of one recording to a shard.
+
+    Segments must come in order of their starts. Memory does not grow with the recording.
+    """
 
     def __init__(self, decoder: Decoder, stored_format: StoredFormat, shard: ShardWriter, notes: Counter[str]) -> None:
         self._decoder = decoder

@@ -52,7 +52,7 @@ def is_too_loud(piece: Signal) -> bool:
 
 
 class RunWriter:
-    """Positions are in the source's samples, from the start of the recording."""
+    """Writes one run to a shard. Positions are in the source's samples, from the start of the recording."""
 
     def __init__(self, shard: ShardWriter, stored_format: StoredFormat, start: int) -> None:
         self._shard, self._format = shard, stored_format

@@ -60,6 +60,8 @@ SecondName = Annotated[
 
 
 class SpooledColumns(NamedTuple):
+    """An entry's place, id and columns, as they wait on disk until the index is written."""
+
     place: str
     id: str | None
     name: str
@@ -67,6 +69,8 @@ class SpooledColumns(NamedTuple):
 
 
 class Scan(NamedTuple):
+    """What one pass over the inputs found: a `SCANNED` record for each entry, and what was left out."""
+
     entries: Table
     column_types: dict[str, ValueType]
     rejected: list[tuple[int, str, str]]  # entries before it, place, cause
@@ -144,6 +148,8 @@ def _hash(text: str) -> int:
 
 
 class _Spool:
+    """Writes each entry's columns and recipe to disk, and keeps its `SCANNED` record."""
+
     def __init__(self, labels: IO[bytes], recipes: IO[bytes]) -> None:
         self._labels, self._recipes = labels, recipes
         self._label_end = self._recipe_end = 0

@@ -25,6 +25,8 @@ Numbered = Iterator[tuple[int, Recipe]]
 
 
 class Result(NamedTuple):
+    """What a finished task reports about its shards and its entries."""
+
     failures: list[tuple[int, str]]  # position in the task, and cause
     notes: dict[str, int]
     checksums: dict[str, str]  # of each stream's shard
@@ -38,6 +40,8 @@ class FirstFailureError(Exception):
 
 
 class ShardBuilder:
+    """Stores the audio and arrays of one task's entries, in a shard for each stream."""
+
     def __init__(self, folder: Path, entries: int, settings: Settings, opener: Opener, skip_errors: bool) -> None:
         self._folder = folder
         self._settings = settings

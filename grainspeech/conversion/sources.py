@@ -41,6 +41,8 @@ def describe(sources: tuple[Source, ...]) -> str:
 
 
 class _ZipFile(zipfile.ZipFile):
+    """A zip archive that also closes the file that it reads."""
+
     def close(self) -> None:
         if file := self.fp:  # zipfile leaves open a file that it was given
             super().close()
@@ -48,7 +50,7 @@ class _ZipFile(zipfile.ZipFile):
 
 
 class Opener(contextlib.AbstractContextManager["Opener"]):
-    """Keeps the last container open, since a task reads one member after another."""
+    """Opens sources as bytes or as audio. It keeps the last container open, since a task reads member after member."""
 
     def __init__(self, upcoming: Iterable[Source] = ()) -> None:
         self._downloads = Downloads(upcoming)

@@ -63,6 +63,8 @@ def _growth(task: Task) -> float:
 
 
 class Size(NamedTuple):
+    """The duration of one recording's entries, and the bytes that storing them would take."""
+
     seconds: float
     written: dict[str, float]  # bytes under each codec
     weight: int

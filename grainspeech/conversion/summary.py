@@ -66,7 +66,10 @@ def describe_unread(unread: list[dict[str, Any]]) -> list[str]:
 
 @dataclasses.dataclass(frozen=True)
 class Summary:
-    """`notes` counts what converted but deserves a look; `report` lists each skipped entry."""
+    """The outcome of a conversion.
+
+    `notes` counts what converted but deserves a look; `report` lists each skipped entry.
+    """
 
     output: Path | str  # text for a bucket, as is `report`
     examples: int

@@ -27,6 +27,8 @@ _RESULT_FILE = "outcome.json"
 
 
 class Task(NamedTuple):
+    """A range of a plan's entries, which one worker stores in one folder."""
+
     plan: Path
     first: int  # the task's rows of WORK_FILE
     stop: int

@@ -59,7 +59,10 @@ def _free_revision(output: RemotePath) -> int:
 
 
 class Upload:
-    """Making one writes to the bucket, so credentials that cannot are refused before any work."""
+    """The transfer of one conversion's files to a bucket.
+
+    Making one writes to the bucket, so credentials that cannot are refused before any work.
+    """
 
     def __init__(self, output: RemotePath, workspace: Workspace) -> None:
         self._output, self._workspace = output, workspace

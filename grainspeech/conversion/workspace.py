@@ -62,6 +62,8 @@ def read_unread(folder: Location) -> list[dict[str, Any]]:
 
 
 class Workspace:
+    """An output folder, with the hidden folder in it that holds a conversion's unfinished work."""
+
     def __init__(self, output: Path) -> None:
         self.output = output.absolute()
         self.root = self.output / ".converting"

@@ -1,4 +1,7 @@
-"""CSV and TSV manifests: Common Voice, SpeechBrain, or any other with a header."""
+"""The `csv` format: manifests of Common Voice, SpeechBrain, or any other CSV or TSV with a header.
+
+`parsing/csv_file` gives the rows, and `entries/column_meanings` makes entries of them.
+"""
 
 import re
 from collections.abc import Iterator

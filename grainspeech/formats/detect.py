@@ -29,14 +29,14 @@ from grainspeech.formats.trials import is_trial_line
 from grainspeech.remote.mirror import open_file
 from grainspeech.store.layout import METADATA_FILE
 
-Found = list[tuple[str, Path]]
+Found = list[tuple[str, Path]]  # each input, after the name of its format
 _READ_FOLDERS = ("folder", "kaldi", "lhotse", "rttm", "shar")
 _MANIFEST_NAME = re.compile(r"wav\.scp|metadata\.(csv|parquet)|.*\.jsonl(\.gz)?|.*manifest.*\.json")
 _LISTED = (".json", ".jsonl", ".gz", ".tar", ".tgz", ".txt", ".csv", ".tsv", ".parquet", ".list", ".cleaned")
 
 
 def detect_formats(paths: list[Path], format: str | None, options: ReadOptions) -> Found:
-    """Each input with its format. Given `format`, folders and lists are still opened up."""
+    """Returns each input with its format. Given `format`, folders and lists are still opened up."""
     files = [file for path in paths for file in _open_up(path, format, options)]
     if format:
         return [(format, file) for file in files]
@@ -66,6 +66,7 @@ def detect_formats(paths: list[Path], format: str | None, options: ReadOptions) 
 
 
 def _open_up(path: Path, format: str | None, options: ReadOptions) -> list[Path]:
+    """Returns the inputs that a path stands for: itself, the files that it lists, or its manifests or shards."""
     if not path.is_dir():
         return _listed_files(path, options) or [path]
     if format in _READ_FOLDERS or (not format and _detect_folder(path) != "folder"):
@@ -108,7 +109,7 @@ def _open_up(path: Path, format: str | None, options: ReadOptions) -> list[Path]
 
 
 def _listed_files(path: Path, options: ReadOptions) -> list[Path]:
-    """If the file names a manifest, a shard or an audio file on each line: those."""
+    """Returns the manifests, shards or audio files that a file names, one on each line; none if it is no such list."""
     if _detect_binary(path) or is_yaml(path):
         return []
     first = next(read_lines(path, options.encoding), (0, ""))[1].strip()
@@ -127,7 +128,7 @@ def _listed_files(path: Path, options: ReadOptions) -> list[Path]:
 
 
 def _is_one_path(line: str, finder: Finder) -> bool:
-    """A table's row may end in a path too, whose tail `--audio-root` would find."""
+    """Whether a line is only a path. A table's row may end in a path too, whose tail `--audio-root` would find."""
     if (start := re.split(r"[ \t|,;]", line)[0]) == line:
         return True
     is_a_folder = set(start) & set("/\\") and not is_audio_name(start)
@@ -144,6 +145,7 @@ def _detect_folder(path: Path) -> str:
 
 
 def _detect_binary(path: Path) -> str | None:
+    """Returns the format of a file that is not text, or else None."""
     if is_tar_name(path):
         return "webdataset"
     if is_audio_name(path.name):
@@ -157,6 +159,7 @@ def _detect_binary(path: Path) -> str | None:
 
 
 def detect_file(path: Path, options: ReadOptions) -> str | None:
+    """Returns the format of a file, from its name and its first lines, or None if it is not recognised."""
     if name := _detect_binary(path):
         return name
     if path.suffix == ".scp":

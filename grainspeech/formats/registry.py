@@ -81,6 +81,7 @@ _TAKE_COLUMNS = ("csv", "filelist", "funasr", "json", "parquet", "zip")
 
 
 def find_inputs(paths: list[Path], format: str | None, options: ReadOptions) -> Found:
+    """Returns each input with its format, and refuses options that do not apply to those formats."""
     if format is not None and format not in READERS:
         raise GrainspeechError(f"There is no format {format!r}. {suggest(format, READERS)}")
     if options.symbols or options.textgrids:
@@ -107,9 +108,10 @@ def find_inputs(paths: list[Path], format: str | None, options: ReadOptions) -> 
 def read_inputs(
     paths: list[Path], found: Found, options: ReadOptions, cut: Callable[[Iterator[Item]], Iterator[Item]]
 ) -> Iterator[Item]:
-    """Inputs are read in order. Neighbours of one format go to its reader together, so that it can join them.
+    """Reads the inputs in order, and gives their entries.
 
-    `cut` makes the examples of the entries. Second recordings are added after it, and so are cut alike.
+    Neighbours of one format go to its reader together, so that it can join them. `cut` makes the examples of the
+    entries. Second recordings are added after it, and so are cut alike.
     """
     files = dict.fromkeys(file for _, file in found)
     opened = [path for path in paths if path not in files and path.is_dir()]  # that stand for manifests or shards
@@ -125,7 +127,7 @@ def read_inputs(
 
 
 def _read(format: str, paths: list[Path], split: str | None, options: ReadOptions) -> Iterator[Item]:
-    """An input that gives nothing is a mistake, even beside others that do."""
+    """Runs one format's reader. An input that gives nothing is a mistake, even beside others that do."""
     is_empty = True
     for item in READERS[format](paths, options):
         is_empty = False
@@ -139,6 +141,7 @@ def _read(format: str, paths: list[Path], split: str | None, options: ReadOption
 def _counting_the_rest(
     items: Iterator[Item], folders: list[Path], read: list[Path], options: ReadOptions
 ) -> Iterator[Item]:
+    """Passes the items on, and then counts the files in `folders` that none of them used."""
     used = set(map(os.path.abspath, read))
     for item in items:
         used.update(source.path for source in (item.all_sources() if isinstance(item, Entry) else ()))

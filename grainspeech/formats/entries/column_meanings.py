@@ -1,4 +1,7 @@
-"""Rows of named values, from CSV, JSON or Parquet, as entries: which column means what."""
+"""Decides which column of a table is the audio, the text or a time, and makes an entry of each row.
+
+It parses no file. The rows come from the CSV, JSON and Parquet formats.
+"""
 
 import contextlib
 import re

@@ -21,7 +21,7 @@ _MAX_NUMBER = 1e12  # keeps sample counts within int64
 
 
 class Source(NamedTuple):
-    """Where some bytes are. `conversion.sources` opens each kind."""
+    """A place where some bytes are. `access` says how `conversion.sources` gets at them."""
 
     access: str  # file, range, packed, zip, parquet, inline, command, lhotse or unreadable
     path: str
@@ -31,7 +31,7 @@ class Source(NamedTuple):
 
 
 class Rule(enum.IntEnum):
-    """How a toolkit turns a segment's two numbers into samples."""
+    """The way in which a toolkit turns a segment's two numbers into samples."""
 
     FLOOR = 0  # start and duration in seconds, each rounded down (NeMo)
     DECLARED = 1  # as FLOOR, but the duration claims to be the whole file's and may be rounded or wrong
@@ -41,6 +41,8 @@ class Rule(enum.IntEnum):
 
 
 class SourceRange(NamedTuple):
+    """The part of a recording that an entry uses. `rule` says what `start` and `extent` are."""
+
     rule: Rule = Rule.FLOOR
     start: float = 0.0
     extent: float | None = None  # None runs to the end
@@ -69,6 +71,8 @@ class ArraySource(NamedTuple):
 
 @dataclasses.dataclass(slots=True)
 class Entry:
+    """One example as a reader found it: where its audio and arrays are, and its columns."""
+
     place: str  # `file:line`
     sources: tuple[Source, ...]  # several are joined as channels; none if there are only arrays
     columns: dict[str, Any]
@@ -98,13 +102,15 @@ class Entry:
 
 
 class Rejected(NamedTuple):
+    """An entry that could not be read, with its place in the input and the reason."""
+
     place: str
     cause: str
 
 
 @dataclasses.dataclass(frozen=True, slots=True)
 class Unread:
-    """Input that is rightly or knowingly left out. The summary adds up those that have the same `what`."""
+    """Some input that is rightly or knowingly left out. The summary adds up those that have the same `what`."""
 
     what: str
     count: int
@@ -126,6 +132,8 @@ Item = Entry | Rejected | Unread
 
 @dataclasses.dataclass(frozen=True)
 class ReadOptions:
+    """The options of a conversion that decide how its inputs are read. Every reader is given all of them."""
+
     encoding: str | None = None
     audio_root: Path | None = None
     columns: Mapping[str, str] = dataclasses.field(default_factory=dict)

@@ -1,4 +1,4 @@
-"""Expands what users write for several files: commas, braces in NeMo's spellings, and `*`."""
+"""Expands an input that stands for several files: commas, braces in NeMo's spellings, and `*`."""
 
 import glob
 import math

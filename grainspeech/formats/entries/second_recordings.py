@@ -1,4 +1,4 @@
-"""Second recordings that a column names, in any format."""
+"""Adds to the entries of any format the second recordings that one of their columns names."""
 
 import functools
 import os

@@ -1,4 +1,4 @@
-"""Files that share an audio file's name, in a tar or a folder: `a.txt`, `a.json`, `a.mel.npy`."""
+"""Adds to an entry the files that share its audio's name, in a tar or a folder: `a.txt`, `a.json`, `a.mel.npy`."""
 
 import posixpath
 import re

@@ -1,4 +1,4 @@
-"""The names that corpora give their parts."""
+"""Recognises the splits of a corpus, such as `train` and `dev`, in the names of its folders and files."""
 
 import re
 from collections.abc import Sequence

@@ -1,4 +1,8 @@
-"""A CSV or TSV file with a header, as rows of named values, whichever program saved it."""
+"""Parses a CSV or TSV file with a header into rows of named values, whichever program saved it.
+
+It finds the header and reads numbers. `line_splitting` cuts the lines, and `entries/column_meanings` says what the
+columns mean.
+"""
 
 import collections
 import itertools

@@ -1,4 +1,7 @@
-"""Splits lines into fields, honouring quotes only where a program wrote them."""
+"""Splits the lines of any delimited file into fields, honouring quotes only where a program wrote them.
+
+Fields have no names here. `csv_file` adds a header, and lists that have none use this directly.
+"""
 
 import collections
 import csv
