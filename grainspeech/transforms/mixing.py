@@ -67,7 +67,7 @@ class Noise(_FromCorpus):
         is_longer = lengths > rows.lengths
         noises = sounds.excerpts(indices, np.where(is_longer, places, 0), np.minimum(lengths, rows.lengths))
         gains = np.minimum(gains, 10 ** (self.max_gain_db / 20))
-        kernels.mix(rows, signals.gains[draws.rows], noises, places * ~is_longer, gains)
+        kernels.mix(rows, signals.gains[draws.rows], noises, np.where(is_longer, 0, places), gains)
         signals.gains[draws.rows] = 1
 
 

@@ -21,8 +21,10 @@ def attach(entry: Entry, suffix: str, source: Source, content: bytes | None, enc
     middle, _, extension = suffix.rpartition(".")
     extension = extension.lower()
     if extension not in _TEXT_SUFFIXES:
-        is_numpy = extension == "npy"
-        entry.arrays[middle or "array" if is_numpy else suffix] = ArraySource("npy" if is_numpy else "bytes", source)
+        if extension == "npy":
+            entry.arrays[middle or "array"] = ArraySource("npy", source)
+        else:
+            entry.arrays[suffix] = ArraySource("bytes", source)
         return
     if content is None:
         raise BadEntryError(f"its .{suffix} file is unreadable, or larger than the limit of {MAX_LINE:,} bytes")

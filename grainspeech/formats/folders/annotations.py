@@ -185,8 +185,10 @@ class Annotations:
         suffix = suffix_of(name)
         if owner:
             pattern = "*" + posixpath.basename(name).removeprefix(owner)
+        elif suffix:
+            pattern = f"*.{suffix}"
         else:
-            pattern = f"*.{suffix}" if suffix else ""
+            pattern = ""
         would_help = (owner and suffix != "json") or (suffix in TURN_READERS and stem_of(name) in self._stems)
         return pattern, ("--transcripts", pattern) if would_help and not self._options.transcripts else ()
 
