@@ -1,4 +1,8 @@
-"""What a batching is given, and what it must answer."""
+"""The types that all batchings share.
+
+A `Batching` holds the user's options. Given a `PlanInput`, which is a corpus's lengths, it makes a `Plan`. The plan
+maps an epoch and a step to a `PlannedBatch`, which has a `Shape` and says which example is in each row.
+"""
 
 import abc
 import dataclasses
@@ -16,48 +20,62 @@ from grainspeech.base.options import Options
 Indices = NDArray[np.int64]
 
 
+def ceil_div(value: int, divisor: int) -> int:
+    """Divides, rounding up."""
+    return -(-value // divisor)
+
+
 class Facts(Protocol):
-    """A value for every example, for samplers that plan a whole epoch at once."""
+    """A source of values for every example, for samplers that plan a whole epoch at once."""
 
     def has(self, name: str) -> bool:
-        """Whether `sizes` knows it."""
+        """Returns whether `sizes` knows this name."""
 
     def column(self, name: str) -> list[object] | None:
-        """None if there is no such column."""
+        """Returns a column's values, or None if there is no such column."""
 
     def samples(self, rate: int | None = None) -> Indices:
-        """At this rate, or as stored."""
+        """Returns each example's length in samples, at this rate or else as stored."""
 
     def sizes(self, name: str) -> tuple[Indices, Indices | int]:
-        """The lengths of `audio`, a `Tokens` field or an array, or a column's numbers; and the values in one step."""
+        """Returns each example's length under this name, and how many values one step of that length holds.
+
+        The name is `audio`, a `Tokens` field, an array, or a column of numbers.
+        """
 
 
 class Budget(NamedTuple):
-    """What a batching counts lengths in."""
+    """The unit in which a batching counts lengths."""
 
     unit: Literal["seconds", "frames", "tokens"] = "seconds"
     array: str | None = None  # whose frames or tokens, if the user said
 
     @classmethod
     def of(cls, batching: Any) -> "Budget":
-        """From its options `frames`, `tokens` and `of`."""
+        """Reads the unit from a batching's options `frames`, `tokens` and `of`."""
         if batching.of and not (batching.frames or batching.tokens):
             raise GrainspeechError(f"{batching.describe()}: of needs frames or tokens.")
-        return cls("frames" if batching.frames else "tokens" if batching.tokens else "seconds", batching.of)
+        if batching.frames:
+            return cls("frames", batching.of)
+        if batching.tokens:
+            return cls("tokens", batching.of)
+        return cls("seconds", batching.of)
 
 
 class MixStart(NamedTuple):
-    """From the state of another Mix."""
+    """The point at which a Mix takes over from the saved state of another Mix."""
 
     step: int
-    record: dict[str, Any]  # its plan's
+    record: dict[str, Any]  # the `Plan.record` in that state
 
 
 class MixInput(NamedTuple):
-    parts: "list[PlanInput]"
+    """A Mix as a plan sees it: its corpora, and how often each is drawn."""
+
+    parts: "list[PlanInput]"  # one for each corpus
     chances: dict[int, tuple[float, ...]]  # from a first step, each part's share of the examples
-    identities: list[str]
-    order: str | None
+    identities: list[str]  # by which a later Mix recognises each part
+    order: str | None  # "even", "shuffled", or None for the default
     start: MixStart | None
 
 
@@ -68,7 +86,7 @@ class PlanInput:
     lengths: Indices  # the distinct lengths in samples, ascending
     counts: Indices  # examples of each length
     sample_rate: int
-    at_ranks: Callable[[Indices], Indices]
+    at_ranks: Callable[[Indices], Indices]  # from ranks to the indices of their examples
     id_of: Callable[[int], str]
     classes: Callable[[str], NDArray[np.int32]]  # a column as a class id for each example
     window_counts: Indices  # of each source example, if these are windows
@@ -81,15 +99,20 @@ class PlanInput:
         return int(self.counts.sum())
 
     def lengths_at(self, ranks: Indices) -> Indices:
+        """Returns the lengths of the examples at these ranks."""
         return self.lengths[np.searchsorted(np.cumsum(self.counts), ranks, side="right")]
 
     def each_length(self) -> Indices:
+        """Returns the length of every example, in the corpus's order."""
         lengths = np.zeros(len(self), np.int64)
         lengths[self.at_ranks(np.arange(len(self)))] = np.repeat(self.lengths, self.counts)
         return lengths
 
     def refuse_longer(self, limit: int, user: str, cure: str) -> None:
-        """`cure` is the other way out, besides a filter."""
+        """Raises an error if any example is longer than `limit`.
+
+        The message names `user` as what they do not fit, and offers `cure` as the way out besides a filter.
+        """
         if too_long := int(self.counts[self.lengths > limit].sum()):
             longest = self.id_of(int(self.at_ranks(np.array([len(self) - 1]))[0]))
             counted = "1 example does" if too_long == 1 else f"{too_long:,} examples do"
@@ -106,6 +129,8 @@ class PlanInput:
 
 
 class Shape(NamedTuple):
+    """The size to which a batch is padded."""
+
     rows: int  # of the global batch
     length: int  # no example in such a batch is longer
     tokens: int | None = None  # nor has more tokens, if the plan sees to that
@@ -121,15 +146,18 @@ class PlannedRows(NamedTuple):
     is_filler: NDArray[np.bool_]  # there only to keep the shape; a sampler's own repeats are not
 
     def at(self, places: Any) -> "PlannedRows":
+        """Returns the rows at these places."""
         return PlannedRows(self.indices[places], self.draws[places], self.valid[places], self.is_filler[places])
 
 
 def plain_rows(indices: Indices, draws: Indices | None = None) -> PlannedRows:
-    return PlannedRows(indices, indices if draws is None else draws, indices >= 0, np.zeros(len(indices), bool))
+    """Makes rows without filler. Each example's randomness is keyed by its index, unless `draws` is given."""
+    draws = indices if draws is None else draws
+    return PlannedRows(indices, draws, valid=indices >= 0, is_filler=np.zeros(len(indices), bool))
 
 
 class PlannedBatch(NamedTuple):
-    """Rows are worked out only when asked for, so that a host pays for its own alone."""
+    """One global batch. Its rows are worked out only when asked for, so that a host pays for its own alone."""
 
     shape: Shape
     size: int  # at least one and at most `shape.rows`; filler makes up the rest
@@ -137,17 +165,21 @@ class PlannedBatch(NamedTuple):
 
     @classmethod
     def listing(cls, shape: Shape, rows: PlannedRows) -> "PlannedBatch":
+        """Makes a batch of rows that are already known."""
         return cls(shape, len(rows.indices), lambda positions: rows.at(positions))
 
     def rows(self, positions: Indices) -> PlannedRows:
+        """Returns the rows at these positions. Those from `size` on are filler: earlier rows again, but not valid."""
         indices, draws, valid, is_filler = self.pick(positions % self.size)
         is_past = positions >= self.size
-        return PlannedRows(indices, draws, (valid.T & ~is_past).T, is_filler | is_past)
+        valid = (valid.T & ~is_past).T  # transposed, so that a row's flag covers all its segments
+        return PlannedRows(indices, draws, valid, is_filler | is_past)
 
     def examples(self) -> tuple[Indices, PlannedRows]:
-        """Every example that is no filler, and the row of each."""
+        """Lists the examples that are not filler. Returns the row that each is in, and the examples themselves."""
         rows = self.pick(np.arange(self.size))
-        is_real = ((rows.indices >= 0).T & ~rows.is_filler).T
+        has_example = rows.indices >= 0
+        is_real = (has_example.T & ~rows.is_filler).T  # transposed, so that a row's flag covers all its segments
         numbers = np.nonzero(is_real)[0]
         return numbers, PlannedRows(
             rows.indices[is_real], rows.draws[is_real], rows.valid[is_real], rows.is_filler[numbers]
@@ -171,35 +203,42 @@ class Plan(abc.ABC):
 
     @functools.cached_property
     def steps(self) -> int:
+        """The number of steps in the first epoch."""
         return sum(self.steps_by_shape.values())
 
     def examples_in_epoch(self, examples: int) -> int:
-        """How many the first epoch draws, of so many."""
+        """Returns how many examples the first epoch draws from a corpus that has `examples`."""
         return examples - len(self.dropped)
 
     def steps_in(self, epoch: int) -> int:
+        """Returns the number of steps in this epoch."""
         return self.steps
 
     @abc.abstractmethod
-    def batch(self, epoch: int, step: int) -> PlannedBatch: ...
+    def batch(self, epoch: int, step: int) -> PlannedBatch:
+        """Returns the batch at a step, which counts from the start of its epoch."""
 
 
 @dataclasses.dataclass(frozen=True)
 class Batching(Options, abc.ABC):
+    """A rule for putting examples into batches. It holds only options, and makes a `Plan` for a corpus."""
+
     def columns(self) -> tuple[str, ...]:
-        """Those that the plan depends on, for the fingerprint."""
+        """Names the columns that the plan depends on, for the fingerprint."""
         return ()
 
     def hosts(self) -> int | None:
-        """The host count that its sizes assume, if any."""
+        """Returns the host count that its sizes assume, if any."""
         return None
 
     @abc.abstractmethod
-    def plan(self, examples: PlanInput, seed: int, shuffle: bool) -> Plan: ...
+    def plan(self, examples: PlanInput, seed: int, shuffle: bool) -> Plan:
+        """Makes the plan for one corpus."""
 
     def budget(self) -> Budget:
+        """Returns the unit in which `plan` must be given the lengths."""
         return Budget()
 
     def plan_mix(self, examples: PlanInput, mix: MixInput, seed: int) -> Plan | None:
-        """None if it has no way of its own to mix corpora within a batch."""
+        """Makes a plan whose batches have rows of several corpora, or returns None if this batching cannot."""
         return None

@@ -18,8 +18,8 @@ from grainspeech.batching.token_buckets import tokens_by_rank
 _WEIGHTED_TOTAL = 1 << 26
 
 
-def weighted(examples: PlanInput, mix: MixInput) -> PlanInput:
-    """With each length counted as often as the mix draws it, on average over its weights."""
+def weighted_by_draws(examples: PlanInput, mix: MixInput) -> PlanInput:
+    """Returns the examples with each length counted as often as the mix draws it, on average over its weights."""
     counts = np.ones(len(examples.lengths), np.int64)
     for part, chance in zip(mix.parts, np.mean(list(mix.chances.values()), axis=0).tolist(), strict=True):
         drawn = np.rint(part.counts * (chance / max(len(part), 1) * _WEIGHTED_TOTAL)).astype(np.int64)
@@ -28,14 +28,18 @@ def weighted(examples: PlanInput, mix: MixInput) -> PlanInput:
 
 
 def earlier_shapes(examples: PlanInput, mix: MixInput, rows_for: Callable[[int, int], int]) -> list[Shape] | None:
-    """Those of the state that it goes on from, whose buckets the places belong to. The last grows if it must."""
+    """Returns the shapes of the saved state that a Mix goes on from, or None if there are none.
+
+    Each corpus's saved place is a place in those buckets, so they must stay. The last grows if an example is now
+    longer. `rows_for` gives a bucket's rows from its length and the rows that it had.
+    """
     if not mix.start or not mix.start.record["layout"]:
         return None
     layout = mix.start.record["layout"]
     shapes = [Shape(*shape) for shape in layout["shapes"]]
-    if [layout["rate"], layout["unit"]] != [examples.sample_rate, examples.unit] or (
-        shapes[0].tokens is not None and not examples.tokens
-    ):
+    has_other_unit = (layout["rate"], layout["unit"]) != (examples.sample_rate, examples.unit)
+    lacks_tokens = shapes[0].tokens is not None and not examples.tokens
+    if has_other_unit or lacks_tokens:
         raise GrainspeechError("start_state: the fields give other lengths than before. Pass start_step instead.")
     longest = max(shapes[-1].length, int(examples.lengths[-1]))
     lengths = [longest if shape.length == shapes[-1].length else shape.length for shape in shapes]
@@ -45,19 +49,25 @@ def earlier_shapes(examples: PlanInput, mix: MixInput, rows_for: Callable[[int, 
 
 
 class BucketMix(MixPlan):
-    """Shapes of one length follow each other, and share that bucket's examples by their tokens."""
+    """A plan for a Mix in which each batch is of one bucket, and has rows of any corpus.
+
+    Shapes of one length follow each other, and share the examples of that length by their tokens.
+    """
 
     stored_name = frozen.BUCKET_MIX_PLAN
 
     def __init__(self, examples: PlanInput, mix: MixInput, shapes: list[Shape], seed: int, is_shuffled: bool) -> None:
         super().__init__(mix, seed, is_shuffled)
         self._shapes = list(shapes)
-        self._members = dict[tuple[int, int], Bitmap]()
+        self._members = dict[tuple[int, int], Bitmap]()  # by bucket and corpus, where buckets share a length
         lengths = sorted({shape.length for shape in shapes})
 
         def up_to_edges(part: PlanInput, values: Indices) -> Indices:
-            return np.append(0, np.cumsum(values))[np.searchsorted(part.lengths, [0, *lengths], side="right")]
+            """Sums a value for each of a corpus's distinct lengths, up to 0 and up to each of `lengths`."""
+            sums = np.append(0, np.cumsum(values))
+            return sums[np.searchsorted(part.lengths, [0, *lengths], side="right")]
 
+        # A group is the buckets of one length. Indexed by `groups`, an array becomes (buckets, corpora).
         groups = np.searchsorted(lengths, [shape.length for shape in shapes])
         edges = np.array([up_to_edges(part, part.counts) for part in self._parts]).T
         self._first_ranks = edges[groups]
@@ -71,23 +81,28 @@ class BucketMix(MixPlan):
             "unit": examples.unit,
             "shapes": [list(shape[:3]) for shape in self._shapes],
         }
-        self._start(sizes, [shape.rows for shape in shapes], layout=layout)
+        self._start_dealing(sizes, [shape.rows for shape in shapes], layout=layout)
         rows = self._deal.drawn(self.steps).sum(axis=1).tolist()
         counted = zip(self._shapes, rows, sizes.sum(axis=1), strict=True)
         self.steps_by_shape = {shape: count // shape.rows for shape, count, is_used in counted if is_used}
 
     def _share_by_tokens(self, groups: Indices, sizes: Indices) -> None:
-        for number, part in ((number, part) for number, part in enumerate(self._parts) if len(part)):
+        """Divides each group's examples among its buckets by their token counts, and corrects `sizes` in place."""
+        for corpus, part in enumerate(self._parts):
+            if not len(part):
+                continue
             tokens = tokens_by_rank(part)
-            for _, listed in itertools.groupby(range(len(groups)), groups.__getitem__):
+            for _, listed in itertools.groupby(range(len(groups)), key=lambda bucket: groups[bucket]):
                 buckets = list(listed)
-                counts = tokens[self._first_ranks[buckets[0], number] :][: sizes[buckets[0], number]]
+                first = self._first_ranks[buckets[0], corpus]
+                counts = tokens[first : first + sizes[buckets[0], corpus]]
+                # The group's last bucket grows to hold the example with the most tokens.
                 last = self._shapes[buckets[-1]]
                 self._shapes[buckets[-1]] = last._replace(tokens=max(last.tokens or 0, int(counts.max(initial=0))))
                 places = np.searchsorted([self._shapes[bucket].tokens or 0 for bucket in buckets], counts)
                 for place, bucket in enumerate(buckets):
-                    self._members[bucket, number] = Bitmap(Bitmap.pack([places == place]))
-                    sizes[bucket, number] = len(self._members[bucket, number])
+                    self._members[bucket, corpus] = Bitmap(Bitmap.pack([places == place]))
+                    sizes[bucket, corpus] = len(self._members[bucket, corpus])
 
     def totals(self, steps: int) -> tuple[Indices, NDArray[np.float64]]:
         drawn = self._deal.drawn(steps)
@@ -95,19 +110,22 @@ class BucketMix(MixPlan):
 
     def batch(self, epoch: int, step: int) -> PlannedBatch:
         dealt = self._deal.step(epoch * self.steps + step)
-        bucket, shape = dealt.bucket, self._shapes[dealt.bucket]
+        bucket = dealt.bucket
+        shape = self._shapes[bucket]
 
         def pick(positions: Indices) -> PlannedRows:
             corpora, turns = dealt.at(positions)
             sizes = self._deal.items[bucket, corpora]
             passes, turns = np.divmod(turns, sizes)
-            keys = subkey(subkey(make_key(self._seed, "mix", bucket), self._numbers[corpora]), passes)
-            indices = permute_each(turns, sizes, keys)
+            corpus_keys = subkey(make_key(self._seed, "mix", bucket), self._key_numbers[corpora])
+            # These start as places within the bucket, and become indices one corpus at a time.
+            indices = permute_each(turns, sizes, subkey(corpus_keys, passes))
             for corpus in set(corpora.tolist()):
                 members = self._members.get((bucket, corpus))
                 places = indices[corpora == corpus]
                 ranks = self._first_ranks[bucket, corpus] + (places if members is None else members.select(places))
-                indices[corpora == corpus] = self._firsts[corpus] + self._parts[corpus].at_ranks(ranks)
-            return plain_rows(indices, step * max(shape.rows for shape in self._shapes) + positions)
+                indices[corpora == corpus] = self._first_indices[corpus] + self._parts[corpus].at_ranks(ranks)
+            most_rows = max(shape.rows for shape in self._shapes)
+            return plain_rows(indices, draws=step * most_rows + positions)
 
         return PlannedBatch(shape, shape.rows, pick)

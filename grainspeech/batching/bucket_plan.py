@@ -9,15 +9,13 @@ import numpy as np
 
 from grainspeech.base.bitmap import Bitmap
 from grainspeech.base.keyed import make_key, permute_near
-from grainspeech.batching.base import Indices, Plan, PlanInput, PlannedBatch, PlannedRows, Shape, plain_rows
-
-
-def ceil_div(value: int, divisor: int) -> int:
-    return -(-value // divisor)
+from grainspeech.batching.base import Indices, Plan, PlanInput, PlannedBatch, PlannedRows, Shape, ceil_div, plain_rows
 
 
 class Bucket(NamedTuple):
-    first: int  # rank
+    """The examples that are batched at one shape: a range of the order by length, or some members of one."""
+
+    first: int  # the rank of its shortest example
     size: int
     shape: Shape
     members: Bitmap | None = None  # of the ranks from `first`, if it shares them with other buckets
@@ -28,7 +26,11 @@ class Bucket(NamedTuple):
 
 
 class BucketPlan(Plan):
-    """Each epoch shuffles the examples within each bucket, and the order of all batches."""
+    """A plan whose batches each come from one bucket.
+
+    Each epoch shuffles the examples within each bucket, and the order of all batches. The first `sorted_epochs` go by
+    length instead.
+    """
 
     def __init__(
         self,
@@ -50,19 +52,23 @@ class BucketPlan(Plan):
             self.steps_by_shape[bucket.shape] += bucket.steps
 
     def drop_short_batch(self) -> None:
+        """Leaves out the part-filled last batch. The plan must have only one bucket."""
         (bucket,) = self._buckets
         steps, left_over = divmod(bucket.size, bucket.shape.rows)
-        self.steps_by_shape[bucket.shape], self.is_a_cover = steps, left_over == 0
+        self.steps_by_shape[bucket.shape] = steps
+        self.is_a_cover = left_over == 0
         if left_over:  # they would have been the step after the last, or before the first when going backwards
             self.dropped = np.sort(self.batch(0, -1 if self._descending else steps).indices)
 
     def batch(self, epoch: int, step: int) -> PlannedBatch:
         is_sorted = epoch < self._sorted_epochs
-        shuffle, backwards = self._shuffle and not is_sorted, is_sorted and self._descending
+        shuffle = self._shuffle and not is_sorted
+        backwards = is_sorted and self._descending
         if backwards:
             step = self.steps - 1 - step
         elif shuffle and len(self._buckets) > 1:  # with one, a short batch can stay last
-            step = int(permute_near(self._first_steps[-1], make_key(self._seed, epoch, "batches"), np.array([step]))[0])
+            key = make_key(self._seed, epoch, "batches")
+            step = int(permute_near(self._first_steps[-1], key, np.array([step]))[0])
         number = bisect.bisect_right(self._first_steps, step) - 1
         first, size, shape, subset = self._buckets[number]
         start = (step - self._first_steps[number]) * shape.rows
@@ -74,6 +80,7 @@ class BucketPlan(Plan):
                 members = permute_near(size, make_key(self._seed, epoch, "bucket", number), members)
             if len(self._buckets) == 1 and not is_sorted:  # it holds everything, so the order by length is not needed
                 return plain_rows(members)
-            return plain_rows(self._examples.at_ranks(first + (members if subset is None else subset.select(members))))
+            offsets = members if subset is None else subset.select(members)
+            return plain_rows(self._examples.at_ranks(first + offsets))
 
         return PlannedBatch(shape, count, pick)

@@ -13,9 +13,9 @@ import pydantic
 from grainspeech.audio.samples import to_samples
 from grainspeech.base.errors import GrainspeechError
 from grainspeech.base.options import Count, Name, Positive
-from grainspeech.batching.base import Batching, Budget, MixInput, Plan, PlanInput, Shape
-from grainspeech.batching.bucket_mix import BucketMix, earlier_shapes, weighted
-from grainspeech.batching.bucket_plan import Bucket, BucketPlan, ceil_div
+from grainspeech.batching.base import Batching, Budget, MixInput, Plan, PlanInput, Shape, ceil_div
+from grainspeech.batching.bucket_mix import BucketMix, earlier_shapes, weighted_by_draws
+from grainspeech.batching.bucket_plan import Bucket, BucketPlan
 from grainspeech.batching.edges import best_edges
 from grainspeech.batching.token_buckets import with_token_buckets
 
@@ -24,6 +24,8 @@ Cuts = list[tuple[int, int]]  # each bucket's last position in `PlanInput.length
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class _Bucketing(Batching):
+    """The base of batchings that cut the order by length into buckets, each with one shape."""
+
     sort: Literal["ascending", "descending"] | None = None
     sort_epochs: Count | None = None
 
@@ -33,27 +35,28 @@ class _Bucketing(Batching):
             raise GrainspeechError(f"{self.describe()}: sort_epochs needs sort='ascending' or 'descending'.")
 
     @abc.abstractmethod
-    def _cuts(self, examples: PlanInput, count: int) -> Cuts: ...
+    def _cuts(self, examples: PlanInput, count: int) -> Cuts:
+        """Chooses where at most `count` buckets end, and the rows of each."""
 
     @abc.abstractmethod
-    def _rows(self, length: int, rate: int) -> int:
-        """The most rows of this length."""
+    def _rows_that_fit(self, length: int, rate: int) -> int:
+        """Returns the most rows that a batch of this length may have."""
 
-    def _spread(self, count: int, most: int) -> int:
-        """The rows in each batch of a bucket of `count` examples."""
+    def _even_rows(self, count: int, most: int) -> int:
+        """Returns the rows for each batch of a bucket of `count` examples, which may be below `most` to save filler."""
         return most
 
     @abc.abstractmethod
     def _shape_count(self, examples: PlanInput) -> tuple[int, bool]:
-        """The most shapes, and whether they were given by hand. It refuses examples that cannot fit."""
+        """Returns the most shapes, and whether they were given by hand. It refuses examples that cannot fit."""
 
     def plan_mix(self, examples: PlanInput, mix: MixInput, seed: int) -> Plan:
         if self.sort:
             raise GrainspeechError("A Mix draws at random, so it takes no sort. To evaluate, use gs.Corpus([mix]).")
         count, is_by_hand = self._shape_count(examples)
         is_shuffled = mix.order == "shuffled" or (mix.order is None and not examples.is_released)
-        drawn = weighted(examples, mix)
-        ends = np.append(0, np.cumsum(examples.counts)).tolist()
+        drawn = weighted_by_draws(examples, mix)
+        ends = np.append(0, np.cumsum(examples.counts)).tolist()  # how many examples are shorter than each length
 
         def by_length(count: int) -> list[Bucket]:
             cuts = self._cuts(drawn, count)
@@ -64,36 +67,39 @@ class _Bucketing(Batching):
             ]
 
         shapes = earlier_shapes(
-            examples, mix, lambda length, rows: self._rows_as_before(length, examples.sample_rate, rows)
+            examples, mix, lambda length, rows: self._rows_on_resuming(length, examples.sample_rate, rows)
         )
         if shapes is None and is_shuffled and examples.tokens and count > 1 and not is_by_hand:
-            shapes = [
-                bucket.shape for bucket in with_token_buckets(examples, count, by_length, lambda size, rows: rows)
-            ]
-        return BucketMix(examples, mix, shapes or [bucket.shape for bucket in by_length(count)], seed, is_shuffled)
+            buckets = with_token_buckets(examples, count, by_length, lambda size, rows: rows)
+            shapes = [bucket.shape for bucket in buckets]
+        if not shapes:
+            shapes = [bucket.shape for bucket in by_length(count)]
+        return BucketMix(examples, mix, shapes, seed, is_shuffled)
 
-    def _rows_as_before(self, length: int, rate: int, before: int) -> int:
-        return self._rows(length, rate)
+    def _rows_on_resuming(self, length: int, rate: int, before: int) -> int:
+        """Returns the rows for a bucket that a Mix takes over from a saved state, in which it had `before`."""
+        return self._rows_that_fit(length, rate)
 
     def plan(self, examples: PlanInput, seed: int, shuffle: bool) -> Plan:
         shapes, is_by_hand = self._shape_count(examples)
 
         def by_length(count: int) -> list[Bucket]:
-            return self._fill(examples, self._cuts(examples, count), is_by_hand)
+            return self._settle_leftovers(examples, self._cuts(examples, count), is_by_hand)
 
         if examples.tokens and shapes > 1 and not (self.sort or is_by_hand):
-            buckets = with_token_buckets(examples, shapes, by_length, self._spread)
+            buckets = with_token_buckets(examples, shapes, by_length, self._even_rows)
         else:
             buckets = by_length(shapes)
         sorted_epochs = (self.sort_epochs or math.inf) if self.sort else 0
         return BucketPlan(examples, buckets, seed, shuffle, sorted_epochs, self.sort == "descending")
 
     def _best_cuts(self, examples: PlanInput, count: int) -> Cuts:
+        """Cuts at the edges that pad least, with as many rows in each bucket as fit."""
         edges = best_edges(examples.lengths, examples.counts, count).tolist()
-        return [(edge, self._rows(int(examples.lengths[edge]), examples.sample_rate)) for edge in edges]
+        return [(edge, self._rows_that_fit(int(examples.lengths[edge]), examples.sample_rate)) for edge in edges]
 
-    def _fill(self, examples: PlanInput, cuts: Cuts, is_by_hand: bool) -> list[Bucket]:
-        """Deals with each bucket's part-filled last batch.
+    def _settle_leftovers(self, examples: PlanInput, cuts: Cuts, is_by_hand: bool) -> list[Bucket]:
+        """Makes the buckets, and decides what becomes of each one's part-filled last batch.
 
         Its examples either move up into the next bucket, or stay and are spread over the bucket's batches,
         whichever wastes less.
@@ -104,9 +110,15 @@ class _Bucketing(Batching):
             length = int(examples.lengths[edge])
             count = int(ends[edge]) - first
             left_over = count % rows
-            staying = Bucket(first, count, Shape(self._spread(count, rows), length))
-            filler = (staying.steps * staying.shape.rows - count) * length
-            if is_by_hand or following is None or filler <= left_over * (int(examples.lengths[following[0]]) - length):
+            staying = Bucket(first, count, Shape(self._even_rows(count, rows), length))
+            if is_by_hand or following is None:
+                should_stay = True
+            else:
+                filler_if_staying = (staying.steps * staying.shape.rows - count) * length
+                next_length = int(examples.lengths[following[0]])
+                padding_if_moving = left_over * (next_length - length)
+                should_stay = filler_if_staying <= padding_if_moving
+            if should_stay:
                 buckets.append(staying)
                 first += count
             elif count > left_over:
@@ -160,60 +172,75 @@ class Buckets(_Bucketing):
             raise GrainspeechError(
                 f"{self.describe()}: rows take no quadratic, and must be multiples of rows_multiple."
             )
-        if self.edges and (
-            list(self.edges) != sorted(set(self.edges)) or len(self.rows or self.edges) != len(self.edges)
-        ):
-            raise GrainspeechError(f"{self.describe()}: edges must ascend, with one for each of any rows.")
+        if self.edges:
+            do_ascend = list(self.edges) == sorted(set(self.edges))
+            match_rows = not self.rows or len(self.rows) == len(self.edges)
+            if not (do_ascend and match_rows):
+                raise GrainspeechError(f"{self.describe()}: edges must ascend, with one for each of any rows.")
 
     def budget(self) -> Budget:
         return Budget("frames", self.of) if self.rows and self.of else Budget.of(self)
 
     @property
-    def _amount(self) -> float:
+    def _budget_size(self) -> float:
+        """The budget of one batch in its own unit, or 0 if `rows` is given instead."""
         return self.seconds or self.frames or self.tokens or 0
 
     def _shape_count(self, examples: PlanInput) -> tuple[int, bool]:
         rate = examples.sample_rate
         if self.edges:
             examples.refuse_longer(to_samples(self.edges[-1], rate), self.describe(), "Add an edge")
-        if self._amount:
-            limit = to_samples(self._amount, rate) // self.rows_multiple
-            needed = math.ceil(self._cost(int(examples.lengths[-1]), rate) / rate * self.rows_multiple)
+        if self._budget_size:
+            limit = to_samples(self._budget_size, rate) // self.rows_multiple
+            needed = math.ceil(self._row_cost(int(examples.lengths[-1]), rate) / rate * self.rows_multiple)
             if self.quadratic:
-                limit = int(examples.lengths[self._cost(examples.lengths, rate) <= limit].max(initial=0))
+                limit = int(examples.lengths[self._row_cost(examples.lengths, rate) <= limit].max(initial=0))
             examples.refuse_longer(limit, self.describe(), f"Raise {examples.unit} to {needed}")
         by_hand = self.edges or self.rows
         return len(by_hand) if by_hand else self.shapes, bool(by_hand)
 
-    def _rows_as_before(self, length: int, rate: int, before: int) -> int:
+    def _rows_on_resuming(self, length: int, rate: int, before: int) -> int:
         if self.rows and self.edges:
             return self.rows[bisect.bisect_left([to_samples(edge, rate) for edge in self.edges], length)]
-        return before if self.rows else self._rows(length, rate)
+        return before if self.rows else self._rows_that_fit(length, rate)
 
-    def _cost(self, length: Any, rate: int) -> Any:
-        return length + length * length // max(to_samples(self.quadratic, rate), 1) if self.quadratic else length
+    def _row_cost(self, length: Any, rate: int) -> Any:
+        """Returns how much of the budget a row of this length uses."""
+        if not self.quadratic:
+            return length
+        return length + length * length // max(to_samples(self.quadratic, rate), 1)
 
-    def _rows(self, length: int, rate: int) -> int:
-        return to_samples(self._amount, rate) // self._cost(length, rate) // self.rows_multiple * self.rows_multiple
+    def _rows_that_fit(self, length: int, rate: int) -> int:
+        rows = to_samples(self._budget_size, rate) // self._row_cost(length, rate)
+        return rows // self.rows_multiple * self.rows_multiple
 
-    def _spread(self, count: int, most: int) -> int:
-        return (
-            most
-            if self.rows
-            else ceil_div(ceil_div(count, ceil_div(count, most)), self.rows_multiple) * self.rows_multiple
-        )
+    def _even_rows(self, count: int, most: int) -> int:
+        if self.rows:
+            return most
+        batches = ceil_div(count, most)
+        rows = ceil_div(count, batches)
+        return ceil_div(rows, self.rows_multiple) * self.rows_multiple
 
     def _cuts(self, examples: PlanInput, count: int) -> Cuts:
-        if not self.edges:
-            cuts = self._best_cuts(examples, count)
-            return list(zip((edge for edge, _ in cuts), self.rows[-len(cuts) :], strict=True)) if self.rows else cuts
+        if self.edges:
+            return self._cuts_at(examples, self.edges)
+        cuts = self._best_cuts(examples, count)
+        if not self.rows:
+            return cuts
+        last_rows = self.rows[-len(cuts) :]  # there may be fewer distinct lengths than buckets
+        return [(edge, rows) for (edge, _), rows in zip(cuts, last_rows, strict=True)]
+
+    def _cuts_at(self, examples: PlanInput, edges: tuple[float, ...]) -> Cuts:
+        """Cuts at the user's edges, leaving out the buckets that would be empty."""
         rate = examples.sample_rate
-        ends = np.searchsorted(examples.lengths, [to_samples(edge, rate) for edge in self.edges], side="right").tolist()
-        return [
-            (end - 1, self.rows[number] if self.rows else self._rows(int(examples.lengths[end - 1]), rate))
-            for number, (start, end) in enumerate(itertools.pairwise([0, *ends]))
-            if end > start
-        ]
+        ends = np.searchsorted(examples.lengths, [to_samples(edge, rate) for edge in edges], side="right").tolist()
+        cuts = []
+        for number, (start, end) in enumerate(itertools.pairwise([0, *ends])):
+            if end > start:
+                longest = int(examples.lengths[end - 1])
+                rows = self.rows[number] if self.rows else self._rows_that_fit(longest, rate)
+                cuts.append((end - 1, rows))
+        return cuts
 
 
 @dataclasses.dataclass(frozen=True)
@@ -237,7 +264,7 @@ class Fixed(_Bucketing):
     shapes: Count = 1
     drop_last: bool = False
 
-    def _rows(self, length: int, rate: int) -> int:
+    def _rows_that_fit(self, length: int, rate: int) -> int:
         return self.size
 
     def _cuts(self, examples: PlanInput, count: int) -> Cuts:

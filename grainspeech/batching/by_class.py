@@ -7,7 +7,7 @@ import numpy as np
 from grainspeech.base.errors import GrainspeechError
 from grainspeech.base.keyed import Permutation, make_key, permute_each, subkey
 from grainspeech.base.options import Count, Name
-from grainspeech.batching.base import Batching, Indices, Plan, PlanInput, PlannedBatch, Shape, plain_rows
+from grainspeech.batching.base import Batching, Indices, Plan, PlanInput, PlannedBatch, Shape, ceil_div, plain_rows
 
 
 @dataclasses.dataclass(frozen=True)
@@ -59,6 +59,8 @@ class Groups(Batching):
 
 
 class _ClassPlan(Plan):
+    """The base of plans that choose a class for each row, and then an example of that class."""
+
     is_a_cover = False
 
     def __init__(self, batching: Balanced | Groups, examples: PlanInput, rows: int, seed: int, shuffle: bool) -> None:
@@ -67,18 +69,18 @@ class _ClassPlan(Plan):
                 f"{batching.describe()} draws at random, so it needs shuffle=True. To evaluate, use Fixed."
             )
         classes = examples.classes(batching.by)
-        self._members = np.argsort(classes, kind="stable").astype(np.int32)
+        self._members = np.argsort(classes, kind="stable").astype(np.int32)  # the examples, class after class
         self._sizes = np.bincount(classes)
         self._firsts = np.cumsum(self._sizes) - self._sizes
         self._seed = seed
         self._shape = Shape(rows, int(examples.lengths[-1]))
-        self.steps_by_shape = {self._shape: -(-len(examples) // rows)}
+        self.steps_by_shape = {self._shape: ceil_div(len(examples), rows)}
 
     def examples_in_epoch(self, examples: int) -> int:
         return self.steps * self._shape.rows
 
-    def _pick(self, step: int, classes: Indices, passes: Indices, places: Indices) -> PlannedBatch:
-        """For each row, a place in its class's order for that pass."""
+    def _batch_of(self, step: int, classes: Indices, passes: Indices, places: Indices) -> PlannedBatch:
+        """Makes a batch from each row's class, its pass over that class, and its place in the order of that pass."""
         keys = subkey(subkey(make_key(self._seed, "members"), classes), passes)
         members = self._members[self._firsts[classes] + permute_each(places, self._sizes[classes], keys)]
         draws = step * len(classes) + np.arange(len(classes))
@@ -86,16 +88,22 @@ class _ClassPlan(Plan):
 
 
 class _BalancedPlan(_ClassPlan):
+    """The plan of `Balanced`."""
+
     def batch(self, epoch: int, step: int) -> PlannedBatch:
         """The rows of all batches form rounds, each of which has every class once."""
         count = len(self._sizes)
         rows = self._shape.rows
-        rounds, places = np.divmod((epoch * self.steps + step) * rows + np.arange(rows), count)
+        first_row = (epoch * self.steps + step) * rows
+        rounds, places = np.divmod(first_row + np.arange(rows), count)
         classes = permute_each(places, np.full(rows, count), subkey(make_key(self._seed, "classes"), rounds))
-        return self._pick(step, classes, *np.divmod(rounds, self._sizes[classes]))
+        passes, places_in_class = np.divmod(rounds, self._sizes[classes])
+        return self._batch_of(step, classes, passes, places_in_class)
 
 
 class _GroupPlan(_ClassPlan):
+    """The plan of `Groups`."""
+
     def __init__(self, batching: Groups, examples: PlanInput, seed: int, shuffle: bool) -> None:
         super().__init__(batching, examples, batching.groups * batching.size, seed, shuffle)
         self._groups, self._size = batching.groups, batching.size
@@ -106,9 +114,13 @@ class _GroupPlan(_ClassPlan):
 
     def batch(self, epoch: int, step: int) -> PlannedBatch:
         """Each round deals the shuffled classes into batches; the few left over sit that round out."""
-        round_, place = divmod(epoch * self.steps + step, len(self._sizes) // self._groups)
+        steps_per_round = len(self._sizes) // self._groups
+        round_, place = divmod(epoch * self.steps + step, steps_per_round)
         order = Permutation(len(self._sizes), make_key(self._seed, "classes", round_))
         classes = np.repeat(order.take(place * self._groups + np.arange(self._groups)), self._size)
         sizes = self._sizes[classes]
-        passes, turns = np.divmod(round_, np.maximum(sizes // self._size, 1))
-        return self._pick(step, classes, passes, (turns * self._size + np.arange(len(classes)) % self._size) % sizes)
+        rounds_per_pass = np.maximum(sizes // self._size, 1)
+        passes, turns = np.divmod(round_, rounds_per_pass)
+        within_group = np.arange(len(classes)) % self._size
+        places_in_class = (turns * self._size + within_group) % sizes  # a small class wraps around
+        return self._batch_of(step, classes, passes, places_in_class)

@@ -5,27 +5,32 @@ from grainspeech.batching.base import Plan
 
 
 class Calendar:
-    """Where epochs differ in length, it counts on from the nearest one whose start it knows. Thread-safe."""
+    """Converts between the steps of a whole run and the epochs of a plan. Thread-safe.
+
+    Where epochs differ in length, it counts on from the nearest one whose start it knows.
+    """
 
     def __init__(self, plan: Plan) -> None:
         self._plan = plan
-        self._starts = {0: 0}
+        self._starts = {0: 0}  # the first step of each epoch that is known
         self._lock = ForkSafeLock()
 
     def __reduce__(self) -> tuple[type["Calendar"], tuple[Plan]]:
         return Calendar, (self._plan,)
 
     def first_step(self, epoch: int) -> int:
+        """Returns the step of the run at which an epoch begins."""
         if self._plan.is_regular:
             return epoch * self._plan.steps
         with self._lock:
             if epoch not in self._starts:
-                for known in range(max(known for known in self._starts if known < epoch), epoch):
-                    self._starts[known + 1] = self._starts[known] + self._plan.steps_in(known)
+                nearest = max(known for known in self._starts if known < epoch)
+                for earlier in range(nearest, epoch):
+                    self._starts[earlier + 1] = self._starts[earlier] + self._plan.steps_in(earlier)
             return self._starts[epoch]
 
     def locate(self, step: int) -> tuple[int, int]:
-        """The epoch, and the step within it."""
+        """Returns the epoch that a step of the run is in, and the step within that epoch."""
         if self._plan.is_regular:
             return divmod(step, self._plan.steps)
         with self._lock:
@@ -35,12 +40,16 @@ class Calendar:
             return epoch, step - self._starts[epoch]
 
     def anchor(self, step: int) -> list[int] | None:
-        """What a saved state needs, beside its step, to be found again without counting from the start."""
+        """Returns an epoch and its first step, from which a restored state can count on to `step`.
+
+        It is None if all epochs are equally long, since a division then finds the epoch.
+        """
         if self._plan.is_regular:
             return None
         epoch = self.locate(max(step - 1, 0))[0]
         return [epoch, self.first_step(epoch)]
 
     def learn(self, epoch: int, first_step: int) -> None:
+        """Notes where an epoch begins, from the `anchor` of a saved state."""
         with self._lock:
             self._starts.setdefault(epoch, first_step)

@@ -8,7 +8,7 @@ _MAX_CANDIDATES = 1 << 15
 
 
 def best_edges(lengths: Indices, counts: Indices, buckets: int) -> Indices:
-    """Positions in `lengths` of at most `buckets` edges, the last being the longest.
+    """Chooses at most `buckets` edges, and returns their positions in `lengths`. The last is the longest length.
 
     Exact for up to 32,768 distinct lengths. Beyond that, it chooses among that many, evenly spread.
     """
@@ -19,8 +19,8 @@ def best_edges(lengths: Indices, counts: Indices, buckets: int) -> Indices:
         return candidates
     # Integers throughout, so that every machine breaks ties alike.
     edge = np.concatenate([[0], lengths[candidates]])
-    covered = np.concatenate([[0], np.cumsum(counts)[candidates]])
-    cost = covered * edge
+    covered = np.concatenate([[0], np.cumsum(counts)[candidates]])  # the examples up to each edge
+    cost = covered * edge  # their padded size, in one bucket
     choices = []
     for _ in range(buckets - 1):
         cost, choice = _add_bucket(cost, covered, edge)
@@ -32,18 +32,20 @@ def best_edges(lengths: Indices, counts: Indices, buckets: int) -> Indices:
 
 
 def _add_bucket(cost: Indices, covered: Indices, edge: Indices) -> tuple[Indices, Indices]:
-    """For each end, the least padded size with one more bucket, and where that bucket starts.
+    """Returns, for each end, the least padded size with one more bucket, and where that bucket starts.
 
     The best start never moves left as the end moves right, so each end searches only between the starts
     of two solved ones. All the ends at one depth of that halving are solved together.
     """
     best = np.zeros_like(cost)
     choice = np.zeros_like(cost)
+    # Each open range has the ends from `low` to `high`, whose best starts lie from `least` to `most`.
     low = np.array([1])
     high = np.array([len(cost) - 1])
     least = np.array([0])
     most = np.array([len(cost) - 2])
     while len(low):
+        # Try every possible start for the middle end of each range, all in one flat array.
         end = (low + high) // 2
         sizes = np.minimum(most, end - 1) - least + 1
         firsts = np.cumsum(sizes) - sizes
@@ -52,6 +54,7 @@ def _add_bucket(cost: Indices, covered: Indices, edge: Indices) -> tuple[Indices
         total = cost[starts] + (covered[ends] - covered[starts]) * edge[ends]
         best[end] = np.minimum.reduceat(total, firsts)
         choice[end] = np.minimum.reduceat(np.where(total == best[ends], starts, len(cost)), firsts)
+        # Split each range at the end that is now solved.
         low = np.concatenate([low, end + 1])
         high = np.concatenate([end - 1, high])
         least = np.concatenate([least, choice[end]])

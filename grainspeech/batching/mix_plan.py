@@ -18,8 +18,22 @@ from grainspeech.batching.dealing import Deal
 _MOST_ROWS = 1 << 20  # of a batch, for keying draws
 
 
+def _match_corpora(identities: list[str], saved: list[str]) -> dict[int, int]:
+    """Maps the place of each corpus that a saved Mix also had to its place there. Repeats are matched in order."""
+    unmatched = dict(enumerate(saved))
+    places = {}
+    for part, identity in enumerate(identities):
+        place = next((place for place, other in unmatched.items() if other == identity), None)
+        if place is not None:
+            places[part] = place
+            del unmatched[place]
+    return places
+
+
 class MixPlan(Plan):
-    """An epoch draws as many examples as the corpora have. Each corpus has its own shuffled passes.
+    """The base of plans that draw from several corpora by weight.
+
+    An epoch draws as many examples as the corpora have. Each corpus has its own shuffled passes.
 
     `record` goes into a loader's state. From it and a step, a plan for other corpora or weights works out where each
     corpus had got to.
@@ -33,47 +47,50 @@ class MixPlan(Plan):
         self._parts = mix.parts
         self._seed = seed
         self._is_shuffled = is_shuffled
-        self._firsts = np.cumsum([0, *map(len, mix.parts)])
-        self._old = mix.start.record if mix.start else None
-        if self._old and (self._old["seed"], self._old["plan"]) != (seed, self.stored_name):
+        self._first_indices = np.cumsum([0, *map(len, mix.parts)])  # of each corpus in the whole Mix
+        self._saved = mix.start.record if mix.start else None
+        if self._saved and (self._saved["seed"], self._saved["plan"]) != (seed, self.stored_name):
             raise GrainspeechError(
                 "start_state: a Mix can keep its places only with the same seed and kind of batching."
             )
-        unmatched = list(enumerate(self._old["corpora"] if self._old else ()))
-        self._old_places = dict[int, int]()
-        for part, identity in enumerate(mix.identities):
-            if match := next((pair for pair in unmatched if pair[1] == identity), None):
-                unmatched.remove(match)
-                self._old_places[part] = match[0]
-        # A corpus's orders are keyed by the number that it had when it came.
-        unused = iter(range(self._old["used"] if self._old else 0, 2**62))
-        self._numbers = np.array(
-            [
-                self._old["numbers"][self._old_places[part]] if self._old and part in self._old_places else next(unused)
-                for part in range(len(self._parts))
-            ]
-        )
-        self._used_numbers = next(unused)
+        self._saved_places = _match_corpora(mix.identities, self._saved["corpora"] if self._saved else [])
+        # A corpus's orders are keyed by the number that it had when it came. A new one gets a number never used.
+        self._used_numbers = self._saved["used"] if self._saved else 0
+        numbers = []
+        for part in range(len(self._parts)):
+            if self._saved and part in self._saved_places:
+                numbers.append(self._saved["numbers"][self._saved_places[part]])
+            else:
+                numbers.append(self._used_numbers)
+                self._used_numbers += 1
+        self._key_numbers = np.array(numbers)
 
     def _part_seed(self, part: int) -> int:
-        return make_key(self._seed, "corpus", int(self._numbers[part])) % 2**31
+        """Returns the seed for one corpus's own orders."""
+        return make_key(self._seed, "corpus", int(self._key_numbers[part])) % 2**31
 
-    def _start(self, items: Any, rows: list[int], examples: list[int] | None = None, layout: Any = None) -> None:
-        """`items` is (buckets, corpora). `layout` is whatever else a later plan needs in order to cut the same."""
+    def _start_dealing(
+        self, items: Any, rows: list[int], examples: list[int] | None = None, layout: Any = None
+    ) -> None:
+        """Makes the deal, and from it `steps`, `record` and `checksum`. Each subclass calls it once.
+
+        `items`, `rows` and `examples` are as for `Deal`. `layout` is whatever else a later plan needs in order to cut
+        the same.
+        """
         items = np.array(items, np.int64)
         start = self._mix.start
-        drawn = self._carried(items, start.step).tolist() if start else None
+        drawn = self._drawn_in_saved(items, start.step).tolist() if start else None
         chances = [[step, list(shares)] for step, shares in sorted(self._mix.chances.items())]
         examples = examples or list(map(len, self._parts))
         self._deal = Deal(
             items.tolist(), examples, rows, chances, self._seed, self._is_shuffled, start.step if start else 0, drawn
         )
-        self.steps = self._deal.steps_for(int(self._firsts[-1]))
+        self.steps = self._deal.steps_for(int(self._first_indices[-1]))
         self.record = {
             "plan": self.stored_name,
             "seed": self._seed,
             "corpora": self._mix.identities,
-            "numbers": self._numbers.tolist(),
+            "numbers": self._key_numbers.tolist(),
             "used": self._used_numbers,
             "layout": layout,
             "deal": self._deal.arguments,
@@ -85,15 +102,16 @@ class MixPlan(Plan):
         elif self._is_shuffled:
             self.checksum = "shuffled"
 
-    def _carried(self, items: Indices, step: int) -> Indices:
-        assert self._old
-        old = Deal.from_state(self._old["deal"])
+    def _drawn_in_saved(self, items: Indices, step: int) -> Indices:
+        """Returns the items of each bucket and corpus that the saved Mix had drawn before `step`."""
+        assert self._saved
+        saved = Deal.from_state(self._saved["deal"])
         drawn = np.zeros_like(items)
-        if not self._old_places:
+        if not self._saved_places:
             raise GrainspeechError("start_state: this Mix has none of that state's corpora. Pass start_step instead.")
-        before = old.drawn(step)
-        for part, place in self._old_places.items():
-            if not np.array_equal(old.items[:, place], items[:, part]):
+        before = saved.drawn(step)
+        for part, place in self._saved_places.items():
+            if not np.array_equal(saved.items[:, place], items[:, part]):
                 raise GrainspeechError(
                     f"start_state: corpus {part} of the Mix falls into other buckets or rows than before, so it cannot "
                     "keep its place. Keep the fields and the batching as they were, or pass start_step instead."
@@ -102,14 +120,14 @@ class MixPlan(Plan):
         return drawn
 
     def totals(self, steps: int) -> tuple[Indices, NDArray[np.float64]]:
-        """Each corpus's examples and their expected lengths in the first steps."""
+        """Returns how many examples of each corpus the first `steps` draw, and their expected total length."""
         passes = self._deal.drawn(steps).sum(axis=0) / np.maximum(self._deal.items.sum(axis=0), 1)
         lengths = [int(part.lengths @ part.counts) for part in self._parts]
         return np.rint(passes * self._deal.arguments["examples"]).astype(np.int64), passes * lengths
 
 
 class WholeBatchMix(MixPlan):
-    """Each corpus is batched by itself, and the steps are dealt to the corpora."""
+    """A plan for a Mix in which each corpus is batched by itself, and the steps are dealt to the corpora."""
 
     stored_name = frozen.WHOLE_BATCH_MIX_PLAN
 
@@ -120,16 +138,13 @@ class WholeBatchMix(MixPlan):
         }
         self._calendars = {number: Calendar(plan) for number, plan in self._plans.items()}
         steps = [self._plans[part].steps if part in self._plans else 0 for part in range(len(self._parts))]
-        self._start(
-            [steps],
-            [1],
-            [
-                self._plans[part].examples_in_epoch(len(self._parts[part])) if count else 0
-                for part, count in enumerate(steps)
-            ],
-        )
+        examples = [
+            self._plans[part].examples_in_epoch(len(self._parts[part])) if count else 0
+            for part, count in enumerate(steps)
+        ]
+        self._start_dealing([steps], rows=[1], examples=examples)  # one bucket, whose items are whole batches
         self.is_static = all(plan.is_static for plan in self._plans.values())
-        self.dropped = np.concatenate([self._firsts[part] + plan.dropped for part, plan in self._plans.items()])
+        self.dropped = np.concatenate([self._first_indices[part] + plan.dropped for part, plan in self._plans.items()])
         self.checksum = hash_texts(self.checksum, *(plan.checksum for plan in self._plans.values()))
         passes = self._deal.drawn(self.steps)[0] / np.maximum(steps, 1)
         shapes = dict[Shape, int]()
@@ -139,11 +154,14 @@ class WholeBatchMix(MixPlan):
         self.steps_by_shape = dict(sorted(shapes.items(), key=lambda item: (item[0].length, item[0].rows)))
 
     def batch(self, epoch: int, step: int) -> PlannedBatch:
-        part, turn = (int(values[0]) for values in self._deal.step(epoch * self.steps + step).at(np.zeros(1, np.int64)))
-        batch = self._plans[part].batch(*self._calendars[part].locate(turn))
+        dealt = self._deal.step(epoch * self.steps + step)
+        corpora, turns = dealt.at(np.zeros(1, np.int64))
+        part = int(corpora[0])
+        own_epoch, own_step = self._calendars[part].locate(int(turns[0]))
+        batch = self._plans[part].batch(own_epoch, own_step)
 
         def pick(positions: Indices) -> PlannedRows:
             rows = batch.pick(positions)
-            return rows._replace(indices=self._firsts[part] + rows.indices, draws=step * _MOST_ROWS + positions)
+            return rows._replace(indices=self._first_indices[part] + rows.indices, draws=step * _MOST_ROWS + positions)
 
         return batch._replace(pick=pick)

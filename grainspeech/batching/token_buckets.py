@@ -1,5 +1,6 @@
 """Shares out the shapes between audio length and token length."""
 
+import itertools
 from collections.abc import Callable
 
 import numpy as np
@@ -16,62 +17,89 @@ _TOKEN_WEIGHT = 0.5  # a point of token padding, in points of audio padding: tex
 
 
 def with_token_buckets(
-    examples: PlanInput, shapes: int, by_length: Callable[[int], list[Bucket]], spread: Callable[[int, int], int]
+    examples: PlanInput, shapes: int, by_length: Callable[[int], list[Bucket]], even_rows: Callable[[int, int], int]
 ) -> list[Bucket]:
-    """Tries several numbers of audio buckets, cuts them by tokens with the shapes that are left, and keeps the best."""
-    tokens = tokens_by_rank(examples)
-    totals = int(examples.lengths @ examples.counts), max(int(tokens.sum(dtype=np.int64)), 1)
+    """Makes at most `shapes` buckets that limit both the audio's length and the number of tokens.
 
-    def waste(choice: list[list[Bucket]]) -> float:
-        parts = [(part.steps * part.shape.rows, part.shape) for group in choice for part in group]
-        audio, text = (sum(rows * (shape[axis] or 0) for rows, shape in parts) for axis in (1, 2))
-        return audio / totals[0] + _TOKEN_WEIGHT * text / totals[1]
+    It tries several numbers of audio buckets, cuts them by tokens with the shapes that are left, and keeps the best.
+
+    Args:
+      examples: Those to put in buckets, with their token counts.
+      shapes: The most buckets.
+      by_length: Makes so many buckets by the audio's length alone.
+      even_rows: From a bucket's examples and its most rows to the rows of its batches.
+    """
+    tokens = tokens_by_rank(examples)
+    total_audio = int(examples.lengths @ examples.counts)
+    total_tokens = max(int(tokens.sum(dtype=np.int64)), 1)
+
+    def padded_size(groups: list[list[Bucket]]) -> float:
+        """Weighs the padded audio and tokens together. A group is the parts of one audio bucket."""
+        audio = text = 0
+        for bucket in itertools.chain.from_iterable(groups):
+            rows = bucket.steps * bucket.shape.rows
+            audio += rows * bucket.shape.length
+            text += rows * (bucket.shape.tokens or 0)
+        return audio / total_audio + _TOKEN_WEIGHT * text / total_tokens
 
     choices = []
-    for count in sorted({max(int(shapes * share), 1) for share in _AUDIO_SHARES}, reverse=True):
+    audio_bucket_counts = {max(int(shapes * share), 1) for share in _AUDIO_SHARES}
+    for count in sorted(audio_bucket_counts, reverse=True):
         buckets = by_length(count)
-        tallies = [_tally(tokens[bucket.first :][: bucket.size]) for bucket in buckets]
-        now, more = ([_cut(*pair, parts, spread) for pair in zip(buckets, tallies, strict=True)] for parts in (1, 2))
+        histograms = [_histogram(tokens[bucket.first :][: bucket.size]) for bucket in buckets]
+        pairs = list(zip(buckets, histograms, strict=True))
+        groups = [_cut_by_tokens(bucket, histogram, 1, even_rows) for bucket, histogram in pairs]
+        finer = [_cut_by_tokens(bucket, histogram, 2, even_rows) for bucket, histogram in pairs]
+        # Each spare shape goes to the audio bucket in which one more cut saves most.
         for _ in range(shapes - len(buckets)):
-            gains = [waste([one]) - waste([other]) for one, other in zip(now, more, strict=True)]
+            gains = [padded_size([now]) - padded_size([cut]) for now, cut in zip(groups, finer, strict=True)]
             if max(gains) <= 0:
                 break
             best = gains.index(max(gains))
-            now[best] = more[best]
-            more[best] = _cut(buckets[best], tallies[best], len(more[best]) + 1, spread)
-        choices.append(now)
-    return [part for group in min(choices, key=waste) for part in with_members(group, tokens)]
+            groups[best] = finer[best]
+            finer[best] = _cut_by_tokens(buckets[best], histograms[best], len(finer[best]) + 1, even_rows)
+        choices.append(groups)
+    return [part for group in min(choices, key=padded_size) for part in with_members(group, tokens)]
 
 
 def tokens_by_rank(examples: PlanInput) -> NDArray[np.unsignedinteger]:
+    """Returns each example's token count, in the order by length and in the smallest type that holds them."""
     assert examples.tokens
     chunks = (np.arange(start, min(start + _CHUNK, len(examples))) for start in range(0, len(examples), _CHUNK))
     counts = (examples.tokens(examples.at_ranks(ranks)) for ranks in chunks)
     return np.concatenate([chunk.astype(np.min_scalar_type(chunk.max())) for chunk in counts])
 
 
-def _tally(tokens: NDArray[np.unsignedinteger]) -> NDArray[np.int64]:
+def _histogram(tokens: NDArray[np.unsignedinteger]) -> NDArray[np.int64]:
+    """Counts the examples that have each number of tokens."""
     size = int(tokens.max()) + 1
     parts = (np.bincount(tokens[start : start + _CHUNK], minlength=size) for start in range(0, len(tokens), _CHUNK))
     return sum(parts, np.zeros(size, np.int64))
 
 
-def _cut(bucket: Bucket, tally: NDArray[np.int64], parts: int, spread: Callable[[int, int], int]) -> list[Bucket]:
-    present = np.flatnonzero(tally)
-    edges = present[best_edges(present, tally[present], parts)]
-    sizes = np.diff(np.cumsum(tally)[edges], prepend=0).tolist()
+def _cut_by_tokens(
+    bucket: Bucket, histogram: NDArray[np.int64], parts: int, even_rows: Callable[[int, int], int]
+) -> list[Bucket]:
+    """Cuts an audio bucket into at most `parts` buckets, at the token counts that pad least."""
+    present = np.flatnonzero(histogram)
+    edges = present[best_edges(present, histogram[present], parts)]
+    sizes = np.diff(np.cumsum(histogram)[edges], prepend=0).tolist()
     return [
-        Bucket(bucket.first, size, bucket.shape._replace(rows=spread(size, bucket.shape.rows), tokens=edge))
+        Bucket(bucket.first, size, bucket.shape._replace(rows=even_rows(size, bucket.shape.rows), tokens=edge))
         for size, edge in zip(sizes, edges.tolist(), strict=True)
     ]
 
 
 def with_members(group: list[Bucket], tokens: NDArray[np.unsignedinteger]) -> list[Bucket]:
+    """Marks which examples belong to each of some buckets that share a range of ranks, by their token counts."""
     if len(group) == 1:
         return group
     counts = tokens[group[0].first :][: sum(part.size for part in group)]
-    edges = [part.shape.tokens or 0 for part in group]
-    return [
-        part._replace(members=Bitmap(Bitmap.pack([(counts >= low) & (counts <= high)])))
-        for part, low, high in zip(group, [0, *(edge + 1 for edge in edges)], edges, strict=False)
-    ]
+    marked = []
+    fewest = 0
+    for part in group:
+        most = part.shape.tokens or 0
+        is_member = (counts >= fewest) & (counts <= most)
+        marked.append(part._replace(members=Bitmap(Bitmap.pack([is_member]))))
+        fewest = most + 1
+    return marked

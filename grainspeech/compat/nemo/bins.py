@@ -21,7 +21,7 @@ from grainspeech.compat.nemo.section import Section
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class RankBuckets(Buckets):
-    """`most_rows` holds beside the budget."""
+    """`Buckets` for a fixed number of ranks, whose batches have at most `most_rows` as well as a budget."""
 
     most_rows: Count | None = None
     ranks: int = 1
@@ -29,8 +29,8 @@ class RankBuckets(Buckets):
     def hosts(self) -> int:
         return self.ranks
 
-    def _rows(self, length: int, rate: int) -> int:
-        return min(super()._rows(length, rate), self.most_rows or 2**31)
+    def _rows_that_fit(self, length: int, rate: int) -> int:
+        return min(super()._rows_that_fit(length, rate), self.most_rows or 2**31)
 
 
 @dataclasses.dataclass(frozen=True)
