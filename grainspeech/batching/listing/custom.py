@@ -15,7 +15,8 @@ from grainspeech.batching.listing.lister import Lister, Lists, checksum_of, join
 from grainspeech.batching.listing.passes import FixedList
 
 
-def _checked(batches: Iterable[Any], examples: int, user: str) -> Lists:
+def _checked_batches(batches: Iterable[Any], examples: int, user: str) -> Lists:
+    """Returns the batches as arrays, after checking that none is empty or has an index past the examples."""
     listed = [whole_numbers(batch, f"{user}: batch {number}") for number, batch in enumerate(batches)]
     for number, batch in enumerate(listed):
         if not len(batch) or batch.max() >= examples:
@@ -49,7 +50,8 @@ class Listed(FixedList):
             "Listed names its own batches, so it cannot follow the weights of a Mix. Use gs.Corpus([mix])."
         )
 
-    def _numbered(self, keys: Sequence[Any]) -> list[list[Any]]:
+    def _with_indices(self, keys: Sequence[Any]) -> list[list[Any]]:
+        """Returns the batches with each id replaced by its position in `keys`."""
         positions = {key: index for index, key in enumerate(keys)}
         try:
             return [[positions[item] if isinstance(item, str) else item for item in batch] for batch in self.batches]
@@ -57,14 +59,15 @@ class Listed(FixedList):
             raise GrainspeechError(f"Listed: the corpus has no example {error}.") from None
 
     def _ids(self) -> list[str]:
+        """Returns the distinct ids that the batches name, in order of first use."""
         return list(dict.fromkeys(item for batch in self.batches for item in batch if isinstance(item, str)))
 
     def _from_corpus(self, examples: PlanInput, facts: Facts, seed: int, shuffle: bool, ranks: int) -> Lister:
-        batches = self._numbered(facts.column("id") or ()) if self._ids() else self.batches
-        return self._lister(_checked(batches, len(examples), "Listed"), len(examples), seed, shuffle, ranks)
+        batches = self._with_indices(facts.column("id") or ()) if self._ids() else self.batches
+        return self._lister(_checked_batches(batches, len(examples), "Listed"), len(examples), seed, shuffle, ranks)
 
     def _from_lengths(self, lengths: tuple[Any, ...], seed: int, shuffle: bool, ranks: int) -> Lister:
-        batches = _checked(self._numbered(self._ids()), 2**63 - 1, "Listed")
+        batches = _checked_batches(self._with_indices(self._ids()), 2**63 - 1, "Listed")
         count = int(joined(batches).max(initial=-1)) + 1
         return self._lister(batches, count, seed, shuffle, ranks)._replace(
             keys=self._ids() or None, dropped=lambda epoch: joined([])
@@ -114,10 +117,13 @@ class Sampler(Listing):
         return Lister(len(given), ranks, epoch, bounds, self.equal_epochs, checksum=checksum_of(joined(first), sizes))
 
     def _bounds(self, default: int, ranks: int, lengths: Indices) -> tuple[Indices, Indices]:
+        """Serves as `Lister.bounds`, from `most_rows` or else `default`."""
         given = self.most_rows(lengths)
         rows = np.broadcast_to(default if given is None else given, lengths.shape).astype(np.int64)
         return lengths, rows if ranks == 1 else np.full_like(rows, rows.max())
 
     def _epoch(self, lengths: Indices, seed: int, shuffle: bool, ranks: int, epoch: int) -> Lists:
-        batches = _checked(self.batches(lengths, epoch, seed, shuffle), len(lengths), self.describe())
-        return batches + [joined([])] * (-len(batches) % ranks)
+        """Lists an epoch's batches, with empty ones added so that every rank has as many."""
+        batches = _checked_batches(self.batches(lengths, epoch, seed, shuffle), len(lengths), self.describe())
+        idle_ranks = -len(batches) % ranks  # in the last step
+        return batches + [joined([])] * idle_ranks

@@ -17,15 +17,20 @@ _MOST_EDGES = 256  # to choose from
 
 
 class _Epoch(NamedTuple):
-    indices: Indices
+    """The batches of one epoch, as flat arrays."""
+
+    indices: Indices  # of the examples, batch after batch
     turns: NDArray[np.int32]  # how often each has come before
-    starts: Indices  # (steps, ranks)
-    sizes: Indices
-    longest: Indices  # (steps,)
+    starts: Indices  # (steps, ranks): where each batch begins in `indices`
+    sizes: Indices  # (steps, ranks)
+    longest: Indices  # (steps,): the length of each step's longest example
 
 
 class ListPlan(Plan):
-    """It holds a few numbers for each example, and lists an epoch when its first step is wanted. Thread-safe."""
+    """The plan of a sampler. Thread-safe.
+
+    It holds a few numbers for each example, and lists an epoch when its first step is wanted.
+    """
 
     is_a_cover = False
 
@@ -33,26 +38,33 @@ class ListPlan(Plan):
         self._lister = lister
         self._title = title
         self._lengths = examples.each_length()
-        self.is_static, self.is_regular, self.checksum = shapes is not None, lister.is_regular, lister.checksum
-        self._held: dict[int, _Epoch] = {}
+        self.is_static = shapes is not None
+        self.is_regular = lister.is_regular
+        self.checksum = lister.checksum
+        self._recent: dict[int, _Epoch] = {}
         self._lock = ForkSafeLock()
         first = self._epoch(0)
         self.dropped = lister.dropped_in(0)
-        self._shapes = _round_up(first.longest, *lister.bounds(self._lengths), shapes, lister.ranks) if shapes else []
+        self._shapes: list[Shape] = []
+        if shapes:
+            lengths, rows = lister.bounds(self._lengths)
+            self._shapes = _static_shapes(first.longest, lengths, rows, shapes, lister.ranks)
         self.steps_by_shape = dict.fromkeys(self._shapes, 0)
         self.steps_by_shape |= Counter(self._shape(first, step) for step in range(len(first.longest)))
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**self.__dict__, "_held": {}}
+        return {**self.__dict__, "_recent": {}}
 
     def _epoch(self, number: int) -> _Epoch:
+        """Returns an epoch, and lists it only if it is not among the few most recently used."""
         with self._lock:
-            self._held[number] = self._held.pop(number) if number in self._held else self._list(number)
-            if len(self._held) > _EPOCHS_HELD:
-                del self._held[next(iter(self._held))]
-            return self._held[number]
+            epoch = self._recent.pop(number) if number in self._recent else self._list_epoch(number)
+            self._recent[number] = epoch  # at the end, so the first is the one that was used longest ago
+            if len(self._recent) > _EPOCHS_HELD:
+                del self._recent[next(iter(self._recent))]
+            return epoch
 
-    def _list(self, number: int) -> _Epoch:
+    def _list_epoch(self, number: int) -> _Epoch:
         lists = self._lister.epoch(number)
         if not lists:
             raise GrainspeechError(
@@ -67,10 +79,12 @@ class ListPlan(Plan):
         order = np.argsort(indices, kind="stable")
         turns = np.zeros(len(indices), np.int32)
         turns[order] = np.arange(len(order)) - np.searchsorted(indices[order], indices[order])
-        starts, sizes = (values.reshape(-1, self._lister.ranks) for values in (np.cumsum(sizes) - sizes, sizes))
-        return _Epoch(indices, turns, starts, sizes, np.maximum.reduceat(self._lengths[indices], starts[:, 0]))
+        starts = (np.cumsum(sizes) - sizes).reshape(-1, self._lister.ranks)
+        longest = np.maximum.reduceat(self._lengths[indices], starts[:, 0])
+        return _Epoch(indices, turns, starts, sizes.reshape(starts.shape), longest)
 
     def _shape(self, epoch: _Epoch, step: int) -> Shape:
+        """Returns the static shape that holds a step's batches or, without static shapes, just what they need."""
         needed = Shape(int(epoch.sizes[step].max()) * self._lister.ranks, int(epoch.longest[step]))
         if not self._shapes:
             return needed
@@ -89,13 +103,12 @@ class ListPlan(Plan):
         return self.totals()[0]
 
     def totals(self) -> tuple[int, int, int, int]:
-        """Of the first epoch: the valid rows and their samples, then all rows and their samples with padding."""
+        """Counts the first epoch's valid rows and their samples, then all its rows and their samples with padding."""
         first = self._epoch(0)
         valid = first.indices[first.turns == 0] if self._lister.fills_by_repeating else first.indices
         if self.is_static:
-            rows, lengths = np.array(
-                [(steps * shape.rows, shape.length) for shape, steps in self.steps_by_shape.items()]
-            ).T
+            rows = np.array([steps * shape.rows for shape, steps in self.steps_by_shape.items()])
+            lengths = np.array([shape.length for shape in self.steps_by_shape])
         else:
             rows = first.sizes[first.sizes > 0]
             lengths = np.maximum.reduceat(self._lengths[first.indices], first.starts[first.sizes > 0])
@@ -108,30 +121,37 @@ class ListPlan(Plan):
         def pick(positions: Indices) -> PlannedRows:
             ranks, rows = np.divmod(positions, shape.rows // self._lister.ranks)
             sizes = listed.sizes[step, ranks]
-            places = np.where(
-                sizes > 0,
-                listed.starts[step, ranks] + rows % np.maximum(sizes, 1),
-                listed.starts[step, listed.sizes[step].argmax()],
-            )
+            # Filler repeats the rank's own batch or, if it has none, the first example of the step's largest.
+            own_places = listed.starts[step, ranks] + rows % np.maximum(sizes, 1)
+            borrowed_place = listed.starts[step, listed.sizes[step].argmax()]
+            places = np.where(sizes > 0, own_places, borrowed_place)
             indices = listed.indices[places]
             turns = listed.turns[places].astype(np.int64)
             is_filler = rows >= sizes
-            valid = ~is_filler & ((turns == 0) | (not self._lister.fills_by_repeating))
-            return PlannedRows(indices, indices + turns * len(self._lengths), valid, is_filler)
+            valid = ~is_filler
+            if self._lister.fills_by_repeating:
+                valid &= turns == 0
+            draws = indices + turns * len(self._lengths)
+            return PlannedRows(indices, draws, valid, is_filler)
 
         return PlannedBatch(shape, shape.rows, pick)
 
 
-def _round_up(longest: Indices, lengths: Indices, rows: Indices, count: int, ranks: int) -> list[Shape]:
-    """At most `count` shapes that hold every bound, and pad least on steps of these `longest` lengths."""
+def _static_shapes(longest: Indices, lengths: Indices, rows: Indices, count: int, ranks: int) -> list[Shape]:
+    """Chooses at most `count` shapes that hold every batch, and pad least on steps of these `longest` lengths.
+
+    `lengths` and `rows` are the pairs of `Lister.bounds`.
+    """
     longest = np.sort(longest)
-    edges = np.unique(np.append(longest[np.linspace(0, len(longest) - 1, _MOST_EDGES, dtype=np.int64)], lengths.max()))
-    steps = np.append(0, np.searchsorted(longest, edges, side="right"))
-    most = np.ones(len(edges), np.int64)
+    quantiles = longest[np.linspace(0, len(longest) - 1, _MOST_EDGES, dtype=np.int64)]
+    edges = np.unique(np.append(quantiles, lengths.max()))
+    steps = np.append(0, np.searchsorted(longest, edges, side="right"))  # how many fit within each edge
+    most = np.ones(len(edges), np.int64)  # rows, of a batch whose length rounds up to each edge
     np.maximum.at(most, np.searchsorted(edges, lengths), rows)
     spans = np.triu(np.ones((len(edges), len(edges)), bool))  # [first, last] edge of one shape
-    tallest = np.maximum.accumulate(most * spans, axis=1)
+    tallest = np.maximum.accumulate(np.where(spans, most, 0), axis=1)
     cost = np.where(spans, (steps[1:] - steps[:-1, None]) * tallest * edges, 2**61)
+    # Each round allows one more shape. `best[i]` is the least cost of the first `i` edges.
     best = np.append(0, cost[0])
     choices = [np.zeros(len(edges), np.int64)]
     for _ in range(min(count, len(edges)) - 1):

@@ -1,4 +1,4 @@
-"""What a sampler is once it has its lengths."""
+"""`Lister`, which lists a sampler's batches, and the helpers that samplers share."""
 
 import functools
 from collections.abc import Callable, Sequence
@@ -14,9 +14,11 @@ Lists = list[Indices]  # step after step, a batch for each rank; an empty one me
 
 
 class Lister(NamedTuple):
+    """A sampler that has been given its lengths, seed and ranks, and so can list the batches of any epoch."""
+
     examples: int
     ranks: int
-    epoch: Callable[[int], Lists]
+    epoch: Callable[[int], Lists]  # lists the batches of an epoch
     # From each example's length: pairs of a batch's longest length and its most rows, which cover every epoch.
     bounds: Callable[[Indices], tuple[Indices, Indices]]
     is_regular: bool  # whether every epoch has as many steps
@@ -26,18 +28,22 @@ class Lister(NamedTuple):
     keys: Sequence[str] | None = None  # what a torch dataset knows the examples by, if not their positions
 
     def dropped_in(self, epoch: int) -> Indices:
+        """Returns the examples that an epoch leaves out."""
         return self.dropped(epoch) if self.dropped else unlisted(self.epoch(epoch), self.examples)
 
 
 def joined(lists: Lists) -> Indices:
+    """Concatenates batches. With none, it gives an empty array of indices."""
     return np.concatenate([np.zeros(0, np.int64), *lists])
 
 
 def unlisted(lists: Lists, examples: int) -> Indices:
+    """Returns the examples that are in none of the batches."""
     return np.flatnonzero(np.bincount(joined(lists), minlength=examples) == 0)
 
 
 def checksum_of(*arrays: Any) -> str:
+    """Hashes some arrays of whole numbers, for a fingerprint."""
     digest = xxhash.xxh3_64()
     for values in arrays:
         digest.update(np.append(np.asarray(values, np.int64), -1).tobytes())
@@ -45,6 +51,7 @@ def checksum_of(*arrays: Any) -> str:
 
 
 def whole_numbers(values: Any, what: str) -> Indices:
+    """Returns a user's list as int64, after checking it. `what` names it in the error."""
     try:
         numbers = np.asarray(values if hasattr(values, "__len__") else list(values))
     except (TypeError, ValueError):
@@ -56,7 +63,7 @@ def whole_numbers(values: Any, what: str) -> Indices:
 
 
 class TorchShuffler:
-    """`torch.randperm` on a CPU generator, without torch."""
+    """A generator that gives the orders of `torch.randperm` on a CPU, without torch."""
 
     def __init__(self, seed: int) -> None:
         # The legacy generator is frozen, and seeds its Mersenne Twister as torch does.
@@ -65,6 +72,7 @@ class TorchShuffler:
     def permutation(self, size: int) -> Indices:
         order = list(range(size))
         places = np.arange(max(size - 1, 0))
-        for place, other in enumerate((places + self._draw(size=len(places)) % (size - places)).tolist()):
+        swaps = places + self._draw(size=len(places)) % (size - places)  # Fisher-Yates: each with itself or a later one
+        for place, other in enumerate(swaps.tolist()):
             order[place], order[other] = order[other], order[place]
         return np.array(order, np.int64)
