@@ -17,6 +17,8 @@ def _is_small(path: str) -> bool:
 
 
 class Downloads:
+    """Opens a task's files, and fetches the small ones in buckets before they are asked for."""
+
     def __init__(self, upcoming: Iterable[Source] = ()) -> None:
         """`upcoming` is the order in which sources are likely to be opened."""
         self._upcoming: Iterator[Source] = iter(upcoming)
@@ -37,7 +39,7 @@ class Downloads:
         sizes = {first: os.path.getsize(first)}
         for source in self._upcoming:
             if (
-                source.kind == "file"
+                source.access == "file"
                 and source.path not in self._held
                 and remote_of(source.path)
                 and _is_small(source.path)

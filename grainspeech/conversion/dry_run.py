@@ -29,7 +29,10 @@ _MOST_MEASURED, _SHOWN = 256, 3
 
 @dataclasses.dataclass(frozen=True)
 class Preview:
-    """`examples` is exact if `read` equals it, and `seconds` if `measured` does. Otherwise they are estimates."""
+    """What a dry run found, and what the conversion would make.
+
+    `examples` is exact if `read` equals it, and `seconds` if `measured` does. Otherwise they are estimates.
+    """
 
     formats: list[str]
     columns: dict[str, str]  # our name, and the input's
@@ -46,9 +49,10 @@ class Preview:
 
     def __str__(self) -> str:
         count = format_count(self.examples or self.read, "example")
-        count = (
-            f"More than {count}" if self.examples is None else f"About {count}" if self.examples > self.read else count
-        )
+        if self.examples is None:
+            count = f"More than {count}"
+        elif self.examples > self.read:
+            count = f"About {count}"
         sizes = ", ".join(f"{codec} {format_bytes(size)}" for codec, size in self.bytes.items())
         names = (ours if ours == theirs else f"{ours} (from {theirs})" for ours, theirs in self.columns.items())
         lines = [f"Format: {', '.join(self.formats)}", f"Columns: {', '.join(names) or 'none'}"]
@@ -65,9 +69,16 @@ class Preview:
 
 
 def preview(items: Iterable[Item], inputs: list[tuple[str, Path]], settings: Settings, output: str) -> Preview:
-    first, sample, step, read = list[Entry](), list[Entry](), 1, 0
-    bad, unread, notes, columns = list[str](), dict[str, Unread](), Counter[str](), dict[str, str]()
-    deadline, stopped_at = time.monotonic() + _READING_SECONDS, None
+    first = list[Entry]()
+    sample = list[Entry]()
+    step = 1
+    read = 0
+    bad = list[str]()
+    unread = dict[str, Unread]()
+    notes = Counter[str]()
+    columns = dict[str, str]()
+    deadline = time.monotonic() + _READING_SECONDS
+    stopped_at = None
     for item in items:
         if isinstance(item, Unread):
             tally(unread, item)
@@ -75,8 +86,10 @@ def preview(items: Iterable[Item], inputs: list[tuple[str, Path]], settings: Set
         if isinstance(item, Rejected):
             bad.append(f"{item.place}: {item.cause}")
         else:
-            first += [item] * (read < _SHOWN)
-            sample += [item] * (read % step == 0)
+            if read < _SHOWN:
+                first.append(item)
+            if read % step == 0:
+                sample.append(item)
             if len(sample) > _MOST_MEASURED:
                 sample, step = sample[::2], 2 * step
             read += 1
@@ -107,7 +120,10 @@ def preview(items: Iterable[Item], inputs: list[tuple[str, Path]], settings: Set
 
 
 def _measure_sample(sample: list[Entry], settings: Settings, bad: list[str]) -> tuple[int, float, dict[str, float]]:
-    measured, seconds, sizes, deadline = 0, 0.0, dict[str, float](), time.monotonic() + _MEASURING_SECONDS
+    measured = 0
+    seconds = 0.0
+    sizes = dict[str, float]()
+    deadline = time.monotonic() + _MEASURING_SECONDS
     with Opener() as opener:
         for entry in sample:
             recipe = Recipe(entry.sources, entry.channels, entry.segment, entry.arrays, entry.rate)

@@ -14,8 +14,8 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from grainspeech.base.errors import BadEntryError, GrainspeechError
-from grainspeech.conversion.append import joined_kinds, old_groups
-from grainspeech.conversion.arrays import merge_frame_shapes, mixed_kinds_error
+from grainspeech.conversion.append import joined_types, old_groups
+from grainspeech.conversion.arrays import array_and_recording_error, merge_frame_shapes
 from grainspeech.conversion.oddities import count_odd_recordings, count_odd_turns, fit_unannotated
 from grainspeech.conversion.scan import read_labels, short_name
 from grainspeech.conversion.shard_builder import Result
@@ -24,7 +24,7 @@ from grainspeech.conversion.task_plan import TaskPlan
 from grainspeech.conversion.workspace import REPORT_FILE, UNREAD_FILE, read_unread
 from grainspeech.formats.entries.entry import Unread
 from grainspeech.store import layout
-from grainspeech.store.column_types import Kind, arrow_field, to_arrow
+from grainspeech.store.column_types import ValueType, arrow_field, to_arrow
 from grainspeech.store.files import sync
 from grainspeech.store.folders import Location
 from grainspeech.store.index import GROUP_ROWS, MEASURED_FIELDS, measured_columns, write_index
@@ -40,6 +40,8 @@ from grainspeech.store.tables import describe_tables
 
 
 class Staged(NamedTuple):
+    """A finished corpus whose files have yet to be moved into its folder."""
+
     files: dict[Path, str]  # each with its name in the corpus
     metadata: Metadata
     summary: Summary
@@ -66,7 +68,8 @@ def stage_corpus(
     streams = {
         name: _join_stream(plan, results, name, kept, stage, moves, base, revision) for name in (AUDIO, *sorted(names))
     }
-    revision, before = streams[AUDIO].revision, len(base) if base else 0
+    revision = streams[AUDIO].revision
+    before = len(base) if base else 0
     spans, blocks = (
         np.load(stage / name(AUDIO, revision), mmap_mode="r") for name in (layout.spans_file, layout.blocks_file)
     )
@@ -75,14 +78,14 @@ def stage_corpus(
     for name, table in zip((layout.LENGTHS_FILE, layout.BY_LENGTH_FILE), layout.sort_by_length(spans), strict=True):
         np.save(stage / layout.revised(name, revision), table)
     tables = describe_tables(sorted(stage.iterdir()))
-    kinds = joined_kinds(base.index, plan.kinds) if base else plan.kinds
-    schema = pa.schema([pa.field("id", pa.string()), *MEASURED_FIELDS, *itertools.starmap(arrow_field, kinds.items())])
+    types = joined_types(base.index, plan.column_types) if base else plan.column_types
+    schema = pa.schema([pa.field("id", pa.string()), *MEASURED_FIELDS, *itertools.starmap(arrow_field, types.items())])
     odd: Counter[str] = Counter()
     for name in (name for name, stream in streams.items() if stream.is_second_recording):
         second = np.load(stage / layout.spans_file(name, streams[name].revision), mmap_mode="r")
         odd += count_odd_recordings(name, second[before:], spans[before:])
     groups = itertools.chain(
-        old_groups(base.index, kinds) if base else (), _index_groups(plan, kinds, kept, spans[before:], blocks, odd)
+        old_groups(base.index, types) if base else (), _index_groups(plan, types, kept, spans[before:], blocks, odd)
     )
     checksums = write_index(stage / layout.revised(layout.INDEX_FILE, revision), schema, groups)
     notes |= +odd
@@ -102,10 +105,10 @@ def stage_corpus(
     notes |= {"Examples added": len(spans) - before} if base else {}
     folder, report = (path if isinstance(path, Path) else str(path) for path in (output, output / REPORT_FILE))
     unread = [each.report(str(output), plan.tasks[0].settings.arguments()) for each in _reworded(plan.unread, reword)]
-    unread = [kind | {"command": None} for kind in unread] if base else unread  # it would replace the corpus
+    unread = [group | {"command": None} for group in unread] if base else unread  # it would replace the corpus
     totals = len(spans), metadata.seconds, size, len(shards), len(skipped)
     return Staged(
-        moves, metadata, Summary(folder, *totals, report if skipped else None, notes, unread, is_annotated(kinds))
+        moves, metadata, Summary(folder, *totals, report if skipped else None, notes, unread, is_annotated(types))
     )
 
 
@@ -161,12 +164,12 @@ def _join_stream(
     """Writes the stream's two tables, and notes in `moves` where its shards belong."""
     spans = np.zeros(len(kept), layout.SPAN)
     old = base.streams.get(name) if base else None
-    tables, shards = [old.blocks[:] if old else np.zeros(0, layout.BLOCK)], list(old.info.shards if old else ())
-    blocks_before, frame_shape = len(tables[0]), old.info.frame_shape if old else None
-    is_second, revision = (
-        any(name in result.recordings for result in results),
-        old.info.revision + 1 if old else revision,
-    )
+    tables = [old.blocks[:] if old else np.zeros(0, layout.BLOCK)]
+    shards = list(old.info.shards if old else ())
+    blocks_before = len(tables[0])
+    frame_shape = old.info.frame_shape if old else None
+    is_second = any(name in result.recordings for result in results)
+    revision = old.info.revision + 1 if old else revision
     if old and name != AUDIO and any(name in result.checksums for result in results):
         is_framed = any(name in result.frame_shapes for result in results)
         if (is_second, is_framed) != (old.info.is_second_recording, frame_shape is not None):
@@ -179,13 +182,14 @@ def _join_stream(
         blocks = np.load(task.folder / layout.blocks_file(name))
         try:
             if is_second and name not in result.recordings:
-                raise mixed_kinds_error(name)
+                raise array_and_recording_error(name)
             if (shape := result.frame_shapes.get(name)) is not None:
                 frame_shape = merge_frame_shapes(name, shape if frame_shape is None else frame_shape, shape)
         except BadEntryError as error:
             entry = task.work()["entry"][task_spans["encoding"].argmax()]
             raise GrainspeechError(f"{plan.place(entry)}: {error}. Give the two kinds different names.") from None
-        task_spans["block"] += blocks_before * (task_spans["encoding"] != layout.Encoding.ABSENT)
+        is_present = task_spans["encoding"] != layout.Encoding.ABSENT
+        task_spans["block"] += np.where(is_present, blocks_before, 0)
         spans[task.work()["entry"]] = task_spans
         if len(blocks):
             blocks["shard"] = len(shards)
@@ -198,7 +202,8 @@ def _join_stream(
                     file=moves[file], records=len(blocks), size=result.sizes[name], checksum=result.checksums[name]
                 )
             )
-    spans, blocks = spans if kept.all() else spans[kept], np.concatenate(tables)
+    spans = spans if kept.all() else spans[kept]
+    blocks = np.concatenate(tables)
     if base:
         spans = np.concatenate([old.spans[:] if old else np.zeros(len(base), layout.SPAN), spans])
     np.save(stage / layout.spans_file(name, revision), spans)
@@ -213,7 +218,7 @@ def _join_stream(
 
 
 def _index_groups(
-    plan: TaskPlan, kinds: dict[str, Kind], kept: NDArray[np.bool_], spans: Table, blocks: Table, odd: Counter[str]
+    plan: TaskPlan, types: dict[str, ValueType], kept: NDArray[np.bool_], spans: Table, blocks: Table, odd: Counter[str]
 ) -> Iterator[list[pa.Array]]:
     """It adds to `odd` as it goes."""
     numbered = itertools.compress(zip(read_labels(plan.folder), plan.entries["repeat"], strict=True), kept)
@@ -223,11 +228,11 @@ def _index_groups(
             name = label.id or (short_name(label.name) if plan.short_names else label.name)
             ids.append(f"{name}#{repeat + 1}" if repeat else name)
             rows.append(label.columns)
-        if "supervisions" in kinds:
+        if "supervisions" in types:
             odd += count_odd_turns(rows, spans[first : first + GROUP_ROWS])
-        if "unannotated" in kinds:
+        if "unannotated" in types:
             odd += fit_unannotated(rows, spans[first : first + GROUP_ROWS])
-        columns = [to_arrow([row.get(key) for row in rows], kind) for key, kind in kinds.items()]
+        columns = [to_arrow([row.get(key) for row in rows], value_type) for key, value_type in types.items()]
         yield [
             pa.array(ids, pa.string()),
             *measured_columns(spans[first : first + GROUP_ROWS], blocks),

@@ -16,7 +16,7 @@ from grainspeech.conversion.recipe import Settings
 from grainspeech.conversion.scan import Scan, read_label, scan, stop_at
 from grainspeech.conversion.task import WORK, WORK_FILE, Task
 from grainspeech.formats.entries.entry import Item, Unread
-from grainspeech.store.column_types import Kind
+from grainspeech.store.column_types import ValueType
 from grainspeech.store.files import replacing
 from grainspeech.store.layout import MAX_EXAMPLES, VERSION, Table
 
@@ -34,7 +34,7 @@ class TaskPlan:
     def __init__(self, folder: Path, tasks_folder: Path, settings: Settings) -> None:
         self.folder = folder
         fields = json.loads((folder / _PLAN_FILE).read_bytes())
-        self.kinds: dict[str, Kind] = fields["kinds"]
+        self.column_types: dict[str, ValueType] = fields["kinds"]
         self.rejected: list[tuple[int, str, str]] = fields["rejected"]
         self.notes: dict[str, int] = fields["notes"]
         self.unread = [Unread(*each) for each in fields["unread"]]
@@ -78,7 +78,7 @@ def write_plan(items: Iterable[Item], folder: Path, settings: Settings, skip_err
         content = entries["content"][order[first:stop]].tobytes() + repr((VERSION, *settings)).encode()
         tasks.append((first, stop, weight, xxhash.xxh3_128_hexdigest(content)))
     fields = {
-        "kinds": scanned.kinds,
+        "kinds": scanned.column_types,
         "rejected": scanned.rejected,
         "notes": scanned.notes,
         "unread": list(map(dataclasses.astuple, scanned.unread)),
@@ -95,7 +95,8 @@ def _count_repeats(scanned: Scan, names: Table, folder: Path, skip_errors: bool)
     order = np.lexsort((~has_id, names))
     positions = np.arange(len(order))
     leader = np.maximum.accumulate(np.where(_changes(names[order]), positions, 0))
-    repeats, leaders = np.empty_like(order), np.empty_like(order)
+    repeats = np.empty_like(order)
+    leaders = np.empty_like(order)
     repeats[order], leaders[order] = positions - leader, order[leader]
     kept = ~(has_id & (repeats > 0))
     for entry in np.flatnonzero(~kept).tolist():
@@ -118,7 +119,8 @@ def _first_seen(values: NDArray[Any]) -> NDArray[np.int64]:
 
 def _reading_order(entries: Table) -> NDArray[np.int64]:
     """File by file, member by member, and each recording's segments together, by start."""
-    recording, container = _first_seen(entries["recording"]), _first_seen(entries["container"])
+    recording = _first_seen(entries["recording"])
+    container = _first_seen(entries["container"])
     return np.lexsort((entries["start"], recording, entries["member"], container))
 
 

@@ -62,6 +62,8 @@ def read_unread(folder: Location) -> list[dict[str, Any]]:
 
 
 class Workspace:
+    """An output folder, with the hidden folder in it that holds a conversion's unfinished work."""
+
     def __init__(self, output: Path) -> None:
         self.output = output.absolute()
         self.root = self.output / ".converting"
@@ -129,7 +131,8 @@ class Workspace:
 
     def expect(self, names: Iterable[str], overwrite: bool = False) -> None:
         """Notes that these files are about to be put in the folder, and may replace the corpus's present ones."""
-        own, names = self._own_files(), list(names)
+        own = self._own_files()
+        names = list(names)
         for name in names:
             if not overwrite and name not in own and (self.output / name).exists():
                 raise GrainspeechError(

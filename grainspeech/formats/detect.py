@@ -15,7 +15,7 @@ from grainspeech.formats.filelists import find_delimiter
 from grainspeech.formats.folders.trees import is_zip
 from grainspeech.formats.gigaspeech import is_gigaspeech
 from grainspeech.formats.kaldi import is_kaldi_folder
-from grainspeech.formats.lhotse.manifests import manifest_kind, manifests_in
+from grainspeech.formats.lhotse.manifests import manifest_type, manifests_in
 from grainspeech.formats.lhotse.shar import is_shar
 from grainspeech.formats.nemo.manifests import AUDIO_KEYS
 from grainspeech.formats.nemo.tarred import TARRED_MANIFEST
@@ -29,14 +29,14 @@ from grainspeech.formats.trials import is_trial_line
 from grainspeech.remote.mirror import open_file
 from grainspeech.store.layout import METADATA_FILE
 
-Found = list[tuple[str, Path]]
+Found = list[tuple[str, Path]]  # each input, after the name of its format
 _READ_FOLDERS = ("folder", "kaldi", "lhotse", "rttm", "shar")
 _MANIFEST_NAME = re.compile(r"wav\.scp|metadata\.(csv|parquet)|.*\.jsonl(\.gz)?|.*manifest.*\.json")
 _LISTED = (".json", ".jsonl", ".gz", ".tar", ".tgz", ".txt", ".csv", ".tsv", ".parquet", ".list", ".cleaned")
 
 
 def detect_formats(paths: list[Path], format: str | None, options: ReadOptions) -> Found:
-    """Each input with its format. Given `format`, folders and lists are still opened up."""
+    """Returns each input with its format. Given `format`, folders and lists are still opened up."""
     files = [file for path in paths for file in _open_up(path, format, options)]
     if format:
         return [(format, file) for file in files]
@@ -66,6 +66,7 @@ def detect_formats(paths: list[Path], format: str | None, options: ReadOptions) 
 
 
 def _open_up(path: Path, format: str | None, options: ReadOptions) -> list[Path]:
+    """Returns the inputs that a path stands for: itself, the files that it lists, or its manifests or shards."""
     if not path.is_dir():
         return _listed_files(path, options) or [path]
     if format in _READ_FOLDERS or (not format and _detect_folder(path) != "folder"):
@@ -79,7 +80,10 @@ def _open_up(path: Path, format: str | None, options: ReadOptions) -> list[Path]
         raise GrainspeechError(
             f"{path} is a Common Voice release. Name one of its parts: {', '.join(map(str, tables))}."
         )
-    containers, zips, described, has_audio = [], [], [], False
+    containers = []
+    zips = []
+    described = []
+    has_audio = False
     for name in walk_names(path):
         if is_audio_name(name):
             has_audio = not format
@@ -105,7 +109,7 @@ def _open_up(path: Path, format: str | None, options: ReadOptions) -> list[Path]
 
 
 def _listed_files(path: Path, options: ReadOptions) -> list[Path]:
-    """If the file names a manifest, a shard or an audio file on each line: those."""
+    """Returns the manifests, shards or audio files that a file names, one on each line; none if it is no such list."""
     if _detect_binary(path) or is_yaml(path):
         return []
     first = next(read_lines(path, options.encoding), (0, ""))[1].strip()
@@ -114,18 +118,21 @@ def _listed_files(path: Path, options: ReadOptions) -> list[Path]:
         return []
     files = []
     for number, line in read_lines(path, options.encoding):
+        written = line.strip()
+        file = finder.find(written)
         # A missing audio file is one bad entry, which can be skipped.
-        if not (file := finder.find(line.strip()) or line.strip() * is_audio_name(line.strip())):
-            raise GrainspeechError(f"{path}:{number}: {line.strip()} was not found; if it moved, pass --audio-root.")
-        files.append(Path(file))
+        if not file and not is_audio_name(written):
+            raise GrainspeechError(f"{path}:{number}: {written} was not found; if it moved, pass --audio-root.")
+        files.append(Path(file or written))
     return files
 
 
 def _is_one_path(line: str, finder: Finder) -> bool:
-    """A table's row may end in a path too, whose tail `--audio-root` would find."""
+    """Whether a line is only a path. A table's row may end in a path too, whose tail `--audio-root` would find."""
     if (start := re.split(r"[ \t|,;]", line)[0]) == line:
         return True
-    is_a_folder, found = set(start) & set("/\\") and not is_audio_name(start), finder.find(line)
+    is_a_folder = set(start) & set("/\\") and not is_audio_name(start)
+    found = finder.find(line)
     return bool(found and (is_a_folder or found.endswith(os.path.normpath(line))))
 
 
@@ -134,10 +141,11 @@ def _detect_folder(path: Path) -> str:
         return "kaldi"
     if is_shar(path):
         return "shar"
-    return "lhotse" if any(manifest_kind(first_object(file, None)) for file in manifests_in(path)) else "folder"
+    return "lhotse" if any(manifest_type(first_object(file, None)) for file in manifests_in(path)) else "folder"
 
 
 def _detect_binary(path: Path) -> str | None:
+    """Returns the format of a file that is not text, or else None."""
     if is_tar_name(path):
         return "webdataset"
     if is_audio_name(path.name):
@@ -151,6 +159,7 @@ def _detect_binary(path: Path) -> str | None:
 
 
 def detect_file(path: Path, options: ReadOptions) -> str | None:
+    """Returns the format of a file, from its name and its first lines, or None if it is not recognised."""
     if name := _detect_binary(path):
         return name
     if path.suffix == ".scp":
@@ -161,7 +170,7 @@ def detect_file(path: Path, options: ReadOptions) -> str | None:
         if not is_yaml(path) and is_gigaspeech(path, options.encoding):
             return "gigaspeech"
         first = first_object(path, options.encoding)
-        if manifest_kind(first):
+        if manifest_type(first):
             return "lhotse"
         return "nemo" if not options.columns and (not first or first.keys() & set(AUDIO_KEYS)) else "json"
     lines = [line for _, line in itertools.islice(read_lines(path, options.encoding), 20)]

@@ -80,7 +80,8 @@ class BoundChat:
     """What `loader.fields["chat"]` gives. `recordings` are the names of the arrays that conversations can have."""
 
     def __init__(self, field: Chat, examples: gs.Examples) -> None:
-        self._field, self._pretrained = field, Pretrained(field.tokenizer)
+        self._field = field
+        self._pretrained = Pretrained(field.tokenizer)
         self._names = names_in(field.messages)  # type: ignore[arg-type]
         if not self._pretrained.chat_template:
             raise gs.GrainspeechError("Chat: the tokenizer has no chat template. Set its chat_template.")
@@ -117,7 +118,7 @@ class BoundChat:
         describes: Any = "text" if "text" in columns or answers else None
         padding = next((number for number in (tokenizer.pad_token_id, tokenizer.eos_token_id) if number is not None), 0)
         if padding == self._placeholder:  # a model would count padding as audio
-            padding = int(not padding)
+            padding = 1 if padding == 0 else 0
         return {
             "input_ids": gs.Spec((None,), "int32", pad_value=padding, **sizes),
             "labels": gs.Spec((None,), "int32", pad_value=IGNORED, like="input_ids", describes=describes),
@@ -127,7 +128,8 @@ class BoundChat:
 
     def _rate_of(self, examples: gs.Examples, name: str) -> int:
         """Features are taken to have 100 frames a second."""
-        shape, maker = require_padded(examples, name, self._field).shape, examples.maker_of(name)
+        shape = require_padded(examples, name, self._field).shape
+        maker = examples.maker_of(name)
         if shape != (None,) and hasattr(maker, "frame_shape"):
             return 100
         return getattr(maker, "sample_rate", None) or getattr(maker, "frame_rate", None) or 16000
@@ -139,7 +141,8 @@ class BoundChat:
         return [name for name in (*names, field.column) if name and name not in (*_LABELS, *self.recordings)]
 
     def _counts(self, name: str, lengths: NDArray[Any]) -> NDArray[np.int64]:
-        lengths, formula = lengths.astype(np.int64), self._field.audio_tokens
+        lengths = lengths.astype(np.int64)
+        formula = self._field.audio_tokens
         counts = formula(lengths) if callable(formula) else _FORMULAS[formula](-(-lengths * 100 // self._rates[name]))
         return np.where(lengths > 0, np.maximum(counts, 0), 0)
 
@@ -155,16 +158,16 @@ class BoundChat:
         has = {name: digest(np.packbits(listed > 0).tobytes()) for name, listed in counts.items()}
         key = digest(self._field.describe(), self.checksum, has)
         measures = examples.measured(key, functools.partial(self._measure, counts, iter(range(len(examples)))))
-        lengths, used = np.divmod(measures, 1 << len(counts))
-        for bit, listed in enumerate(counts.values()):
-            lengths += (used >> bit & 1) * (listed - 1)
+        lengths, is_used = _decode_measures(measures, len(counts))
+        for number, listed in enumerate(counts.values()):
+            lengths += np.where(is_used[number], listed - 1, 0)  # its one placeholder becomes so many tokens
         return lengths.__getitem__
 
     def _measure(self, counts: Mapping[str, Any], indices: Iterator[int], rows: Any) -> Iterator[int]:
-        """The tokens with one for each recording, and below them a bit for each recording that is used."""
+        """Yields each example's tokens, with one placeholder for each recording, and which recordings it uses."""
         for example, index in zip(rows, indices, strict=False):
             ids, _, used = self._encoded(example, [name for name in counts if counts[name][index]])
-            yield (len(ids) << len(counts)) + sum(1 << self.recordings.index(name) for name in used)
+            yield _encode_measure(len(ids), [self.recordings.index(name) for name in used], len(counts))
 
     def _encoded(self, example: Any, present: list[str]) -> tuple[NDArray[np.int32], NDArray[np.bool_], list[str]]:
         """The ids with one placeholder for each recording, whether each is in the loss, and those recordings."""
@@ -183,7 +186,8 @@ class BoundChat:
         except (ValueError, KeyError, TypeError) as error:
             raise gs.GrainspeechError(f"Chat, example {example['id']!r}: {type(error).__name__}: {error}.") from error
         encoded = self._pretrained.encode(text)
-        ids, (starts, ends) = np.array(encoded.ids, np.int32), np.array(encoded.offsets).T
+        ids = np.array(encoded.ids, np.int32)
+        (starts, ends) = np.array(encoded.offsets).T
         in_loss = np.full(len(ids), field.loss == "all")
         for first, end in answers[-1:] if field.loss == "last" else answers:
             in_loss |= (ends > first) & (starts < end)
@@ -198,7 +202,8 @@ class BoundChat:
         }
         for row, example in enumerate(rows):
             ids, in_loss, used = self._encoded(example, [name for name in counts if counts[name][row]])
-            repeats, places = np.ones(len(ids), np.int64), np.flatnonzero(ids == self._placeholder)
+            repeats = np.ones(len(ids), np.int64)
+            places = np.flatnonzero(ids == self._placeholder)
             repeats[places] = [counts[name][row] for name in used]
             for name, start in zip(used, (np.cumsum(repeats) - repeats)[places], strict=True):
                 made[f"{name}_token_start"][row], made[f"{name}_token_count"][row] = start, counts[name][row]
@@ -213,6 +218,21 @@ class BoundChat:
     def decode(self, ids: Any) -> str:
         """With its special tokens. Negative ids are passed over."""
         return self._pretrained.fast.decode([int(number) for number in ids if number >= 0], skip_special_tokens=False)
+
+
+def _encode_measure(tokens: int, used: list[int], recordings: int) -> int:
+    """Makes the one number that `Examples.measured` keeps on disk for an example.
+
+    Its lowest bits say which of the recordings are used, one bit for each. The token count is above them.
+    """
+    flags = sum(1 << number for number in used)
+    return (tokens << recordings) + flags
+
+
+def _decode_measures(measures: NDArray[np.int32], recordings: int) -> tuple[NDArray[Any], list[NDArray[np.bool_]]]:
+    """Undoes `_encode_measure`. Returns the token counts, and for each recording which examples use it."""
+    is_used = [(measures & (1 << number)) != 0 for number in range(recordings)]
+    return measures >> recordings, is_used
 
 
 def _heard_arrays(examples: gs.Examples) -> Iterator[str]:

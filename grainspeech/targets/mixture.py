@@ -66,7 +66,9 @@ class BoundMixture:
         self.sample_rate = int(rates.pop() or 0)
         if self._noise:  # which refuses now what it cannot use
             self._noise(np.ones(1), self.sample_rate, np.random.default_rng(0))
-        names = [field.name, *[f"{field.name}_noise"] * bool(self._noise)]
+        names = [field.name]
+        if self._noise:
+            names.append(f"{field.name}_noise")
         sources = gs.Spec((len(field.sources), None), like=first)
         return {name: gs.Spec((None,), like=first) for name in names} | {f"{field.name}_sources": sources}
 
@@ -92,7 +94,8 @@ class BoundMixture:
 def _place(signal: NDArray[np.float32], target: NDArray[np.float32], db: float, rng: np.random.Generator) -> None:
     offset = int(rng.integers(abs(len(signal) - len(target)) + 1))
     if len(signal) > len(target):
-        signal, offset = signal[offset : offset + len(target)], 0
+        signal = signal[offset : offset + len(target)]
+        offset = 0
     if signal.any():
         gain = 10 ** (db / 20) / np.sqrt(np.square(signal, dtype=float).mean())
         target[offset : offset + len(signal)] = signal * np.float32(gain)

@@ -53,7 +53,9 @@ class BoundWhisper:
     """What `loader.fields["whisper"]` gives."""
 
     def __init__(self, field: Whisper, examples: gs.Examples) -> None:
-        self._field, self._pretrained, columns = field, Pretrained(field.tokenizer), examples.corpus.columns
+        self._field = field
+        self._pretrained = Pretrained(field.tokenizer)
+        columns = examples.corpus.columns
         id_of = self._pretrained.id_of
         self._start, self._end, self._previous, self._untimed = (
             id_of(f"<|{name}|>") for name in ("startoftranscript", "endoftext", "startofprev", "notimestamps")
@@ -83,7 +85,11 @@ class BoundWhisper:
 
     def _longest(self, rows: Any) -> Iterator[int]:
         field = self._field
-        ways = [is_timed for is_timed in (False, True) if field.timestamps != (not is_timed)]
+        ways = []  # whether a row is timed, as far as the chance of timestamps allows
+        if field.timestamps < 1:
+            ways.append(False)
+        if field.timestamps > 0:
+            ways.append(True)
         for example, turns in self._with_turns(rows):
             yield max(len(self._parts(example, turns, is_timed, bool(field.previous_text))[0]) for is_timed in ways) - 1
 
@@ -93,7 +99,8 @@ class BoundWhisper:
     def load(self, rows: gs.Rows) -> Mapping[str, Any]:
         field, inputs, labels = self._field, [], []
         for (example, turns), rng in zip(self._with_turns(rows), rows.generators("whisper"), strict=True):
-            ids, masked = self._parts(example, turns, *(rng.random(2) < (field.timestamps, field.previous_text)))
+            is_timed, has_prompt = rng.random(2) < (field.timestamps, field.previous_text)
+            ids, masked = self._parts(example, turns, is_timed, has_prompt)
             inputs.append(ids[:-1])
             labels.append([IGNORED] * masked + ids[masked + 1 :])
         return {"labels": labels, "decoder_input_ids": inputs}
@@ -102,7 +109,8 @@ class BoundWhisper:
         """The whole sequence, and how many of its ids are the prompt's."""
         limit = self._field.max_length
         try:
-            opening, said = self._opening(example), self._timed(example, turns) if is_timed else self._said(example)
+            opening = self._opening(example)
+            said = self._timed(example, turns) if is_timed else self._said(example)
             target = [self._start, *([*opening, *said] if said else [self._no_speech]), self._end]
             if len(target) - 1 > limit:
                 raise ValueError(

@@ -26,16 +26,24 @@ class Signals:
     """
 
     def __init__(self, values: NDArray[np.float32], lengths: Indices) -> None:
-        self.values, self.lengths, self.gains = values, lengths.astype(np.int64), np.ones(len(lengths))
+        self.values = values
+        self.lengths = lengths.astype(np.int64)
+        self.gains = np.ones(len(lengths))
         self.movements = unmoved(lengths)
 
     def unscaled(self, rows: Indices) -> SomeRows:
         return SomeRows(self.values, rows, self.lengths[rows])
 
-    def at(self, rows: Indices) -> SomeRows:
-        if len(due := rows[self.gains[rows] != 1]):
+    def apply_pending_gains(self, rows: Indices) -> None:
+        """Multiplies these rows by their `gains`, which are then 1."""
+        due = rows[self.gains[rows] != 1]
+        if len(due):
             kernels.rescale(self.unscaled(due), 0, self.gains[due, None])
             self.gains[due] = 1
+
+    def at(self, rows: Indices) -> SomeRows:
+        """Returns these rows at their true level."""
+        self.apply_pending_gains(rows)
         return self.unscaled(rows)
 
     def powers(self, rows: Indices) -> NDArray[np.float64]:
@@ -62,7 +70,11 @@ class RowDraws:
     def __init__(
         self, rows: Indices, keys: NDArray[np.uint64], notes: Notes, place: Place = (), count: int = 0
     ) -> None:
-        self.rows, self._keys, self._notes, self._place, self._count = rows, keys, notes, place, count
+        self.rows = rows
+        self._keys = keys
+        self._notes = notes
+        self._place = place
+        self._count = count
 
     def _next(self) -> NDArray[np.uint64]:
         self._count += 1
@@ -82,8 +94,11 @@ class RowDraws:
 
     def for_step(self, number: int, chance: float) -> "RowDraws":
         """Those of a transform in a list, for the rows on which it happens."""
-        draws = RowDraws(self.rows, subkey(self._keys, number), self._notes, (*self._place, number), int(chance == 1))
-        draws = draws if chance == 1 else draws.where(draws.uniform() < chance)
+        # The first draw decides whether it happens. A transform that always does skips that draw.
+        skipped = 1 if chance == 1 else 0
+        draws = RowDraws(self.rows, subkey(self._keys, number), self._notes, (*self._place, number), skipped)
+        if chance != 1:
+            draws = draws.where(draws.uniform() < chance)
         draws.note("", True)
         return draws
 
@@ -95,7 +110,10 @@ class RowDraws:
 class OneRowDraws(Draws):
     def __init__(self, row: int, key: int, notes: Notes, place: Place, count: int) -> None:
         super().__init__(key)
-        self.row, self._notes, self._place, self._count = row, notes, place, count
+        self.row = row
+        self._notes = notes
+        self._place = place
+        self._count = count
 
     def note(self, name: str, value: Any) -> None:
         self._notes.append((self._place, name, self.row, value))

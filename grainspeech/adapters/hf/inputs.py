@@ -43,13 +43,15 @@ class ModelFeed:
         model = model.get_base_model() if hasattr(model, "get_base_model") else model  # PEFT hides the arguments
         parameters = inspect.signature(model.forward).parameters.values()
         self._taken = {given.name for given in parameters if given.kind != given.VAR_KEYWORD} | set(label_names)
-        self.model_name, self._binding = type(model).__name__, binding
+        self.model_name = type(model).__name__
+        self._binding = binding
         config = getattr(model, "config", None)
         encoder = getattr(config, "audio_config", config)
         # Whisper's encoder, which several speech LLMs have too, is the one that wants time last.
         self._wants_bins_first = hasattr(encoder, "num_mel_bins") and hasattr(encoder, "max_source_positions")
-        kinds = " ".join(kind.__name__ for kind in type(model).__mro__)
-        self.is_ctc, is_contrastive = "ForCTC" in kinds, bool(re.search(r"Wav2Vec2\w*ForPreTraining", kinds))
+        class_names = " ".join(base.__name__ for base in type(model).__mro__)
+        self.is_ctc = "ForCTC" in class_names
+        is_contrastive = bool(re.search(r"Wav2Vec2\w*ForPreTraining", class_names))
         self.sums_loss = is_contrastive or (self.is_ctc and getattr(config, "ctc_loss_reduction", None) == "sum")
         chats = [binding.bound[key] for key, field in binding.fields.items() if isinstance(field, Chat)]
         self.has_conversations = bool(chats)
@@ -70,12 +72,12 @@ class ModelFeed:
                     f"{source!r} is at {given} Hz, and the processing_class wants {rate}. Set its sample_rate."
                 )
 
-    def _made_by(self, kinds: Any, arrays: Mapping[str, Any]) -> list[str]:
+    def _made_by(self, field_classes: Any, arrays: Mapping[str, Any]) -> list[str]:
         fields = self._binding.fields
         return [
             key
             for key, field in fields.items()
-            if isinstance(field, kinds) and key in arrays and key not in self._taken
+            if isinstance(field, field_classes) and key in arrays and key not in self._taken
         ]
 
     def _sources(self, arrays: Mapping[str, Any]) -> dict[str, str]:
@@ -126,10 +128,18 @@ class ModelFeed:
         # A function may have reordered the rows, or marked some as not valid.
         index, valid = (np.asarray(batch.get(key, whole[key])) for key in ("index", "valid"))
         is_real: Any = valid.reshape(len(valid), -1).any(axis=1)
-        kept: Any = slice(None) if is_real.all() else np.flatnonzero(is_real) if is_real.any() else [0]
-        facts, inputs = (index[kept], valid[kept]), dict[str, Any]()
+        kept: Any
+        if is_real.all():
+            kept = slice(None)
+        elif is_real.any():
+            kept = np.flatnonzero(is_real)
+        else:
+            kept = [0]  # the model needs a row, even one that does not count
+        facts = (index[kept], valid[kept])
+        inputs = dict[str, Any]()
         if "input_ids_segment_ids" in batch:
-            batch, kept = flatten(batch), slice(None)
+            batch = flatten(batch)
+            kept = slice(None)
             # With a cache, or an attention mask, transformers would let the examples see each other.
             inputs = {name: batch[name] for name in _PACKING} | {"use_cache": False}
             batch = {key: values for key, values in batch.items() if key not in (*_PACKING, "input_ids_lengths")}
@@ -147,14 +157,13 @@ class ModelFeed:
         if _NEGATIVES in self._taken - inputs.keys() and "mask_time_indices_negatives" in batch:
             within_rows = batch["mask_time_indices_negatives"][kept]  # the model counts through the whole batch
             inputs[_NEGATIVES] = within_rows + np.arange(len(within_rows))[:, None, None] * within_rows.shape[1]
-        return inputs, RowFacts(*facts, self._items(inputs) * bool(is_real.any()))
+        items = self._items(inputs)
+        return inputs, RowFacts(*facts, items if is_real.any() else 0)
 
     def _argument(self, name: str, batch: Mapping[str, Any], source: str, kept: Any) -> dict[str, Any]:
         """With its mask."""
-        values, is_filled = (
-            self._converted(name, np.asarray(batch[source])[kept], source),
-            self._filled(batch, source, kept),
-        )
+        values = self._converted(name, np.asarray(batch[source])[kept], source)
+        is_filled = self._filled(batch, source, kept)
         return {name: values} | ({} if is_filled is None else self._padding_of(name, values, is_filled, batch))
 
     def _heard(self, name: str, batch: Mapping[str, Any], kept: Any) -> dict[str, Any]:
@@ -212,4 +221,5 @@ class ModelFeed:
             return len(next(iter(inputs.values())))
         # A decoder alone shifts its labels, so nothing predicts the first.
         is_shifted = "input_ids" in inputs and labels.ndim == 2 and "decoder_input_ids" not in self._taken
-        return int(np.count_nonzero(labels[..., int(is_shifted) :] != IGNORED))
+        predicted = labels[..., 1:] if is_shifted else labels
+        return int(np.count_nonzero(predicted != IGNORED))

@@ -11,7 +11,7 @@ import jax
 import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec, Sharding
 
-from grainspeech.adapters.jax.device_step import Transform
+from grainspeech.adapters.jax.device_step import DeviceStep
 from grainspeech.adapters.largest import largest_buckets
 from grainspeech.base.errors import GrainspeechError
 from grainspeech.batching.base import Indices, Shape
@@ -87,7 +87,7 @@ class JaxLoader(grain.IterDataset):
         self._parts = self.sharding.num_devices // self.sharding.shard_shape((self.sharding.num_devices,))[0]
         self._transform = None
         if transform or micro_batches:
-            self._transform = Transform(transform, micro_batches, self.sharding, self._parts)
+            self._transform = DeviceStep(transform, micro_batches, self.sharding, self._parts)
         self._micro_batches = micro_batches or 1
         self._layout = functools.cache(
             functools.partial(_lay_out, self.sharding, self._host, self._parts, self._micro_batches)
@@ -116,7 +116,8 @@ class JaxLoader(grain.IterDataset):
 
     def _inputs_at(self, shape: Shape) -> tuple[Any, jax.ShapeDtypeStruct]:
         """The specs of a batch before any transform, and of its seeds."""
-        batches, rows = self._schedule.batches, self._layout(shape.rows).rows
+        batches = self._schedule.batches
+        rows = self._layout(shape.rows).rows
         batch: Any = {
             key: jax.ShapeDtypeStruct((rows, *row.shape), row.dtype) for key, row in batches.row_types(shape).items()
         }
@@ -159,7 +160,8 @@ class JaxLoader(grain.IterDataset):
         >>> batches.largest_buckets(lambda batch: 2 * batch["audio"], memory=100_000).rows[0] // jax.device_count()
         3
         """
-        jitted, limit = _jitted(step), memory or self._device_memory()
+        jitted = _jitted(step)
+        limit = memory or self._device_memory()
 
         def fits(shape: Shape) -> bool:
             programs = [jitted.lower(*arguments, self._spec_at(shape))]
@@ -179,7 +181,8 @@ class JaxLoader(grain.IterDataset):
         return self._make(self._schedule.batches.step(step), step, raise_if_cancelled)
 
     def _make(self, step: Step, number: int, raise_if_cancelled: Callable[[], None]) -> tuple[Arrays, jax.Array | None]:
-        batches, layout = self._schedule.batches, self._layout(step.batch.shape.rows)
+        batches = self._schedule.batches
+        layout = self._layout(step.batch.shape.rows)
         read = batches.read(step, layout.local, raise_if_cancelled, layout.numbers)
         batch = self._schedule.mapped(read.arrays, number)
 

@@ -21,7 +21,7 @@ from grainspeech.compat.nemo.section import Section
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class RankBuckets(Buckets):
-    """`most_rows` holds beside the budget."""
+    """`Buckets` for a fixed number of ranks, whose batches have at most `most_rows` as well as a budget."""
 
     most_rows: Count | None = None
     ranks: int = 1
@@ -29,8 +29,8 @@ class RankBuckets(Buckets):
     def hosts(self) -> int:
         return self.ranks
 
-    def _rows(self, length: int, rate: int) -> int:
-        return min(super()._rows(length, rate), self.most_rows or 2**31)
+    def _rows_that_fit(self, length: int, rate: int) -> int:
+        return min(super()._rows_that_fit(length, rate), self.most_rows or 2**31)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -64,9 +64,12 @@ class Bins2D(Batching):
         ]
 
     def plan(self, examples: PlanInput, seed: int, shuffle: bool) -> Plan:
-        tokens, buckets, first = tokens_by_rank(examples), list[Bucket](), 0
+        tokens = tokens_by_rank(examples)
+        buckets = list[Bucket]()
+        first = 0
         for length, listed in itertools.groupby(self._shapes(examples), lambda shape: shape.length):
-            shapes, end = list(listed), int(examples.counts[examples.lengths <= length].sum())
+            shapes = list(listed)
+            end = int(examples.counts[examples.lengths <= length].sum())
             shapes[-1] = shapes[-1]._replace(tokens=max(shapes[-1].tokens or 0, int(tokens[first:end].max(initial=0))))
             places = np.searchsorted([shape.tokens or 0 for shape in shapes], tokens[first:end])
             sizes = np.bincount(places, minlength=len(shapes)).tolist()
@@ -81,16 +84,17 @@ class Bins2D(Batching):
 
 def read_batching(section: Section, ranks: int, max_duration: float | None) -> Callable[[], Batching]:
     size, seconds, quadratic = map(section.take, ("batch_size", "batch_duration", "quadratic_duration"))
-    bins, sizes, count = (
-        section.take("bucket_duration_bins"),
-        section.take("bucket_batch_size"),
-        section.take("num_buckets", 30),
-    )
+    bins = section.take("bucket_duration_bins")
+    sizes = section.take("bucket_batch_size")
+    count = section.take("num_buckets", 30)
     is_bucketed = section.take("use_bucketing") or bins or sizes
     if not all(isinstance(value, int | float | None) for value in (size, seconds, *(sizes or ()))):
         raise GrainspeechError(f"Batch sizes and durations must be numbers, and are {brief([size, seconds, sizes])}.")
     is_2d = bool(bins) and isinstance(bins[0], list)
-    section.accept("bucketing_2d_strict_mode", *(True,) * is_2d)
+    if is_2d:
+        section.accept("bucketing_2d_strict_mode", True)
+    else:
+        section.accept("bucketing_2d_strict_mode")  # with any value, since it is only for 2D bins
     is_plain = not (seconds or is_bucketed)
     section.accept("drop_last", False)
     drop_last = is_plain and section.take("drop_last")
@@ -105,7 +109,8 @@ def read_batching(section: Section, ranks: int, max_duration: float | None) -> C
             costs = (edge + (edge**2 / quadratic if quadratic else 0) for edge, _ in bins)
             budgeted = (min(size or 2**31, max(int(seconds // cost), 1) if seconds else size) * ranks for cost in costs)
             return Bins2D(bins, rows or tuple(budgeted), ranks)
-        edges, shapes = bins, count if is_bucketed else 1
+        edges = bins
+        shapes = count if is_bucketed else 1
         if bins and not rows:  # what is longer than the last bin has a bucket of its own
             edges = [*bins, max(max_duration or 0, 1e6)]
         elif is_bucketed and not bins and max_duration:

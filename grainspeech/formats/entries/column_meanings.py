@@ -1,4 +1,7 @@
-"""Rows of named values, from CSV, JSON or Parquet, as entries: which column means what."""
+"""Decides which column of a table is the audio, the text or a time, and makes an entry of each row.
+
+It parses no file. The rows come from the CSV, JSON and Parquet formats.
+"""
 
 import contextlib
 import re
@@ -127,7 +130,8 @@ def meaning_of_stop(path: Path, bounds: Iterable[tuple[Any, Any]], zero_starts_c
             return {"end": "stop", "stop": ""}
         if not isinstance(start, int) or not isinstance(stop, int):
             return {}  # the row will be rejected
-        has_later_start, longest = has_later_start or start > 0, max(longest, stop - start)
+        has_later_start = has_later_start or start > 0
+        longest = max(longest, stop - start)
     if not has_later_start and not zero_starts_cut:  # SpeechBrain recipes that load whole files carry these columns too
         return {"start": "", "stop": ""}
     if 0 < longest < _SHORTEST_IN_SAMPLES:

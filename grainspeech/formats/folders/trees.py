@@ -79,7 +79,8 @@ class Zip(Tree):
     """A folder that holds everything else is left out of the names."""
 
     def __init__(self, root: Path, archive: zipfile.ZipFile) -> None:
-        self._archive, members = archive, dict[str, zipfile.ZipInfo]()
+        self._archive = archive
+        members = dict[str, zipfile.ZipInfo]()
         for member in archive.infolist():
             parts = posixpath.normpath(member.filename.replace("\\", "/")).lstrip("/").split("/")
             if member.is_dir() or any(part == "__MACOSX" or (part[:1] == "." and part != "..") for part in parts):
@@ -94,7 +95,7 @@ class Zip(Tree):
                 f"{root} unpacks to {unpacked:,} bytes, past the limit of {_MOST_GROWTH} times its size. "
                 "If you trust it, unpack it first."
             )
-        tops = {name.partition("/")[0] + "/" * ("/" in name) for name in members}
+        tops = {name.partition("/")[0] + "/" if "/" in name else name for name in members}
         top = min(tops) if len(tops) == 1 and min(tops).endswith("/") else ""
         self._members = {name.removeprefix(top): member for name, member in members.items()}
         super().__init__(root, sorted(self._members, key=lambda name: name.split("/")))

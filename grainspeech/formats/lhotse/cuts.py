@@ -21,7 +21,7 @@ from grainspeech.formats.entries.paths import Finder
 from grainspeech.formats.parsing.json_objects import Object
 from grainspeech.formats.parsing.kaldi_archives import array_at
 from grainspeech.remote.mirror import remote_of
-from grainspeech.store.column_types import kind_of
+from grainspeech.store.column_types import type_of
 from grainspeech.supervisions.labels import summary_columns
 from grainspeech.supervisions.supervision import Supervision, parse_supervision
 
@@ -87,7 +87,7 @@ class CutReader:
         self, place: str, cut: Object, audio: Source | None = None, arrays: dict[str, ArraySource] | None = None
     ) -> Entry:
         """`audio` and `arrays` are the members of a Shar, which stand in for the cut's placeholders."""
-        kind_of(cut)  # refuses deep nesting before anything recurses
+        type_of(cut)  # refuses deep nesting before anything recurses
         try:
             return self._entry(place, cut, audio, arrays or {})
         except (KeyError, TypeError, ValueError, AttributeError, IndexError, ArithmeticError) as error:
@@ -156,7 +156,8 @@ class CutReader:
         return self._finder.source(source["source"])
 
     def _features(self, cut: Object, features: Object, duration: float) -> ArraySource:
-        sample_rate, shift = features.get("sampling_rate"), features["frame_shift"]
+        sample_rate = features.get("sampling_rate")
+        shift = features["frame_shift"]
         # Frames are a whole number of samples apart, so at 22,050 Hz a shift of 0.01 s is not quite that.
         rate = sample_rate / max(round(shift * sample_rate), 1) if sample_rate else 1 / shift
         if features.get("storage_type") == "kaldiio" and "tracks" not in cut:
@@ -172,7 +173,8 @@ class CutReader:
                 source = self._for_lhotse(cut, name, duration, int(value["sampling_rate"]))
                 entry.arrays[name] = ArraySource("framed recording", source)
             elif isinstance(value, dict) and {"array", "storage_type"} & value.keys():
-                rate, axis = 1 / value["frame_shift"] if value.get("frame_shift") else 0.0, value.get("temporal_dim", 0)
+                rate = 1 / value["frame_shift"] if value.get("frame_shift") else 0.0
+                axis = value.get("temporal_dim", 0)
                 entry.arrays[name] = ArraySource("lhotse", self._for_lhotse(cut, name, duration), rate, axis)
             else:
                 entry.columns.setdefault(f"custom_{name}" if entry.columns.get(name, value) != value else name, value)
@@ -197,7 +199,7 @@ class CutReader:
         value = {key: self._vetted(item, files) for key, item in value.items()}
         if "source" in value and "type" in value:
             source = self._plain_source(value)
-            if source.kind == "file":
+            if source.access == "file":
                 value |= {"type": "file", "source": source.path}
                 files.append(source.path)
         if "storage_type" in value:

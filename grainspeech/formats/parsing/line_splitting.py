@@ -1,4 +1,7 @@
-"""Splits lines into fields, honouring quotes only where a program wrote them."""
+"""Splits the lines of any delimited file into fields, honouring quotes only where a program wrote them.
+
+Fields have no names here. `csv_file` adds a header, and lists that have none use this directly.
+"""
 
 import collections
 import csv
@@ -47,7 +50,8 @@ class Delimited:
         for _, record in self._quoted_records():
             if isinstance(record, str):
                 return False
-            whole_records += len(record) == self._width
+            if len(record) == self._width:
+                whole_records += 1
             was_needed = was_needed or any(mark in field for field in record for mark in ('"', "\n", self.delimiter))
         return was_needed and whole_records >= whole_lines
 

@@ -27,7 +27,8 @@ _LEVELS = {  # of a TextGrid's tiers, by their names. Any other name is a speake
 
 
 def _turn(start: Any, end: Any, text: str, **fields: Any) -> Supervision:
-    first, last = parse_number("the start", start), parse_number("the end", end)
+    first = parse_number("the start", start)
+    last = parse_number("the end", end)
     if first is None or last is None or not 0 <= first <= last:
         raise BadEntryError(f"{brief(text)} starts at {start} s and ends at {end} s")
     return Supervision(first, round(last - first, 8), " ".join(text.split()), **fields)
@@ -45,9 +46,11 @@ def stm_turn(line: str) -> Supervision:
     """A stretch that is marked as not transcribed has the text None."""
     if len(fields := line.split(maxsplit=5)) < 5:
         raise BadEntryError("expected a recording, a channel, a speaker, a start, an end and the text")
-    text, custom = "".join(fields[5:]), None
+    text = "".join(fields[5:])
+    custom = None
     if labels := re.match(r"<([^\s<>]*,[^\s<>]*|[A-Za-z]?|NA)>", text):  # `<unk>` is a word
-        text, custom = text[labels.end() :], {"labels": labels[1]}
+        text = text[labels.end() :]
+        custom = {"labels": labels[1]}
     if text.strip().lower() == "ignore_time_segment_in_scoring":
         return _turn(fields[3], fields[4], text, recording_id=fields[0], channel=_channel(fields[1]))._replace(
             text=None
@@ -59,7 +62,8 @@ def stm_turn(line: str) -> Supervision:
 def ctm_turn(line: str) -> Supervision:
     if not 5 <= len(fields := line.split()) <= 8:
         raise BadEntryError("expected a recording, a channel, a start, a duration, a word and perhaps a confidence")
-    start, duration = parse_number("the start", fields[2]) or 0.0, parse_number("the duration", fields[3]) or 0.0
+    start = parse_number("the start", fields[2]) or 0.0
+    duration = parse_number("the duration", fields[3]) or 0.0
     custom = {"confidence": fields[5]} if len(fields) > 5 else None
     speaker = fields[7] if len(fields) == 8 and fields[7] != "NA" else None  # NeMo's
     about = {"recording_id": fields[0], "channel": _channel(fields[1]), "speaker": speaker, "custom": custom}
@@ -96,7 +100,8 @@ def subtitle_turns(text: str, format: str) -> list[Supervision]:
     for number in [number for number, line in enumerate(lines) if "-->" in line and number]:
         before = lines[number - 1]
         is_named = before.isdecimal() or (format == "vtt" and f"\n\n{before}\n{lines[number]}" in text)
-        lines[number - is_named] = "\n" + lines[number - is_named]
+        cue_start = number - 1 if is_named else number
+        lines[cue_start] = "\n" + lines[cue_start]
     for number, line in enumerate(lines):
         if format == "vtt" and re.match(r"(NOTE|STYLE|REGION)\b", line) and f"\n\n{line}" in text:
             lines[number] = "\n" + line
@@ -108,10 +113,13 @@ def subtitle_turns(text: str, format: str) -> list[Supervision]:
     cues = [cue for cue in cues if cue.lines]
     if len(cues) != (written := len(_CUE_WITH_TEXT.findall(text))):  # the library passes over a broken cue
         raise BadEntryError(f"{abs(written - len(cues))} of its {written} cues have times that cannot be read")
-    turns, is_rolling, last_line = [], bool(_WORD_TIME.search(text)), ""
+    turns = []
+    is_rolling = bool(_WORD_TIME.search(text))
+    last_line = ""
     for cue in cues:
         # YouTube's automatic captions show each line again above the next.
-        said = cue.lines[is_rolling and _plain(cue.lines[0]) == last_line :]
+        repeats_last_line = is_rolling and _plain(cue.lines[0]) == last_line
+        said = cue.lines[1:] if repeats_last_line else cue.lines
         last_line = _plain(cue.lines[-1])
         parts = re.split(r"<v(?:\.[^\s>]*)? ([^<>]*)>", " ".join(said))
         for voice, words in zip([None, *parts[1::2]], map(_plain, parts[::2]), strict=True):
@@ -181,11 +189,19 @@ def textgrid_turns(text: str) -> tuple[list[Supervision], list[str]]:
     by_speaker: dict[str | None, dict[str, list[Supervision]]] = {}
     left_out = []
     for name, turns in _tiers(text):
+        if not turns:
+            continue
         owner, _, last = name.rpartition(" - ")
         level = next((level for level, names in _LEVELS.items() if re.fullmatch(names, last.lower())), None)
-        tiers = by_speaker.setdefault((owner or None) if level else name, {}) if turns and level != "other" else None
-        if tiers is None or tiers.setdefault(level or "turn", turns) is not turns:
-            left_out += [name] * bool(turns)
+        if level == "other":
+            left_out.append(name)
+            continue
+        speaker = (owner or None) if level else name  # a tier that names no level is a speaker's turns
+        tiers = by_speaker.setdefault(speaker, {})
+        if (level or "turn") in tiers:
+            left_out.append(name)
+        else:
+            tiers[level or "turn"] = turns
     if len(by_speaker) > 1 and (shared := by_speaker.pop(None, None)):  # as `words` beside a speaker's tier
         only = next(iter(by_speaker.values())) if len(by_speaker) == 1 else {level: [] for level in shared}
         left_out += [f"{level}s" for level, turns in shared.items() if only.setdefault(level, turns) is not turns]
