@@ -33,6 +33,7 @@ from grainspeech.supervisions.supervision import (
 )
 
 _ROUNDING_SECONDS = 0.01
+_FIRST_CHANNEL_ONLY = "Recordings whose supervisions name only the first channel, kept as those of every channel"
 _NOTHING_TO_CUT_BY = "it has no supervisions to cut it by"
 
 
@@ -97,6 +98,8 @@ def _channels_of(
         order = entry.channels or sorted(entry.channel_ids.values())
         return _Channels({name: order.index(at) for name, at in entry.channel_ids.items()}, len(order), settings)
     if not (is_choosing and entry.sources and (entry.has_turns_by_channel or names_channels(turns))):
+        if isinstance(settings.channels, tuple) and 0 not in settings.channels and any(turn.channel for turn in turns):
+            entry.notes += (_FIRST_CHANNEL_ONLY,)
         return _Channels({}, 0, settings)
     try:
         with opener.open_audio(entry.sources) as decoder:

@@ -10,8 +10,8 @@ from grainspeech.base.errors import BadEntryError
 from grainspeech.formats.entries.entry import Entry, Item, ReadOptions, Rejected, Source, attempt, parse_number
 from grainspeech.formats.entries.paths import is_audio_name, walk_files
 from grainspeech.formats.parsing.text_files import read_lines
-from grainspeech.formats.parsing.timed_transcripts import outside_regions, uem_region
-from grainspeech.supervisions.supervision import SUPERVISIONS, UNANNOTATED, Supervision
+from grainspeech.formats.parsing.timed_transcripts import counted_from_zero, nist_channel, outside_regions, uem_region
+from grainspeech.supervisions.supervision import SUPERVISIONS, UNANNOTATED, Supervision, names_channels
 
 _OTHER_TYPES = {
     *("SPKR-INFO", "SEGMENT", "NOSCORE", "NO_RT_METADATA", "LEXEME", "NON-LEX", "NON-SPEECH", "FILLER", "EDIT"),
@@ -41,7 +41,7 @@ def _read_turns(path: Path, encoding: str | None) -> Iterator[tuple[str, Supervi
         except BadEntryError as error:
             yield Rejected(place, str(error))
             continue
-        channel = (max(int(fields[2][:9]) - 1, 0),) if fields[2].isdecimal() else None  # RTTM counts from 1
+        channel = nist_channel(fields[2])
         yield place, Supervision(start, duration, speaker=fields[7], channel=channel, recording_id=fields[1])
 
 
@@ -58,10 +58,23 @@ def _read_regions(path: Path, encoding: str | None) -> Iterator[tuple[str, Super
             yield Rejected(f"{path}:{number}", str(error))
 
 
+def _read_file(path: Path, encoding: str | None, is_uem: bool) -> Iterator[tuple[str, Supervision] | Rejected]:
+    """Each turn of an RTTM file or each region of a UEM file, with its place."""
+    places = []
+    stretches = []
+    for item in (_read_regions if is_uem else _read_turns)(path, encoding):
+        if isinstance(item, Rejected):
+            yield item
+        else:
+            places.append(item[0])
+            stretches.append(item[1])
+    yield from zip(places, counted_from_zero(stretches), strict=True)
+
+
 @functools.lru_cache(8)  # many lines of a manifest may name one file
 def _read_whole(path: Path, changed: int, encoding: str | None, is_uem: bool) -> dict[str, list[Supervision]]:
     stretches = defaultdict(list)
-    for item in (_read_regions if is_uem else _read_turns)(path, encoding):
+    for item in _read_file(path, encoding, is_uem):
         if isinstance(item, Rejected):
             raise BadEntryError(f"{item.place}: {item.cause}")
         stretches[item[1].recording_id].append(item[1])
@@ -99,21 +112,24 @@ def read_rttm(paths: list[Path], options: ReadOptions) -> Iterator[Item]:
                 audio[key][os.path.abspath(file)] = None
     recordings: dict[str, tuple[str, list[Supervision]]] = {}
     for file in files:
-        for item in _read_turns(file, options.encoding):
+        for item in _read_file(file, options.encoding, is_uem=False):
             if isinstance(item, Rejected):
                 yield item
             else:
                 recordings.setdefault(item[1].recording_id, (item[0], []))[1].append(item[1])
     regions: dict[str, list[Supervision]] = defaultdict(list)
     for file in uem_files:
-        for item in _read_regions(file, options.encoding):
+        for item in _read_file(file, options.encoding, is_uem=True):
             if isinstance(item, Rejected):
                 yield item
             else:
                 regions[item[1].recording_id].append(item[1])
+    has_channels = any(names_channels(turns) for _, turns in recordings.values())
     for name, (first_line, turns) in recordings.items():
         # AMI's ES2011a is in ES2011a.Mix-Headset.wav.
         entry = attempt(first_line, _entry, first_line, name, list(audio.get(name) or audio[f"{name}."]), turns)
+        if isinstance(entry, Entry):
+            entry.has_turns_by_channel = has_channels
         if isinstance(entry, Entry) and name in regions:
             entry.columns[UNANNOTATED] = outside_regions(regions[name])
         elif isinstance(entry, Entry) and uem_files:

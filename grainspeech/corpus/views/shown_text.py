@@ -14,6 +14,7 @@ from grainspeech.corpus.columns.shown import (
 )
 from grainspeech.corpus.views.channels import warn_of_all_channels
 from grainspeech.corpus.views.derived import OneToOne
+from grainspeech.corpus.views.segments import PREVIOUS_TEXT
 from grainspeech.corpus.views.view import View
 from grainspeech.store.column_tables import Indices, field_of
 from grainspeech.store.column_types import to_arrow
@@ -53,7 +54,7 @@ def with_shown_text(view: View, column: str, must_have_all: bool = False) -> Vie
     With `must_have_all`, an example whose words are not known is an error. Otherwise its text is None.
     """
     field_of(view, column)
-    if view.channels is not None and column != TEXT:
+    if view.channels is not None and column not in (TEXT, PREVIOUS_TEXT):
         warn_of_all_channels(column)
     is_joined = view.time.joins and column != "text" and column in view.stores.columns
     if not (view.is_cut_from_longer(column) or follows_clock(view, column) or is_joined):

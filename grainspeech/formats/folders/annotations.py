@@ -167,6 +167,7 @@ class Annotations:
                     entry.columns[UNANNOTATED] = [*entry.columns.get(UNANNOTATED, ()), *outside_regions(value)]
                 else:
                     set_turns(entry, value)
+                    entry.has_turns_by_channel = tables[0] in table.tables_with_channels
                 entry.notes += tuple(
                     f"Texts from {name}, which was taken for transcripts"
                     for name in tables[:1]

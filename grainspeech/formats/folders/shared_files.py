@@ -14,7 +14,8 @@ from grainspeech.formats.entries.entry import Rejected, Unread
 from grainspeech.formats.entries.paths import is_audio_name
 from grainspeech.formats.parsing.line_splitting import Delimited, Record
 from grainspeech.formats.parsing.text_files import read_lines
-from grainspeech.formats.parsing.timed_transcripts import ctm_turn, stm_turn, uem_region
+from grainspeech.formats.parsing.timed_transcripts import counted_from_zero, ctm_turn, stm_turn, uem_region
+from grainspeech.supervisions.supervision import names_channels
 
 TURN_READERS = {"stm": stm_turn, "ctm": ctm_turn, "uem": uem_region}
 _SAMPLE = 50
@@ -70,6 +71,7 @@ class ById:
 
     def __init__(self, stems: Mapping[str, int], encoding: str | None) -> None:
         self._stems, self._encoding = stems, encoding
+        self.tables_with_channels: set[str] = set()  # whose turns say which channel they are on
         self._rows: dict[
             str, tuple[tuple[str, Any, str], ...]
         ] = {}  # the table, its value, and the folder that it names
@@ -90,16 +92,21 @@ class ById:
                 yield from self._add(_key(fields[0]), table, "".join(fields[1:]).strip(), f"{place}:{number}", folder)
 
     def read_turns(self, path: Path, table: str, place: str, suffix: str) -> Iterator[Rejected | Unread]:
-        recordings = defaultdict(list)
+        listed = []
         lines = Counter[str]()
         for number, line in read_lines(path, self._encoding):
             try:
                 if not line.lstrip().startswith((";", "#") if suffix == "uem" else ";;"):
-                    turn = TURN_READERS[suffix](line)
-                    recordings[_key(turn.recording_id)].append(turn)
-                    lines.setdefault(_key(turn.recording_id), number)
+                    listed.append(TURN_READERS[suffix](line))
+                    lines.setdefault(_key(listed[-1].recording_id), number)
             except BadEntryError as error:
                 yield Rejected(f"{place}:{number}", str(error))
+        listed = counted_from_zero(listed)
+        if names_channels(listed):
+            self.tables_with_channels.add(table)
+        recordings = defaultdict(list)
+        for turn in listed:
+            recordings[_key(turn.recording_id)].append(turn)
         own_name = posixpath.splitext(posixpath.basename(table))[0]
         for key, turns in recordings.items():
             is_renamed = len(recordings) == 1 and key not in self._stems and own_name in self._stems

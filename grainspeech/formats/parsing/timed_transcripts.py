@@ -38,8 +38,18 @@ def _lines(text: str) -> list[str]:
     return [line.rstrip() for line in text.split("\n") if line.strip()]
 
 
-def _channel(written: str) -> tuple[int, ...] | None:
-    return {"a": (0,), "1": (0,), "b": (1,), "2": (1,)}.get(written.lower())
+def nist_channel(written: str) -> tuple[int, ...] | None:
+    """The channel of a line of STM, CTM, UEM or RTTM. NIST counts from 1 or from A, so `0` gives -1."""
+    if written.isascii() and written.isdecimal():
+        return (int(written[:9]) - 1,)
+    return {"a": (0,), "b": (1,)}.get(written.lower())
+
+
+def counted_from_zero(turns: list[Supervision]) -> list[Supervision]:
+    """All the turns of one such file, with their true channels. A file that has a channel 0 counts from there."""
+    if not any(turn.channel == (-1,) for turn in turns):
+        return turns
+    return [turn._replace(channel=turn.channel and (turn.channel[0] + 1,)) for turn in turns]
 
 
 def stm_turn(line: str) -> Supervision:
@@ -52,10 +62,10 @@ def stm_turn(line: str) -> Supervision:
         text = text[labels.end() :]
         custom = {"labels": labels[1]}
     if text.strip().lower() == "ignore_time_segment_in_scoring":
-        return _turn(fields[3], fields[4], text, recording_id=fields[0], channel=_channel(fields[1]))._replace(
+        return _turn(fields[3], fields[4], text, recording_id=fields[0], channel=nist_channel(fields[1]))._replace(
             text=None
         )
-    about = {"recording_id": fields[0], "channel": _channel(fields[1]), "speaker": fields[2], "custom": custom}
+    about = {"recording_id": fields[0], "channel": nist_channel(fields[1]), "speaker": fields[2], "custom": custom}
     return _turn(fields[3], fields[4], text, **about)
 
 
@@ -66,7 +76,7 @@ def ctm_turn(line: str) -> Supervision:
     duration = parse_number("the duration", fields[3]) or 0.0
     custom = {"confidence": fields[5]} if len(fields) > 5 else None
     speaker = fields[7] if len(fields) == 8 and fields[7] != "NA" else None  # NeMo's
-    about = {"recording_id": fields[0], "channel": _channel(fields[1]), "speaker": speaker, "custom": custom}
+    about = {"recording_id": fields[0], "channel": nist_channel(fields[1]), "speaker": speaker, "custom": custom}
     return _turn(start, start + duration, fields[4], **about)
 
 
@@ -74,7 +84,7 @@ def uem_region(line: str) -> Supervision:
     """A stretch that is annotated."""
     if len(fields := line.split()) != 4:
         raise BadEntryError("expected a recording, a channel, a start and an end")
-    return _turn(fields[2], fields[3], "the region", recording_id=fields[0], channel=_channel(fields[1]))
+    return _turn(fields[2], fields[3], "the region", recording_id=fields[0], channel=nist_channel(fields[1]))
 
 
 def outside_regions(regions: list[Supervision]) -> list[Supervision]:

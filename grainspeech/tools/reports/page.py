@@ -95,7 +95,10 @@ def corpus_page(title: str, summary: Iterable[str], corpus: Corpus, faults: dict
         name: [stored_card(view, index) for index in indices if index not in damaged] for name, indices in shown.items()
     }
     return _page(
-        title, summary, _charts(view, view.lengths["frames"] / view.lengths["rate"], view.lengths["count"], None), rows
+        title,
+        summary,
+        _charts(view, view.order.lengths["frames"] / view.order.lengths["rate"], view.order.lengths["count"], None),
+        rows,
     )
 
 
@@ -106,7 +109,7 @@ def plan_page(title: str, summary: Iterable[str], batches: Batches, step: int | 
     marks = list[float]()
     if examples.unit != "seconds":
         seconds = np.maximum.accumulate(view.order.seconds)
-        counts = view.lengths["count"]
+        counts = view.order.lengths["count"]
     elif plan.is_static:
         marks = sorted({shape.length / examples.sample_rate for shape in plan.steps_by_shape})
     if step is None:

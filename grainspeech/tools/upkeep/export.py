@@ -1,6 +1,7 @@
 """Writes a corpus back out as audio files and a NeMo or Lhotse manifest."""
 
 import contextlib
+import functools
 import gzip
 import json
 import re
@@ -21,6 +22,7 @@ from grainspeech.clock.recording import Recording
 from grainspeech.corpus.columns.shown import TRANSCRIPT_COLUMNS, follows_clock
 from grainspeech.corpus.corpus import Corpus, view_of
 from grainspeech.corpus.example import ExampleList
+from grainspeech.corpus.views.channels import has_turns_by_channel
 from grainspeech.corpus.views.example_map import Draw
 from grainspeech.formats.nemo.manifests import AUDIO_KEYS
 from grainspeech.store.column_tables import python_values
@@ -28,7 +30,7 @@ from grainspeech.store.files import replacing
 from grainspeech.store.index import RESERVED_COLUMNS
 from grainspeech.store.layout import Encoding
 from grainspeech.supervisions.labels import SUMMARY_COLUMNS
-from grainspeech.supervisions.supervision import Supervision, names_channels, parse_supervisions
+from grainspeech.supervisions.supervision import Supervision, parse_supervisions
 
 Row = dict[str, Any]
 _FILES_PER_FOLDER = 10_000
@@ -51,7 +53,7 @@ def export(corpus: Corpus | str | Path, output: Path, *, format: Literal["nemo",
     output = output.absolute()
     manifest = output / ("manifest.jsonl" if format == "nemo" else "cuts.jsonl.gz")
     view = view_of(corpus)
-    describe = _nemo_line if format == "nemo" else _lhotse_cut
+    describe = _nemo_line if format == "nemo" else functools.partial(_lhotse_cut, has_turns_by_channel(view))
     try:
         output.mkdir(parents=True, exist_ok=True)
         with (
@@ -186,7 +188,8 @@ def _lhotse_supervision(turn: Supervision, name: str, recording: str, channels: 
     return {key: value for key, value in fields.items() if value is not None}
 
 
-def _lhotse_cut(row: Row, audio: Path | None, arrays: dict[str, Any], output: Path) -> Row:
+def _lhotse_cut(has_channels: bool, row: Row, audio: Path | None, arrays: dict[str, Any], output: Path) -> Row:
+    """`has_channels` is whether the corpus's supervisions say which channel they are on."""
     name = row["id"]
     duration = row["duration"]
     channels = list(range(max(row["channels"], 1)))
@@ -206,7 +209,7 @@ def _lhotse_cut(row: Row, audio: Path | None, arrays: dict[str, Any], output: Pa
     else:
         labels: Row = {key: str(custom.pop(key)) for key in SUMMARY_COLUMNS if key in custom}
         turns = [Supervision(0.0, duration, id=name, **labels)] if labels else []
-    if not names_channels(turns):
+    if not has_channels:
         turns = [turn._replace(channel=None) for turn in turns]
     cut["supervisions"] = [_lhotse_supervision(turn, f"{name}-{i}", name, channels) for i, turn in enumerate(turns)]
     if audio:

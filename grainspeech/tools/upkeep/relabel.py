@@ -34,7 +34,7 @@ from grainspeech.store.folders import require_local
 from grainspeech.store.index import RESERVED_COLUMNS, Index, write_index
 from grainspeech.store.store import Store
 from grainspeech.store.stores import Stores
-from grainspeech.supervisions.labels import SUMMARY_COLUMNS, LabelledTurns, changed_summary
+from grainspeech.supervisions.labels import SUMMARY_COLUMNS, LabelledTurns, changed_summary, with_words_following
 from grainspeech.supervisions.supervision import SUPERVISIONS, as_dicts, parse_supervisions
 from grainspeech.tools.upkeep.folders import store_of
 
@@ -189,7 +189,7 @@ def _take_new_supervisions(changes: Changes, row: int, old: LabelledTurns, colum
         turns = parse_supervisions(changes[SUPERVISIONS][row])
     except BadEntryError:  # None, or a column of the user's own under that name
         return
-    changes[SUPERVISIONS][row] = as_dicts(turns)
+    changes[SUPERVISIONS][row] = as_dicts(with_words_following(old.turns, turns))
     for name, value in changed_summary(old, turns, columns).items():
         changes.setdefault(name, {}).setdefault(row, value)
 
