@@ -1,7 +1,7 @@
 /* What the C files share. Each exported function works on a whole batch or block, and needs no GIL.
  *
- * The library is built twice on x86-64, with and without AVX2. Plain C lies under every use of intrinsics, and
- * -DPORTABLE leaves them all out. */
+ * The library is built twice on x86-64, with and without AVX2. Under every use of intrinsics lies plain C, or
+ * the compiler's portable vectors. That is what aarch64 runs, and -DPORTABLE chooses it on x86-64 too. */
 #pragma once
 #include <stddef.h>
 #include <stdint.h>
