@@ -1,7 +1,19 @@
 /* Convolves rows of a batch with their own responses.
  *
  * Signal and response are both cut into blocks, so the FFTs fit the cache however long either is. The lanes of an FFT
- * are consecutive blocks. A response is real, so the real and imaginary parts carry the two halves of a signal. */
+ * are consecutive blocks. A response is real, so the real and imaginary parts carry the two halves of a signal.
+ *
+ *     signal   | 0 | 1 | ... | 7 | 8 | ... | 15 ||  0' | 1' | ... | 7' | 8' | ... | 15' |    blocks of `BLOCK` samples
+ *              '---- group ----'                 '------ group ------'
+ *               real parts of the                 imaginary parts of
+ *               first FFT's lanes                 the same lanes
+ *
+ * A block is padded with zeros to `SIZE`, so what it becomes is two blocks long, and overlaps the next:
+ *
+ *     lane 0   |===|===|
+ *     lane 1       |===|===|        `add_blocks` sums them into the result
+ *     lane 2           |===|===|
+ */
 #include "fft.h"
 
 enum { BLOCK = 1024, SIZE = 2 * BLOCK, GROUP = LANES * BLOCK }; /* `kernels.py` gives the roots of `SIZE` */
@@ -25,6 +37,7 @@ static const Complex *spectra_of(const Work *work, const float *real, const floa
     return fft(work->values, work->spare, SIZE, work->roots, 1);
 }
 
+/* Keeps the spectra of the response's blocks, scaled for the inverse FFT, and clears the history. */
 static void set_response(const Work *work, const float *response) {
     for (int64_t first = 0; first < work->parts; first += LANES) {
         const Complex *spectra = spectra_of(work, response + first * BLOCK, NULL);
@@ -36,6 +49,7 @@ static void set_response(const Work *work, const float *response) {
     memset(work->history, 0, 2 * SIZE * (work->parts + LANES) * sizeof(float));
 }
 
+/* Moves the history on by a group, and puts these spectra at its end. */
 static void remember(const Work *work, const Complex *spectra) {
     int64_t held = work->parts + LANES;
     for (int k = 0; k < SIZE; k++) {
@@ -45,7 +59,15 @@ static void remember(const Work *work, const Complex *spectra) {
     }
 }
 
-/* What the latest blocks become. The inverse FFT is the FFT with the two parts swapped, and they are left swapped. */
+/* What the latest blocks become. At each frequency, block `b` of the result is the sum over `part` of block `b - part` of
+ * the signal times block `part` of the response. Consecutive blocks lie side by side, so one load serves all lanes:
+ *
+ *     history   ... 5  6  7 | 8  9 10 11 12 13 14 15 |    `latest` points at block 8
+ *     part 0                [ 8  9 10 11 12 13 14 15 ]    times response[0]
+ *     part 1             [ 7  8  9 10 11 12 13 14 ]       times response[1]
+ *     part 2          [ 6  7  8  9 10 11 12 13 ]          times response[2]
+ *
+ * The inverse FFT is the FFT with the two parts swapped, and they are left swapped. */
 static const Complex *respond(const Work *work, int64_t used_parts) {
     int64_t parts = work->parts, held = parts + LANES;
     for (int k = 0; k < SIZE; k++) {
@@ -61,6 +83,7 @@ static const Complex *respond(const Work *work, int64_t used_parts) {
     return fft(work->values, work->spare, SIZE, work->roots, 1);
 }
 
+/* Adds the `SIZE` samples of each lane to `to`, each lane a block later than the one before. */
 static void add_blocks(const Lanes *made, float *to) {
     for (int t = 0; t < SIZE; t += LANES) {
         Lanes blocks[LANES];
