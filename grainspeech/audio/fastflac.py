@@ -6,14 +6,12 @@ import numpy as np
 
 from grainspeech.audio.samples import Signal, to_24_bits
 from grainspeech.base.errors import GrainspeechError
-from grainspeech.native.library import Target, native, pointer
+from grainspeech.native.library import native, pointer
+from grainspeech.native.structs import ReadTarget, WantedFrames
 
 _MOST_CHANNELS, _HIGHEST_RATE = 8, 655_350  # that FLAC and its readers allow
+_MOST_SAMPLES = 1 << 36  # that a FLAC header can count
 _SLACK = 64  # as in native.h
-
-
-class _Wanted(ctypes.Structure):
-    _fields_ = (("bytes", ctypes.c_void_p), *((name, ctypes.c_int64) for name in ("size", "start", "count", "place")))
 
 
 def can_hold(channels: int, rate: int) -> bool:
@@ -29,20 +27,29 @@ def require_encoder() -> None:
 
 
 def encode_fastflac(signal: Signal, rate: int) -> bytes:
-    """16 bits for int16, 24 bits for float32."""
+    """A whole fastflac file of a (samples, channels) signal: 16 bits deep for int16, and 24 for float32."""
     require_encoder()
-    samples, depth = (signal, 16) if signal.dtype == np.int16 else (to_24_bits(signal), 24)
-    file = np.empty(4 * signal.size + 256, np.uint8)
-    if not (size := native().library.encode_fastflac(pointer(samples), *signal.shape, rate, depth, pointer(file))):
+    frames, channels = signal.shape
+    if signal.dtype == np.int16:
+        samples, depth = signal, 16
+    else:
+        samples, depth = to_24_bits(signal), 24
+    file = np.empty(4 * signal.size + 256, np.uint8)  # the room that fastflac_encode.c asks for
+    size = native().library.encode_fastflac(pointer(samples), frames, channels, rate, depth, pointer(file))
+    if not size:
         raise GrainspeechError(f"A block of shape {signal.shape} at {rate} Hz could not be encoded as fastflac.")
     return file[:size].tobytes()
 
 
 def decode_fastflac(file: bytes | memoryview, start: int, samples: int, channels: int) -> Signal | None:
-    """As float32. None if it is some other file, or if there is no native library."""
+    """Some samples of a fastflac file, as float32. None if it is some other file, or if there is no native library."""
     if native().library is None or file[:4] != b"fLaC":
         return None
-    padded, signal = np.zeros(len(file) + _SLACK, np.uint8), np.empty((1, samples, channels), np.float32)
+    if not 0 <= start < _MOST_SAMPLES:
+        raise ValueError(f"A FLAC file has no sample {start}.")
+    padded = np.zeros(len(file) + _SLACK, np.uint8)
     padded[: len(file)] = np.frombuffer(file, np.uint8)
-    wanted = _Wanted(padded.ctypes.data, len(file), start, samples, 0)
-    return signal[0] if native().library.put_fastflac(Target.of(signal), ctypes.byref(wanted)) else None
+    signal = np.empty((1, samples, channels), np.float32)
+    wanted = WantedFrames(padded.ctypes.data, len(file), start, samples, 0)
+    is_decoded = native().library.put_fastflac(ReadTarget.of(signal), ctypes.byref(wanted))
+    return signal[0] if is_decoded else None

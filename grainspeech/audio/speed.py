@@ -12,8 +12,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from grainspeech.audio.kernels import Indices, SomeRows, call
+from grainspeech.audio.kernels import Indices, SomeRows, call, check_one_each, check_ranges
 from grainspeech.native.library import native, pointer
+from grainspeech.native.structs import Polyphase
 
 _TAPS = 32  # up to a speed of 1.1
 _KAISER_BETA = 7.2
@@ -21,11 +22,9 @@ _LANES = 8  # as in signals.h
 _AT_ONCE = 1 << 14  # samples, without the native library
 
 
-class _Polyphase(ctypes.Structure):
-    _fields_ = (("weights", ctypes.c_void_p), *((name, ctypes.c_int64) for name in ("phases", "step", "taps")))
-
-
 class SpeedFilter:
+    """The filter for one speed: a windowed sinc for each place between two samples at which an output can fall."""
+
     def __init__(self, speed: float) -> None:
         self._step, self._phases = fractions.Fraction(speed).limit_denominator(10_000).as_integer_ratio()
         self._taps = math.ceil(_TAPS * max(speed / 1.1, 1) / _LANES - 1e-6) * _LANES
@@ -40,24 +39,29 @@ class SpeedFilter:
         return firsts - (self._taps // 2 - 1), lasts - firsts + self._taps
 
     def play(self, source: SomeRows, starts: Indices, target: SomeRows, places: Indices) -> None:
-        """`source` has those ranges, and `target` says how many samples go to each place."""
+        """Writes `target.lengths` samples at each of `places`, from a `source` that holds their `source_ranges`."""
         phases = starts * self._step % self._phases
+        self._check_bounds(source, phases, target, places)
         for channel in range(source.values.shape[2]):
             mono = source._replace(values=np.ascontiguousarray(source.values[..., channel : channel + 1]))
             if native().library:
-                described = ctypes.byref(_Polyphase(self._weights.ctypes.data, self._phases, self._step, self._taps))
+                weights = ctypes.byref(Polyphase(self._weights.ctypes.data, self._phases, self._step, self._taps))
                 call(
-                    "filter_rows",
-                    described,
-                    mono,
-                    pointer(phases, np.int64),
-                    target,
-                    pointer(places, np.int64),
-                    channel,
+                    "filter_rows", weights, mono, pointer(phases, np.int64), target, pointer(places, np.int64), channel
                 )
                 continue
             for signal, phase, row, count, place in zip(mono.each(), phases, *target[1:], places, strict=True):
                 self._play_in_numpy(signal[:, 0], phase, target.values[row, place : place + count, channel])
+
+    def _check_bounds(self, source: SomeRows, phases: Indices, target: SomeRows, places: Indices) -> None:
+        """Refuses what would make the C read past the source or write past the target."""
+        check_one_each(source, starts=phases, targets=target.numbers, places=places)
+        source.check_channels(target.values)
+        check_ranges("output", places, target.lengths, target.values.shape[1])
+        # The C works out whole groups of lanes, so it may go on for `_LANES - 1` outputs after the last.
+        last_outputs = target.lengths - 1 + (_LANES - 1)
+        last_windows = (phases + last_outputs * self._step) // self._phases
+        check_ranges("last window of the filter", last_windows, self._taps, source.lengths)
 
     def _play_in_numpy(self, signal: NDArray[Any], phase: int, target: NDArray[Any]) -> None:
         windows = np.lib.stride_tricks.sliding_window_view(signal, self._taps)

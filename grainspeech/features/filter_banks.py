@@ -10,19 +10,13 @@ from numpy.typing import NDArray
 
 from grainspeech.features.ops import NUMPY, Array, Ops, Projection
 from grainspeech.native.library import native, pointer, roots
-
-
-class _Banks(ctypes.Structure):
-    _fields_ = (
-        *((name, ctypes.c_int64) for name in ("size", "hop", "points", "bins")),
-        *((name, ctypes.c_int32) for name in ("remove_mean", "is_magnitude")),
-        ("emphasis", ctypes.c_float),
-        *((name, ctypes.c_void_p) for name in ("window", "roots", "firsts", "counts", "weights")),
-    )
+from grainspeech.native.structs import BankSettings
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class FilterBanks:
+    """Frames a signal, takes the spectrum of each frame, and weighs that by each filter."""
+
     window: NDArray[np.float32]
     hop: int
     points: int  # of the FFT
@@ -55,16 +49,28 @@ class FilterBanks:
 
     @functools.cached_property
     def _tables(self) -> tuple[NDArray[Any], ...]:
+        """The arrays that `BankSettings` points to, in its order. A filter is kept as its band, without the zeros."""
         columns = self.filters.matrix.T
         firsts = (columns != 0).argmax(axis=1)
         bands = [np.trim_zeros(column) for column in columns]
         counts = np.array(list(map(len, bands)), np.int64)
         return np.ascontiguousarray(self.window, np.float32), roots(self.points), firsts, counts, np.concatenate(bands)
 
+    def _check_bounds(self) -> None:
+        """Refuses sizes that would lead the C outside its memory."""
+        if not 1 <= len(self.window) <= self.points:
+            raise ValueError(f"A window of {len(self.window)} samples does not fit an FFT of {self.points} points.")
+        if self.hop < 1:
+            raise ValueError(f"The hop must be at least one sample, not {self.hop}.")
+        frequencies = self.points // 2 + 1
+        if len(self.filters.matrix) > frequencies:
+            raise ValueError(f"The filters span {len(self.filters.matrix)} frequencies, but the FFT has {frequencies}.")
+
     def _natively(self, signal: NDArray[np.float32]) -> NDArray[np.float32]:
+        self._check_bounds()
         size, bins = len(self.window), self.filters.matrix.shape[1]
         options = size, self.hop, self.points, bins, self.remove_mean, self.exponent == 1, self.emphasis
-        banks = ctypes.byref(_Banks(*options, *(table.ctypes.data for table in self._tables)))
+        banks = ctypes.byref(BankSettings(*options, *(table.ctypes.data for table in self._tables)))
         energies = np.empty((len(signal), (signal.shape[1] - size) // self.hop + 1, bins), np.float32)
         for row, target in zip(signal, energies, strict=True):
             if not native().library.filter_banks(banks, pointer(row, np.float32), len(target), pointer(target)):

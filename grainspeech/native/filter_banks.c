@@ -12,6 +12,7 @@ typedef struct {
     const int64_t *firsts, *counts; /* of each filter's band */
     const float *weights; /* of all the bands in a row */
 } Banks;
+EXPORT_SIZE(Banks);
 
 static void load_frames(const Banks *banks, const float *signal, int frames, Lanes *samples) {
     int64_t t = 0;

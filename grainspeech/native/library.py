@@ -15,8 +15,13 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from grainspeech.native.structs import STRUCTS, SoxrCalls, SoxrQuality
+
 _FOLDER = Path(__file__).parent
 _SNDFILE_CALLS = ("sf_open_virtual", "sf_seek", "sf_readf_short", "sf_readf_float", "sf_close")
+# The libsoxr whose `soxr_quality_spec_t` is `SoxrQuality`. soxr 0.5.0 to 1.2.0 all hold a fork of it.
+_KNOWN_LIBSOXR = "0.1.3"
+_SOXR_HQ = 4  # as in resample.c
 _POINTER, _INT, _INT64 = ctypes.c_void_p, ctypes.c_int, ctypes.c_int64
 _ARGUMENTS: dict[str, list[Any]] = {
     "read_rows": [_POINTER, _INT64, _POINTER, _INT64, _POINTER, _POINTER],
@@ -34,7 +39,7 @@ _ARGUMENTS: dict[str, list[Any]] = {
 
 
 class Native(NamedTuple):
-    """What is missing is None, and `faults` says why."""
+    """The loaded library and the functions that it borrows. What is missing is None, and `faults` says why."""
 
     library: Any = None
     build: str = "none"
@@ -44,7 +49,12 @@ class Native(NamedTuple):
     faults: tuple[str, ...] = ()
 
 
+class _LayoutError(Exception):
+    """The two sides of a call may lay out a struct differently. The message says which."""
+
+
 def _exported(module: Any, name: str) -> int | None:
+    """The address of a C function in an extension module."""
     return ctypes.cast(getattr(ctypes.CDLL(module.__file__), name), _POINTER).value
 
 
@@ -63,48 +73,104 @@ def _sndfile() -> tuple[int, ...]:
 def _soxr() -> Any:
     import soxr
 
-    return (_POINTER * 2)(*(_exported(soxr.soxr_ext, name) for name in ("soxr_oneshot", "soxr_quality_spec")))
+    oneshot = _exported(soxr.soxr_ext, "soxr_oneshot")
+    quality_spec = _exported(soxr.soxr_ext, "soxr_quality_spec")
+    _check_soxr_version(soxr.__libsoxr_version__)
+    _check_soxr_quality(quality_spec)
+    return SoxrCalls(oneshot, quality_spec)
 
 
-_BORROWED: dict[str, tuple[Callable[[], Any], str]] = {
-    "checksum": (_checksum, "this xxhash does not export its checksum, so blocks are read in Python"),
-    "sndfile": (_sndfile, "this soundfile does not expose libsndfile, so compressed audio is decoded in Python"),
-    "soxr": (_soxr, "this soxr does not export its resampler, so rows are resampled one by one"),
+def _check_soxr_version(version: str) -> None:
+    """Refuses a libsoxr whose struct we have not seen. A version reads "0.1.3-14-ga66f3ee", or "libsoxr-0.1.3"."""
+    release = version.removeprefix("libsoxr-").split("-")[0]
+    if release != _KNOWN_LIBSOXR:
+        raise _LayoutError(f"this soxr holds libsoxr {version}, and only {_KNOWN_LIBSOXR} is known")
+
+
+def _check_soxr_quality(address: Any) -> None:
+    """Refuses a `soxr_quality_spec` that puts its values in other fields. soxr's fork changes without a new version."""
+
+    class Padded(ctypes.Structure):
+        _fields_ = (("quality", SoxrQuality), ("room_for_a_larger_struct", ctypes.c_char * 1024))
+
+    quality_spec = ctypes.CFUNCTYPE(Padded, ctypes.c_ulong, ctypes.c_ulong)(address)
+    quality = quality_spec(_SOXR_HQ, 0).quality
+    # What soxr.h gives as the values for high quality.
+    if (quality.precision, quality.phase_response, quality.stopband_begin, quality.reserved) != (20, 50, 1, None):
+        raise _LayoutError(f"this soxr's quality settings are not laid out as in libsoxr {_KNOWN_LIBSOXR}")
+
+
+# For each field of `Native`: what finds it, the usual cause of a failure, and what follows from one.
+_BORROWED: dict[str, tuple[Callable[[], Any], str, str]] = {
+    "checksum": (_checksum, "this xxhash does not export its checksum", "blocks are read in Python"),
+    "sndfile": (_sndfile, "this soundfile does not expose libsndfile", "compressed audio is decoded in Python"),
+    "soxr": (_soxr, "this soxr does not export its resampler", "rows are resampled one by one"),
 }
 
 
 def _path() -> Path:
-    plain, fast = _FOLDER / "libgrainspeech.so", _FOLDER / "libgrainspeech_avx2.so"
-    return fast if ctypes.CDLL(str(plain)).has_avx2() and fast.exists() else plain
+    """The fastest build that this CPU can run."""
+    plain = _FOLDER / "libgrainspeech.so"
+    fast = _FOLDER / "libgrainspeech_avx2.so"
+    if ctypes.CDLL(str(plain)).has_avx2() and fast.exists():
+        return fast
+    return plain
+
+
+def _check_sizes(library: ctypes.CDLL) -> None:
+    """Refuses a library that was built from other declarations than those in `structs.py`."""
+    for name, struct in STRUCTS.items():
+        try:
+            size_in_c = _INT64.in_dll(library, f"size_of_{name}").value
+        except ValueError:
+            raise _LayoutError(f"it is of another version, which does not give the size of {name}") from None
+        size_in_python = ctypes.sizeof(struct)
+        if size_in_c != size_in_python:
+            raise _LayoutError(f"the struct {name} has {size_in_c} bytes in C and {size_in_python} in Python")
+
+
+def _open(path: Path) -> ctypes.CDLL:
+    """The library at `path`, checked and ready to be called."""
+    library = ctypes.CDLL(str(path))
+    _check_sizes(library)
+    for name, arguments in _ARGUMENTS.items():
+        getattr(library, name).argtypes = arguments
+    library.encode_fastflac.restype = _INT64
+    return library
 
 
 def _load() -> Native:
-    if (chosen := os.environ.get("GRAINSPEECH_NATIVE")) == "0":
+    chosen = os.environ.get("GRAINSPEECH_NATIVE")
+    if chosen == "0":
         return Native()
     try:
         path = Path(chosen) if chosen else _path()
-        library = ctypes.CDLL(str(path))
-        for name, arguments in _ARGUMENTS.items():
-            getattr(library, name).argtypes = arguments
-    except (OSError, AttributeError) as error:
+        library = _open(path)
+    except (OSError, AttributeError, _LayoutError) as error:
         cause = f"its native library does not load ({error}). Install it again with a C compiler at hand"
         return Native(faults=(cause,))
-    library.encode_fastflac.restype = _INT64
-    found, faults = {}, []
-    for name, (find, fault) in _BORROWED.items():
+    found = {}
+    faults = []
+    for name, (find, usual_cause, effect) in _BORROWED.items():
         try:
             found[name] = find()
-        except (OSError, AttributeError, TypeError):
-            faults.append(f"{fault}. Install an earlier version of it")
+        except (OSError, AttributeError, TypeError, _LayoutError) as error:
+            cause = str(error) if isinstance(error, _LayoutError) else usual_cause
+            faults.append(f"{cause}, so {effect}. Install an earlier version of it")
     return Native(library, path.name, faults=tuple(faults), **found)
+
+
+def warn_of(*faults: str) -> None:
+    """Says that Python will do some of the library's work, and why."""
+    warnings.warn(f"grainspeech is slower than it could be: {'; '.join(faults)}.", stacklevel=1)
 
 
 @functools.cache
 def native() -> Native:
-    """`GRAINSPEECH_NATIVE` names another build, or is 0 for none."""
+    """The native library, loaded on first use. `GRAINSPEECH_NATIVE` names another build, or is 0 for none."""
     loaded = _load()
     if loaded.faults:
-        warnings.warn(f"grainspeech is slower than it could be: {'; '.join(loaded.faults)}.", stacklevel=1)
+        warn_of(*loaded.faults)
     return loaded
 
 
@@ -116,23 +182,7 @@ def pointer(values: Any, dtype: Any = None) -> Any:
     return np.ascontiguousarray(values, dtype).ctypes.data_as(_POINTER)
 
 
-class Target(ctypes.Structure):
-    """As in `native.h`."""
-
-    _fields_ = (
-        ("memory", _POINTER),
-        *((name, _INT64) for name in ("rows", "frames", "width")),
-        *((name, ctypes.c_int32) for name in ("is_int16", "is_read_next")),
-        *((name, ctypes.c_float) for name in ("int16_step", "fill")),
-    )
-
-    @classmethod
-    def of(cls, target: NDArray[Any], is_read_next: bool = True, int16_step: float = 2**-15, fill: float = 0) -> Any:
-        described = cls(target.ctypes.data, *target.shape, target.dtype == np.int16, is_read_next, int16_step, fill)
-        return ctypes.byref(described)
-
-
 @functools.cache
 def roots(size: int) -> NDArray[np.complex64]:
-    """What the FFT turns by."""
+    """The roots of unity, or twiddle factors, of an FFT of `size` points."""
     return np.exp(-2j * np.pi / size * np.arange(size)).astype(np.complex64)

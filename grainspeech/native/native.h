@@ -18,6 +18,9 @@
 
 #define EXPORT __attribute__((visibility("default")))
 #define INLINE static inline __attribute__((always_inline))
+/* Every struct that Python hands over exports its size, which `library.py` compares with that in `structs.py`. The
+ * symbol is weak, since a header's structs are seen by several files. */
+#define EXPORT_SIZE(type) EXPORT __attribute__((weak)) const int64_t size_of_##type = sizeof(type)
 #define MIN(a, b) ((a) < (b) ? (a) : (b))
 #define MAX(a, b) ((a) > (b) ? (a) : (b))
 
@@ -32,12 +35,14 @@ typedef struct {
     int32_t is_read_next; /* by the CPU, so that it should stay in the cache */
     float int16_step, fill;
 } Target;
+EXPORT_SIZE(Target);
 
 /* Frames `start` to `start + count` of an audio file in memory, and the place in a target for their first value. */
 typedef struct {
     const uint8_t *bytes;
     int64_t size, start, count, place;
 } Wanted;
+EXPORT_SIZE(Wanted);
 
 /* samples.c */
 void put_raw(const Target *target, int64_t place, const void *from, int64_t count, int encoding);

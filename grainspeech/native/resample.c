@@ -1,18 +1,20 @@
 /* Resamples rows of a batch: with soxr for a change of rate, and with a short filter for a change of speed. */
 #include "signals.h"
 
-/* Those of the soxr package. With no other specs, it takes interleaved float32. */
+/* Those of the soxr package, whose version `library.py` checks. With no other specs, it takes interleaved float32. */
 typedef struct {
     double precision, phase_response, passband_end, stopband_begin;
     void *reserved;
     unsigned long flags;
 } SoxrQuality;
+EXPORT_SIZE(SoxrQuality);
 
 typedef struct {
     const char *(*oneshot)(double, double, unsigned, const void *, size_t, size_t *, void *, size_t, size_t *,
                            const void *, const SoxrQuality *, const void *);
     SoxrQuality (*quality_spec)(unsigned long, unsigned long);
 } Soxr;
+EXPORT_SIZE(Soxr);
 
 enum { SOXR_HQ = 4 };
 
@@ -49,6 +51,7 @@ typedef struct {
     const float *weights; /* (phases, taps) */
     int64_t phases, step, taps; /* a multiple of `LANES` */
 } Polyphase;
+EXPORT_SIZE(Polyphase);
 
 INLINE void add_lanes(const Lanes *sums, float *totals) {
 #ifdef HAS_AVX2

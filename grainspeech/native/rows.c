@@ -18,6 +18,7 @@ typedef struct { /* stream.EXTENT */
     uint64_t offset, size, checksum;
     int64_t span, start, count, done;
 } Extent;
+EXPORT_SIZE(Extent);
 
 typedef struct {
     uint64_t (*checksum)(const void *, size_t);
@@ -26,6 +27,7 @@ typedef struct {
     int32_t *kept; /* for each shard, a descriptor that stays open, or -1 */
     int32_t *slots; /* how many more may stay open in the whole process */
 } Reader;
+EXPORT_SIZE(Reader);
 
 static int borrow(Reader *reader, uint32_t shard) {
     int32_t none = -1, file = __atomic_load_n(reader->kept + shard, __ATOMIC_ACQUIRE);

@@ -12,6 +12,7 @@ typedef struct {
     int64_t width, channels, count;
     const int64_t *numbers, *lengths;
 } Rows;
+EXPORT_SIZE(Rows);
 
 INLINE float *row_at(const Rows *rows, int64_t n) { return rows->values + rows->numbers[n] * rows->width * rows->channels; }
 

@@ -1,4 +1,4 @@
-"""Calls `native/rows.c`."""
+"""Reads the blocks of a whole batch in one call of `native/rows.c`."""
 
 import ctypes
 import os
@@ -7,21 +7,16 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from grainspeech.native.library import Target, native, pointer
+from grainspeech.native.library import native, pointer, warn_of
+from grainspeech.native.structs import BlockExtent, ReadTarget, ShardAccess
 from grainspeech.store.descriptors import NATIVE_SLOTS
 from grainspeech.store.layout import Table
 
-
-class _Reader(ctypes.Structure):
-    _fields_ = (
-        ("checksum", ctypes.c_void_p),
-        ("sndfile", ctypes.c_void_p * 5),
-        *((name, ctypes.c_void_p) for name in ("paths", "kept", "slots")),
-    )
+_EXTENT_IN_C = np.dtype(BlockExtent)
 
 
 class NativeReader:
-    """Thread-safe. It keeps shards open as `descriptors.KeptShards` does."""
+    """Reads blocks from local shards. Thread-safe. It keeps shards open as `descriptors.KeptShards` does."""
 
     _library: Any = None
 
@@ -29,7 +24,7 @@ class NativeReader:
         self._kept = np.full(len(paths), -1, np.int32)
         self._paths = (ctypes.c_char_p * len(paths))(*map(os.fsencode, paths))
         tables = ctypes.addressof(self._paths), self._kept.ctypes.data, ctypes.addressof(NATIVE_SLOTS)
-        self._reader = ctypes.pointer(_Reader(native().checksum, native().sndfile or (), *tables))
+        self._reader = ctypes.pointer(ShardAccess(native().checksum, native().sndfile or (), *tables))
         self._library = native().library if native().checksum else None
 
     def __del__(self) -> None:
@@ -44,6 +39,13 @@ class NativeReader:
             return False
         if target.dtype == np.int16 and fill:
             return False
-        described = Target.of(target, is_read_next, 2.0**-15 if is_audio else 1, fill)
+        if extents.dtype != _EXTENT_IN_C:  # the loader cannot see `stream.EXTENT`, which is of a higher layer
+            warn_of("the record EXTENT is not laid out as Extent is in C, so blocks are read in Python")
+            return False
+        # The C checks each extent against the target itself, but it cannot see where the encodings end.
+        if len(encodings) < len(target):
+            raise ValueError(f"{len(target)} rows are to be read, but only {len(encodings)} have an encoding.")
+        int16_step = 2.0**-15 if is_audio else 1
+        described = ReadTarget.of(target, is_read_next, int16_step, fill)
         tables = pointer(extents), len(extents), pointer(encodings, np.int32)
         return bool(self._library.read_rows(self._reader, len(self._kept), *tables, described))

@@ -27,7 +27,7 @@ def test_nothing_is_out_of_bounds_or_undefined(tmp_path, monkeypatch, build):
         for name in ("libasan", "libstdc++")
     )
     settings = {"LD_PRELOAD": " ".join(names), "ASAN_OPTIONS": "detect_leaks=0:quarantine_size_mb=16"}
-    files = [ROOT / "tests/native" / name for name in ("test_fastflac.py", "test_twins.py")]
+    files = [ROOT / "tests/native" / name for name in ("test_fastflac.py", "test_twins.py", "test_guards.py")]
     options = (
         "-q",
         "-s",

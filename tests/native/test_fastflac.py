@@ -1,5 +1,6 @@
 """fastflac against libsndfile and ffmpeg."""
 
+import hashlib
 import io
 import subprocess
 import tarfile
@@ -67,6 +68,20 @@ def test_every_decoder_gives_the_source_s_samples(kind, samples, channels, bits,
     start, stop = sorted(np.random.default_rng(seed).choice(samples + 1, 2, replace=False).tolist())
     for first, end in ((0, samples), (start, stop)):
         assert np.array_equal(decode_fastflac(file, first, end - first, channels), expected[first:end])
+
+
+def test_residuals_of_every_width_are_the_same_bytes_on_every_machine():
+    """The decoder has a route for each range of widths, and a short last frame leaves a group of lanes part full."""
+    digest = hashlib.sha256()
+    for width in range(1, 25):
+        for samples in (1024 + 37, 1024 + 64):
+            # Unlike numpy's generators, a hash gives the same numbers in every version.
+            words = np.frombuffer(hashlib.shake_128(bytes([width])).digest(4 * samples), "<i4")
+            signal = np.float32(words[:, None] >> (32 - width)) / 2**23
+            file = encode_fastflac(signal, 16000)
+            assert np.array_equal(decode_fastflac(file, 0, samples, 1), signal), width
+            digest.update(file)
+    assert digest.hexdigest()[:16] == "766163ddd81cad9c"
 
 
 def test_a_mangled_file_is_decoded_or_declined():
