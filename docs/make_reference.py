@@ -40,6 +40,7 @@ METHODS = {
             "cached",
             "lengths",
             "measured",
+            "measure_each",
         ),
         *("stored_indices", "folder_numbers", "source_texts", "source_checksum"),
     ],

@@ -1,1 +1,1 @@
-"""Plans: which examples go together at each step. Numpy only, no I/O."""
+"""Plans: which examples go together at each step. They read no audio."""

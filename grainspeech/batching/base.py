@@ -94,6 +94,7 @@ class PlanInput:
     facts: Facts | None = None
     unit: str = "seconds"  # in any other, lengths are counts and `sample_rate` is 1
     is_released: bool = True  # whether release 0.1.0 could plan it, whose order then stays the default
+    tokens_key: str | None = None  # covers the token count at each rank, if they are many enough to cache
 
     def __len__(self) -> int:
         return int(self.counts.sum())

@@ -3,6 +3,7 @@
 import abc
 import bisect
 import dataclasses
+import functools
 import itertools
 import math
 from typing import Annotated, Any, Literal
@@ -17,7 +18,7 @@ from grainspeech.batching.base import Batching, Budget, MixInput, Plan, PlanInpu
 from grainspeech.batching.bucket_mix import BucketMix, earlier_shapes, weighted_by_draws
 from grainspeech.batching.bucket_plan import Bucket, BucketPlan
 from grainspeech.batching.edges import best_edges
-from grainspeech.batching.token_buckets import with_token_buckets
+from grainspeech.batching.token_buckets import cached_buckets, with_token_buckets
 
 Cuts = list[tuple[int, int]]  # each bucket's last position in `PlanInput.lengths`, and its rows
 
@@ -87,7 +88,8 @@ class _Bucketing(Batching):
             return self._settle_leftovers(examples, self._cuts(examples, count), is_by_hand)
 
         if examples.tokens and shapes > 1 and not (self.sort or is_by_hand):
-            buckets = with_token_buckets(examples, shapes, by_length, self._even_rows)
+            find = functools.partial(with_token_buckets, examples, shapes, by_length, self._even_rows)
+            buckets = cached_buckets(examples, self.describe(), find)
         else:
             buckets = by_length(shapes)
         sorted_epochs = (self.sort_epochs or math.inf) if self.sort else 0

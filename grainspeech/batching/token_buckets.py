@@ -2,18 +2,43 @@
 
 import itertools
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
+import xxhash
 from numpy.typing import NDArray
 
 from grainspeech.base.bitmap import Bitmap
-from grainspeech.batching.base import PlanInput
+from grainspeech.base.fingerprints import hash_texts
+from grainspeech.base.passes import chunks
+from grainspeech.batching.base import PlanInput, Shape
 from grainspeech.batching.bucket_plan import Bucket
 from grainspeech.batching.edges import best_edges
+from grainspeech.store.cache.entries import cached
+from grainspeech.store.cache.writer import Writer
 
 _CHUNK = 1 << 16
 _AUDIO_SHARES = (1, 0.875, 0.75, 0.5, 0.34)  # of the shapes, to try
 _TOKEN_WEIGHT = 0.5  # a point of token padding, in points of audio padding: text is the cheaper side of a model
+
+
+def cached_buckets(examples: PlanInput, settings: str, find: Callable[[], list[Bucket]]) -> list[Bucket]:
+    """The buckets that `find` gives by a pass over the token counts. `settings` must cover the batching's options."""
+
+    def make(writer: Writer) -> list[Any]:
+        buckets = find()
+        for number, bucket in enumerate(buckets):
+            if bucket.members is not None:
+                writer.add(f"members{number}", bucket.members.bits)
+        return [[bucket.first, bucket.size, bucket.shape] for bucket in buckets]
+
+    lengths = xxhash.xxh3_64_hexdigest(np.concatenate([examples.lengths, examples.counts, [examples.sample_rate]]))
+    entry = cached("token buckets", examples.tokens_key and hash_texts(examples.tokens_key, lengths, settings), make)
+    buckets = []
+    for number, (first, size, shape) in enumerate(entry.facts):
+        bits = entry.tables.get(f"members{number}")
+        buckets.append(Bucket(first, size, Shape(*shape), None if bits is None else Bitmap(bits[:])))
+    return buckets
 
 
 def with_token_buckets(
@@ -64,10 +89,13 @@ def with_token_buckets(
 
 def tokens_by_rank(examples: PlanInput) -> NDArray[np.unsignedinteger]:
     """Returns each example's token count, in the order by length and in the smallest type that holds them."""
-    assert examples.tokens
-    chunks = (np.arange(start, min(start + _CHUNK, len(examples))) for start in range(0, len(examples), _CHUNK))
-    counts = (examples.tokens(examples.at_ranks(ranks)) for ranks in chunks)
-    return np.concatenate([chunk.astype(np.min_scalar_type(chunk.max())) for chunk in counts])
+
+    def make(writer: Writer) -> None:
+        assert examples.tokens
+        counts = (examples.tokens(examples.at_ranks(ranks)) for ranks in chunks(len(examples), _CHUNK))
+        writer.add("tokens", np.concatenate([some.astype(np.min_scalar_type(some.max())) for some in counts]))
+
+    return cached("token counts", examples.tokens_key, make).tables["tokens"][:]
 
 
 def _histogram(tokens: NDArray[np.unsignedinteger]) -> NDArray[np.int64]:

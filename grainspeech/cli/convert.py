@@ -17,7 +17,7 @@ def _parse_columns(context: click.Context, option: click.Parameter, values: tupl
     return dict(value.split("=", 1) for value in values)
 
 
-def _parse_part(context: click.Context, option: click.Parameter, value: str | None) -> list[str] | None:
+def parse_part(context: click.Context, option: click.Parameter, value: str | None) -> list[str] | None:
     if value is not None and not re.fullmatch(r"\d+/\d+", value):
         raise click.BadParameter("write it as in 0/8")
     return value.split("/") if value else None
@@ -107,7 +107,7 @@ def _parse_part(context: click.Context, option: click.Parameter, value: str | No
 @work_options
 @click.option("--scheduler", metavar="ADDRESS", help="Run the tasks on this Dask cluster.")
 @click.option(
-    "--part", metavar="I/N", callback=_parse_part, help="Do share I of N, from 0. Afterwards, run once without --part."
+    "--part", metavar="I/N", callback=parse_part, help="Do share I of N, from 0. Afterwards, run once without --part."
 )
 @json_option
 def convert(

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from grainspeech.base.units import format_count, format_duration
+from grainspeech.cli.convert import parse_part
 from grainspeech.cli.output import Report, html_option, json_option, show, table, write_file
 
 if TYPE_CHECKING:
@@ -47,9 +48,13 @@ def make_loader(
 @click.command()
 @loader_arguments
 @click.option("--step", type=click.IntRange(0), metavar="N", help="List the examples of this batch, from 0.")
+@click.option("--fill-cache", is_flag=True, help="Do the loader's passes over the corpus now, into GRAINSPEECH_CACHE.")
+@click.option("--workers", type=click.IntRange(1), help="Processes for --fill-cache; by default one for each core.")
+@click.option("--scheduler", metavar="ADDRESS", help="Run the work of --fill-cache on this Dask cluster.")
+@click.option("--part", metavar="I/N", callback=parse_part, help="Do share I of N of --fill-cache, from 0.")
 @html_option
 @json_option
-def plan(step: int | None, html: Path | None, as_json: bool, **arguments: Any) -> None:
+def plan(step: int | None, html: Path | None, as_json: bool, fill_cache: bool, **arguments: Any) -> None:
     """Show a loader's steps, shapes and padding, and what it filters out. Only --html reads audio.
 
     CONFIG is a YAML file, or a corpus folder to try with Buckets(seconds=200, shapes=8).
@@ -57,7 +62,20 @@ def plan(step: int | None, html: Path | None, as_json: bool, **arguments: Any) -
     from grainspeech.loader import schedule_of
     from grainspeech.tools.reports.page import plan_page
     from grainspeech.tools.reports.plan_report import describe_plan, describe_step
+    from grainspeech.tools.upkeep import fill_cache as filling
 
+    workers = arguments.pop("workers")
+    scheduler = arguments.pop("scheduler")
+    part = arguments.pop("part")
+    if fill_cache:
+        if step is not None or html:
+            raise click.UsageError("--fill-cache shows no plan, so it takes neither --step nor --html.")
+        if part and part[0] >= part[1]:
+            raise click.UsageError(f"There is no part {part[0]} of {part[1]}: parts count from 0.")
+        show(filling.fill_cache(lambda: make_loader(**arguments), workers, scheduler, part), as_json, _filled_lines)
+        return
+    if workers or scheduler or part:
+        raise click.UsageError("--workers, --scheduler and --part need --fill-cache.")
     schedule = schedule_of(make_loader(**arguments))
     report = describe_plan(schedule)
     if html:
@@ -66,6 +84,18 @@ def plan(step: int | None, html: Path | None, as_json: bool, **arguments: Any) -
         show(report, as_json, _lines)
     else:
         show(describe_step(schedule, step), as_json, _step_lines)
+
+
+def _filled_lines(report: Report) -> Iterator[str]:
+    if report["missing_parts"]:
+        yield (
+            f"This share is done, and the pass still lacks {format_count(report['missing_parts'], 'part')}. When all "
+            "jobs have ended, run them again for the next pass, or run once without --part."
+        )
+        return
+    yield f"{report['cache']} has all that this loader needs."
+    if not report["is_shared"]:
+        yield "Only this machine uses it. Set GRAINSPEECH_CACHE to a folder or a bucket that all hosts share."
 
 
 def _step_lines(report: Report) -> Iterator[str]:

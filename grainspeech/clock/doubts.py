@@ -1,10 +1,10 @@
 """Warnings of labels that would be used as they are, and are probably not what the user means."""
 
-import warnings
-
 import numpy as np
 
-from grainspeech.clock.turn_index import RowFlag, TurnIndex
+from grainspeech.base.passes import warn
+from grainspeech.clock.turn_index import TurnIndex
+from grainspeech.clock.turn_tables import RowFlag
 from grainspeech.store.stores import Indices, Stores
 
 # None names an example, so that Python shows each only once, however many examples are read.
@@ -44,5 +44,5 @@ def warn_of_flag(stores: Stores, index: TurnIndex, rows: Indices, flag: RowFlag)
     """Warns if any of these stored rows has the flag, and says whether it did."""
     is_found = bool(np.any(index.has_flag(rows, flag)))
     if is_found:
-        warnings.warn(_MESSAGES[flag].format(stores=stores), stacklevel=1)
+        warn(_MESSAGES[flag].format(stores=stores))
     return is_found

@@ -11,7 +11,8 @@ from grainspeech.clock.doubts import warn_of_flag
 from grainspeech.clock.pieces import Floats
 from grainspeech.clock.stored_turns import refuse_unreadable
 from grainspeech.clock.timeline import Timeline
-from grainspeech.clock.turn_index import Role, RowFlag, TurnIndex, index_of_rows, is_on_channels, whole_index
+from grainspeech.clock.turn_index import TurnIndex, index_of_rows, is_on_channels, whole_index
+from grainspeech.clock.turn_tables import Role, RowFlag
 from grainspeech.clock.turns import ShownText, Stretch, Turn, show_turn, text_of_turns, with_labels
 from grainspeech.store.column_tables import values_or_none
 from grainspeech.store.layout import Table
@@ -25,7 +26,7 @@ class Marks(NamedTuple):
 
     examples: Indices
     pieces: Indices  # of the timeline
-    stretches: Table  # as `turn_index.STRETCH`, in the stored row's time
+    stretches: Table  # as `turn_tables.STRETCH`, in the stored row's time
     starts: Floats  # in the example's time. They are clipped where another piece begins, and not at its ends
     durations: Floats
 

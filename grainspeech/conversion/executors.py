@@ -1,4 +1,4 @@
-"""Runs shard tasks, here, on local processes, or on a Dask cluster."""
+"""Runs tasks, here, on local processes, or on a Dask cluster."""
 
 import concurrent.futures
 import functools
@@ -10,12 +10,17 @@ from collections.abc import Callable, Generator
 from typing import TypeVar
 
 from grainspeech.base.errors import GrainspeechError, import_extra
-from grainspeech.conversion.task import Task, run_task
 
 T = TypeVar("T")
 R = TypeVar("R")
 _DASK_SECONDS = 10
-Outcomes = Generator[tuple[Task, list[tuple[int, str]]], None, None]
+
+
+def run_tasks(
+    run: Callable[[T], R], tasks: list[T], workers: int | None, scheduler: str | None
+) -> Generator[tuple[T, R], None, None]:
+    """Yields each task with its result as it ends: on a Dask cluster if there is a `scheduler`, and otherwise here."""
+    return run_on_dask(run, tasks, scheduler) if scheduler else run_locally(run, tasks, workers)
 
 
 def run_locally(run: Callable[[T], R], tasks: list[T], workers: int | None) -> Generator[tuple[T, R], None, None]:
@@ -46,7 +51,7 @@ def run_locally(run: Callable[[T], R], tasks: list[T], workers: int | None) -> G
         pool.shutdown(kill_workers=not finished)
 
 
-def run_on_dask(tasks: list[Task], skip_errors: bool, address: str) -> Outcomes:
+def run_on_dask(run: Callable[[T], R], tasks: list[T], address: str) -> Generator[tuple[T, R], None, None]:
     """As `run_locally`. Dask gives the task of a worker that died to another."""
     distributed = import_extra("distributed", "dask", "--scheduler")
     try:
@@ -57,9 +62,7 @@ def run_on_dask(tasks: list[Task], skip_errors: bool, address: str) -> Outcomes:
         try:
             client.wait_for_workers(1, timeout=10 * _DASK_SECONDS)
             # A partial, because Dask would look inside a tuple for tasks of its own.
-            futures = {
-                client.submit(functools.partial(run_task, task, skip_errors), pure=False): task for task in tasks
-            }
+            futures = {client.submit(functools.partial(run, task), pure=False): task for task in tasks}
             for future in distributed.as_completed(futures, loop=client.loop):
                 yield futures[future], future.result()
         except (

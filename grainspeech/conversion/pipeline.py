@@ -17,7 +17,7 @@ from grainspeech.audio.fastflac import require_encoder
 from grainspeech.base.errors import GrainspeechError
 from grainspeech.base.units import format_bytes
 from grainspeech.conversion.append import only_new
-from grainspeech.conversion.executors import run_locally, run_on_dask
+from grainspeech.conversion.executors import run_tasks
 from grainspeech.conversion.moving_in import publish_appended, publish_new
 from grainspeech.conversion.publish import stage_corpus
 from grainspeech.conversion.recipe import Settings
@@ -138,10 +138,7 @@ def _run_tasks(job: Job, plan: TaskPlan, tasks: list[Task]) -> None:
     title = f"Writing about {format_bytes(check_space(waiting, job.workspace.output))}"
     total = sum(task.stop - task.first for task in tasks)
     done = total - sum(task.stop - task.first for task in waiting)
-    if job.scheduler:
-        outcomes = run_on_dask(waiting, job.skip_errors, job.scheduler)
-    else:
-        outcomes = run_locally(functools.partial(run_task, skip_errors=job.skip_errors), waiting, job.workers)
+    outcomes = run_tasks(functools.partial(run_task, skip_errors=job.skip_errors), waiting, job.workers, job.scheduler)
     with (
         tqdm(desc=title, total=total, initial=done, unit=" entries", disable=_hidden(job)) as bar,
         contextlib.closing(outcomes),

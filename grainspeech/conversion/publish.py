@@ -35,6 +35,7 @@ from grainspeech.store.metadata import (
     StreamInfo,
     stream_fingerprint,
 )
+from grainspeech.store.shards import save_shard_table
 from grainspeech.store.store import Store, corpus_fingerprint
 from grainspeech.store.tables import describe_tables
 
@@ -208,6 +209,7 @@ def _join_stream(
         spans = np.concatenate([old.spans[:] if old else np.zeros(len(base), layout.SPAN), spans])
     np.save(stage / layout.spans_file(name, revision), spans)
     np.save(stage / layout.blocks_file(name, revision), blocks)
+    save_shard_table(stage, name, revision, shards)
     return StreamInfo(
         fingerprint=stream_fingerprint(spans, blocks),
         frame_shape=frame_shape,

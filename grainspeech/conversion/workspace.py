@@ -26,6 +26,7 @@ _OWN_PATTERNS = (
     "*-[0-9][0-9][0-9][0-9][0-9]*.array_record",
     "*.spans.npy",
     "*.blocks.npy",
+    "*.shards.npy",
     "*.pages.npy",
     "index.[0-9]*.parquet",
     "lengths.[0-9]*.npy",

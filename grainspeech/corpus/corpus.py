@@ -266,7 +266,7 @@ class Corpus:
         """
         sampling.warn_of_leaks(self._view, by)
         description = _call("split", fractions=list(fractions), by=by, seed=seed, stable=stable or None)
-        parts = (sampling.stable_split if stable else sampling.split)(self._view, fractions, seed, by)
+        parts = sampling.split(self._view, fractions, seed, by, stable)
         views = [self._kept(kept, f"{description}[{number}]") for number, kept in enumerate(parts)]
         if stable and not all(map(len, views)):
             warnings.warn(f"{description} left a part empty. Try another seed.", stacklevel=1)

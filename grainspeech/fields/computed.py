@@ -1,22 +1,21 @@
 """The `Computed` field."""
 
 import dataclasses
-from collections.abc import Callable, Mapping
+import functools
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
 
-from grainspeech.base.errors import DamageError, GrainspeechError, ReplacedError, StorageError
+from grainspeech.base.errors import GrainspeechError
+from grainspeech.base.fingerprints import hash_texts
 from grainspeech.base.options import Count, Name, Natural, Positive
-from grainspeech.corpus.example import ExampleList
-from grainspeech.corpus.views.example_map import Draw
 from grainspeech.fields.examples import Examples
 from grainspeech.fields.field import Field
+from grainspeech.fields.measuring import NOT_A_FIELDS_FAULT, Measures
 from grainspeech.fields.rows import Rows
 from grainspeech.fields.specs import Spec
 from grainspeech.store.stores import Indices
-
-NOT_A_FIELDS_FAULT = (DamageError, ReplacedError, StorageError)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -32,6 +31,8 @@ class Computed(Field):
       max_length: The longest that the None axis can be. Without it or `frame_rate`, the function runs once on every
         example before the first batch, and must give that length ever after. Examples are then bucketed by it too.
       frame_rate: The None axis runs along time, at this many steps a second, so that `Packed` joins it.
+      cache_key: The lengths that are measured are cached on disk only under this name. Change it when the function
+        changes.
 
     >>> codes = gs.Computed("codes", lambda example, rng: list(example["id"].encode()), shape=(None,), dtype="int32")
     >>> gs.Loader(corpus, gs.Fixed(2), [codes], shuffle=False).batches[0]["codes_lengths"].tolist()
@@ -46,6 +47,7 @@ class Computed(Field):
     max_length: Count | None = None
     pad_value: float = 0
     frame_rate: Positive | None = None
+    cache_key: Name | None = dataclasses.field(default=None, compare=False)
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -86,28 +88,31 @@ class _Lengths:
     """Measures every example, once, when a length is first asked for."""
 
     def __init__(self, field: Computed, examples: Examples) -> None:
-        self._field, self._view = field, examples.view
-        self._lengths: Indices | None = None
+        self._field = field
+        self._view = examples.view
+        self._measures: Measures | None = None
 
     def __call__(self, indices: Indices) -> Indices:
-        if self._lengths is None:
-            if self._view.time.is_random or self._view.partners:
+        field = self._field
+        view = self._view
+        if self._measures is None:
+            if view.time.is_random or view.partners:
                 raise GrainspeechError(
-                    f"Computed({self._field.name!r}) cannot be measured beforehand, since crops and partners change "
+                    f"Computed({field.name!r}) cannot be measured beforehand, since crops and partners change "
                     "every epoch. Give it max_length or frame_rate, and budget by something else."
                 )
-            self._lengths = self._view.each(self._measure).astype(np.int32)
-        return self._lengths[indices]
+            # The function may read any column or array.
+            data = [*map(view.column_checksum, view.columns), *map(view.stores.array_checksum, view.stores.arrays)]
+            key = field.cache_key and hash_texts(field.describe(), field.cache_key, *data)
+            self._measures = Measures(view, key, functools.partial(_lengths_of, field), 1)
+        return self._measures(indices)[:, 0].astype(np.int64)
 
-    def _measure(self, indices: Indices) -> Indices:
-        field = self._field
-        rng = np.random.default_rng(0)
-        lengths = []
-        for some in np.array_split(indices, -(-len(indices) // 256)):
-            for example in ExampleList(self._view, some, Draw.of(0, 0, some)):
-                try:
-                    shape = np.shape(field._call(example, rng))
-                except ValueError as error:  # its items differ in length
-                    raise GrainspeechError(f"{field.describe()} failed on example {example['id']!r}: {error}") from None
-                lengths.append(shape[field.shape.index(None)] if len(shape) == len(field.shape) else 0)
-        return np.array(lengths, np.int64)
+
+def _lengths_of(field: Computed, examples: Iterable[Mapping[str, Any]]) -> Iterator[int]:
+    rng = np.random.default_rng(0)
+    for example in examples:
+        try:
+            shape = np.shape(field._call(example, rng))
+        except ValueError as error:  # its items differ in length
+            raise GrainspeechError(f"{field.describe()} failed on example {example['id']!r}: {error}") from None
+        yield shape[field.shape.index(None)] if len(shape) == len(field.shape) else 0

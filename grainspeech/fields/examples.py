@@ -8,19 +8,18 @@ import numpy as np
 from numpy.typing import NDArray
 
 from grainspeech.base.fingerprints import hash_texts
+from grainspeech.base.passes import chunks
 from grainspeech.clock.turn_index import turns_cache_key
 from grainspeech.corpus.corpus import Corpus, corpus_of, view_of
-from grainspeech.corpus.example import ExampleList
-from grainspeech.corpus.views.example_map import Draw
 from grainspeech.corpus.views.view import Everything
+from grainspeech.fields.measuring import AT_ONCE, Measures, measure_examples
 from grainspeech.fields.signals.stored import StoredArray
 from grainspeech.fields.specs import Spec
+from grainspeech.store.cache.entries import cached
+from grainspeech.store.cache.writer import Writer
 from grainspeech.store.column_tables import field_of, read_texts
-from grainspeech.store.derived import cached_arrays
 from grainspeech.store.encoded import row_chunks
 from grainspeech.store.stores import Indices
-
-_MEASURED_AT_ONCE = 1024
 
 
 class Siblings(Protocol):
@@ -110,11 +109,18 @@ class Examples:
         """
 
         def make() -> Iterator[list[int]]:
-            for first in range(0, len(self), _MEASURED_AT_ONCE):
-                indices = np.arange(first, min(first + _MEASURED_AT_ONCE, len(self)))
-                yield list(measure(ExampleList(self.view, indices, Draw.of(0, 0, indices))))
+            return (measure_examples(self.view, measure, indices) for indices in chunks(len(self), AT_ONCE))
 
         return self.cached(hash_texts(self.view.fingerprint, turns_cache_key(self.view.stores), key), np.int32, make)
+
+    def measure_each(self, key: str, measure: Callable[[Any], Iterable[Any]], count: int = 1) -> Callable[[Any], Any]:
+        """As `measured`, for a large corpus. It returns a function from indices to (examples, count) numbers.
+
+        The examples are measured before the view's last filters, so a changed filter repeats nothing. `--fill-cache`
+        shares the work out. So `measure` must keep no state, and go by the examples alone and not by their indices.
+        If it raises a `GrainspeechError` for an example, that is raised when the example's numbers are asked for.
+        """
+        return Measures(self.view, hash_texts(key, str(count)), measure, count)
 
     def stored_indices(self, indices: Indices) -> Indices:
         """Where in `stored` each example comes from; for a joined one, its first part."""
@@ -141,12 +147,13 @@ class Examples:
         """The flat arrays that `make` yields, joined. They are kept on disk for these folders under `key`, which must
         cover all else that they depend on."""
 
-        def write(file: Any) -> None:
+        def write(writer: Writer) -> None:
+            writer.add("values", np.zeros(0, dtype))
             for part in make():
-                file.write(np.asarray(part, dtype).tobytes())
+                writer.add("values", np.asarray(part, dtype).ravel())
 
-        name = f"field-{hash_texts(self.view.stores.fingerprint, key, str(np.dtype(dtype)))}"
-        return cached_arrays(write, [dtype], name)[0]
+        whole_key = hash_texts(self.view.stores.fingerprint, key, str(np.dtype(dtype)))
+        return cached("arrays of a field", whole_key, write).tables["values"][:]
 
     def source_texts(self, column: str) -> Iterator[str]:
         """Every text that a column is made from. All the splits of a corpus have the same, so it suits a vocabulary."""

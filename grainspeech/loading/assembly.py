@@ -13,8 +13,9 @@ from grainspeech.clock.pieces import whole_if_near
 from grainspeech.clock.timeline import Timeline
 from grainspeech.corpus.views.example_map import Draw
 from grainspeech.fields.casting import CastError, cast
-from grainspeech.fields.computed import NOT_A_FIELDS_FAULT, Computed
+from grainspeech.fields.computed import Computed
 from grainspeech.fields.field import Batch
+from grainspeech.fields.measuring import NOT_A_FIELDS_FAULT
 from grainspeech.fields.rows import Rows, Timed
 from grainspeech.loading.binding import Binding
 from grainspeech.loading.padding import checked_row, padded, stacked

@@ -5,7 +5,6 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
-import xxhash
 
 from grainspeech.base import frozen
 from grainspeech.base.errors import GrainspeechError, brief, suggest
@@ -54,6 +53,8 @@ class Binding:
         self._row_types: dict[ShapeLimits, dict[str, ArrayType]] = {}
         self.token_arrays: list[str] = []  # those that buckets sort by
         self.length_checksums: list[str] = []
+        self._at_work: list[str] = []  # the keys of the fields that are giving their specs
+        self._askers: set[str] = set()  # of those that asked for the specs of others
         self._put_off: dict[str, Exception] = {}  # fields that failed while another was waiting, with their errors
         for given, field in zip(fields, separate_twins(view, fields), strict=True):
             if field is not given:
@@ -86,14 +87,18 @@ class Binding:
 
         One of those may fail for want of the arrays of the field that is waiting. It is put off, and asked again later.
         """
+        self._askers.update(self._at_work)
         for key in self.bound:
             if key not in self.arrays_of and key not in self._put_off:
                 self.arrays_of[key] = []
+                self._at_work.append(key)
                 try:
                     self._add(key, self.bound[key].specs(self.examples))
                 except (GrainspeechError, KeyError) as error:
                     del self.arrays_of[key]
                     self._put_off[key] = error
+                finally:
+                    self._at_work.pop()
         return self.specs
 
     def _ask_for_all_specs(self) -> None:
@@ -111,7 +116,7 @@ class Binding:
             )
         added = {}
         for name, spec in specs.items():
-            added[name] = self._sized(name, spec)
+            added[name] = self._sized(key, name, spec)
             if spec.axis is not None and spec.has_lengths and not spec.like and f"{name}_lengths" not in specs:
                 added[f"{name}_lengths"] = Spec((), np.int32)
         for name in added:
@@ -120,7 +125,7 @@ class Binding:
         self.makers |= dict.fromkeys(added, key)
         self.arrays_of[key] = list(added)
 
-    def _sized(self, name: str, spec: Spec) -> Spec:
+    def _sized(self, key: str, name: str, spec: Spec) -> Spec:
         """A field's spec, with a `max_length` for each length class and with its placement filled in."""
         if spec.describes and not spec.placement.content:
             content = "stored" if spec.describes == "frames" else spec.describes
@@ -131,7 +136,9 @@ class Binding:
         if spec.lengths and not isinstance(sizes, np.ndarray):
             if sizes is None and not spec.frame_rate:
                 self.token_arrays.append(name)
-            sizes = np.minimum(self._measure(spec.lengths), sizes or np.iinfo(np.int32).max)
+            greatest, checksum = view.greatest(self._lengths_key(key, name), spec.lengths)
+            self.length_checksums.append(checksum)  # since the plan depends on the lengths
+            sizes = np.minimum(greatest, sizes or np.iinfo(np.int32).max)
         if spec.frame_rate and not spec.placement.runs_along_time:
             fitting = most_frames(view, spec.frame_rate) + _SPARE_STEPS
             sizes = fitting if sizes is None else np.minimum(sizes, fitting)
@@ -139,18 +146,18 @@ class Binding:
             spec = dataclasses.replace(spec, placement=placement)
         return dataclasses.replace(spec, max_length=np.broadcast_to(sizes, len(view.order.lengths)))
 
-    def _measure(self, lengths_of: Callable[[Indices], Any]) -> Indices:
-        """The greatest length in each length class. The lengths are hashed, since the plan depends on them."""
-        digest = xxhash.xxh3_64()
+    def _lengths_key(self, key: str, name: str) -> str | None:
+        """Text that covers all that the lengths of a field's array depend on, or None if that is not known.
 
-        def hashed_lengths(indices: Indices) -> Indices:
-            lengths = np.ascontiguousarray(lengths_of(indices), np.int64)
-            digest.update(lengths)
-            return lengths
-
-        greatest = self.view.order.greatest(hashed_lengths)
-        self.length_checksums.append(digest.hexdigest())
-        return greatest
+        A field that has read the specs of others may go by their lengths too.
+        """
+        keys = [key, *self.fields] if key in self._askers else [key]
+        checksums = self.checksums()
+        for one in keys:
+            field = self.fields[one]
+            if not field.is_built_in() or checksums[one] is None or any(field.functions()):
+                return None
+        return hash_texts(name, *(f"{self.fields[one].describe()} {checksums[one]}" for one in keys))
 
     def maker_of(self, name: str) -> BoundField:
         return self.bound[self.makers[name]]

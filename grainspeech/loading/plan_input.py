@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from grainspeech.base.errors import GrainspeechError, suggest
+from grainspeech.base.fingerprints import hash_texts
 from grainspeech.batching.base import MixInput, PlanInput
 from grainspeech.corpus.example import NoFrameRateError
 from grainspeech.corpus.views.example_map import index_chunks
@@ -28,6 +29,8 @@ def plan_input(binding: Binding, measure: LengthMeasure, part: int | None = None
         span = range(weighting.firsts[part], weighting.firsts[part + 1])
     facts = _ViewFacts(binding, span)
     lengths, counts, at_ranks = measure.order(part, span)
+    # The hashes are of the lengths in the order of the ranks.
+    tokens_key = hash_texts(view.stores.fingerprint, view.fingerprint, str(span), *binding.length_checksums)
     return PlanInput(
         lengths,
         counts,
@@ -40,6 +43,7 @@ def plan_input(binding: Binding, measure: LengthMeasure, part: int | None = None
         facts,
         measure.unit,
         view.is_released and not measure.array,
+        tokens_key if view.stores.is_worth_caching(len(span)) else None,
     )
 
 

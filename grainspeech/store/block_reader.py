@@ -1,7 +1,6 @@
 """Reads blocks by byte range, from disks and from buckets, and checks every one."""
 
-from collections.abc import Callable, Iterator, Sequence
-from pathlib import Path
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -12,12 +11,12 @@ from grainspeech.audio.decode import decode
 from grainspeech.audio.fastflac import decode_fastflac
 from grainspeech.audio.samples import to_float, to_int16
 from grainspeech.base.errors import BadEntryError, DamageError, GrainspeechError
-from grainspeech.remote.paths import RemotePath
 from grainspeech.store.descriptors import KeptShards
 from grainspeech.store.files import unreadable
 from grainspeech.store.layout import RAW_TYPES, Encoding, Table
 from grainspeech.store.native_reader import NativeReader
 from grainspeech.store.remote_blocks import fetch_blocks
+from grainspeech.store.shards import ShardPaths
 
 _CALL_BYTES = 64 << 20  # of a batch at a time, so that one that is no longer wanted is soon given up
 CancelCheck = Callable[[], None]  # raises if the batch is no longer wanted
@@ -34,11 +33,11 @@ class DamagedSpanError(DamageError):
 class BlockReader:
     """Reads the blocks of some shards. Thread-safe. An extent's `shard` is a position in `paths`."""
 
-    def __init__(self, paths: Sequence[Path | RemotePath]) -> None:
+    def __init__(self, paths: ShardPaths) -> None:
         self._paths, self.blocks_read = paths, {"native": 0, "python": 0}  # roughly, as threads may race
         self._shards = KeptShards(paths)
-        self.is_remote = any(isinstance(path, RemotePath) for path in paths)
-        self._native = NativeReader(["" if isinstance(path, RemotePath) else str(path) for path in paths])
+        self.is_remote = paths.is_remote
+        self._native = NativeReader(paths)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return BlockReader, (self._paths,)

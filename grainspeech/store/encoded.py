@@ -1,56 +1,65 @@
-"""A column as numbers, worked out once for a whole table and kept where later runs find it."""
+"""`Encoded`: a column as numbers, with any number of them in a row."""
 
-from collections.abc import Callable, Iterable, Iterator
-from typing import Any, BinaryIO, NamedTuple
+from collections.abc import Iterator
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from grainspeech.store.derived import cached_arrays
-from grainspeech.store.stores import Indices
+from grainspeech.base.passes import chunks
+from grainspeech.store.cache.entries import Entry
+from grainspeech.store.cache.parts import PART_ROWS
+from grainspeech.store.cache.writer import Writer
+from grainspeech.store.column_tables import Indices
+from grainspeech.store.layout import Table
+from grainspeech.store.tables import take_runs
 
-Chunks = Iterable[tuple[NDArray[Any], NDArray[np.integer]]]  # for consecutive rows: their items, and how many each has
-CACHED_FROM = 10_000  # examples; the columns of fewer are read in a blink
-_CHUNK = 1 << 14
+# Where a row's items are. Both are in one record, so that a row is one read. A length of -1 marks a row with no value.
+PLACE = np.dtype([("start", "<i8"), ("length", "<i4")])
 
 
 class Encoded(NamedTuple):
-    """Row `r` holds `values[starts[r] : starts[r] + lengths[r]]`. A length of -1 marks a row that has no encoding.
+    """The items of all rows end to end, and a `PLACE` for each row. Either may be a table of the cache."""
 
-    Where every row is a single value, it is `values[r]`, and the other two are empty.
-    """
+    values: Any
+    places: Any
 
-    values: NDArray[Any]
-    starts: NDArray[np.integer]
-    lengths: NDArray[np.integer]
+    @classmethod
+    def of(cls, entry: Entry) -> "Encoded":
+        """From an entry that `add_rows` wrote."""
+        return cls(entry.tables["values"], entry.tables["places"])
+
+    def lengths(self, rows: Indices) -> NDArray[np.int32]:
+        return self.places[rows]["length"]
+
+    def read(self, rows: Indices) -> tuple[NDArray[np.int32], NDArray[Any]]:
+        """The lengths of these rows, and their items end to end."""
+        places = self.places[rows]
+        lengths = np.ascontiguousarray(places["length"])
+        return lengths, take_runs(self.values, places["start"], lengths)
 
     def items(self, rows: Indices) -> tuple[Indices, Indices, NDArray[Any]]:
         """Every item of these rows: which of them it is in, its place there, and its value."""
-        lengths = self.lengths[rows]
+        lengths, values = self.read(rows)
         row = np.repeat(np.arange(len(rows)), lengths)
-        place = np.arange(len(row)) - (np.cumsum(lengths) - lengths)[row]
-        return row, place, self.values[self.starts[rows][row] + place]
+        return row, np.arange(len(row)) - (np.cumsum(lengths) - lengths)[row], values
 
-    def padded(self, rows: Indices, width: int, fill: float = 0) -> NDArray[Any]:
-        padded = np.full((len(rows), width), fill, self.values.dtype)
-        (row, place, items) = self.items(rows)
-        padded[row, place] = items
-        return padded
+
+def places_of(lengths: Table, first: int) -> Table:
+    """The places of consecutive rows whose items start at `first`."""
+    sizes = np.maximum(lengths, 0)
+    places = np.empty(len(lengths), PLACE)
+    places["start"] = first + np.cumsum(sizes) - sizes
+    places["length"] = lengths
+    return places
+
+
+def add_rows(writer: Writer, values: Table, lengths: Table) -> None:
+    """Writes the next rows of an `Encoded`."""
+    writer.add("places", places_of(lengths, writer.count("values")))
+    writer.add("values", values)
 
 
 def row_chunks(count: int) -> Iterator[Indices]:
-    for start in range(0, count, _CHUNK):
-        yield np.arange(start, min(start + _CHUNK, count))
-
-
-def encode(chunks: Callable[[], Chunks], dtype: Any, cache_name: str | None) -> Encoded:
-    def write(values: BinaryIO, starts: BinaryIO, lengths: BinaryIO) -> None:
-        done = 0
-        for items, counts in chunks():
-            sizes = np.maximum(counts, 0)
-            values.write(np.asarray(items, dtype).tobytes())
-            starts.write((done + np.cumsum(sizes) - sizes).astype(np.int64).tobytes())
-            lengths.write(counts.astype(np.int32).tobytes())
-            done += len(items)
-
-    return Encoded(*cached_arrays(write, (dtype, np.int64, np.int32), cache_name))
+    """The rows of a table, as many at a time as their Python values can be held for."""
+    return chunks(count, PART_ROWS)

@@ -1,7 +1,7 @@
 """`index.parquet`: a row for each example, with a checksum for each column."""
 
+import functools
 import json
-from collections import OrderedDict
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
@@ -12,17 +12,22 @@ import pyarrow.parquet as pq
 import xxhash
 from numpy.typing import NDArray
 
-from grainspeech.base.errors import DamageError
+from grainspeech.base.errors import DamageError, ReplacedError
+from grainspeech.base.fingerprints import hash_texts
 from grainspeech.base.locks import ForkSafeLock
 from grainspeech.remote.files import RemoteFile
 from grainspeech.remote.paths import RemotePath
+from grainspeech.store.cache.parts import FILLING
 from grainspeech.store.files import unreadable
 from grainspeech.store.layout import Encoding, Table
 from grainspeech.store.mapping import MappedFile
+from grainspeech.store.row_copy import RowCopy, has_row_copy
 from grainspeech.store.seal import BLANK_SEAL, check_seal, seal
 
 GROUP_ROWS = 1 << 14
 _GROUPS_AHEAD = 32
+_SCAN_ROWS = 1024  # of each group that is read, from which decoding it all is as quick as reading them one by one
+_MOST_JUMPS = 64
 _CACHE_BYTES = 256 << 20
 _CHECKSUMS_KEY = b"grainspeech.checksums"
 _LOCATION = pa.struct([("shard", pa.int32()), ("record", pa.int64()), ("skip", pa.int64()), ("encoding", pa.string())])
@@ -88,9 +93,11 @@ def _read_checksums(file: pq.ParquetFile) -> dict[str, str]:
 
 
 class Index:
-    """Reads columns on demand, a row group at a time, through a bounded cache. Thread-safe."""
+    """Reads columns on demand: scans a row group at a time, and scattered rows from a `RowCopy`. Thread-safe."""
 
-    def __init__(self, path: Path | RemotePath) -> None:
+    def __init__(self, path: Path | RemotePath, key: str = "") -> None:
+        """`key` must cover the columns that have no checksum, which are those that are measured."""
+        self._key = key
         self._path = path
         self._remote: RemoteFile | None = None
         self._local: MappedFile | None = None
@@ -112,10 +119,12 @@ class Index:
         self.schema: pa.Schema = self._file.schema_arrow.remove_metadata()
         self.fields: dict[str, pa.Field] = {field.name: field for field in self.schema}
         self.starts = np.cumsum([0] + [footer.row_group(i).num_rows for i in range(footer.num_row_groups)])
-        self._cache: OrderedDict[tuple[str, int], pa.Array] = OrderedDict()
-        self._cached_bytes = 0
+        self._groups: dict[tuple[str, int], pa.Array] = {}  # the oldest first
+        self._group_bytes = 0
+        self._jumps: dict[str, int] = {}  # for each column, the groups that were read for a few rows and out of turn
+        self._copies: dict[str, RowCopy] = {}
         self._last_group = -2
-        self._scanned = set[str]()
+        self._scanned: set[str] = set()
         self._lock = ForkSafeLock()
 
     def _open(self) -> pq.ParquetFile:
@@ -171,31 +180,68 @@ class Index:
                 ]
             )
 
-    def _cached_group(self, name: str, group: int) -> pa.Array:
+    def _group(self, name: str, group: int) -> pa.Array:
+        """One row group of a column. Only a thread that must decode it takes the lock."""
+        if (values := self._groups.get((name, group))) is not None:
+            return values
         with self._lock:
-            values = self._cache.pop((name, group), None)
-            if values is None:
+            if (values := self._groups.get((name, group))) is None:
                 values = self.read_group(group, [name])[name].combine_chunks()
-                self._cached_bytes += values.nbytes
-                while self._cached_bytes > _CACHE_BYTES and self._cache:
-                    self._cached_bytes -= self._cache.popitem(last=False)[1].nbytes
-            self._cache[name, group] = values
+                self._group_bytes += values.nbytes
+                while self._group_bytes > _CACHE_BYTES and self._groups:
+                    self._group_bytes -= self._groups.pop(next(iter(self._groups))).nbytes
+                self._groups[name, group] = values
             return values
 
     def take(self, name: str, rows: NDArray[np.int64]) -> pa.Array:
+        """The values of any rows. Scattered ones come from a copy of the column, once that is worth making."""
         if not len(rows):
             return pa.array([], self.fields[name].type)
-        if len(rows) == 1:
-            group = int(np.searchsorted(self.starts, rows[0], side="right")) - 1
-            return self._cached_group(name, group).slice(rows[0] - self.starts[group], 1)
         if len(self.starts) == 2:
-            return self._cached_group(name, 0).take(rows)
+            return self._group(name, 0).take(rows)
+        groups = np.searchsorted(self.starts, rows, side="right") - 1
+        touched = np.unique(groups).tolist()
+        if len(rows) < _SCAN_ROWS * len(touched) and (copy := self._row_copy(name, touched)):
+            return copy.take(rows)
+        return self.scan(name, rows)
+
+    def scan(self, name: str, rows: NDArray[np.int64]) -> pa.Array:
+        """The values of some rows, by decoding every row group that has one."""
         if (rows[1:] < rows[:-1]).any():
             order = np.argsort(rows)
-            return self.take(name, rows[order]).take(np.argsort(order))
+            return self.scan(name, rows[order]).take(np.argsort(order))
         edges = np.searchsorted(rows, self.starts)
         parts = [
-            self._cached_group(name, group).take(rows[edges[group] : edges[group + 1]] - self.starts[group])
+            self._group(name, group).take(rows[edges[group] : edges[group + 1]] - self.starts[group])
             for group in np.flatnonzero(np.diff(edges)).tolist()
         ]
         return parts[0] if len(parts) == 1 else pa.concat_arrays(parts)
+
+    def _row_copy(self, name: str, groups: list[int]) -> RowCopy | None:
+        """The copy of a column, for a read of a few rows from each of these groups. None while Parquet does as well.
+
+        A look at some examples, or a walk through them in order, must not wait for a pass over the corpus.
+        """
+        if name in self._copies:
+            return self._copies[name]
+        decoded = [group for group in groups if (name, group) not in self._groups]
+        jumps = sum((name, group - 1) not in self._groups for group in decoded) if len(groups) == 1 else len(groups)
+        if not jumps:
+            return None
+        is_first_time = name not in self._jumps
+        self._jumps[name] = self._jumps.get(name, 0) + jumps
+        key = hash_texts(self._key, name, self.checksums.get(name, ""), str(self.fields[name].type))
+        if self._jumps[name] > _MOST_JUMPS or FILLING.get() or (is_first_time and has_row_copy(key)):
+            scan = functools.partial(self.scan, name)
+            self._copies[name] = RowCopy(key, self.fields[name].type, int(self.starts[-1]), scan)
+        return self._copies.get(name)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _reopen, (self._path, self._key, self.checksums)
+
+
+def _reopen(path: Path | RemotePath, key: str, checksums: dict[str, str]) -> Index:
+    index = Index(path, key)
+    if not checksums.items() <= index.checksums.items():
+        raise ReplacedError.of(str(path).rpartition("/")[0])
+    return index

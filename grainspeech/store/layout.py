@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-VERSION = 2  # the newest that is read
+VERSION = 3  # the newest that is read
 METADATA_FILE = "corpus.json"
 INDEX_FILE = "index.parquet"
 LENGTHS_FILE = "lengths.npy"
@@ -50,6 +50,8 @@ SPAN = np.dtype(
 )
 # One per ArrayRecord record. `offset` is the payload's place in the shard's logical stream.
 BLOCK = np.dtype([("shard", "<u4"), ("record", "<u4"), ("offset", "<u8"), ("size", "<u8"), ("checksum", "<u8")])
+# One per shard of a stream that has many. `age` is how many revisions of the stream ago it was added.
+SHARD = np.dtype([("records", "<u4"), ("age", "<u4"), ("size", "<u8"), ("checksum", "<u8")])
 # One per length class, which is the audio of one length, rate and channel count; shortest first.
 LENGTH = np.dtype([("frames", "<i8"), ("rate", "<i4"), ("channels", "<i4"), ("count", "<i8")])
 
@@ -68,6 +70,10 @@ def spans_file(stream: str, revision: int = 0) -> str:
 
 def blocks_file(stream: str, revision: int = 0) -> str:
     return f"{_stem(stream, revision)}.blocks.npy"
+
+
+def shards_file(stream: str, revision: int = 0) -> str:
+    return f"{_stem(stream, revision)}.shards.npy"
 
 
 def revised(name: str, revision: int) -> str:

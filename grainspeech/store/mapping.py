@@ -39,11 +39,12 @@ class MappedFile:
     `bytes` is read-only, and stays as it is when the file is deleted or another is moved to its name.
     """
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, is_written_to: bool = False) -> None:
+        """With `is_written_to`, even a small file is mapped, so that `bytes` shows what is written later."""
         self._path = path
         with open(path, "rb") as file:
             self._status = os.fstat(file.fileno())
-            self._is_mapped = self._status.st_size > _COPIED_BYTES
+            self._is_mapped = is_written_to or self._status.st_size > _COPIED_BYTES
             self.bytes = (
                 _map(file.fileno(), self._status.st_size) if self._is_mapped else np.frombuffer(file.read(), np.uint8)
             )

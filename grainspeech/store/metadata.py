@@ -1,8 +1,9 @@
 """`corpus.json`: what a corpus consists of."""
 
 import json
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import numpy as np
 import pydantic
@@ -12,28 +13,15 @@ from grainspeech.base.errors import GrainspeechError, StorageError
 from grainspeech.remote.files import RemoteFile
 from grainspeech.remote.paths import RemotePath
 from grainspeech.store.files import replacing, sync
-from grainspeech.store.layout import AUDIO, METADATA_FILE, VERSION, Table
+from grainspeech.store.layout import AUDIO, METADATA_FILE, VERSION, Table, shards_file
+from grainspeech.store.shards import FileName as FileName
+from grainspeech.store.shards import ShardInfo as ShardInfo
+from grainspeech.store.shards import ShardTable
+from grainspeech.store.tables import TableInfo as TableInfo
+from grainspeech.store.tables import open_table
 
 STREAM_NAME = r"^[A-Za-z][A-Za-z0-9_]{0,63}$"
 StreamName = Annotated[str, pydantic.Field(pattern=STREAM_NAME)]
-# A plain name, so that a corpus can never point outside its folder.
-FileName = Annotated[str, pydantic.Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9_.-]*$")]
-
-
-class ShardInfo(pydantic.BaseModel):
-    """One ArrayRecord file of a stream."""
-
-    file: FileName
-    records: int
-    size: int
-    checksum: str
-
-
-class TableInfo(pydantic.BaseModel):
-    """One `.npy` file of a corpus."""
-
-    size: int
-    checksum: str
 
 
 class StreamInfo(pydantic.BaseModel):
@@ -41,7 +29,7 @@ class StreamInfo(pydantic.BaseModel):
 
     fingerprint: str
     frame_shape: list[int] | None  # None for audio, whose channel count may vary
-    shards: list[ShardInfo]
+    shards: Sequence[ShardInfo] = ()  # from version 3, `read_metadata` takes them from their table if they have one
     revision: pydantic.NonNegativeInt = 0  # names its tables, so that new ones can be put beside the old
     is_second_recording: bool = False  # from version 2. It has a `frame_shape` if mono keeps its channel axis
 
@@ -77,7 +65,7 @@ def read_metadata(folder: Path | RemotePath) -> Metadata:
             raise GrainspeechError(
                 f"{folder} has format version {version}, and this grainspeech reads up to {VERSION}. Upgrade it."
             )
-        return Metadata.model_validate(fields)
+        metadata = Metadata.model_validate(fields)
     except (FileNotFoundError, NotADirectoryError):
         cause = (
             "there is no such folder"
@@ -94,17 +82,30 @@ def read_metadata(folder: Path | RemotePath) -> Metadata:
         raise StorageError(f"{path} cannot be read: {error.strerror}.") from None
     except (ValueError, KeyError, TypeError) as error:
         raise GrainspeechError(f"{path} is damaged or is not a grainspeech file: {error!r}") from None
+    for name, stream in metadata.streams.items():
+        if "shards" not in stream.model_fields_set:
+            records = open_table(folder, shards_file(name, stream.revision), metadata.tables)[:]
+            stream.shards = ShardTable(name, stream.revision, records)
+    return metadata
 
 
 def write_metadata(folder: Path, metadata: Metadata) -> None:
     """Makes the folder a corpus. Everything else must be in place."""
-    fields = metadata.model_dump()
-    for stream in fields["streams"].values():
-        if not stream["is_second_recording"]:
-            del stream["is_second_recording"]
+    tabled = [
+        name for name, stream in metadata.streams.items() if shards_file(name, stream.revision) in metadata.tables
+    ]
+    left_out: Any = {name: set() for name in metadata.streams}
+    for name, stream in metadata.streams.items():
+        if name in tabled:
+            left_out[name].add("shards")
+        if not stream.is_second_recording:
+            left_out[name].add("is_second_recording")
+    fields = metadata.model_dump(exclude={"streams": left_out})
     # The lowest version that holds it, so that older releases open whatever they can read.
     has_second = any(stream.is_second_recording for stream in metadata.streams.values())
     fields["version"] = 2 if has_second or metadata.streams[AUDIO].revision else 1
+    if tabled:
+        fields["version"] = 3
     sync(folder)
     with replacing(folder / METADATA_FILE) as temporary:
         temporary.write_text(json.dumps(fields, indent=1) + "\n")

@@ -1,16 +1,17 @@
 """Reads the blocks of a whole batch in one call of `native/rows.c`."""
 
 import ctypes
-import os
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from grainspeech.base.locks import ForkSafeLock
 from grainspeech.native.library import native, pointer, warn_of
 from grainspeech.native.structs import BlockExtent, ReadTarget, ShardAccess
 from grainspeech.store.descriptors import NATIVE_SLOTS
 from grainspeech.store.layout import Table
+from grainspeech.store.shards import ShardPaths
 
 _EXTENT_IN_C = np.dtype(BlockExtent)
 
@@ -20,9 +21,12 @@ class NativeReader:
 
     _library: Any = None
 
-    def __init__(self, paths: list[str]) -> None:
+    def __init__(self, paths: ShardPaths) -> None:
+        self._lock = ForkSafeLock()
         self._kept = np.full(len(paths), -1, np.int32)
-        self._paths = (ctypes.c_char_p * len(paths))(*map(os.fsencode, paths))
+        self._shard_paths = paths
+        self._paths = (ctypes.c_char_p * len(paths))()  # each is filled in when its shard is first read
+        self._names: dict[int, bytes] = {}  # what those point to
         tables = ctypes.addressof(self._paths), self._kept.ctypes.data, ctypes.addressof(NATIVE_SLOTS)
         self._reader = ctypes.pointer(ShardAccess(native().checksum, native().sndfile or (), *tables))
         self._library = native().library if native().checksum else None
@@ -30,6 +34,20 @@ class NativeReader:
     def __del__(self) -> None:
         if self._library:
             self._library.close_shards(self._reader, len(self._kept))
+
+    def _name_shards(self, extents: Table) -> None:
+        if len(self._names) == len(self._kept):
+            return
+        for shard in set(extents["shard"].tolist()).difference(self._names):
+            if shard < len(self._kept):  # the C refuses any other
+                self._name_shard(shard)
+
+    def _name_shard(self, shard: int) -> None:
+        # A racing thread may be in the C with the first name that was given, so that one stays.
+        with self._lock:
+            if shard not in self._names:
+                self._paths[shard] = name = self._shard_paths.encoded(shard)
+                self._names[shard] = name
 
     def read_rows(
         self, extents: Table, encodings: Table, target: NDArray[Any], is_audio: bool, fill: float, is_read_next: bool
@@ -45,6 +63,7 @@ class NativeReader:
         # The C checks each extent against the target itself, but it cannot see where the encodings end.
         if len(encodings) < len(target):
             raise ValueError(f"{len(target)} rows are to be read, but only {len(encodings)} have an encoding.")
+        self._name_shards(extents)
         int16_step = 2.0**-15 if is_audio else 1
         described = ReadTarget.of(target, is_read_next, int16_step, fill)
         tables = pointer(extents), len(extents), pointer(encodings, np.int32)

@@ -34,7 +34,7 @@ class Store:
         self.lengths = self._table(revised(LENGTHS_FILE, revision))[:]
         self.by_length = self._table(revised(BY_LENGTH_FILE, revision))
         self.index_name = revised(INDEX_FILE, revision)
-        self.index = Index(self.folder / self.index_name)
+        self.index = Index(self.folder / self.index_name, self.metadata.fingerprint)
         fingerprint = corpus_fingerprint(self.streams[AUDIO].info.fingerprint, self.index.checksums.get("id", ""))
         if fingerprint != self.metadata.fingerprint:
             raise DamageError(f"{self.folder / self.index_name} belongs to another corpus. Copy the right one.")

@@ -11,12 +11,17 @@ from numpy.typing import NDArray
 from grainspeech.base.errors import DamageError, GrainspeechError, suggest
 from grainspeech.base.fingerprints import hash_texts
 from grainspeech.store.block_reader import BlockReader, CancelCheck, never_cancelled
+from grainspeech.store.cache.parts import PART_ROWS
 from grainspeech.store.column_tables import Indices as Indices
 from grainspeech.store.column_tables import MemoryTable, common_fields, converted, field_of, in_order, split_by_part
-from grainspeech.store.folders import Location
 from grainspeech.store.layout import AUDIO, RAW_TYPES, SPAN, Encoding, Table
+from grainspeech.store.shards import ShardPaths
 from grainspeech.store.store import Store
 from grainspeech.store.stream import EXTENT
+
+CACHED_FROM = 10_000  # examples; a pass over fewer is done in a blink
+_CACHED_FROM_SECONDS = 100 * 3600
+_PART_SECONDS = 100 * 3600
 
 
 class Overlay(NamedTuple):
@@ -51,12 +56,10 @@ class Stores:
         self.arrays = list(dict.fromkeys(name for part in parts for name in part.streams if name != AUDIO))
         self.recordings = {name for part in parts for name, stream in part.streams.items() if stream.info.is_audio}
         self.fingerprint = hash_texts(*(part.metadata.fingerprint for part in parts))
-        paths: list[Location] = []
-        self._first_shards = {}
-        for part in parts:
-            for name, stream in part.streams.items():
-                self._first_shards[part, name] = len(paths)
-                paths += stream.paths
+        streams = {(part, name): stream.info.shards for part in parts for name, stream in part.streams.items()}
+        first_shards = itertools.accumulate(map(len, streams.values()), initial=0)
+        self._first_shards = dict(zip(streams, first_shards, strict=False))
+        paths = ShardPaths([(part.folder, shards) for (part, _), shards in streams.items()])
         self._as_stored: Stores | None = None
         self._reader = BlockReader(paths)
         self.is_remote, self.blocks_read = self._reader.is_remote, self._reader.blocks_read
@@ -89,6 +92,19 @@ class Stores:
         if self.given_columns and self._as_stored is None:
             self._as_stored = Stores(self.parts)
         return self._as_stored if self._as_stored is not None else self
+
+    @property
+    def mean_seconds(self) -> float:
+        return sum(part.metadata.seconds for part in self.parts) / max(len(self), 1)
+
+    def is_worth_caching(self, examples: int) -> bool:
+        """Whether a pass over so many examples is slow enough to keep its result. Long recordings have many turns."""
+        return examples >= CACHED_FROM or examples * self.mean_seconds > _CACHED_FROM_SECONDS
+
+    @property
+    def part_rows(self) -> int:
+        """How many examples make one part of a pass that reads their transcripts."""
+        return int(np.clip(_PART_SECONDS / max(self.mean_seconds, 1), 1, PART_ROWS))
 
     def __len__(self) -> int:
         return int(self._firsts[-1])

@@ -7,6 +7,7 @@ import numpy as np
 from grainspeech.store.folders import Location
 from grainspeech.store.layout import BLOCK, Table, blocks_file, spans_file
 from grainspeech.store.metadata import StreamInfo
+from grainspeech.store.shards import ShardPaths
 
 # The part of one block that one span needs: `count` frames from `start`, after `done` from earlier blocks.
 EXTENT = np.dtype([*BLOCK.descr, ("span", "<i8"), ("start", "<i8"), ("count", "<i8"), ("done", "<i8")])
@@ -21,7 +22,7 @@ class Stream:
         self.info = info
         self.spans = open_table(spans_file(name, info.revision))
         self.blocks = open_table(blocks_file(name, info.revision))
-        self.paths = [folder / shard.file for shard in info.shards]
+        self.paths = ShardPaths([(folder, info.shards)])
 
     def extents(self, spans: Table) -> Table:
         """The parts of blocks that these spans cover. Spans are passed in, so that a view or a crop can narrow them."""

@@ -3,6 +3,7 @@
 import dataclasses
 import datetime
 import functools
+import itertools
 import warnings
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, Literal
@@ -105,7 +106,9 @@ class BoundChat:
             )
         if not field.max_length and any("." in name or (name == "text" and examples.is_random) for name in columns):
             raise gs.GrainspeechError("Chat needs max_length, since a crop's text and a partner change every epoch.")
-        sizes: Any = {"max_length": field.max_length} if field.max_length else {"lengths": self._measured(examples)}
+        self._measures: dict[tuple[str, ...], Callable[[Any], Any]] = {}
+        lengths = functools.partial(self._lengths, examples)
+        sizes: Any = {"max_length": field.max_length} if field.max_length else {"lengths": lengths}
         answers = [name for name in self._answer_columns() if "." not in name]
         if self.recordings and (
             uncut := [name for name in answers if name != "text" and examples.describes_more(name)]
@@ -146,28 +149,35 @@ class BoundChat:
         counts = formula(lengths) if callable(formula) else _FORMULAS[formula](-(-lengths * 100 // self._rates[name]))
         return np.where(lengths > 0, np.maximum(counts, 0), 0)
 
-    def _measured(self, examples: gs.Examples) -> Callable[[Any], Any]:
-        """Whether a row has a recording changes its text, so that is part of the key."""
-        indices = list(examples.chunks())
-        counts = {
-            name: np.concatenate([self._counts(name, examples.lengths(name, some)) for some in indices]).astype(
-                np.int32
-            )
-            for name in self.recordings
-        }
-        has = {name: digest(np.packbits(listed > 0).tobytes()) for name, listed in counts.items()}
-        key = digest(self._field.describe(), self.checksum, has)
-        measures = examples.measured(key, functools.partial(self._measure, counts, iter(range(len(examples)))))
-        lengths, is_used = _decode_measures(measures, len(counts))
-        for number, listed in enumerate(counts.values()):
-            lengths += np.where(is_used[number], listed - 1, 0)  # its one placeholder becomes so many tokens
-        return lengths.__getitem__
+    def _lengths(self, examples: gs.Examples, indices: Any) -> Any:
+        """The tokens of some examples. Which recordings an example has changes its text, so each set has a pass."""
+        counts = np.zeros((len(indices), len(self.recordings)), np.int64)
+        for number, name in enumerate(self.recordings):
+            counts[:, number] = self._counts(name, examples.lengths(name, indices))
+        lengths = np.zeros(len(indices), np.int64)
+        waiting = np.ones(len(indices), bool)
+        while waiting.any():
+            has_recording = counts[waiting.argmax()] > 0
+            is_alike = ((counts > 0) == has_recording).all(axis=1)
+            present = tuple(itertools.compress(self.recordings, has_recording))
+            numbers = self._measures_with(examples, present)(indices[is_alike])
+            # The one placeholder of each recording that is used becomes so many tokens.
+            lengths[is_alike] = numbers[:, 0] + (numbers[:, 1:] * (counts[is_alike] - 1)).sum(axis=1)
+            waiting &= ~is_alike
+        return lengths
 
-    def _measure(self, counts: Mapping[str, Any], indices: Iterator[int], rows: Any) -> Iterator[int]:
-        """Yields each example's tokens, with one placeholder for each recording, and which recordings it uses."""
-        for example, index in zip(rows, indices, strict=False):
-            ids, _, used = self._encoded(example, [name for name in counts if counts[name][index]])
-            yield _encode_measure(len(ids), [self.recordings.index(name) for name in used], len(counts))
+    def _measures_with(self, examples: gs.Examples, present: tuple[str, ...]) -> Callable[[Any], Any]:
+        if present not in self._measures:
+            key = digest(self._field.describe(), self.checksum, self.recordings, present)
+            measure = functools.partial(self._measure, present)
+            self._measures[present] = examples.measure_each(key, measure, 1 + len(self.recordings))
+        return self._measures[present]
+
+    def _measure(self, present: tuple[str, ...], rows: Any) -> Iterator[list[int]]:
+        """Yields each example's tokens, with one placeholder for each recording, and whether it uses each."""
+        for example in rows:
+            ids, _, used = self._encoded(example, list(present))
+            yield [len(ids), *(name in used for name in self.recordings)]
 
     def _encoded(self, example: Any, present: list[str]) -> tuple[NDArray[np.int32], NDArray[np.bool_], list[str]]:
         """The ids with one placeholder for each recording, whether each is in the loss, and those recordings."""
@@ -218,21 +228,6 @@ class BoundChat:
     def decode(self, ids: Any) -> str:
         """With its special tokens. Negative ids are passed over."""
         return self._pretrained.fast.decode([int(number) for number in ids if number >= 0], skip_special_tokens=False)
-
-
-def _encode_measure(tokens: int, used: list[int], recordings: int) -> int:
-    """Makes the one number that `Examples.measured` keeps on disk for an example.
-
-    Its lowest bits say which of the recordings are used, one bit for each. The token count is above them.
-    """
-    flags = sum(1 << number for number in used)
-    return (tokens << recordings) + flags
-
-
-def _decode_measures(measures: NDArray[np.int32], recordings: int) -> tuple[NDArray[Any], list[NDArray[np.bool_]]]:
-    """Undoes `_encode_measure`. Returns the token counts, and for each recording which examples use it."""
-    is_used = [(measures & (1 << number)) != 0 for number in range(recordings)]
-    return measures >> recordings, is_used
 
 
 def _heard_arrays(examples: gs.Examples) -> Iterator[str]:

@@ -1,9 +1,10 @@
 """The `Whisper` field."""
 
 import dataclasses
+import functools
 import importlib
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -74,9 +75,12 @@ class BoundWhisper:
 
     def specs(self, examples: gs.Examples) -> Mapping[str, gs.Spec]:
         field = self._field
-        # Even where it cannot give their lengths, this finds most faults before the first batch.
-        lengths = examples.measured(digest(field.describe(), self.checksum), self._longest)
-        sizes: Any = {"max_length": field.max_length} if examples.is_random else {"lengths": lengths.__getitem__}
+        measures = examples.measure_each(digest(field.describe(), self.checksum), self._longest)
+        sizes: Any = {"lengths": functools.partial(_first_numbers, measures)}
+        if examples.is_random:
+            sizes = {"max_length": field.max_length}
+            for indices in examples.chunks():  # a crop's length is not known, but this finds most faults early
+                measures(indices)
         describes: Any = "times" if field.timestamps else "text"
         return {
             "labels": gs.Spec((None,), "int32", pad_value=IGNORED, describes=describes, **sizes),
@@ -164,3 +168,7 @@ class BoundWhisper:
     def decode(self, ids: Any) -> str:
         """With its special tokens and times. Negative ids are passed over."""
         return self._pretrained.fast.decode([int(number) for number in ids if number >= 0], skip_special_tokens=False)
+
+
+def _first_numbers(measures: Callable[[Any], Any], indices: Any) -> Any:
+    return measures(indices)[:, 0]

@@ -7,6 +7,7 @@ import pytest
 
 import grainspeech as gs
 from grainspeech.fields.labels import classes
+from grainspeech.store import stores
 from helpers import assert_same_batches, check_guarantees, corpus_of_signals, noise, one_batch, refused
 
 pytestmark = pytest.mark.usefixtures("here")
@@ -108,7 +109,7 @@ def test_cached_labels_are_those_of_their_own_view_and_options(corpus, monkeypat
         return [one_batch(view, *fields) for view in (corpus, corpus.filter(where="speaker != 's0'"))]
 
     expected = load()
-    monkeypatch.setattr(classes, "CACHED_FROM", 0)
+    monkeypatch.setattr(stores, "CACHED_FROM", 0)
     assert_same_batches(load(), expected)
     monkeypatch.setattr(classes.ColumnReader, "_chunks", None)
     assert_same_batches(load(), expected)

@@ -95,7 +95,7 @@ def test_texts_are_tokenised_once_for_filters_plans_and_later_runs(folder):
     assert len(calls) == 300 > len(corpus) > 0
     load(cache_key="words")
     assert rows_of(load(cache_key="words")[1]) == rows_of(batch) and len(calls) == 600
-    for values in (Path(os.environ["XDG_CACHE_HOME"]) / "grainspeech").rglob("0.bin"):
+    for values in (Path(os.environ["XDG_CACHE_HOME"]) / "grainspeech").rglob("values.npy"):
         values.write_bytes(values.read_bytes()[:-4])
     assert rows_of(load(cache_key="words")[1]) == rows_of(batch) and len(calls) == 900
 

@@ -29,7 +29,7 @@ def decoded(corpus, field):
 
 
 def zero_the_largest_file(cache):
-    path = max(cache.rglob("*.bin"), key=lambda path: path.stat().st_size)
+    path = max(cache.rglob("*.npy"), key=lambda path: path.stat().st_size)
     with open(path, "r+b") as file:
         file.write(bytes(min(4096, path.stat().st_size)))
 

@@ -107,7 +107,7 @@ def test_a_damaged_or_missing_table_is_refused_by_name(clips, tmp_path, name):
 
 @pytest.mark.parametrize(
     ("old", "new", "message"),
-    [('"version": 1', '"version": 3', "version 3.*Upgrade"), ('"audio-0', '"../audio-0', "damaged")],
+    [('"version": 1', '"version": 4', "version 4.*Upgrade"), ('"audio-0', '"../audio-0', "damaged")],
 )
 def test_metadata_from_the_future_or_pointing_outside_is_refused(clips, tmp_path, old, new, message):
     path = shutil.copytree(clips.corpus, tmp_path / "copy") / "corpus.json"

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from grainspeech.audio.resample import resampled_length
 from grainspeech.base import frozen
+from grainspeech.base.bitmap import Bitmap
 from grainspeech.base.errors import GrainspeechError
 from grainspeech.base.options import Count
 from grainspeech.corpus.columns.shown import follows_clock, shown_values
@@ -18,6 +19,7 @@ from grainspeech.corpus.example import Example, ExampleList
 from grainspeech.corpus.views.derived import Derived
 from grainspeech.corpus.views.selection import Selection
 from grainspeech.corpus.views.view import View
+from grainspeech.store.cache.writer import Writer
 from grainspeech.store.column_types import to_arrow
 from grainspeech.store.layout import Table
 from grainspeech.store.stores import Indices
@@ -26,6 +28,10 @@ from grainspeech.supervisions.supervision import SUPERVISIONS, TEXT
 
 class Counter(Protocol):
     """A function from indices to the token counts of those examples. -1 marks one that has no text."""
+
+    @property
+    def checksum(self) -> str:
+        """A hash of all the counts."""
 
     def __call__(self, indices: Indices) -> Indices: ...
     def ctc_frames(self, indices: Indices) -> Indices: ...
@@ -108,8 +114,17 @@ def filtered(
             mask &= evaluate(where, functools.partial(visible.shown_column, indices=indices))
         return mask
 
-    kept = Selection.where(view, is_kept, description)
-    if view.time.cuts_or_joins and (count or visible.columns_read & {TEXT, SUPERVISIONS}):
+    def make(writer: Writer) -> bool:
+        writer.add("bits", Bitmap.pack(map(is_kept, view.chunks())))
+        return bool(count or visible.columns_read & {TEXT, SUPERVISIONS})
+
+    # Nothing tells whether a function, or a long list of values, is the one of an earlier run.
+    is_repeatable = isinstance(where, str | None)
+    array_checksums = list(map(view.stores.array_checksum, arrays))
+    settings = where, bounds, ctc, array_checksums, count and count.checksum, list(known)
+    entry = view.cached("a filter", settings if is_repeatable else None, make)
+    kept = Selection(view, entry.tables["bits"][:], description)
+    if view.time.cuts_or_joins and entry.facts:
         kept.corrections |= {frozen.FILTERED_TEXT}
     return kept
 

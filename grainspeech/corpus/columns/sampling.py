@@ -12,7 +12,9 @@ from grainspeech.base.errors import GrainspeechError
 from grainspeech.base.keyed import Permutation, fraction, make_key
 from grainspeech.corpus.columns.groups import group_numbers, single_values
 from grainspeech.corpus.views.view import SECOND, View
+from grainspeech.store.cache.writer import Writer
 from grainspeech.store.column_types import class_key
+from grainspeech.store.layout import Table
 from grainspeech.store.stores import Indices
 
 
@@ -56,9 +58,20 @@ def warn_of_leaks(view: View, by: str | None) -> None:
         warnings.warn("split() after with_partner() draws partners from every side. Split first.", stacklevel=1)
 
 
-def split(view: View, fractions: tuple[float, ...], seed: int, by: str | None) -> list[Indices]:
-    """The indices of each part, with sizes as near to the fractions as whole groups allow."""
+def split(view: View, fractions: tuple[float, ...], seed: int, by: str | None, is_stable: bool) -> list[Indices]:
+    """The indices of each part."""
     _check_fractions(fractions)
+
+    def make(writer: Writer) -> None:
+        parts = (_stable_parts if is_stable else _near_parts)(view, fractions, seed, by)
+        writer.add("parts", parts.astype(np.min_scalar_type(len(fractions))))
+
+    parts = view.cached("a split", (fractions, seed, by, is_stable), make).tables["parts"][:]
+    return [np.flatnonzero(parts == part) for part in range(len(fractions))]
+
+
+def _near_parts(view: View, fractions: tuple[float, ...], seed: int, by: str | None) -> Table:
+    """Each example's part, with sizes as near to the fractions as whole groups allow."""
     groups = np.arange(len(view)) if by is None else group_numbers(view, [by], "split")
     sizes = np.bincount(groups)
     if len(sizes) < len(fractions):
@@ -72,19 +85,16 @@ def split(view: View, fractions: tuple[float, ...], seed: int, by: str | None) -
         nearest = int(np.abs(taken - share * len(view)).argmin()) + 1
         cut = min(max(nearest, cut + 1), len(sizes) - (len(fractions) - part))  # no part is empty
         part_of_group[order[cut:]] = part
-    parts = part_of_group[groups]
-    return [np.flatnonzero(parts == part) for part in range(len(fractions))]
+    return part_of_group[groups]
 
 
-def stable_split(view: View, fractions: tuple[float, ...], seed: int, by: str | None) -> list[Indices]:
-    """The indices of each part, where each value goes by its hash. Sizes are right only on average."""
-    _check_fractions(fractions)
+def _stable_parts(view: View, fractions: tuple[float, ...], seed: int, by: str | None) -> Table:
+    """Each example's part, where each value goes by its hash. Sizes are right only on average."""
     values = single_values(view, by or "id", "split").dictionary_encode()
     key = make_key(seed, "stable split")
     hashes = (make_key(key, class_key(value)) for value in values.dictionary.to_pylist())
     chances = fraction(np.fromiter(hashes, np.uint64, len(values.dictionary)))
-    parts = np.searchsorted(np.cumsum(fractions[:-1]), chances, side="right")[values.indices.to_numpy()]
-    return [np.flatnonzero(parts == part) for part in range(len(fractions))]
+    return np.searchsorted(np.cumsum(fractions[:-1]), chances, side="right")[values.indices.to_numpy()]
 
 
 def partition(view: View, column: str) -> dict[Any, Indices]:

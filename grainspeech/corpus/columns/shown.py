@@ -1,11 +1,11 @@
 """A view's columns as its examples show them. Those that run along time come from the transcript."""
 
-import warnings
 from typing import Any
 
 import pyarrow as pa
 
 from grainspeech.base.errors import GrainspeechError
+from grainspeech.base.passes import warn
 from grainspeech.clock.pieces import Pieces
 from grainspeech.clock.stored_turns import BadSupervisionsError, stored_turns
 from grainspeech.clock.timeline import Timeline
@@ -80,9 +80,7 @@ def shown_supervisions(transcripts: Transcripts) -> list[list[dict[str, Any]]]:
 
 
 def warn_of_unknown_words(view: View, cause: str, stand_in: str) -> None:
-    warnings.warn(
-        f"Nothing says which words some examples of {view} show: {cause}. Their `text` is {stand_in}.", stacklevel=1
-    )
+    warn(f"Nothing says which words some examples of {view} show: {cause}. Their `text` is {stand_in}.")
 
 
 def _whole_supervisions(view: View, indices: Indices, clock: Pieces) -> list[Any]:

@@ -2,14 +2,10 @@
 
 import math
 
-import numpy as np
-from numpy.typing import NDArray
-
 from grainspeech.base.errors import GrainspeechError
 from grainspeech.clock.transcripts import Transcripts
-from grainspeech.corpus.views.parts import ListedParts
+from grainspeech.corpus.views.parts import ListedPart, ListedParts
 from grainspeech.corpus.views.view import View
-from grainspeech.store.stores import Indices
 from grainspeech.supervisions.supervision import UNANNOTATED, gaps_between
 
 
@@ -27,19 +23,13 @@ class AnnotatedView(ListedParts):
         self.is_all_annotated = True
         self._list_parts("annotated()")
 
-    def _parts_of(
-        self, transcripts: Transcripts, lengths: list[int], rates: list[float]
-    ) -> list[list[tuple[int, int]]]:
+    def _parts_of(self, transcripts: Transcripts, lengths: list[int], rates: list[float]) -> list[list[ListedPart]]:
         if UNANNOTATED not in self.stores.columns:
-            return [[(0, length)] for length in lengths]
+            return [[ListedPart(0, length, False)] for length in lengths]
         listed = []
         for unannotated, length, rate in zip(transcripts.unannotated(), lengths, rates, strict=True):
             regions = gaps_between([(stretch.start, stretch.end) for stretch in unannotated], length / rate)
             # They are rounded inwards, so that no sample of one is unannotated.
             parts = [(math.ceil(start * rate - 1e-3), math.floor(end * rate + 1e-3)) for start, end in regions]
-            listed.append([(start, end) for start, end in parts if start < end])
+            listed.append([ListedPart(start, end, start > 0) for start, end in parts if start < end])
         return listed
-
-    def follows_previous(self, indices: Indices) -> NDArray[np.bool_]:
-        """What was said between two regions is not known."""
-        return super().follows_previous(indices) & (self._starts[indices] == 0)

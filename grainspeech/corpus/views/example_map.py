@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from grainspeech.base.keyed import make_key, subkey
+from grainspeech.base.passes import chunks
 from grainspeech.clock.pieces import Floats, Pieces
 from grainspeech.corpus.views.time_facts import TimeFacts
 from grainspeech.store.column_tables import Indices
@@ -20,8 +21,7 @@ Uses = Iterator[tuple[Indices, Indices]]  # rows of a table, and how many exampl
 
 def index_chunks(count: int) -> Iterator[Indices]:
     """The numbers below `count`, in arrays small enough to hold."""
-    for start in range(0, count, _CHUNK):
-        yield np.arange(start, min(start + _CHUNK, count))
+    return chunks(count, _CHUNK)
 
 
 class Draw(NamedTuple):

@@ -1,7 +1,7 @@
 """A view in which a run of neighbours is one example, end to end. It holds a few numbers for each run."""
 
 import functools
-import warnings
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -12,19 +12,24 @@ from grainspeech.base import frozen
 from grainspeech.base.errors import GrainspeechError
 from grainspeech.base.fingerprints import hash_texts
 from grainspeech.base.keyed import subkey
+from grainspeech.base.passes import warn
 from grainspeech.clock.pieces import Pieces
 from grainspeech.corpus.columns.groups import group_numbers
 from grainspeech.corpus.columns.shown import shown_supervisions, transcripts_of
 from grainspeech.corpus.views.derived import Derived
 from grainspeech.corpus.views.example_map import Draw
-from grainspeech.corpus.views.segments import SUPERVISIONS_FIELD, previous_texts, warn_of_overlong
+from grainspeech.corpus.views.segments import SUPERVISIONS_FIELD, find_overlong, previous_texts, warn_of_overlong
 from grainspeech.corpus.views.time_facts import TimeFacts
 from grainspeech.corpus.views.view import View
+from grainspeech.store.cache.writer import Writer
 from grainspeech.store.column_tables import ColumnTable, python_values
 from grainspeech.store.column_types import like_column
 from grainspeech.store.layout import Table
 from grainspeech.store.stores import Indices
+from grainspeech.store.tables import run_places
 from grainspeech.supervisions.spacing import join_texts
+
+_RUN = np.dtype([("samples", "<i8"), ("first", "<i8"), ("count", "<i4"), ("has_previous", "?")])
 
 
 class JoinView(Derived):
@@ -46,41 +51,32 @@ class JoinView(Derived):
         if parent.partners:
             raise GrainspeechError("join() cannot follow with_partner(): a run could hold its own partner. Join first.")
         self.columns, self.extra_keys, self.has_exact_lengths = columns, (), True
-        spans = parent.each(parent.spans)
-        is_new = np.ones(len(parent), bool)
-        is_new[1:] = (np.diff(spans["rate"]) != 0) | (np.diff(spans["width"]) != 0)
-        if by:
-            groups = group_numbers(parent, by, "join")
-            is_new[1:] |= np.diff(groups) != 0
-            _warn_of_scattered_groups(groups, spans, seconds, by)
-        self._edges = _run_edges(spans, is_new, seconds)
-        self._starts_group = is_new[self._edges[:-1]]
-        self._has_previous = ~self._starts_group & parent.follows_previous(self._edges[:-1])
-        if (self._has_previous == self._starts_group).any():
+        entry = parent.cached("runs of a join", (seconds, by), functools.partial(_find_runs, parent, seconds, by))
+        self._runs = entry.tables["runs"]
+        self._checksum = entry.facts["checksum"]
+        if entry.facts["has_gaps"]:
             self.corrections |= {frozen.PREVIOUS_TEXT}
-        self._lengths = np.diff(np.append(0, np.cumsum(spans["frames"]))[self._edges])
         self._add_stage(f"join({seconds:g})")
-        warn_of_overlong(self, seconds, "join", "one example")
+        warn_of_overlong(self, entry.facts["overlong"], seconds, "join", "one example")
 
     def __len__(self) -> int:
-        return len(self._lengths)
+        return len(self._runs)
 
     @functools.cached_property
     def fingerprint(self) -> str:
-        return hash_texts(
-            self.parent.fingerprint, "join", xxhash.xxh3_64_hexdigest(np.append(self._edges, self._starts_group))
-        )
+        return hash_texts(self.parent.fingerprint, "join", self._checksum)
 
     def in_parent(self, indices: Indices) -> Indices:
-        return self._edges[indices]
+        return self._runs[indices]["first"].astype(np.int64)
 
     def follows_previous(self, indices: Indices) -> NDArray[np.bool_]:
         return self.parent.follows_previous(self.in_parent(indices))
 
     def _members(self, indices: Indices) -> tuple[Indices, Indices]:
         """The parent's examples that make up these runs, all in a row, and how many each run has."""
-        firsts, counts = self._edges[indices], self._edges[indices + 1] - self._edges[indices]
-        return np.arange(counts.sum()) + np.repeat(firsts - (np.cumsum(counts) - counts), counts), counts
+        runs = self._runs[indices]
+        counts = runs["count"].astype(np.int64)
+        return run_places(runs["first"], counts), counts
 
     def clock(self, indices: Indices, draw: Draw | None) -> Pieces:
         members, counts = self._members(indices)
@@ -91,7 +87,7 @@ class JoinView(Derived):
 
     def spans(self, indices: Indices) -> Table:
         spans = self.parent.spans(self.in_parent(indices))
-        spans["frames"] = self._lengths[indices]
+        spans["frames"] = self._runs[indices]["samples"]
         return spans
 
     def extra_arrays(self, indices: Indices) -> dict[str, NDArray[np.int32]]:
@@ -104,7 +100,7 @@ class JoinView(Derived):
             transcripts = transcripts_of(self, indices, self.preview(indices))
             return like_column(shown_supervisions(transcripts), SUPERVISIONS_FIELD)
         if name == "previous_text" and "text" in self.columns:
-            return previous_texts(self, indices, self._has_previous[indices])
+            return previous_texts(self, indices, self._runs[indices]["has_previous"])
         members, counts = self._members(indices)
         values = python_values(self.parent, name, members)
         runs = [
@@ -128,6 +124,31 @@ class JoinView(Derived):
         return super().text_tables("text" if name == "previous_text" else name)
 
 
+def _find_runs(parent: View, seconds: float, by: list[str], writer: Writer) -> dict[str, Any]:
+    """Writes a `_RUN` for each run of the parent's examples."""
+    spans = parent.each(parent.spans)
+    is_new = np.ones(len(parent), bool)
+    is_new[1:] = (np.diff(spans["rate"]) != 0) | (np.diff(spans["width"]) != 0)
+    if by:
+        groups = group_numbers(parent, by, "join")
+        is_new[1:] |= np.diff(groups) != 0
+        _warn_of_scattered_groups(groups, spans, seconds, by)
+    edges = _run_edges(spans, is_new, seconds)
+    firsts = edges[:-1]
+    starts_group = is_new[firsts]
+    runs = np.zeros(len(firsts), _RUN)
+    runs["samples"] = np.diff(np.append(0, np.cumsum(spans["frames"]))[edges])
+    runs["first"] = firsts
+    runs["count"] = np.diff(edges)
+    runs["has_previous"] = ~starts_group & parent.follows_previous(firsts)
+    writer.add("runs", runs)
+    return {
+        "checksum": xxhash.xxh3_64_hexdigest(np.append(edges, starts_group)),
+        "has_gaps": bool((runs["has_previous"] == starts_group).any()),
+        "overlong": find_overlong(runs["samples"] / spans["rate"][firsts], seconds),
+    }
+
+
 def _warn_of_scattered_groups(groups: Indices, spans: Table, seconds: float, by: list[str]) -> None:
     """Warns if the examples of a group are far apart.
 
@@ -137,10 +158,9 @@ def _warn_of_scattered_groups(groups: Indices, spans: Table, seconds: float, by:
     fewest_runs = int(np.ceil(np.bincount(groups, spans["frames"] / spans["rate"]) / seconds).sum())
     if len(groups) and stretches > 2 * fewest_runs:
         columns = ", ".join(map(repr, by))
-        warnings.warn(
+        warn(
             f"join(by={columns}) joins only neighbours, and the value changes {stretches - 1:,} times in "
-            f"{len(groups):,} examples. For fewer and longer runs, call sort({columns}) first.",
-            stacklevel=1,
+            f"{len(groups):,} examples. For fewer and longer runs, call sort({columns}) first."
         )
 
 

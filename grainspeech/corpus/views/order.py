@@ -12,6 +12,8 @@ from numpy.typing import NDArray
 
 from grainspeech.clock.pieces import Floats
 from grainspeech.corpus.views.example_map import index_chunks
+from grainspeech.corpus.views.view_columns import ViewColumns
+from grainspeech.store.cache.writer import Writer
 from grainspeech.store.column_tables import Indices
 from grainspeech.store.layout import Table, sort_by_length
 from grainspeech.store.store import Store
@@ -62,8 +64,15 @@ class StoredOrder(LengthOrder):
 class SortedOrder(LengthOrder):
     """An order that is found by sorting the spans of all examples. It holds an index for each."""
 
-    def __init__(self, spans: Table) -> None:
-        self.lengths, self._indices = sort_by_length(spans)
+    def __init__(self, view: ViewColumns) -> None:
+        def make(writer: Writer) -> None:
+            lengths, indices = sort_by_length(view.each(view.spans))
+            writer.add("lengths", lengths)
+            writer.add("indices", indices)
+
+        tables = view.cached("order by length", (), make).tables
+        self.lengths = tables["lengths"][:]
+        self._indices = tables["indices"]
 
     def at_ranks(self, ranks: Indices) -> Indices:
         return self._indices[ranks].astype(np.int64)

@@ -1,8 +1,7 @@
 """A view in which each example has another as its partner, drawn anew each epoch. It holds a few numbers for each."""
 
 import functools
-import warnings
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import xxhash
@@ -12,12 +11,14 @@ from grainspeech.base import frozen
 from grainspeech.base.errors import GrainspeechError
 from grainspeech.base.fingerprints import hash_texts
 from grainspeech.base.keyed import fraction
+from grainspeech.base.passes import warn
 from grainspeech.clock.pieces import Floats
 from grainspeech.corpus.columns.groups import group_numbers
 from grainspeech.corpus.views.derived import OneToOne
 from grainspeech.corpus.views.example_map import Draw
 from grainspeech.corpus.views.view import SECOND, View
-from grainspeech.store.layout import AUDIO
+from grainspeech.store.cache.writer import Writer
+from grainspeech.store.layout import AUDIO, Table
 from grainspeech.store.stores import Indices
 
 _REDRAWS = 8  # of a partner that the example already has, before its neighbours are tried in turn
@@ -64,36 +65,71 @@ def _ranges(sorted_keys: Indices, keys: Indices) -> Indices:
     return np.stack([np.searchsorted(sorted_keys, keys, side=side) for side in ("left", "right")]).astype(np.int32)
 
 
+_RANGES = np.dtype([(name, "<i4") for name in ("first", "stop", "first_avoided", "stop_avoided")])
+
+
+def _find_candidates(view: View, same: list[str], different: list[str], writer: Writer) -> dict[str, Any]:
+    groups = group_numbers(view, same, "with_partner")
+    is_corrected = False
+    if different:
+        avoided = group_numbers(view, different, "with_partner")
+    else:
+        avoided, is_corrected = _source_numbers(view)
+    keys = groups * max(len(view), 1) + avoided
+    if different and view.time.changes_speed:
+        copies = groups * max(len(view), 1) + _source_numbers(view)[0]
+        if len(np.unique(np.stack([copies, avoided]), axis=1)[0]) > len(np.unique(copies)):
+            raise GrainspeechError(
+                f"with_partner: an example's copies at other speeds differ in {different}, so it could be its own "
+                "partner. Leave that column out of different=."
+            )
+    order = np.argsort(keys, kind="stable").astype(np.int32)
+    ranges = np.empty(len(view), _RANGES)
+    ranges["first"], ranges["stop"] = _ranges(groups[order], groups)
+    ranges["first_avoided"], ranges["stop_avoided"] = _ranges(keys[order], keys)
+    writer.add("order", order)
+    writer.add("ranges", ranges)
+    digest = xxhash.xxh3_64(order)
+    for name in _RANGES.names or ():
+        digest.update(np.ascontiguousarray(ranges[name]))
+    return {
+        "checksum": digest.hexdigest(),
+        "is_corrected": is_corrected,
+        "fewest": int(_counts(ranges).min(initial=2**31 - 1)),
+    }
+
+
+def _counts(ranges: Table) -> Indices:
+    return (ranges["stop"] - ranges["first"]) - (ranges["stop_avoided"] - ranges["first_avoided"])
+
+
 class Candidates:
-    """Each example's possible partners: a range of `order`, without a range within it."""
+    """Each example's possible partners: a range of one order of all examples, without a range within it.
+
+    Attributes:
+      fewest: The fewest that any example has.
+      is_corrected: Whether release 0.2.0 had other ones.
+    """
 
     def __init__(self, view: View, same: list[str], different: list[str]) -> None:
-        groups = group_numbers(view, same, "with_partner")
-        self.is_corrected = False
-        if different:
-            avoided = group_numbers(view, different, "with_partner")
-        else:
-            avoided, self.is_corrected = _source_numbers(view)
-        keys = groups * max(len(view), 1) + avoided
-        if different and view.time.changes_speed:
-            copies = groups * max(len(view), 1) + _source_numbers(view)[0]
-            if len(np.unique(np.stack([copies, avoided]), axis=1)[0]) > len(np.unique(copies)):
-                raise GrainspeechError(
-                    f"with_partner: an example's copies at other speeds differ in {different}, so it could be its own "
-                    "partner. Leave that column out of different=."
-                )
-        self.order = np.argsort(keys, kind="stable").astype(np.int32)
-        self.allowed = _ranges(groups[self.order], groups)
-        self.avoided = _ranges(keys[self.order], keys)
+        make = functools.partial(_find_candidates, view, same, different)
+        entry = view.cached("possible partners", (same, different), make)
+        self._order = entry.tables["order"]
+        self._ranges = entry.tables["ranges"]
+        self.checksum = entry.facts["checksum"]
+        self.fewest = entry.facts["fewest"]
+        self.is_corrected = entry.facts["is_corrected"]
 
     def counts(self, indices: Indices) -> Indices:
-        return (np.diff(self.allowed[:, indices], axis=0) - np.diff(self.avoided[:, indices], axis=0))[0]
+        return _counts(self._ranges[indices])
 
     def pick(self, indices: Indices, chances: Floats, steps_on: int = 0) -> Indices:
-        counts = self.counts(indices)
-        places = self.allowed[0, indices] + ((chances * counts).astype(np.int64) + steps_on) % counts
-        first, stop = self.avoided[:, indices]
-        return self.order[np.where(places < first, places, places + stop - first)].astype(np.int64)
+        """The partner that each chance, from 0 to 1, falls on, or the one so many steps after it."""
+        ranges = self._ranges[indices]
+        counts = _counts(ranges)
+        places = ranges["first"] + ((chances * counts).astype(np.int64) + steps_on) % counts
+        past_avoided = places + ranges["stop_avoided"] - ranges["first_avoided"]
+        return self._order[np.where(places < ranges["first_avoided"], places, past_avoided)].astype(np.int64)
 
 
 class _AfterDropping(OneToOne):
@@ -137,18 +173,8 @@ class PartnerView(OneToOne):
         self.name, self.partners = name, (*parent.partners, name)
         self.source = parent if source_indices is None else _AfterDropping(parent, source_indices, source_length)
         self._candidates = Candidates(parent, same, different)
-        counts = parent.each(self._candidates.counts)
-        if len(alone := np.flatnonzero(counts == 0)):
-            raise GrainspeechError(
-                f"with_partner({name!r}): {len(alone):,} examples have no possible partner, such as "
-                f"{parent.id_of(int(alone[0]))!r}. Pass drop_alone=True to leave them out."
-            )
-        if len(crowded := np.flatnonzero(counts <= len(parent.partners))):
-            warnings.warn(
-                f"with_partner({name!r}): {len(crowded):,} examples, such as {parent.id_of(int(crowded[0]))!r}, have "
-                f"too few possible partners to be sure of another than their {parent.partners[-1]!r}. Filter them out.",
-                stacklevel=1,
-            )
+        if self._candidates.fewest <= len(parent.partners):
+            self._tell_of_too_few()
         bearing = {
             frozen.OWN_PARTNER: self._candidates.is_corrected,
             frozen.PARTNER_INDEX: source_indices is not None,
@@ -158,8 +184,22 @@ class PartnerView(OneToOne):
 
     @functools.cached_property
     def fingerprint(self) -> str:
-        candidates = np.concatenate([[self._candidates.order], self._candidates.allowed, self._candidates.avoided])
-        return hash_texts(self.parent.fingerprint, "partner", self.name, xxhash.xxh3_64_hexdigest(candidates))
+        return hash_texts(self.parent.fingerprint, "partner", self.name, self._candidates.checksum)
+
+    def _tell_of_too_few(self) -> None:
+        parent = self.parent
+        name = self.name
+        counts = parent.each(self._candidates.counts)
+        if len(alone := np.flatnonzero(counts == 0)):
+            raise GrainspeechError(
+                f"with_partner({name!r}): {len(alone):,} examples have no possible partner, such as "
+                f"{parent.id_of(int(alone[0]))!r}. Pass drop_alone=True to leave them out."
+            )
+        if len(crowded := np.flatnonzero(counts <= len(parent.partners))):
+            warn(
+                f"with_partner({name!r}): {len(crowded):,} examples, such as {parent.id_of(int(crowded[0]))!r}, have "
+                f"too few possible partners to be sure of another than their {parent.partners[-1]!r}. Filter them out."
+            )
 
     def seconds(self) -> float:
         return self.parent.seconds()

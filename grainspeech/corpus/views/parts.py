@@ -2,7 +2,7 @@
 
 import abc
 import functools
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -17,6 +17,8 @@ from grainspeech.corpus.views.derived import Derived
 from grainspeech.corpus.views.example_map import Draw
 from grainspeech.corpus.views.time_facts import TimeFacts
 from grainspeech.corpus.views.view import View
+from grainspeech.store.cache.parts import Part
+from grainspeech.store.cache.writer import Writer
 from grainspeech.store.layout import Table
 from grainspeech.store.stores import Indices
 
@@ -77,39 +79,68 @@ class PartsView(Derived):
         return str(self._first_example) if name in self._keys else super().column_checksum(name)
 
 
+class ListedPart(NamedTuple):
+    """A stretch of an example, in samples."""
+
+    start: int
+    end: int
+    is_after_gap: bool  # whether something may have been said just before it that nobody wrote down
+
+
+_PART = np.dtype([("example", "<i8"), ("start", "<i8"), ("samples", "<i8"), ("is_after_gap", "?")])
+
+
 class ListedParts(PartsView):
-    """A `PartsView` whose stretches are found in the transcripts, once. It holds a few numbers for each."""
+    """A `PartsView` whose stretches are found in the transcripts, in one pass that the cache keeps."""
 
     _AT_ONCE = 256  # examples whose supervisions are in memory together
 
     @abc.abstractmethod
-    def _parts_of(
-        self, transcripts: Transcripts, lengths: list[int], rates: list[float]
-    ) -> list[list[tuple[int, int]]]:
-        """For each of some examples of the parent, the first and end sample of each part."""
+    def _parts_of(self, transcripts: Transcripts, lengths: list[int], rates: list[float]) -> list[list[ListedPart]]:
+        """The stretches of each of some examples of the parent."""
+
+    def _find_parts(self, indices: Indices) -> Part:
+        parts = []
+        for first in range(0, len(indices), self._AT_ONCE):
+            some = indices[first : first + self._AT_ONCE]
+            clock = self.parent.clock(some, None)
+            transcripts = transcripts_of(self.parent, some, clock)
+            listed = self._parts_of(transcripts, clock.lengths.tolist(), clock.rates.tolist())
+            for example, own in zip(some.tolist(), listed, strict=True):
+                parts += [(example, start, end - start, is_after_gap) for start, end, is_after_gap in own]
+        return {"parts": np.array(parts, _PART)}
+
+    def _write_parts(self, writer: Writer) -> dict[str, Any]:
+        without = len(self.parent)
+        for part in writer.parts(len(self.parent), self._find_parts, self.stores.part_rows):
+            writer.add("parts", part["parts"])
+            without -= len(np.unique(part["parts"]["example"]))
+        digest = xxhash.xxh3_64()
+        for column in ("example", "start", "samples"):
+            for parts in writer.read("parts"):
+                digest.update(np.ascontiguousarray(parts[column]))
+        return {"checksum": digest.hexdigest(), "without": without}
 
     def _list_parts(self, description: str) -> None:
-        parent, parts = self.parent, []
-        for first in range(0, len(parent), self._AT_ONCE):
-            indices = np.arange(first, min(first + self._AT_ONCE, len(parent)))
-            clock = parent.clock(indices, None)
-            listed = self._parts_of(
-                transcripts_of(parent, indices, clock), clock.lengths.tolist(), clock.rates.tolist()
-            )
-            parts += [(index, *part) for index, own in enumerate(listed, first) for part in own]
-        self._examples, self._starts, ends = np.array(parts, np.int64).reshape(-1, 3).T
-        self._lengths, self.has_exact_lengths = ends - self._starts, True
-        if without := len(parent) - len(np.unique(self._examples)):
+        """Finds the stretches. The constructor calls it, and its arguments must cover all that they depend on."""
+        entry = self.parent.cached("parts of recordings", (self.stored_kind, self.arguments[:-1]), self._write_parts)
+        self._parts = entry.tables["parts"]
+        self._checksum = entry.facts["checksum"]
+        self.has_exact_lengths = True
+        if without := entry.facts["without"]:
             description += f", with {without:,} examples that have none,"
         self._add_stage(description)
 
     def __len__(self) -> int:
-        return len(self._examples)
+        return len(self._parts)
 
     @functools.cached_property
     def fingerprint(self) -> str:
-        parts = np.concatenate([self._examples, self._starts, self._lengths])
-        return hash_texts(self.parent.fingerprint, str(self.stored_kind), xxhash.xxh3_64_hexdigest(parts))
+        return hash_texts(self.parent.fingerprint, str(self.stored_kind), self._checksum)
 
     def locate(self, indices: Indices) -> tuple[Indices, Indices, Indices]:
-        return self._examples[indices], self._starts[indices], self._lengths[indices]
+        parts = self._parts[indices]
+        return parts["example"].copy(), parts["start"].copy(), parts["samples"].copy()
+
+    def follows_previous(self, indices: Indices) -> NDArray[np.bool_]:
+        return super().follows_previous(indices) & ~self._parts[indices]["is_after_gap"]

@@ -1,7 +1,6 @@
 """A view of long recordings as runs of whole supervisions. It holds a few numbers for each run."""
 
 import math
-import warnings
 from collections.abc import Iterator
 
 import numpy as np
@@ -10,11 +9,14 @@ from numpy.typing import NDArray
 
 from grainspeech.base.errors import GrainspeechError
 from grainspeech.base.fingerprints import hash_texts
+from grainspeech.base.passes import warn
+from grainspeech.clock.pieces import Floats
 from grainspeech.clock.transcripts import Transcripts
-from grainspeech.clock.turn_index import RowFlag
+from grainspeech.clock.turn_tables import RowFlag
 from grainspeech.corpus.columns.shown import shown_supervisions, shown_values, transcripts_of, warn_of_unknown_words
-from grainspeech.corpus.views.parts import ListedParts
+from grainspeech.corpus.views.parts import ListedPart, ListedParts
 from grainspeech.corpus.views.view import View
+from grainspeech.store.cache.writer import Writer
 from grainspeech.store.column_tables import ColumnTable, values_or_none
 from grainspeech.store.column_types import arrow_field, like_column, to_arrow
 from grainspeech.store.stores import Indices
@@ -86,13 +88,14 @@ class SegmentView(ListedParts):
             )
         if lost := parent.unstored_columns & {SUPERVISIONS, *labels}:
             raise GrainspeechError(f"segments() cannot share out {min(lost)!r}. Call with_column on whole examples.")
-        self._after_unannotated: list[bool] = []
         self._list_parts(f"segments({max_seconds:g})")
-        self._is_after_unannotated = np.array(self._after_unannotated, bool)
-        self._after_unannotated.clear()
-        warn_of_overlong(self, max_seconds, "segments", "one supervision, or several that overlap")
+        overlong = self.cached("long segments", max_seconds, self._find_overlong).facts
+        warn_of_overlong(self, overlong, max_seconds, "segments", "one supervision, or several that overlap")
 
-    def _parts_of(self, transcripts: Transcripts, lengths: list[int], rates: list[float]) -> list[list[Span]]:
+    def _find_overlong(self, writer: Writer) -> list[int]:
+        return find_overlong(self.each(self.durations), self._max_seconds)
+
+    def _parts_of(self, transcripts: Transcripts, lengths: list[int], rates: list[float]) -> list[list[ListedPart]]:
         for flag in (RowFlag.PAST_THE_END, RowFlag.TEXT_APART, RowFlag.LABEL_APART):
             transcripts.warn_of(flag)
         listed = []
@@ -103,17 +106,16 @@ class SegmentView(ListedParts):
             spans = _uncuttable_spans([turn.as_supervision(with_alignment=False) for turn in turns], length, rate)
             unannotated = [(round(stretch.start * rate), round(stretch.end * rate)) for stretch in stretches]
             runs = list(_runs(spans, unannotated, math.floor(self._max_seconds * rate + 1e-6)))
-            for (_, last), (first, _) in zip([(0, 0), *runs], runs, strict=False):
-                self._after_unannotated.append(any(low < first and high > last for low, high in unannotated))
-            listed.append(runs)
+            parts = []
+            for (_, last), (first, end) in zip([(0, 0), *runs], runs, strict=False):
+                is_after_gap = any(low < first and high > last for low, high in unannotated)
+                parts.append(ListedPart(first, end, is_after_gap))
+            listed.append(parts)
         return listed
-
-    def follows_previous(self, indices: Indices) -> NDArray[np.bool_]:
-        return super().follows_previous(indices) & ~self._is_after_unannotated[indices]
 
     def make_column(self, name: str, indices: Indices) -> pa.Array:
         if name == PREVIOUS_TEXT:
-            is_same_recording = self._examples[indices] == self._examples[indices - 1]
+            is_same_recording = self.in_parent(indices) == self.in_parent(np.maximum(indices - 1, 0))
             return previous_texts(self, indices, is_same_recording & self.follows_previous(indices))
         if name not in (SUPERVISIONS, *SUMMARY_COLUMNS):
             return super().make_column(name, indices)
@@ -132,10 +134,7 @@ class SegmentView(ListedParts):
                 values[place] = summary_columns(own).get(name)
                 is_overruled |= None not in (inherited, values[place]) and str(inherited) != str(values[place])
         if is_overruled:
-            warnings.warn(
-                f"Some examples of {self} have another {name} than their supervisions. Segments go by those.",
-                stacklevel=1,
-            )
+            warn(f"Some examples of {self} have another {name} than their supervisions. Segments go by those.")
         return to_arrow(values, "mixed")
 
     def _texts(self, transcripts: Transcripts) -> list[str | None]:
@@ -154,10 +153,16 @@ class SegmentView(ListedParts):
         return self.text_tables(TEXT) if name == PREVIOUS_TEXT else super().text_tables(name)
 
 
-def warn_of_overlong(view: View, max_seconds: float, method: str, cause: str) -> None:
-    if len(overlong := np.flatnonzero(view.each(view.durations) > max_seconds + 1e-6)):
-        warnings.warn(
-            f"{method}({max_seconds:g}) gives {len(overlong):,} longer examples, such as {view.id_of(overlong[0])!r}: "
-            f"each is {cause}, and is kept whole. filter(max_duration={max_seconds:g}) drops them.",
-            stacklevel=1,
+def find_overlong(seconds: Floats, max_seconds: float) -> list[int]:
+    """How many examples are longer than a limit, and the first of those. It is empty if none is."""
+    overlong = np.flatnonzero(seconds > max_seconds + 1e-6)
+    return [len(overlong), int(overlong[0])] if len(overlong) else []
+
+
+def warn_of_overlong(view: View, overlong: list[int], max_seconds: float, method: str, cause: str) -> None:
+    if overlong:
+        count, first = overlong
+        warn(
+            f"{method}({max_seconds:g}) gives {count:,} longer examples, such as {view.id_of(first)!r}: "
+            f"each is {cause}, and is kept whole. filter(max_duration={max_seconds:g}) drops them."
         )

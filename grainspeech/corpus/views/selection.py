@@ -12,6 +12,7 @@ from grainspeech.base.fingerprints import hash_texts
 from grainspeech.corpus.views.derived import Derived
 from grainspeech.corpus.views.order import LengthOrder, SortedOrder
 from grainspeech.corpus.views.view import View
+from grainspeech.store.cache.writer import Writer
 from grainspeech.store.stores import Indices
 
 _SCATTERED = 1 << 22  # examples at a time
@@ -73,6 +74,9 @@ class Selection(Derived):
     def in_parent(self, indices: Indices) -> Indices:
         return self._kept.select(indices)
 
+    def without_choices(self, indices: Indices) -> tuple[View, Indices]:
+        return self.parent.without_choices(self.in_parent(indices))
+
     @functools.cached_property
     def fingerprint(self) -> str:
         if len(self) == len(self.parent):
@@ -82,14 +86,15 @@ class Selection(Derived):
     @functools.cached_property
     def order(self) -> LengthOrder:
         if self.time.cuts_on_a_grid:  # the parent's lengths are only bounds
-            return SortedOrder(self.each(self.spans))
-        return _KeptOrder(self.parent, self._kept, self._kept_classes)
+            return SortedOrder(self)
+        return _KeptOrder(self, self._kept, self._kept_classes)
 
 
 class _KeptOrder(LengthOrder):
     """The parent's order without the examples that were left out. It holds a bit for each rank at most."""
 
-    def __init__(self, parent: View, kept: Bitmap, kept_classes: NDArray[np.bool_] | None) -> None:
+    def __init__(self, view: Selection, kept: Bitmap, kept_classes: NDArray[np.bool_] | None) -> None:
+        parent = view.parent
         self._parent_order = parent.order
         self._kept = kept
         self._kept_ranks: Bitmap | None = None  # None if they are consecutive
@@ -101,7 +106,11 @@ class _KeptOrder(LengthOrder):
             self.lengths = lengths[kept_classes]
             self._first_rank = int(lengths["count"][: kept_classes.argmax()].sum())
         else:
-            self._kept_ranks = Bitmap(Bitmap.pack(kept.has(parent.order.at_ranks(ranks)) for ranks in parent.chunks()))
+
+            def make(writer: Writer) -> None:
+                writer.add("bits", Bitmap.pack(kept.has(parent.order.at_ranks(ranks)) for ranks in parent.chunks()))
+
+            self._kept_ranks = Bitmap(parent.cached("order of a selection", view.fingerprint, make).tables["bits"][:])
             lengths["count"] = np.diff(self._kept_ranks.rank(np.cumsum(lengths["count"])), prepend=0)
             self.lengths = lengths[lengths["count"] > 0]
 
@@ -127,6 +136,9 @@ class Picked(Derived):
 
     def in_parent(self, indices: Indices) -> Indices:
         return self._indices[indices]
+
+    def without_choices(self, indices: Indices) -> tuple[View, Indices]:
+        return self.parent.without_choices(self.in_parent(indices))
 
     def follows_previous(self, indices: Indices) -> NDArray[np.bool_]:
         """An order that the user chose is taken for the true one, unless it steps over examples that it leaves out."""

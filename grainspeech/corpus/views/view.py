@@ -6,10 +6,11 @@ A view has three jobs, each in a file of its own: `example_map.py` says where an
 
 import functools
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
+import xxhash
 from numpy.typing import NDArray
 
 from grainspeech.base import frozen
@@ -18,6 +19,7 @@ from grainspeech.clock.pieces import Floats, Pieces
 from grainspeech.corpus.views.example_map import Draw
 from grainspeech.corpus.views.order import LengthOrder, MergedOrder, SortedOrder, StoredOrder
 from grainspeech.corpus.views.view_columns import ViewColumns
+from grainspeech.store.cache.writer import Writer
 from grainspeech.store.column_tables import ColumnTable, Indices
 from grainspeech.store.layout import Table
 from grainspeech.store.stores import Stores
@@ -75,7 +77,31 @@ class View(ViewColumns):
     @functools.cached_property
     def order(self) -> LengthOrder:
         """Its examples by length. A view overrides this where it can avoid sorting them all."""
-        return SortedOrder(self.each(self.spans))
+        return SortedOrder(self)
+
+    def greatest(self, key: str | None, sizes_of: Callable[[Indices], Any]) -> tuple[Indices, str]:
+        """What `order.greatest` gives, from the cache if it is there, and a hash of all the sizes.
+
+        `key` must cover what the sizes depend on besides the view, and None keeps nothing.
+        """
+
+        def make(writer: Writer) -> str:
+            digest = xxhash.xxh3_64()
+
+            def hashed_sizes(indices: Indices) -> Indices:
+                sizes = np.ascontiguousarray(sizes_of(indices), np.int64)
+                digest.update(sizes)
+                return sizes
+
+            writer.add("greatest", self.order.greatest(hashed_sizes))
+            return digest.hexdigest()
+
+        entry = self.cached("greatest lengths", key, make)
+        return entry.tables["greatest"][:], entry.facts
+
+    def without_choices(self, indices: Indices) -> tuple["View", Indices]:
+        """The view before its last filters and other choices of examples, and these examples' indices there."""
+        return self, indices
 
     def planned_durations(self, indices: Indices) -> Floats:
         """The seconds that `order` has for each example."""

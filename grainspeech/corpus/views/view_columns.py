@@ -7,6 +7,7 @@ import pyarrow as pa
 
 from grainspeech.base.fingerprints import hash_texts
 from grainspeech.corpus.views.example_map import ExampleMap, Uses
+from grainspeech.store.cache.entries import Entry, Make, cached
 from grainspeech.store.column_tables import ColumnTable, Indices, field_of
 
 
@@ -57,6 +58,19 @@ class ViewColumns(ExampleMap):
     def cache_key(self, name: str) -> str:
         """A hash of a column's values, and of which examples have them."""
         return hash_texts(self.stores.fingerprint, self.fingerprint, name, self.column_checksum(name))
+
+    def cached(self, title: str, settings: object, make: Make) -> Entry:
+        """The result of a pass over these examples, which is done once for all runs and hosts if they are many.
+
+        `settings` must cover all that it depends on besides the examples and their columns, and None keeps nothing.
+        """
+        if settings is None or not self.stores.is_worth_caching(len(self)):
+            return cached(title, None, make)
+        stored = map(self.stores.cache_key, self.stores.columns)
+        own = map(self.column_checksum, self.columns)
+        names = ascii([*self.columns, *self.stores.columns])
+        key = hash_texts(self.stores.fingerprint, self.fingerprint, names, *stored, *own, ascii(settings))
+        return cached(title, key, make)
 
     def whole_column(self, name: str) -> pa.Array:
         no_values = pa.array([], field_of(self, name).type)

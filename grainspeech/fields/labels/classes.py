@@ -1,8 +1,7 @@
 """Turns a column into numbers once, for every row of the table that a view uses."""
 
-import json
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, BinaryIO, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -12,10 +11,11 @@ from numpy.typing import NDArray
 from grainspeech.base.errors import GrainspeechError, brief
 from grainspeech.base.fingerprints import hash_texts
 from grainspeech.corpus.views.view import View
+from grainspeech.store.cache.entries import cached
+from grainspeech.store.cache.writer import Writer
 from grainspeech.store.column_tables import field_of
 from grainspeech.store.column_types import class_key, is_json, to_arrow, to_python
-from grainspeech.store.derived import cached_arrays
-from grainspeech.store.encoded import CACHED_FROM, Encoded, row_chunks
+from grainspeech.store.encoded import PLACE, Encoded, places_of, row_chunks
 from grainspeech.store.stores import Indices
 
 
@@ -105,23 +105,21 @@ class ColumnReader:
         return [token for part in parts if (token := class_key(part).strip())]
 
     def _encode(self, convert: Any, dtype: type[np.generic]) -> list[NDArray[Any]]:
-        """The values, and for sequences the starts and lengths."""
+        """The values, and for sequences the place of each row's."""
         size = len(self._table)
         if not self._is_sequence:
             values = np.zeros(size, dtype)
             for items in self._chunks():
                 values[items.rows] = convert(items)
             return [values]
-        starts = np.zeros(size, np.int64)
-        lengths = np.zeros(size, np.int32)
+        places = np.zeros(size, PLACE)
         parts = [np.zeros(0, dtype)]
         done = 0
         for items in self._chunks():
-            starts[items.rows] = done + np.cumsum(items.lengths) - items.lengths
-            lengths[items.rows] = items.lengths
+            places[items.rows] = places_of(items.lengths, done)
             parts.append(convert(items).astype(dtype))
             done += len(parts[-1])
-        return [np.concatenate(parts), starts, lengths]
+        return [np.concatenate(parts), places]
 
     def _cached(
         self, make: Callable[[], tuple[list[NDArray[Any]], Any]], dtype: Any, *settings: Any
@@ -131,19 +129,17 @@ class ColumnReader:
         `make` gives what `_encode` does, and anything more as JSON.
         """
 
-        def write(*files: BinaryIO) -> None:
-            arrays, more = make()
-            files[0].write(json.dumps(more).encode())
-            for file, array in zip(files[1:], arrays, strict=False):
-                file.write(array.data)
+        def write(writer: Writer) -> Any:
+            (values, *places), more = make()
+            writer.add("values", values)
+            writer.add("places", places[0] if places else np.zeros(0, PLACE))
+            return more
 
         options = self._columns, is_json(self._field), self._is_sequence, self._delimiter, self._of_stored_rows
         keys = self._view.stores.fingerprint, self._view.fingerprint, *map(self._table.cache_key, self._columns)
-        name = f"label-{hash_texts(*keys, ascii((options, dtype, settings)))}"
-        more, *arrays = cached_arrays(
-            write, (np.uint8, dtype, np.int64, np.int32), name if len(self._table) >= CACHED_FROM else None
-        )
-        return Encoded(*arrays), json.loads(more.tobytes())
+        key = hash_texts(*keys, ascii((options, dtype, settings)))
+        entry = cached("labels", key if self._view.stores.is_worth_caching(len(self._table)) else None, write)
+        return Encoded.of(entry), entry.facts
 
     def numbers(self, dtype: type[np.floating] = np.float32) -> Encoded:
         def convert(items: Items) -> NDArray[np.floating]:
@@ -225,9 +221,18 @@ class Combinations:
         self.checksum = "".join(reader.checksum for reader in self._readers)
         self._encoded, labels, _ = zip(*(reader.classes() for reader in self._readers), strict=True)
         self._sizes = list(map(len, labels))
-        tallies = [np.unique(self._codes(indices), return_counts=True) for indices in view.chunks()]
-        self._seen, places = np.unique(np.concatenate([codes for codes, _ in tallies]), return_inverse=True)
-        counts = np.bincount(places, np.concatenate([counts for _, counts in tallies])).astype(np.int64)
+
+        def make(writer: Writer) -> None:
+            tallies = [np.unique(self._codes(indices), return_counts=True) for indices in view.chunks()]
+            seen, places = np.unique(np.concatenate([codes for codes, _ in tallies]), return_inverse=True)
+            writer.add("seen", seen)
+            writer.add(
+                "counts", np.bincount(places, np.concatenate([counts for _, counts in tallies])).astype(np.int64)
+            )
+
+        tables = view.cached("combined classes", list(columns), make).tables
+        self._seen = tables["seen"][:]
+        counts = tables["counts"][:]
         seen = [
             tuple(values[place] for values, place in zip(labels, places, strict=True))
             for places in zip(*np.unravel_index(self._seen, self._sizes), strict=True)

@@ -194,21 +194,21 @@ class BoundLabel:
 
     def _sizes(self) -> Indices:
         if not (self._follows_clock and self._field.frame_rate):
-            return self._view.order.greatest(self._lengths)
+            return self._view.greatest(self._field.describe(), self._lengths)[0]
         on_clock = FramesOnClock(self._view)
         for rows, _ in self._view.stored_uses():
-            on_clock.add(rows, self._encoded.lengths[rows], self._field.frame_rate)
+            on_clock.add(rows, self._encoded.lengths(rows), self._field.frame_rate)
         self.has_spare_frames = on_clock.has_spare
         return on_clock.sizes(self._field.frame_rate)
 
     def _lengths(self, indices: Indices) -> Indices:
-        return self._encoded.lengths[self._table_rows(indices)].astype(np.int64)
+        return self._encoded.lengths(self._table_rows(indices)).astype(np.int64)
 
     def _check_rate(self, rate: float) -> None:
         view = self._view
         for at in (rows for rows, _ in view.stored_uses()) if self._follows_clock else view.chunks():
             clock = Pieces.whole(view.stores, at) if self._follows_clock else view.clock(at, None)
-            lengths = self._encoded.lengths[at] if self._follows_clock else self._lengths(at)
+            lengths = self._encoded.lengths(at) if self._follows_clock else self._lengths(at)
 
             def describe(place: int, rows: Indices = clock.rows) -> str:
                 return (
@@ -230,16 +230,19 @@ class BoundLabel:
             (row, _, items) = self._encoded.items(table_rows)
             hot[row, items] = 1
             return {field.key: hot}
-        lengths = self._encoded.lengths[table_rows]
+        lengths = self._encoded.lengths(table_rows)
         if not field.frame_rate:
-            padded = self._encoded.padded(table_rows, rows.width(field.key, lengths), field.pad_value)
+            row, place, items = self._encoded.items(table_rows)
+            padded = np.full((len(rows), rows.width(field.key, lengths)), field.pad_value, items.dtype)
+            padded[row, place] = items
             return {field.key: padded, f"{field.key}_lengths": lengths}
         spans = np.zeros(len(table_rows), SPAN)
         spans["frames"], spans["rate"] = lengths, field.frame_rate
         frames = rows.clock.on(f"the column {field.column}", spans)
         (pieces, places, sources) = frames.source_steps()
         width = rows.width(field.key, frames.lengths)
-        padded = np.full((len(rows), width), field.pad_value, self._encoded.values.dtype)
-        padded[frames.owners[pieces], places] = self._encoded.values[self._encoded.starts[table_rows][pieces] + sources]
+        items = self._encoded.values[self._encoded.places[table_rows]["start"][pieces] + sources]
+        padded = np.full((len(rows), width), field.pad_value, items.dtype)
+        padded[frames.owners[pieces], places] = items
         timeline = functools.partial(Timeline.of_frames, rows.clock, frames, width)
         return {field.key: Timed(padded, timeline), f"{field.key}_lengths": frames.lengths.astype(np.int32)}

@@ -12,16 +12,18 @@ from grainspeech.base.fingerprints import hash_texts
 from grainspeech.base.options import Count, Name
 from grainspeech.clock.timeline import Timeline
 from grainspeech.clock.transcripts import Marks, Transcripts
-from grainspeech.clock.turn_index import Role, is_on_channels, places_within, whole_index
+from grainspeech.clock.turn_index import is_on_channels, places_within, whole_index
+from grainspeech.clock.turn_tables import Role
 from grainspeech.corpus.columns.shown import require_stored
-from grainspeech.corpus.views.view import View
+from grainspeech.corpus.views.view import Everything, View
 from grainspeech.fields.examples import Examples
 from grainspeech.fields.field import BoundField, Field
 from grainspeech.fields.labels.checks import check_channels, check_times
 from grainspeech.fields.placement import Placement
 from grainspeech.fields.rows import Rows
 from grainspeech.fields.specs import Spec
-from grainspeech.store.encoded import Encoded, encode, row_chunks
+from grainspeech.store.cache.writer import Writer
+from grainspeech.store.encoded import Encoded, add_rows, row_chunks
 from grainspeech.store.layout import Table
 from grainspeech.store.stores import Indices
 
@@ -247,13 +249,14 @@ class _BoundMask(_Marking):
         """Each stored row's speakers, ascending, as places among all their names. -1 stands for one with no name."""
         ranks = np.append(whole_index(self._stores).speaker_ranks, -1)
 
-        def chunks() -> Iterator[tuple[Indices, Indices]]:
+        def make(writer: Writer) -> None:
+            add_rows(writer, np.zeros(0, np.int32), np.zeros(0, np.int32))
             for rows in row_chunks(len(self._stores)):
                 positions, turns = self._heard_turns(rows)
                 positions, speakers = _distinct_pairs(positions, ranks[turns["speaker"]])
-                yield speakers, np.bincount(positions, minlength=len(rows))
+                add_rows(writer, speakers, np.bincount(positions, minlength=len(rows)))
 
-        return encode(chunks, np.int32, None)
+        return Encoded.of(Everything(self._stores).cached("speakers of recordings", [self._channels], make))
 
     def _speakers_of_examples(self, owners: Indices, rows: Indices) -> tuple[Indices, Indices]:
         """Each example and speaker once, ascending, for the examples that own these stored rows."""

@@ -1,7 +1,6 @@
 """The `Tokens` field."""
 
 import dataclasses
-import warnings
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
@@ -9,7 +8,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from grainspeech.base.errors import GrainspeechError, brief
+from grainspeech.base.fingerprints import hash_texts
 from grainspeech.base.options import Name, Natural
+from grainspeech.base.passes import warn
 from grainspeech.corpus.corpus import Corpus, view_of
 from grainspeech.corpus.views.shown_text import with_shown_text
 from grainspeech.corpus.views.view import View
@@ -26,7 +27,7 @@ from grainspeech.fields.text.normalizers import Normalizer, NormalizeStep
 from grainspeech.fields.text.texts import Texts, characters_in
 from grainspeech.fields.text.tokenizers import CHARACTERS, Tokenizer
 from grainspeech.store.column_tables import field_of
-from grainspeech.store.encoded import Encoded
+from grainspeech.store.layout import Table
 from grainspeech.store.stores import Indices
 
 BLANK = "<blank>"
@@ -107,12 +108,14 @@ class Tokens(Field):
     def _with_added(self, counts: Any) -> Indices:
         return np.where(counts < 0, -1, self.places(counts.astype(np.int64)) + (self.end_id is not None))
 
-    def _rows_of(self, encoded: Encoded, table_rows: Indices, lengths: Indices, width: int) -> NDArray[np.int32]:
+    def _rows_of(self, counts: Table, ids: Table, width: int) -> NDArray[np.int32]:
+        """Padded rows, from the tokens of each text and all their ids end to end."""
+        lengths = self._with_added(counts)
         tokens = np.full((len(lengths), width), self.pad_id, np.int32)
         if self.blank_id is not None:
             tokens[np.arange(width) < lengths[:, None]] = self.blank_id
-        row, place, ids = encoded.items(table_rows)
-        tokens[row, self.places(place)] = ids
+        own_places = tokens[:, self.places(0) :: 1 if self.blank_id is None else 2]
+        own_places[np.arange(own_places.shape[1]) < counts[:, None]] = ids
         if self.start_id is not None:
             tokens[:, 0] = self.start_id
         if self.end_id is not None:
@@ -153,6 +156,10 @@ class _Counts(NamedTuple):
     view: View
     texts: Texts
 
+    @property
+    def checksum(self) -> str:
+        return hash_texts(self.field.describe(), self.texts.checksum)
+
     def __call__(self, indices: Indices) -> Indices:
         return self.field._with_added(self.texts.counts(indices))
 
@@ -164,8 +171,7 @@ class _Counts(NamedTuple):
         needed = self(indices)
         for places in np.array_split(np.flatnonzero(needed > 0), len(indices) // _AT_ONCE + 1):
             lengths = needed[places]
-            table_rows = self.view.table_rows(self.field.column, indices[places])
-            ids = self.field._rows_of(self.texts.encoded, table_rows, lengths, lengths.max(initial=1))
+            ids = self.field._rows_of(*self.texts.ids(indices[places]), lengths.max(initial=1))
             is_repeat = (ids[:, 1:] == ids[:, :-1]) & (np.arange(1, ids.shape[1]) < lengths[:, None])
             needed[places] += is_repeat.sum(axis=1)
         return needed
@@ -191,26 +197,29 @@ class BoundTokens:
             note_vocabulary(field, self, subject, not field.vocabulary)
         self._texts: Texts | CroppedTexts
         if is_drawn:
-            self._texts = CroppedTexts(view, field.column, self._tokenizer)
+            self._texts = CroppedTexts(view, field.column, self._tokenizer, field.cache_key)
         else:
             self._texts = Texts(view, field.column, self._tokenizer, field, field.cache_key)
-        self.checksum = self._texts.checksum()
+        self.checksum = self._texts.checksum
         size = self._tokenizer.size
         added = [number or 0 for number in (field.start_id, field.end_id, field.blank_id, field.pad_id)]
-        self.vocabulary_size = max(size or int(self._texts.encoded.values.max(initial=0)) + 1, max(added) + 1)
-        self.unknown_share = 0.0 if self._tokenizer.unknown_id is None else self._measure_unknown()
+        self.vocabulary_size = max(size or self._texts.greatest_id + 1, max(added) + 1)
+        self.unknown_share = 0.0
+        if self._tokenizer.unknown_id is not None:
+            settings = field.column, self.checksum, self._tokenizer.unknown_id
+            self.unknown_share = view.cached("unknown tokens", settings, lambda _: self._measure_unknown(view)).facts
 
-    def _measure_unknown(self) -> float:
-        table_rows, texts = self._texts.sample()
-        rows, _, ids = self._texts.encoded.items(table_rows)
+    def _measure_unknown(self, view: View) -> float:
+        indices, counts, ids = self._texts.sample()
         is_unknown = ids == self._tokenizer.unknown_id
         if (share := np.count_nonzero(is_unknown) / max(len(ids), 1)) > _MOST_UNKNOWN:
-            example, text = texts(int(np.bincount(rows[is_unknown]).argmax()))
-            warnings.warn(
+            worst = int(np.bincount(np.repeat(np.arange(len(indices)), counts)[is_unknown]).argmax())
+            example = view.id_of(int(indices[worst]))
+            text = self._texts.text_of(int(indices[worst]))
+            warn(
                 f"{share:.0%} of the tokens of {self.field.column!r} are unknown to the tokenizer, as in example "
                 f"{example!r}: {brief(text)}. Give the text the case and punctuation that it was trained on, "
-                "as with normalize=['upper', 'no_punctuation'].",
-                stacklevel=1,
+                "as with normalize=['upper', 'no_punctuation']."
             )
         return float(share)
 
@@ -246,7 +255,7 @@ class BoundTokens:
 
     def load(self, rows: Rows) -> Mapping[str, Any]:
         field = self.field
-        (encoded, table_rows) = self._texts.of(rows)
-        lengths = field._with_added(encoded.lengths[table_rows])
-        tokens = field._rows_of(encoded, table_rows, lengths, rows.width(field.key, lengths))
+        counts, ids = self._texts.of(rows)
+        lengths = field._with_added(counts)
+        tokens = field._rows_of(counts, ids, rows.width(field.key, lengths))
         return {field.key: tokens, f"{field.key}_lengths": lengths.astype(np.int32)}

@@ -17,6 +17,7 @@ from grainspeech.store import layout
 from grainspeech.store.files import file_checksum, sync
 from grainspeech.store.metadata import ShardInfo, StreamInfo, StreamName, stream_fingerprint, write_metadata
 from grainspeech.store.shard_writer import ShardWriter
+from grainspeech.store.shards import save_shard_table
 from grainspeech.store.store import Store
 from grainspeech.store.tables import describe_tables
 
@@ -76,7 +77,9 @@ def publish_stream(store: Store, name: str, folders: list[Path], frame_shape: An
     rows = [np.load(folder / _ROWS) for folder in folders]
     table_names = [layout.spans_file(name, revision), layout.blocks_file(name, revision)]
     shard_names = [layout.shard_file(name, len(shards) + number, revision) for number in range(len(folders))]
-    Workspace(home).expect([*table_names, *map(layout.pages_file, table_names), *shard_names])
+    Workspace(home).expect(
+        [*table_names, *map(layout.pages_file, table_names), layout.shards_file(name, revision), *shard_names]
+    )
     for folder, places in zip(folders, rows, strict=True):
         added = np.load(folder / _SPANS)
         blocks = np.load(folder / _BLOCKS)
@@ -96,6 +99,10 @@ def publish_stream(store: Store, name: str, folders: list[Path], frame_shape: An
     for file in (layout.spans_file(name, revision - 1), layout.blocks_file(name, revision - 1)) if old else ():
         del metadata.tables[file]
         metadata.tables.pop(layout.pages_file(file), None)
+    metadata.tables.pop(layout.shards_file(name, revision - 1), None)
+    for path in save_shard_table(home, name, revision, shards):
+        sync(path)
+        paths.append(path)
     metadata.tables |= describe_tables(paths)
     metadata.streams[name] = StreamInfo(
         fingerprint=stream_fingerprint(spans, blocks), frame_shape=frame_shape, shards=shards, revision=revision
