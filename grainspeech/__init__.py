@@ -28,6 +28,7 @@ if TYPE_CHECKING:
     from grainspeech.fields.labels.supervisions import Intervals as Intervals
     from grainspeech.fields.labels.supervisions import Mask as Mask
     from grainspeech.fields.rows import Rows as Rows
+    from grainspeech.fields.crop_start import CropStart as CropStart
     from grainspeech.fields.seeds import Seeds as Seeds
     from grainspeech.fields.signals.aligned import Aligned as Aligned
     from grainspeech.fields.signals.array import Array as Array
@@ -66,6 +67,7 @@ _HOMES = {
     "Packed": "batching.packed",
     "Rows": "fields.rows",
     "Seeds": "fields.seeds",
+    "CropStart": "fields.crop_start",
     "Spec": "fields.specs",
     "StoredArray": "fields.signals.stored",
     "Tokens": "fields.text.tokens",

@@ -18,6 +18,7 @@ from grainspeech.corpus.corpus import Corpus
 from grainspeech.corpus.load_view import load_view
 from grainspeech.corpus.mix import Mix
 from grainspeech.fields.computed import Computed
+from grainspeech.fields.crop_start import CropStart
 from grainspeech.fields.field import Field
 from grainspeech.fields.labels.label import Label
 from grainspeech.fields.labels.supervisions import Intervals, Mask
@@ -41,7 +42,7 @@ BATCHINGS = _by_key(Buckets, Fixed, Packed, Balanced, Groups, Listed)
 BATCHINGS |= {"funasr": "samplers.FunASR", "espnet": "samplers.ESPnet", "vits": "samplers.VITS"}
 FIELDS = _by_key(Audio, Features, Tokens, Label, Intervals, Mask, Seeds, Aligned)
 FIELDS |= {"phonemes": "tts.Phonemes", "durations": "tts.Durations", "reference": "tts.Reference"}
-FIELDS |= _by_key(Array, Computed)
+FIELDS |= _by_key(Array, Computed, CropStart)
 FIELDS |= {"whisper": "targets.Whisper", "chat": "targets.Chat", "codes": "targets.Codes"}
 FIELDS |= {"mixture": "targets.Mixture", "span_mask": "targets.SpanMask", "speakers": "targets.Speakers"}
 TRANSFORMS = _by_key(*(getattr(transforms, name) for name in transforms.__all__ if name != "Transform"))
@@ -96,7 +97,7 @@ def _with_functions(value: Any, functions: Mapping[str, Any], key: Any = None) -
         return {name: _with_functions(item, functions, name) for name, item in value.items()}
     if isinstance(value, list):
         return [_with_functions(item, functions) for item in value]
-    if isinstance(value, str) and key in ("function", "where") and value in functions:
+    if isinstance(value, str) and key in ("function", "where", "messages", "prompt") and value in functions:
         return functions[value]
     if isinstance(value, str) and key == "function":
         raise GrainspeechError(f"there is no function {value!r}. Pass from_config(..., functions={{{value!r}: ...}}).")
@@ -160,6 +161,7 @@ def _call(target: Callable[..., T], arguments: Any, place: str) -> T:
         "transforms": functools.partial(_choose_each, steps),
         "corpus": _corpus,
         "noise": _corpus,
+        "rooms": _corpus,
         "corpora": functools.partial(_each, _corpus),
         "source": read_front_end,
         "audio": functools.partial(_call, Audio),

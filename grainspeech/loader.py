@@ -179,7 +179,8 @@ class Loader(_Mappable):
     ) -> "Loader":
         """A loader from a YAML file or a mapping. `overrides` replace top-level keys, such as `shard`.
 
-        A config runs no code of its own. It can name those of `functions`, as a `function` or a filter's `where`.
+        A config runs no code of its own. It can name those of `functions`, as a `function`, a filter's `where`,
+        a chat's `messages` or Whisper's `prompt`.
 
         >>> len(gs.Loader.from_config({"corpus": "corpora/train", "batching": {"fixed": {"size": 8}}}, epochs=3))
         15

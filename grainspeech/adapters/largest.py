@@ -19,7 +19,8 @@ def largest_buckets(batches: Batches, multiple: int, fits: Callable[[Shape], boo
     batches.require_static_shapes("largest_buckets")
     if any(shape.segments for shape in shapes):
         raise GrainspeechError("largest_buckets takes its edges from a loader with Buckets or Fixed, not Packed.")
-    lengths = sorted({*(shape.length for shape in shapes), int(examples.lengths[-1])})
+    planned = {shape.length for shape in shapes}
+    lengths = sorted({*planned, max(*planned, int(examples.lengths[-1]))})
     sizes = np.diff([examples.counts[examples.lengths <= length].sum() for length in lengths], prepend=0).tolist()
     rows = dict[int, int]()
     padded = 0
@@ -40,6 +41,8 @@ def largest_buckets(batches: Batches, multiple: int, fits: Callable[[Shape], boo
         rows=tuple(rows[length] for length in lengths),
         rows_multiple=multiple,
         of=batches.measure.array,
+        length_multiple=batches.binding.multiples or None,
+        keep_edges=batches.binding.pads_to_edges,
     )
 
 

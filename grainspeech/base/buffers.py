@@ -62,7 +62,7 @@ class BufferPool:
         self._size = 0
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return BufferPool, ()
+        return BufferPool, (self._is_for_batches,)
 
     def empty(self, shape: tuple[int, ...], dtype: Any) -> NDArray[Any]:
         needed = math.prod(shape) * np.dtype(dtype).itemsize

@@ -99,6 +99,16 @@ DISTINCT_PARTNERS = Correction("0.3.0", "two partners of one example differ from
 SPARE_FRAMES = Correction("0.3.0", "an example that a view leaves whole keeps every frame of its arrays")
 TEMPLATE_DATE = Correction("0.3.0", "a chat template is given one fixed date")
 RANDOM_MAP = Correction("0.3.0", "random_map is keyed by the step, also after start_step")
+NEMO_FILTERS = Correction(
+    "0.3.0",
+    "from_nemo keeps and weighs examples as NeMo does",
+    ("selection", "tokens", "batching", "lengths"),
+    "selection",
+)
+NEMO_SHAR = Correction(
+    "0.3.0", "from_nemo prefers shar_path to cuts_path", ("corpus", "selection", "tokens", "batching", "lengths")
+)
+NEMO_BUCKETS = Correction("0.3.0", "from_nemo draws training buckets at random", ("shuffle",), "shuffle")
 # The states of 0.1.0 cannot be told from those of 0.2.0, so both get this warning.
 TWIN_FEATURES = Correction("0.3.0", "if 0.1.0 saved it, the second of two like Features fields has crops of its own")
 

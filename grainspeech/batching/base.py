@@ -8,7 +8,7 @@ import abc
 import dataclasses
 import functools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, Literal, NamedTuple, Protocol
 
 import numpy as np
@@ -60,6 +60,13 @@ class Budget(NamedTuple):
         if batching.tokens:
             return cls("tokens", batching.of)
         return cls("seconds", batching.of)
+
+
+class Padding(NamedTuple):
+    """How far a batching pads arrays beyond what its longest examples need."""
+
+    multiples: int | Mapping[str, int] | None = None  # by array, or one for the array whose lengths are planned
+    to_edges: bool = False  # whether arrays are as long as their shape, even where no example is
 
 
 class MixStart(NamedTuple):
@@ -239,6 +246,10 @@ class Batching(Options, abc.ABC):
     def budget(self) -> Budget:
         """Returns the unit in which `plan` must be given the lengths."""
         return Budget()
+
+    def padding(self) -> Padding:
+        """Returns how far arrays are padded beyond the longest example of their shape."""
+        return Padding()
 
     def plan_mix(self, examples: PlanInput, mix: MixInput, seed: int) -> Plan | None:
         """Makes a plan whose batches have rows of several corpora, or returns None if this batching cannot."""

@@ -14,7 +14,7 @@ import pydantic
 from grainspeech.audio.samples import to_samples
 from grainspeech.base.errors import GrainspeechError
 from grainspeech.base.options import Count, Name, Positive
-from grainspeech.batching.base import Batching, Budget, MixInput, Plan, PlanInput, Shape, ceil_div
+from grainspeech.batching.base import Batching, Budget, MixInput, Padding, Plan, PlanInput, Shape, ceil_div
 from grainspeech.batching.bucket_mix import BucketMix, earlier_shapes, weighted_by_draws
 from grainspeech.batching.bucket_plan import Bucket, BucketPlan
 from grainspeech.batching.edges import best_edges
@@ -29,11 +29,19 @@ class _Bucketing(Batching):
 
     sort: Literal["ascending", "descending"] | None = None
     sort_epochs: Count | None = None
+    length_multiple: Count | dict[Name, Count] | None = None
 
     def __post_init__(self) -> None:
         super().__post_init__()
         if self.sort_epochs and not self.sort:
             raise GrainspeechError(f"{self.describe()}: sort_epochs needs sort='ascending' or 'descending'.")
+
+    def padding(self) -> Padding:
+        return Padding(self.length_multiple)
+
+    def _padded_length(self, longest: Any, rate: int) -> int:
+        """Returns the length of the shape of a bucket whose longest example has this length."""
+        return int(longest)
 
     @abc.abstractmethod
     def _cuts(self, examples: PlanInput, count: int) -> Cuts:
@@ -57,13 +65,14 @@ class _Bucketing(Batching):
         count, is_by_hand = self._shape_count(examples)
         is_shuffled = mix.order == "shuffled" or (mix.order is None and not examples.is_released)
         drawn = weighted_by_draws(examples, mix)
+        rate = examples.sample_rate
         ends = np.append(0, np.cumsum(examples.counts)).tolist()  # how many examples are shorter than each length
 
         def by_length(count: int) -> list[Bucket]:
             cuts = self._cuts(drawn, count)
             firsts = [0, *(ends[edge + 1] for edge, _ in cuts)]
             return [
-                Bucket(first, stop - first, Shape(rows, int(examples.lengths[edge])))
+                Bucket(first, stop - first, Shape(rows, self._padded_length(examples.lengths[edge], rate)))
                 for (edge, rows), (first, stop) in zip(cuts, itertools.pairwise(firsts), strict=True)
             ]
 
@@ -109,7 +118,7 @@ class _Bucketing(Batching):
         ends = np.cumsum(examples.counts)
         buckets, first = [], 0
         for (edge, rows), following in itertools.zip_longest(cuts, cuts[1:]):
-            length = int(examples.lengths[edge])
+            length = self._padded_length(examples.lengths[edge], examples.sample_rate)
             count = int(ends[edge]) - first
             left_over = count % rows
             staying = Bucket(first, count, Shape(self._even_rows(count, rows), length))
@@ -146,6 +155,11 @@ class Buckets(_Bucketing):
       frames: A budget in padded frames, in place of `seconds`. `edges` and `quadratic` are then in frames too.
       tokens: The same in tokens.
       of: The array whose frames or tokens count, if the batch has several. With `rows`, what `edges` are in.
+      max_rows: The most rows in one global batch, however short they are.
+      length_multiple: Padded lengths are multiples of this many samples, frames or tokens, in the array that the
+        budget counts. A mapping gives one for each array that it names, as in `{"audio": 320, "text": 8}`.
+      keep_edges: Pad each bucket to its edge, and not only to its longest example, so that shapes do not depend on
+        the corpus.
 
     >>> loader = gs.Loader(corpus, gs.Buckets(seconds=20, shapes=2))
     >>> len(loader.specs()), all(batch["audio"].size <= 20 * 8000 for batch in loader)
@@ -162,6 +176,8 @@ class Buckets(_Bucketing):
     frames: Count | None = None
     tokens: Count | None = None
     of: Name | None = None
+    max_rows: Count | None = None
+    keep_edges: bool = False
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -174,6 +190,10 @@ class Buckets(_Bucketing):
             raise GrainspeechError(
                 f"{self.describe()}: rows take no quadratic, and must be multiples of rows_multiple."
             )
+        if self.max_rows and (self.rows or self.max_rows < self.rows_multiple):
+            raise GrainspeechError(f"{self.describe()}: max_rows caps a budget, and must be rows_multiple or more.")
+        if self.keep_edges and not self.edges:
+            raise GrainspeechError(f"{self.describe()}: keep_edges needs edges.")
         if self.edges:
             do_ascend = list(self.edges) == sorted(set(self.edges))
             match_rows = not self.rows or len(self.rows) == len(self.edges)
@@ -182,6 +202,15 @@ class Buckets(_Bucketing):
 
     def budget(self) -> Budget:
         return Budget("frames", self.of) if self.rows and self.of else Budget.of(self)
+
+    def padding(self) -> Padding:
+        return Padding(self.length_multiple, self.keep_edges)
+
+    def _padded_length(self, longest: Any, rate: int) -> int:
+        if not (self.keep_edges and self.edges):
+            return int(longest)
+        edges = [to_samples(edge, rate) for edge in self.edges]
+        return edges[bisect.bisect_left(edges, longest)]
 
     @property
     def _budget_size(self) -> float:
@@ -198,6 +227,8 @@ class Buckets(_Bucketing):
             if self.quadratic:
                 limit = int(examples.lengths[self._row_cost(examples.lengths, rate) <= limit].max(initial=0))
             examples.refuse_longer(limit, self.describe(), f"Raise {examples.unit} to {needed}")
+            if self.keep_edges and not self._rows_that_fit(self._padded_length(examples.lengths[-1], rate), rate):
+                raise GrainspeechError(f"{self.describe()}: the budget has no room for rows of the last edge.")
         by_hand = self.edges or self.rows
         return len(by_hand) if by_hand else self.shapes, bool(by_hand)
 
@@ -214,10 +245,11 @@ class Buckets(_Bucketing):
 
     def _rows_that_fit(self, length: int, rate: int) -> int:
         rows = to_samples(self._budget_size, rate) // self._row_cost(length, rate)
+        rows = min(rows, self.max_rows or rows)
         return rows // self.rows_multiple * self.rows_multiple
 
     def _even_rows(self, count: int, most: int) -> int:
-        if self.rows:
+        if self.rows or self.keep_edges:
             return most
         batches = ceil_div(count, most)
         rows = ceil_div(count, batches)
@@ -239,8 +271,8 @@ class Buckets(_Bucketing):
         cuts = []
         for number, (start, end) in enumerate(itertools.pairwise([0, *ends])):
             if end > start:
-                longest = int(examples.lengths[end - 1])
-                rows = self.rows[number] if self.rows else self._rows_that_fit(longest, rate)
+                length = self._padded_length(examples.lengths[end - 1], rate)
+                rows = self.rows[number] if self.rows else self._rows_that_fit(length, rate)
                 cuts.append((end - 1, rows))
         return cuts
 
@@ -257,6 +289,7 @@ class Fixed(_Bucketing):
         epoch. They are other ones each epoch only if it is shuffled and not sorted. Needs one shape.
       sort: Go through the examples by length, unshuffled.
       sort_epochs: Sort only this many epochs, from the first.
+      length_multiple: As for `Buckets`.
 
     >>> [int(batch["valid"].sum()) for batch in gs.Loader(corpus, gs.Fixed(16))]
     [16, 16, 8]

@@ -1,13 +1,17 @@
 """Batches drawn class by class. They repeat rare classes, so an epoch is a number of steps, not a cover."""
 
 import dataclasses
+from typing import Annotated
 
 import numpy as np
+import pydantic
 
 from grainspeech.base.errors import GrainspeechError
 from grainspeech.base.keyed import Permutation, make_key, permute_each, subkey
 from grainspeech.base.options import Count, Name
 from grainspeech.batching.base import Batching, Indices, Plan, PlanInput, PlannedBatch, Shape, ceil_div, plain_rows
+
+Columns = Name | Annotated[tuple[Name, ...], pydantic.Field(min_length=1)]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -16,7 +20,7 @@ class Balanced(Batching):
 
     Args:
       size: Rows in one global batch.
-      by: The column that holds the class.
+      by: The column that holds the class, or several whose values together are one.
 
     >>> batch = gs.Loader(corpus, gs.Balanced(6, by="label"), [gs.Label()]).batches[0]
     >>> sorted(batch["label"].tolist())
@@ -24,10 +28,10 @@ class Balanced(Batching):
     """
 
     size: Count
-    by: Name = "label"
+    by: Columns = "label"
 
     def columns(self) -> tuple[str, ...]:
-        return (self.by,)
+        return (self.by,) if isinstance(self.by, str) else self.by
 
     def plan(self, examples: PlanInput, seed: int, shuffle: bool) -> Plan:
         return _BalancedPlan(self, examples, self.size, seed, shuffle)
@@ -40,7 +44,7 @@ class Groups(Batching):
     Args:
       groups: P, in one global batch.
       size: K.
-      by: The column that holds the speaker.
+      by: The column that holds the speaker, or several whose values together are one.
 
     >>> speakers = gs.Loader(corpus, gs.Groups(groups=4, size=3), [gs.Label("speaker")]).batches[0]["speaker"]
     >>> len(set(speakers.tolist())), len(speakers)
@@ -49,10 +53,10 @@ class Groups(Batching):
 
     groups: Count
     size: Count
-    by: Name = "speaker"
+    by: Columns = "speaker"
 
     def columns(self) -> tuple[str, ...]:
-        return (self.by,)
+        return (self.by,) if isinstance(self.by, str) else self.by
 
     def plan(self, examples: PlanInput, seed: int, shuffle: bool) -> Plan:
         return _GroupPlan(self, examples, seed, shuffle)
@@ -68,7 +72,12 @@ class _ClassPlan(Plan):
             raise GrainspeechError(
                 f"{batching.describe()} draws at random, so it needs shuffle=True. To evaluate, use Fixed."
             )
-        classes = examples.classes(batching.by)
+        first, *others = batching.columns()
+        classes = examples.classes(first)
+        for column in others:
+            more = examples.classes(column)
+            pairs = classes.astype(np.int64) * (int(more.max()) + 1) + more
+            classes = np.unique(pairs, return_inverse=True)[1].astype(np.int32)
         self._members = np.argsort(classes, kind="stable").astype(np.int32)  # the examples, class after class
         self._sizes = np.bincount(classes)
         self._firsts = np.cumsum(self._sizes) - self._sizes

@@ -96,6 +96,11 @@ def _lines(report: Report) -> Iterator[str]:
         if fault["count"] > _EXAMPLES_SHOWN:
             listed += ", ..."
         yield f"  {kind.replace('_', ' ')}: {fault['count']:,} ({listed})"
+    if "speakers" in report.get("not_compared", ()):
+        yield (
+            "Speakers were not compared, since that needs a column 'speaker' in both corpora. If they are in 'label', "
+            "copy it with gs.relabel."
+        )
     for column, sides in report.get("vocabularies", {}).items():
         field, symbols = ("Tokens", "characters") if column == "text" else ("Label", "classes")
         yield (

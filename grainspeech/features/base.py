@@ -13,7 +13,7 @@ from grainspeech.base.buffers import keep_freed_memory
 from grainspeech.base.errors import GrainspeechError
 from grainspeech.base.options import Options
 from grainspeech.features import noise
-from grainspeech.features.ops import NUMPY, Array, Ops, ops_for
+from grainspeech.features.ops import NUMPY, Array, Ops, ops_for, shape_of
 
 LOG_FLOOR = math.log(1e-10)  # what Lhotse pads features with
 _CACHED_VALUES = 1 << 19  # of frames at once on the host, which then stay in the CPU's cache
@@ -80,7 +80,8 @@ class FrontEnd(Options, abc.ABC):
         audio = ops.cast(audio, "float32") * 2.0**-15 if audio.dtype == ops.xp.int16 else ops.cast(audio, "float32")
         width = self.width(audio.shape[1])
         if ops is NUMPY:
-            return self.on_host(audio, lengths, seeds, width, lambda: None)
+            features = np.empty((len(audio), width, self.framing.bins), np.float32)
+            return self.on_host(audio, lengths, seeds, features, lambda: None)
         signal = self._extend(ops, self._dither(ops, audio, seeds), lengths)
         values = self._some(ops, signal, 0, max(self._reach(audio.shape[1]), 1))
         return self._finish(ops, values, lengths, width), self.count(lengths)
@@ -129,10 +130,15 @@ class FrontEnd(Options, abc.ABC):
         return self._bins(ops, ops.widen(signal, 0, missing) if missing else signal)
 
     def on_host(
-        self, audio: Array, lengths: NDArray[np.int32], seeds: Any, width: int, raise_if_cancelled: Callable[[], None]
+        self,
+        audio: Array,
+        lengths: NDArray[np.int32],
+        seeds: Any,
+        features: Array,
+        raise_if_cancelled: Callable[[], None],
     ) -> tuple[NDArray[np.float32], NDArray[np.int32]]:
-        """A row and a few frames at a time, with no work on padding."""
-        features = np.empty((len(audio), width, self.framing.bins), np.float32)
+        """Fills `features`, a row and a few frames at a time, with no work on padding."""
+        width = features.shape[1]
         audio = self._dither(NUMPY, audio, seeds)
         keep_freed_memory()
         step = max(1, _CACHED_VALUES // self.framing.size)
@@ -159,10 +165,10 @@ class FeatureTransform(Options, abc.ABC):
 
 
 def _check_shapes(user: Options, values: Array, lengths: Array, what: str, *axes: str) -> None:
-    if np.ndim(values) != len(axes) or np.shape(lengths) != np.shape(values)[:1]:
+    if len(shape_of(values)) != len(axes) or shape_of(lengths) != shape_of(values)[:1]:
         raise GrainspeechError(
             f"{user.describe()} takes {what} ({', '.join(axes)}) and lengths (rows,), "
-            f"and got {tuple(np.shape(values))} and {tuple(np.shape(lengths))}."
+            f"and got {shape_of(values)} and {shape_of(lengths)}."
         )
 
 

@@ -160,7 +160,8 @@ class WhisperLogMel(FrontEnd):
         return -(-samples // self.framing.hop)
 
     def width(self, samples: Any) -> Any:
-        if self.seconds and (longest := np.max(samples)) > self.seconds * self.framing.rate:
+        longest = samples if isinstance(samples, int) else np.max(samples)  # torch.compile would trace numpy's
+        if self.seconds and longest > self.seconds * self.framing.rate:
             raise GrainspeechError(
                 f"{self.describe()} takes up to {self.seconds} s, and the audio has {longest / self.framing.rate:g} s. "
                 "Filter or window the corpus, or pass seconds=None."

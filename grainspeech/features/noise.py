@@ -3,14 +3,12 @@
 import math
 from typing import Any
 
-import numpy as np
-
 from grainspeech.base.errors import GrainspeechError
-from grainspeech.features.ops import Array, Ops
+from grainspeech.features.ops import Array, Ops, shape_of
 
 
 def row_seeds(ops: Ops, seeds: Any, rows: int, user: str) -> Array:
-    if seeds is None or np.shape(seeds) != (rows,):
+    if seeds is None or shape_of(seeds) != (rows,):
         raise GrainspeechError(
             f"{user} draws at random, so its third argument must be a seed or a JAX key for each of the {rows} rows. "
             "The field gs.Seeds() puts them in the batch."

@@ -192,6 +192,11 @@ def _uploaded(device: Any, content: bytes, dtype: Any, shape: tuple[int, ...]) -
 NUMPY = Ops()
 
 
+def shape_of(values: Any) -> tuple[int, ...]:
+    """The shape of an array or a list. torch.compile cannot follow numpy's functions on a tensor."""
+    return tuple(values.shape) if hasattr(values, "shape") else np.shape(values)
+
+
 def ops_for(*arrays: Any) -> Ops:
     for values in arrays:
         if "torch" in sys.modules and isinstance(values, sys.modules["torch"].Tensor):

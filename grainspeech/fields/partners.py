@@ -31,10 +31,10 @@ def key_of(source: str) -> str:
 
 
 class OnPartner:
-    """A bound field that loads each row's partner. It has the attributes of the field that it wraps."""
+    """A bound field that loads each row's partner. It has the attributes of the field that it wraps, and `partner`."""
 
     def __init__(self, inner: BoundField, partner: str) -> None:
-        self.inner, self._partner = inner, partner
+        self.inner, self.partner = inner, partner
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_") or name == "inner":
@@ -42,7 +42,7 @@ class OnPartner:
         return getattr(self.inner, name)
 
     def specs(self, examples: Examples) -> Mapping[str, Spec]:
-        partners = examples.partner(self._partner)
+        partners = examples.partner(self.partner)
         return {name: self._for_any(spec, partners) for name, spec in self.inner.specs(partners).items()}
 
     def _for_any(self, spec: Spec, partners: Examples) -> Spec:
@@ -51,7 +51,7 @@ class OnPartner:
         A pair is planned for both recordings. Any other partner may be the longest there is, at every shape.
         """
         placement = spec.placement._replace(content=None)  # a partner is not meant to line up with the example
-        if self._partner == SECOND:
+        if self.partner == SECOND:
             return dataclasses.replace(spec, placement=placement)
         if spec.axis is None or spec.like:
             return spec
@@ -64,4 +64,4 @@ class OnPartner:
         return dataclasses.replace(spec, max_length=int(np.max(most)), lengths=None, placement=placement)
 
     def load(self, rows: Rows) -> Mapping[str, Any]:
-        return self.inner.load(rows.partner(self._partner))
+        return self.inner.load(rows.partner(self.partner))

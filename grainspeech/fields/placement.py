@@ -29,6 +29,8 @@ class Placement(NamedTuple):
       most_seconds: The most of an example that one row shows.
       shown_seconds: From `Rows`, the seconds of each that will not be padding, if that is not simply the example's.
       bounds: From indices, the most that `<name>_lengths` can be.
+      steps_in: From seconds to the steps that an example of that duration needs, where no `frame_rate` says so. It
+        gives 0 if rows have one length whatever their examples'.
       filled: As `Spec.max_length`, without any padding that the field itself adds.
       can_pack: Whether rows can be joined end to end, which needs padding of zeros on the right.
       crop: The seconds of the field's own random crop, if it has one.
@@ -38,6 +40,7 @@ class Placement(NamedTuple):
       transforms: Those that the recording goes through.
       moves: Descriptions of those that move time.
       draws_key: What keys the transforms.
+      asks_to_share_draws: Whether the user gave that key.
       is_hidden: Whether the recording is inside a `Features` field, and not in the batch.
       is_cut: Whether some example loses a part.
     """
@@ -55,6 +58,7 @@ class Placement(NamedTuple):
     most_seconds: float = math.inf
     shown_seconds: Callable[[Any], Floats] | None = None
     bounds: Callable[[Indices], Indices] | None = None
+    steps_in: Callable[[float], int] | None = None
     filled: Indices | None = None
     can_pack: bool = True
     # What the field does to its own copy of the example.
@@ -65,6 +69,7 @@ class Placement(NamedTuple):
     transforms: tuple[Transform, ...] = ()
     moves: tuple[str, ...] = ()
     draws_key: str = ""
+    asks_to_share_draws: bool = False
     is_hidden: bool = False
     is_cut: bool = False
 

@@ -15,6 +15,7 @@ from grainspeech.fields.signals.audio import Audio
 from grainspeech.fields.signals.features import Features
 from grainspeech.fields.specs import Spec
 from grainspeech.store.layout import AUDIO
+from grainspeech.transforms.mixing import Impulse
 
 Placed = Mapping[str, Placement]
 _USE_VIEWS = "corpus.crop() and corpus.speeds() move everything together."
@@ -39,7 +40,7 @@ def warn_of_misalignment(view: View, fields: Sequence[Field], specs: Mapping[str
     placed = {name: spec.placement for name, spec in specs.items() if spec.placement.content}
     signals = {name: one for name, one in placed.items() if one.content in ("audio", "stored", "untimed")}
     checks = _misnamed(view, fields), _lone_keys(signals), _shared_by_accident(signals), _unrelated(signals)
-    for message in itertools.chain(*checks, _whole_beside_parts(placed, signals)):
+    for message in itertools.chain(*checks, _draws_not_shared(specs), _whole_beside_parts(placed, signals)):
         warnings.warn(message, stacklevel=1)
 
 
@@ -63,8 +64,38 @@ def _lone_keys(signals: Placed) -> Iterator[str]:
             yield f"{name!r} has crop_key={placement.crop_key!r}, which is no other field's name or key."
 
 
+def _draws_not_shared(specs: Mapping[str, Spec]) -> Iterator[str]:
+    """Where a `draws_key` does not do to two arrays what it was given for."""
+    placed = {name: spec.placement for name, spec in specs.items() if spec.placement.draws_key}
+    for name, one in placed.items():
+        if not one.asks_to_share_draws:
+            continue
+        sharing = {
+            other_name: other
+            for other_name, other in placed.items()
+            if other_name != name and (other.draws_key, other.is_partner) == (one.draws_key, one.is_partner)
+        }
+        if not sharing:
+            yield f"{name!r} has draws_key={one.draws_key!r}, which is no other field's on the same example."
+        for other_name, other in sharing.items():
+            for place, step in enumerate(one.transforms):
+                if step not in other.transforms:
+                    continue
+                if other.transforms[place : place + 1] != (step,):
+                    yield (
+                        f"{step.describe()} is at different places in the transforms of {name!r} and {other_name!r}, "
+                        "so they get different draws. Put the shared transforms first."
+                    )
+                elif isinstance(step, Impulse) and step.rescale:
+                    yield (
+                        f"Impulse scales {name!r} and {other_name!r} each by its own level, so they get one room and "
+                        "two gains. Give it rescale=False."
+                    )
+
+
 def _shared_by_accident(signals: Placed) -> Iterator[str]:
     hidden = [(name, one) for name, one in signals.items() if one.is_hidden and not one.asks_to_share]
+    hidden = [(name, one) for name, one in hidden if not one.asks_to_share_draws]
     for (name, one), (other_name, other) in itertools.combinations(hidden, 2):
         differ = one.transforms and other.transforms and one.transforms != other.transforms
         if one.draws_key == other.draws_key and (differ or (one.crop and other.crop)):

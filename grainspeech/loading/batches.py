@@ -1,5 +1,6 @@
 """`batch = read(plan(index, config, seed)[step])`, with no threads, state or Grain."""
 
+import copy
 import math
 import time
 from collections.abc import Callable, Sequence
@@ -13,6 +14,7 @@ from grainspeech.base.fingerprints import describe_value, function_name, hash_te
 from grainspeech.batching.base import Batching, Indices, MixStart, Plan, PlannedBatch, Shape, plain_rows
 from grainspeech.batching.calendar import Calendar
 from grainspeech.batching.mix_plan import WholeBatchMix
+from grainspeech.corpus.views.example_map import index_chunks
 from grainspeech.corpus.views.view import View, Weighting
 from grainspeech.fields.field import Batch, Field
 from grainspeech.loading.assembly import Assembly, Request
@@ -87,7 +89,7 @@ class Batches:
         self.timings = Timings()
         self.binding = Binding(view, fields)
         self.damage = DamagePolicy(self.binding, seed, skip_damaged)
-        self.measure = LengthMeasure(self.binding, budget_of(batching, self.binding))
+        self.measure = LengthMeasure(self.binding, budget_of(batching, self.binding), batching.padding())
         self.examples = plan_input(self.binding, self.measure)
         if weighting := view.weighting:
             self.plan = self._plan_mix(weighting, mix_start)
@@ -97,7 +99,17 @@ class Batches:
         self._shape_limits = dict[Shape, ShapeLimits]()
         shape = next(iter(self.plan.steps_by_shape))
         self._packer = Packer(self.binding, self.measure, shape) if shape.segments else None
+        self._fields = fields
         self.fingerprint = self._fingerprint(fields)
+
+    def going_on_from(self, start: MixStart) -> "Batches":
+        """The batches of the same Mix, had it been given this start."""
+        assert self.view.weighting
+        batches = copy.copy(self)
+        batches.plan = self._plan_mix(self.view.weighting, start)
+        batches.calendar = Calendar(batches.plan)
+        batches.fingerprint = batches._fingerprint(self._fields)
+        return batches
 
     def _plan_mix(self, weighting: Weighting, start: MixStart | None) -> Plan:
         if not self.shuffle:
@@ -168,8 +180,11 @@ class Batches:
         epoch, step = self.calendar.locate(number)
         return Step(epoch, self.plan.batch(epoch, step))
 
-    def sample_step(self, shape: Shape) -> Step:
-        """The longest example that fits, in every row of a shape, for trying out a user's function."""
+    def sample_step(self, shape: Shape, second: int | None = None) -> Step:
+        """The longest example that fits, in every row of a shape, for trying out a user's function.
+
+        `second` is another example, for the second row.
+        """
         fitting = int(self.examples.counts[self.examples.lengths <= shape.length].sum())
         for end in range(fitting, 0, -_SAMPLED):
             indices = self.examples.at_ranks(np.arange(max(end - _SAMPLED, 0), end))
@@ -177,7 +192,20 @@ class Batches:
                 break
         rows = np.full((shape.rows, shape.segments or 1), -1)
         rows[:, 0] = indices[-1]
+        if second is not None:
+            rows[1:2, 0] = second
         return Step(0, PlannedBatch.listing(shape, plain_rows(rows if shape.segments else rows[:, 0])))
+
+    def example_with_most_tokens(self, length: int) -> int | None:
+        """The index of the one with the most tokens among the examples of up to this length, if there are tokens."""
+        if not self.binding.token_arrays:
+            return None
+        fitting = int(self.examples.counts[self.examples.lengths <= length].sum())
+        candidates = []
+        for ranks in index_chunks(fitting):
+            indices = self.examples.at_ranks(ranks)
+            candidates.append(indices[self.binding.token_counts(indices).argmax()])
+        return int(candidates[self.binding.token_counts(np.array(candidates)).argmax()])
 
     def _limits(self, shape: Shape) -> ShapeLimits:
         if shape not in self._shape_limits:

@@ -1,6 +1,7 @@
 """A loader's fields, bound to its view, and the shapes of their arrays."""
 
 import dataclasses
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -9,6 +10,7 @@ import numpy as np
 from grainspeech.base import frozen
 from grainspeech.base.errors import GrainspeechError, brief, suggest
 from grainspeech.base.fingerprints import hash_texts
+from grainspeech.batching.base import Padding, ceil_div
 from grainspeech.corpus.corpus import corpus_of
 from grainspeech.corpus.views.view import SECOND, View
 from grainspeech.fields.examples import Examples
@@ -35,6 +37,7 @@ class Binding:
       bound: What each one's `bind` gave.
       specs: Of every array of a batch. Each padded one has a `max_length` for each length class.
       arrays_of: From a field's key to the names of its arrays.
+      multiples: What the widths of some arrays are rounded up to.
     """
 
     def __init__(self, view: View, fields: Sequence[Field]) -> None:
@@ -49,6 +52,8 @@ class Binding:
         self.fields: dict[str, Field] = {}
         self.bound: dict[str, BoundField] = {}
         self.arrays_of: dict[str, list[str]] = {}
+        self.multiples: dict[str, int] = {}
+        self.pads_to_edges = False
         self.makers: dict[str, str] = {}  # from an array to its field's key
         self._row_types: dict[ShapeLimits, dict[str, ArrayType]] = {}
         self.token_arrays: list[str] = []  # those that buckets sort by
@@ -179,11 +184,31 @@ class Binding:
         if (spec := self.specs[root]).like and spec.resize:
             return max(int(spec.resize(self.width(spec.like, limits))), 1) * times
         width = int(spec.max_length[limits.length_classes - 1])
+        if limits.seconds:
+            width = max(width, _steps_in(spec, limits.seconds))
         if limits.budgeted and root == limits.budgeted[0]:
-            width = min(width, limits.budgeted[1])
+            width = limits.budgeted[1] if self.pads_to_edges else min(width, limits.budgeted[1])
         if limits.tokens is not None and root in self.token_arrays:
             width = min(width, limits.tokens)
-        return max(width, 1) * times
+        multiple = self.multiples.get(root, 1)
+        return ceil_div(max(width, 1), multiple) * multiple * times
+
+    def _multiples(self, padding: Padding, budgeted: str | None) -> dict[str, int]:
+        padded = [name for name, spec in self.specs.items() if spec.axis is not None and not spec.like]
+        if isinstance(padding.multiples, int):
+            name = budgeted or self.planned_array()
+            if name is None:
+                raise GrainspeechError(f"length_multiple must map names to multiples here. The arrays are {padded}.")
+            return {name: padding.multiples}
+        for name in padding.multiples or ():
+            if name not in padded:
+                raise GrainspeechError(f"length_multiple: {name!r} has no length of its own. {suggest(name, padded)}")
+        return dict(padding.multiples or {})
+
+    def pad_as(self, padding: Padding, budgeted: str | None) -> None:
+        """Takes on a batching's padding. `budgeted` is the array that it counts, unless it counts seconds."""
+        self.multiples = self._multiples(padding, budgeted)
+        self.pads_to_edges = padding.to_edges
 
     def row_types(self, limits: ShapeLimits) -> dict[str, ArrayType]:
         """The type of one row of each array. Callers share the result, and must not change it."""
@@ -202,14 +227,16 @@ class Binding:
     def token_counts(self, indices: Indices) -> Indices:
         return np.max([self.lengths(name, indices) for name in self.token_arrays], axis=0)
 
-    def planned_placement(self) -> Placement:
-        """The placement of the array with the longest rows, which decides the lengths that are planned."""
-        placements = [spec.placement for spec in self.specs.values() if spec.placement.runs_along_time]
-        planned = [placement for placement in placements if placement.planned_samples is not None]
-        if not planned:
-            return Placement.of_stored_frames(self.view)
+    def planned_array(self) -> str | None:
+        """The array with the longest rows, which decides the lengths that are planned in seconds."""
+        timed = {name: spec.placement for name, spec in self.specs.items() if spec.placement.runs_along_time}
+        planned = [name for name, placement in timed.items() if placement.planned_samples is not None]
         # Of two arrays that differ by a sample or so, the first is taken.
-        return max(planned, key=lambda placement: round(placement.longest_seconds, 2))
+        return max(planned, key=lambda name: round(timed[name].longest_seconds, 2), default=None)
+
+    def planned_placement(self) -> Placement:
+        name = self.planned_array()
+        return Placement.of_stored_frames(self.view) if name is None else self.specs[name].placement
 
     def checksums(self) -> dict[str, str | None]:
         """A hash of what each field reads. None where it does not say."""
@@ -219,3 +246,13 @@ class Binding:
     def data_checksums(self) -> dict[str, str]:
         """A hash of every column and array."""
         return {name: self.examples.checksum(name) for name in (*self.view.columns, *self.view.stores.arrays)}
+
+
+def _steps_in(spec: Spec, seconds: float) -> int:
+    """The steps that an array needs for an example of this duration, or 0 if its width does not go by that."""
+    placement = spec.placement
+    if placement.is_partner or placement.crop or not placement.runs_along_time:
+        return 0
+    if placement.steps_in:
+        return placement.steps_in(seconds)
+    return math.ceil(seconds * spec.frame_rate - 1e-6) + _SPARE_STEPS if spec.frame_rate else 0

@@ -9,7 +9,7 @@ import xxhash
 from numpy.typing import NDArray
 
 from grainspeech.base.errors import GrainspeechError, suggest
-from grainspeech.batching.base import Batching, Budget, Shape
+from grainspeech.batching.base import Batching, Budget, Padding, Shape
 from grainspeech.batching.buckets import Fixed
 from grainspeech.fields.computed import Computed
 from grainspeech.loading.binding import Binding
@@ -51,6 +51,10 @@ def budget_of(batching: Batching, binding: Binding) -> Budget:
     return batching.budget()
 
 
+def _rounded_up(lengths: Any, multiple: int) -> Any:
+    return lengths if multiple == 1 else -(-lengths // multiple) * multiple
+
+
 class LengthMeasure:
     """The lengths of examples in the unit of a batching's budget: samples, frames or tokens.
 
@@ -59,9 +63,10 @@ class LengthMeasure:
       rate: Samples a second, or 1 for another unit.
       planned: The lengths that examples are planned at, ascending.
       length_classes: For each of those, how many of the view's length classes can occur up to that length.
+      unrounded_share: Of the planned frames or tokens, those that do not come from rounding up to a multiple.
     """
 
-    def __init__(self, binding: Binding, budget: Budget) -> None:
+    def __init__(self, binding: Binding, budget: Budget, padding: Padding) -> None:
         self._view = binding.view
         self.unit = budget.unit
         self.rate = 1
@@ -69,16 +74,24 @@ class LengthMeasure:
         self._lengths: NDArray[np.int32] | None = None  # of each example, if they do not go with its duration
         self.length_checksums: list[str] = []
         self.length_classes = np.arange(1, len(self._view.order.lengths) + 1)
+        self.unrounded_share = 1.0
+        self._pads_to_seconds = padding.to_edges and not self.array
+        binding.pad_as(padding, self.array)
+        multiple = binding.multiples.get(self.array or binding.planned_array() or "", 1)
         sizes: Any
         if self.array is None:
             placement = binding.planned_placement()
             sizes = placement.planned_samples
+            if placement.unit == "sample":  # a multiple of frames says nothing about samples
+                sizes = _rounded_up(sizes, multiple)
             self.rate = placement.sample_rate
         elif binding.specs[self.array].lengths is None:
-            sizes = binding.specs[self.array].max_length
+            sizes = _rounded_up(binding.specs[self.array].max_length, multiple)
         else:
             lengths = self._view.each(functools.partial(binding.lengths, self.array))
-            self._lengths = np.maximum(lengths, 1).astype(np.int32)
+            self._lengths = _rounded_up(np.maximum(lengths, 1), multiple).astype(np.int32)
+            if multiple > 1:
+                self.unrounded_share = float(lengths.sum() / self._lengths.sum(dtype=np.int64))
             self.length_checksums.append(xxhash.xxh3_64_hexdigest(self._lengths))
             sizes = np.unique(self._lengths).astype(np.int64)
             self.length_classes = self._classes_up_to(sizes, self._lengths)
@@ -97,7 +110,8 @@ class LengthMeasure:
         """What the arrays of a planned shape must have room for."""
         longest = max(int(np.searchsorted(self.planned, shape.length, side="right")) - 1, 0)
         budgeted = (self.array, shape.length) if self.array else None
-        return ShapeLimits(int(self.length_classes[longest]), shape.tokens, budgeted)
+        seconds = shape.length / self.rate if self._pads_to_seconds else 0
+        return ShapeLimits(int(self.length_classes[longest]), shape.tokens, budgeted, seconds)
 
     def lengths(self, indices: Indices) -> Indices:
         """The length that each example is planned at, which for a short window is that of a whole one."""

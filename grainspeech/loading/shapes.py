@@ -18,3 +18,4 @@ class ShapeLimits(NamedTuple):
     length_classes: int  # they are of this many length classes, counted from the shortest
     tokens: int | None = None  # they have at most this many tokens, if the plan sees to that
     budgeted: tuple[str, int] | None = None  # an array that the plan goes by, and its most steps
+    seconds: float = 0  # that the arrays which span their examples have room for, even if no example is that long

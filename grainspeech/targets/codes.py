@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import warnings
 from collections.abc import Mapping
 from typing import Any
 
@@ -9,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 import grainspeech as gs
-from grainspeech.targets.common import Natural, Positive
+from grainspeech.targets.common import Natural, Positive, partners_texts
 
 
 @dataclasses.dataclass(frozen=True)
@@ -25,8 +26,9 @@ class Codes(gs.Field):
       delays: One for each codebook; by default 0, 1, 2 and so on.
       lead: Empty steps at the start. audiocraft and Dia have 1, and ESPnet 0.
       start_id: In the places before a codebook's first code, if that is not `empty_id`.
+      end_id: The end of speech: one more frame after the example's last, in every codebook and in the mask.
       prompt: A partner, a random stretch of whose codes come before the example's. Adds `<name>_prompt_frames`.
-      prompt_seconds: The most of that stretch.
+      prompt_seconds: The most of that stretch. With None the prompt is whole, and `Tokens("<prompt>.text")` is its text.
       name: The batch key; by default the array's name.
 
     >>> codes = gs.targets.Codes("codes", empty_id=1024)
@@ -41,8 +43,14 @@ class Codes(gs.Field):
     lead: Natural = 1
     start_id: int | None = None
     prompt: str | None = None
-    prompt_seconds: Positive = 3
+    prompt_seconds: Positive | None = 3
     name: str | None = None
+    end_id: int | None = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.end_id is not None and self.end_id in (self.empty_id, self.start_id):
+            raise gs.GrainspeechError(f"{self.describe()}: end_id must differ from empty_id and start_id.")
 
     @property
     def key(self) -> str:
@@ -60,7 +68,9 @@ class Codes(gs.Field):
         return [self.lead + delay for delay in self.delays or range(codebooks)]
 
     def undelay(self, steps: Any) -> Any:
-        """The (..., frames, codebooks) that (..., steps, codebooks) hold, in numpy, JAX or torch. A prompt stays.
+        """The (..., frames, codebooks) that (..., steps, codebooks) hold, in numpy, JAX or torch.
+
+        A prompt stays, and so does the frame of `end_id`.
 
         >>> gs.targets.Codes("codes", 9).undelay(np.array([[9, 9], [0, 9], [2, 1], [9, 3]])).tolist()
         [[0, 1], [2, 3]]
@@ -83,17 +93,42 @@ class BoundCodes:
                 f"{self._array.frame_shape}."
             )
         self._shifts = field.shifts(int(np.prod(self._array.frame_shape)))
-        self._prompt_frames = 0
+        self._end_frames = 0 if field.end_id is None else 1
+        self._prompt_frames = self._longest_prompt = 0
+        self.steps_per_second = self._array.frame_rate  # for pages
         if field.prompt:
             if field.prompt not in examples.partner_names or not self._array.frame_rate:
                 raise gs.GrainspeechError(
                     f"{field.describe()} needs with_partner({field.prompt!r}, ...), and an array with a frame rate."
                 )
-            examples.partner(field.prompt).array(field.array)  # checks that they all have it
-            self._prompt_frames = round(field.prompt_seconds * self._array.frame_rate)
+            partners = examples.partner(field.prompt)
+            prompts = partners.array(field.array)
+            self._longest_prompt = max(int(prompts.lengths(indices).max()) for indices in partners.chunks())
+            self._prompt_frames = self._room_for_prompt(self._array.frame_rate)
+
+    def _room_for_prompt(self, frame_rate: float) -> int:
+        field = self._field
+        if field.prompt_seconds is None:
+            return self._longest_prompt
+        limit = round(field.prompt_seconds * frame_rate)
+        if field.end_id is not None:
+            return min(limit, self._longest_prompt)
+        if limit > self._longest_prompt:  # release 0.2.0 planned for the limit, and its checkpoints must go on
+            warnings.warn(
+                f"{field.describe()}: every row has room for a prompt of {limit} frames, and the longest has "
+                f"{self._longest_prompt}. Pass prompt_seconds=None to save that padding.",
+                stacklevel=1,
+            )
+        return limit
 
     def specs(self, examples: gs.Examples) -> Mapping[str, gs.Spec]:
         key = self._field.key
+        if self._prompt_frames < self._longest_prompt and (texts := partners_texts(examples, self._field.prompt)):
+            warnings.warn(
+                f"{texts[0]!r} is the whole text of the prompt, and {key!r} has only a stretch of its codes. "
+                "Pass prompt_seconds=None.",
+                stacklevel=1,
+            )
         shape = (None, len(self._shifts))
         longest = max(int(self._lengths(indices).max()) for indices in examples.chunks())
         codes = functools.partial(gs.Spec, shape, "int32", pad_value=self._field.empty_id)
@@ -104,7 +139,7 @@ class BoundCodes:
         return specs | ({f"{key}_prompt_frames": gs.Spec((), "int32")} if self._field.prompt else {})
 
     def _lengths(self, indices: Any) -> Any:
-        return self._array.lengths(indices) + self._prompt_frames + max(self._shifts)
+        return self._array.lengths(indices) + self._prompt_frames + self._end_frames + max(self._shifts)
 
     def _delayed(self, frames: NDArray[Any], before: int, after: int) -> NDArray[Any]:
         steps = np.full((len(frames) + max(self._shifts), len(self._shifts)), after, np.int64)
@@ -129,6 +164,10 @@ class BoundCodes:
                 raise gs.GrainspeechError(
                     f"{field.describe()}: example {example['id']!r} has empty_id or start_id as a code."
                 )
+            if field.end_id is not None:
+                if (frames == field.end_id).any():
+                    raise gs.GrainspeechError(f"{field.describe()}: example {example['id']!r} has end_id as a code.")
+                frames = np.pad(frames, ((0, 1), (0, 0)), constant_values=field.end_id)
             is_own = np.broadcast_to(np.arange(len(frames))[:, None] >= len(prompt), frames.shape)
             made[field.key].append(self._delayed(frames, start_id, field.empty_id))
             made[f"{field.key}_mask"].append(self._delayed(is_own, 0, 0).astype(bool))

@@ -27,6 +27,14 @@ def require_padded(examples: gs.Examples, name: str, user: gs.Field) -> gs.Spec:
     return examples.specs[name]
 
 
+def partners_texts(examples: gs.Examples, partner: str | None) -> list[str]:
+    """The arrays of the batch that hold the tokens of a partner's text."""
+    padded = [name for name in examples.specs if f"{name}_lengths" in examples.specs]
+    makers = {name: examples.maker_of(name) for name in padded}
+    own = [name for name in padded if partner and getattr(makers[name], "partner", None) == partner]
+    return [name for name in own if hasattr(makers[name], "decode")]
+
+
 class Pretrained:
     """A tokenizer of transformers, given as itself, as a processor that has one, or by its name or folder.
 

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import warnings
 from pathlib import Path
 from typing import Annotated, ClassVar
 
@@ -12,7 +13,8 @@ from grainspeech.audio import kernels
 from grainspeech.audio.levels import change_level, gain_of, level
 from grainspeech.audio.resample import fit_length
 from grainspeech.audio.samples import Signal
-from grainspeech.corpus.corpus import Corpus
+from grainspeech.base.errors import GrainspeechError
+from grainspeech.corpus.corpus import Corpus, view_of
 from grainspeech.transforms.base import Finite, Range, Step, Transform, bounds
 from grainspeech.transforms.signals import RowDraws, Signals
 from grainspeech.transforms.sounds import Sounds
@@ -41,10 +43,11 @@ class _FromCorpus(Transform):
 
 @dataclasses.dataclass(frozen=True)
 class Noise(_FromCorpus):
-    """Adds a recording from `corpus` at a signal-to-noise ratio in dB, measured on the whole recording.
+    """Adds a recording from `corpus` at a signal-to-noise ratio in dB.
 
-    Longer noise is cropped at random, and shorter noise is added once at a random place. If either is
-    silent, nothing changes.
+    The ratio is of the whole signal's mean power to the whole recording's. Longer noise is cropped at random. Shorter
+    noise is added once at a random place, so the ratio holds while it sounds, and is higher over the whole row. If
+    either is silent, nothing changes.
 
     >>> augmented = gs.Audio(transforms=[gs.transforms.Noise(corpus[:5], snr=(5, 20))])
     >>> batch = gs.Loader(corpus, gs.Fixed(4), [augmented]).batches[0]
@@ -117,6 +120,7 @@ class Impulse(_FromCorpus):
 
     `normalize` first gives the response mean 0 and peak 1. `shift` removes the delay up to its peak.
     `keep_level` gives the result the signal's own level, as Lhotse does, in place of a peak of 1.
+    `rescale=False` leaves the convolution unscaled, so that two fields with one `draws_key` keep their ratio.
 
     >>> augmented = gs.Audio(transforms=[gs.transforms.Impulse(corpus[:5], p=0.3)])
     >>> batch = gs.Loader(corpus, gs.Fixed(4), [augmented]).batches[0]
@@ -125,7 +129,24 @@ class Impulse(_FromCorpus):
     normalize: bool = False
     shift: bool = False
     keep_level: bool = False
+    rescale: bool = True
     drawn: ClassVar[tuple[str, ...]] = ("index",)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if not self.rescale and (self.keep_level or self.normalize):
+            raise GrainspeechError("Impulse: rescale=False takes the response as it is, so no keep_level or normalize.")
+
+    def bind(self, rate: int, channels: int) -> Step:
+        step = super().bind(rate, channels)
+        microphones = int(view_of(self._pool()).recordings.order.lengths["channels"].max())
+        if channels == 1 and microphones > 1:
+            warnings.warn(
+                f"Impulse: responses with {microphones} channels are averaged for mono audio, which then has the "
+                f"echoes of all those microphones. Convert them with --channel 0, or use Audio(channels={microphones}).",
+                stacklevel=1,
+            )
+        return step
 
     def _mix(self, signals: Signals, draws: RowDraws, rate: int, sounds: Sounds) -> None:
         indices = sounds.draw(draws)
@@ -143,6 +164,8 @@ class Impulse(_FromCorpus):
             starts = np.cumsum(responses.lengths) - responses.lengths
             responses = responses._replace(values=np.concatenate(centred), starts=starts)
         kept, whole = kernels.reverberate(rows, responses, delays)
+        if not self.rescale:
+            return
         sizes = np.sqrt(signals.powers(rows.numbers).mean(axis=1) / powers[is_heard]) if self.keep_level else kept
         # If the sound has not yet arrived, only rounding error is left, and must not be blown up.
         signals.gains[rows.numbers] = 1 / np.where(kept > 1e-5 * whole, sizes, np.inf)

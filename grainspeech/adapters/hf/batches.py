@@ -7,17 +7,13 @@ from typing import Any
 
 import torch
 
-from grainspeech.adapters.hf.inputs import ModelFeed, RowFacts
+from grainspeech.adapters.hf.inputs import ModelFeed, ModelInputs, RowFacts
 from grainspeech.adapters.torch.transfer import Transfer, transfer_to
 from grainspeech.base.errors import GrainspeechError
 from grainspeech.loading.batches import HostRows
 from grainspeech.loading.prefetch import Prefetcher
 from grainspeech.loading.schedule import ENDLESS, Schedule
-
-
-class ModelInputs(dict[str, Any]):
-    facts: RowFacts
-    loss_weight: float  # set once the whole update's batches are known
+from grainspeech.loading.state import mix_start
 
 
 class TrainerBatches:
@@ -45,10 +41,23 @@ class TrainerBatches:
         self._length = schedule.first_step(1) if is_training else plan.steps
         self.corpus_size = len(schedule.batches.view)
         self.examples = plan.examples_in_epoch(self.corpus_size) * self._length // plan.steps
-        start, stop = (schedule.start, ENDLESS) if is_training else (0, self._length)
-        self._steps: Prefetcher[Any] = schedule.prefetch(
-            functools.partial(_load, schedule, self._rows, feed, self._transfer), start, stop
-        )
+        self.starts_at_first_batch = schedule.start == 0
+        self.is_of_a_mix = schedule.batches.view.weighting is not None
+        self.start_state: dict[str, Any] | None = None  # of the earlier Mix that it was made to go on from
+        self._steps = self._prefetcher()
+
+    def _prefetcher(self) -> Prefetcher[Any]:
+        schedule = self._schedule
+        start, stop = (schedule.start, ENDLESS) if self._is_training else (0, self._length)
+        return schedule.prefetch(functools.partial(_load, schedule, self._rows, self.feed, self._transfer), start, stop)
+
+    def go_on_from(self, state: dict[str, Any]) -> None:
+        """Gives the batches that the loader, which is of a Mix, would have with this `start_state`."""
+        start = mix_start(state)
+        self._steps.pause()
+        self._schedule = self._schedule._replace(batches=self._schedule.batches.going_on_from(start), start=start.step)
+        self.start_state = state
+        self._steps = self._prefetcher()
 
     def __len__(self) -> int:
         return self._length

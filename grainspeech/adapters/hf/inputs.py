@@ -18,7 +18,8 @@ from grainspeech.fields.signals.audio import Audio
 from grainspeech.fields.signals.features import Features
 from grainspeech.fields.text.tokens import Tokens
 from grainspeech.loading.binding import Binding
-from grainspeech.targets import Chat, flatten
+from grainspeech.loading.schedule import Schedule
+from grainspeech.targets import Chat, Whisper, flatten
 
 IGNORED = -100  # the label that transformers' losses pass over
 _SPEECH_INPUTS = ("input_values", "input_features")
@@ -36,27 +37,50 @@ class RowFacts:
     items: int  # what the model's loss is a mean over: tokens or rows. 0 for such a rank
 
 
-class ModelFeed:
-    """Thread-safe. It is made before the first batch, and refuses then what cannot work."""
+class ModelInputs(dict[str, Any]):
+    """The arguments of a model's `forward` for one batch."""
 
-    def __init__(self, model: Any, binding: Binding, label_names: list[str], is_mapped: bool, rate: int | None) -> None:
+    facts: RowFacts
+    loss_weight: float  # set once the whole update's batches are known
+
+
+class ModelFeed:
+    """Turns batches into a model's arguments, on many threads. It refuses before the first batch what cannot work.
+
+    Attributes:
+      chat: The loader's bound `Chat` field, if it has one.
+      whisper: The same for `Whisper`.
+    """
+
+    def __init__(self, model: Any, schedule: Schedule, label_names: list[str], rate: int | None) -> None:
+        binding = schedule.batches.binding
         model = model.get_base_model() if hasattr(model, "get_base_model") else model  # PEFT hides the arguments
         parameters = inspect.signature(model.forward).parameters.values()
         self._taken = {given.name for given in parameters if given.kind != given.VAR_KEYWORD} | set(label_names)
+        self._takes_any = any(given.kind == given.VAR_KEYWORD for given in parameters)
         self.model_name = type(model).__name__
         self._binding = binding
+        self.is_packed = bool(next(iter(schedule.batches.plan.steps_by_shape)).segments)
         config = getattr(model, "config", None)
-        encoder = getattr(config, "audio_config", config)
-        # Whisper's encoder, which several speech LLMs have too, is the one that wants time last.
-        self._wants_bins_first = hasattr(encoder, "num_mel_bins") and hasattr(encoder, "max_source_positions")
+        encoder = getattr(config, "audio_config", None) or getattr(config, "encoder_config", config)
+        self._bins = getattr(encoder, "num_mel_bins", None)
+        # Whisper's encoder and Qwen3's, which several speech LLMs have, are those that want time last.
+        self._wants_bins_first = self._bins and any(
+            hasattr(encoder, key) for key in ("max_source_positions", "n_window")
+        )
         class_names = " ".join(base.__name__ for base in type(model).__mro__)
         self.is_ctc = "ForCTC" in class_names
         is_contrastive = bool(re.search(r"Wav2Vec2\w*ForPreTraining", class_names))
         self.sums_loss = is_contrastive or (self.is_ctc and getattr(config, "ctc_loss_reduction", None) == "sum")
-        chats = [binding.bound[key] for key, field in binding.fields.items() if isinstance(field, Chat)]
-        self.has_conversations = bool(chats)
-        self._recordings: list[str] = getattr(chats[0], "recordings", []) if chats else []
-        if not is_mapped:
+        self.chat: Any = _bound(binding, Chat)
+        self.whisper: Any = _bound(binding, Whisper)
+        self._recordings: list[str] = self.chat.recordings if self.chat else []
+        if not schedule.maps:
+            if re.search("For(RNNT|TDT)", class_names):
+                raise GrainspeechError(
+                    f"{self.model_name} is a transducer, which wants decoder_input_ids, and labels that are padded with "
+                    "an id of its own. Make its arguments with loader.map, and leave labels_lengths out."
+                )
             self._check(self._sources(binding.specs), rate)
 
     def _check(self, sources: Mapping[str, str], rate: int | None) -> None:
@@ -71,6 +95,29 @@ class ModelFeed:
                 raise GrainspeechError(
                     f"{source!r} is at {given} Hz, and the processing_class wants {rate}. Set its sample_rate."
                 )
+            frame_shape = getattr(self._binding.bound.get(source), "frame_shape", None)
+            if self._bins and frame_shape and frame_shape != (self._bins,):
+                raise GrainspeechError(
+                    f"{source!r} has {frame_shape[-1]} bins, and {self.model_name} takes {self._bins}. "
+                    f"Set them in the front end, as in WhisperLogMel(features={self._bins})."
+                )
+
+    @property
+    def may_lack_audio(self) -> bool:
+        """Whether some batch of conversations may leave the model's encoder unused."""
+        if not self._recordings:
+            return False
+        heard = (getattr(self._binding.bound.get(name), "heard", None) for name in self._recordings)
+        return not self.chat.has_one_form or any(audio and audio.field.optional for audio in heard)
+
+    @property
+    def padding_id(self) -> int:
+        """What conversations are padded with."""
+        return int(self._binding.specs["input_ids"].pad_value)
+
+    def takes(self, name: str) -> bool:
+        """Whether the model's `forward` names this argument."""
+        return name in self._taken
 
     def _made_by(self, field_classes: Any, arrays: Mapping[str, Any]) -> list[str]:
         fields = self._binding.fields
@@ -137,18 +184,20 @@ class ModelFeed:
             kept = [0]  # the model needs a row, even one that does not count
         facts = (index[kept], valid[kept])
         inputs = dict[str, Any]()
-        if "input_ids_segment_ids" in batch:
+        is_packed = "input_ids_segment_ids" in batch
+        if is_packed:
             batch = flatten(batch)
             kept = slice(None)
             # With a cache, or an attention mask, transformers would let the examples see each other.
-            inputs = {name: batch[name] for name in _PACKING} | {"use_cache": False}
+            packing = {name: batch[name] for name in _PACKING} | {"use_cache": False}
+            inputs = {name: values for name, values in packing.items() if self._takes_any or name in self._taken}
             batch = {key: values for key, values in batch.items() if key not in (*_PACKING, "input_ids_lengths")}
         elif "cu_seq_lens_q" in batch:
             raise GrainspeechError("A Trainer flattens packed batches itself. Leave out map(flatten).")
         for name, source in self._sources(batch).items():
             if name in _SPEECH_INPUTS and f"{source}_token_count" in batch:
                 inputs |= self._heard(name, batch, kept)
-            elif "position_ids" in inputs or len(batch[source]) == len(is_real):
+            elif is_packed or len(batch[source]) == len(is_real):
                 inputs |= self._argument(name, batch, source, kept)
             else:
                 raise GrainspeechError(
@@ -188,7 +237,7 @@ class ModelFeed:
             and self._wants_bins_first
             and isinstance(self._binding.fields.get(source), Features)
         ):
-            return values.swapaxes(1, 2)
+            return np.ascontiguousarray(values.swapaxes(1, 2))
         return values.astype(np.int64) if values.dtype.kind in "iu" else values
 
     def _filled(self, batch: Mapping[str, Any], source: str, kept: Any) -> NDArray[np.bool_] | None:
@@ -218,8 +267,13 @@ class ModelFeed:
     def _items(self, inputs: Mapping[str, NDArray[Any]]) -> int:
         labels = inputs.get("labels")
         if labels is None or labels.dtype.kind != "i" or self.is_ctc:
-            return len(next(iter(inputs.values())))
+            return next(len(values) for values in inputs.values() if np.ndim(values))
         # A decoder alone shifts its labels, so nothing predicts the first.
         is_shifted = "input_ids" in inputs and labels.ndim == 2 and "decoder_input_ids" not in self._taken
         predicted = labels[..., 1:] if is_shifted else labels
         return int(np.count_nonzero(predicted != IGNORED))
+
+
+def _bound(binding: Binding, kind: type) -> Any:
+    """The first bound field of a kind, or None."""
+    return next((binding.bound[key] for key, field in binding.fields.items() if isinstance(field, kind)), None)

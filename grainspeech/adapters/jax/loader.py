@@ -1,6 +1,7 @@
 """`JaxLoader`."""
 
 import functools
+import warnings
 import math
 import time
 from collections.abc import Callable
@@ -22,6 +23,7 @@ from grainspeech.loading.batches import HostRows, Step
 from grainspeech.loading.iterators import StepIterator
 
 _MEMORY_SHARE = 0.9  # the rest is for prefetched batches and fragmentation
+_MOST_FILLER = 0.1  # the share of rows that micro-batches may add without a warning
 
 Arrays = dict[str, jax.Array]
 
@@ -93,6 +95,21 @@ class JaxLoader(grain.IterDataset):
             functools.partial(_lay_out, self.sharding, self._host, self._parts, self._micro_batches)
         )
         self.steps_per_epoch = self._schedule.first_step(1)
+        if self._micro_batches > 1:
+            self._warn_of_filler()
+
+    def _warn_of_filler(self) -> None:
+        steps = self._schedule.batches.plan.steps_by_shape
+        planned = sum(count * len(self._host.of(shape.rows)) for shape, count in steps.items())
+        made = sum(count * self._layout(shape.rows).rows for shape, count in steps.items())
+        if made - planned > _MOST_FILLER * made:
+            multiple = self._parts * self._micro_batches * self._host.hosts
+            warnings.warn(
+                f"JaxLoader: {1 - planned / made:.0%} of the rows are filler, to give each device an equal share of "
+                f"{self._micro_batches} micro-batches. Make the rows a multiple of {multiple}, as with "
+                f"rows_multiple={multiple}.",
+                stacklevel=1,
+            )
 
     def __len__(self) -> int:
         return self._schedule.length()

@@ -4,6 +4,7 @@ import contextlib
 import functools
 import gc
 import importlib
+import re
 import time
 from collections.abc import Callable, Iterator
 from typing import Any, Literal, NamedTuple, NoReturn
@@ -37,6 +38,14 @@ _STYLES: dict[str, tuple[str, str, dict[str, bool]]] = {
 
 
 _END = object()
+# How cuFFT, cuBLAS, cuDNN and the driver say that they found no memory.
+_NO_MEMORY = re.compile(
+    "out of memory|ALLOC_FAILED|ALLOCATION_FAILED|CUFFT_INTERNAL_ERROR|CUDNN_STATUS_NOT_SUPPORTED|unable to find an engine"
+)
+
+
+class _BatchSize(NamedTuple):
+    batch_size: int  # on average
 
 
 class _Loop(NamedTuple):
@@ -68,8 +77,6 @@ class TorchLoader(torch.utils.data.IterableDataset[Any]):
     >>> [len(batch["audio"]) for batch in gs.torch.TorchLoader(gs.Loader(corpus, gs.Fixed(20)))]
     [20, 20]
     """
-
-    batch_sampler = None  # Lightning reads it wherever it finds a `sampler`
 
     def __init__(
         self,
@@ -117,6 +124,13 @@ class TorchLoader(torch.utils.data.IterableDataset[Any]):
     def sampler(self) -> "TorchLoader":
         """Where Lightning and many training loops look for `set_epoch`."""
         return self
+
+    @property
+    def batch_sampler(self) -> "_BatchSize":
+        """Where Lightning's DeepSpeed strategy looks for the rows of a rank, which it logs."""
+        steps = self._schedule.batches.plan.steps_by_shape
+        rows = sum(count * len(self._rows().of(shape.rows)) for shape, count in steps.items())
+        return _BatchSize(max(round(rows / max(sum(steps.values()), 1)), 1))
 
     def __getattr__(self, name: str) -> NoReturn:
         if name == "dataset":  # what accelerate's skip_first_batches asks for
@@ -196,7 +210,8 @@ class TorchLoader(torch.utils.data.IterableDataset[Any]):
         Args:
           step: The forward pass, the backward pass and the optimizer's update.
           ranks: How many will share a batch. The rows that fit one device are multiplied by it.
-          memory_share: Of a CUDA device's memory, during the trials. The rest is for DDP and prefetched batches.
+          memory_share: Of the CUDA memory that the process may use, during the trials. The rest is for DDP and
+            prefetched batches.
 
         >>> import torch
         >>> def step(batch):
@@ -207,13 +222,17 @@ class TorchLoader(torch.utils.data.IterableDataset[Any]):
         """
         batches = self._schedule.batches
         transfer = transfer_to(self.device)
+        with_most_tokens = functools.cache(batches.example_with_most_tokens)
 
         def fits(shape: Shape) -> bool:
+            # A style pads only to its longest row, so one row must have the most audio and another the most tokens.
+            trial = batches.sample_step(shape, with_most_tokens(shape.length) if self._style else None)
             try:
-                tensors = self._make(HostRows(0, ranks), transfer, batches.sample_step(shape), 0, lambda: None)
-                step(self._finish(transfer, tensors))
-            except torch.cuda.OutOfMemoryError:
-                return False
+                step(self._finish(transfer, self._make(HostRows(0, ranks), transfer, trial, 0, lambda: None)))
+            except RuntimeError as error:
+                if isinstance(error, torch.cuda.OutOfMemoryError) or _NO_MEMORY.search(str(error)):
+                    return False
+                raise
             return True
 
         def fits_afresh(shape: Shape) -> bool:
@@ -267,11 +286,13 @@ def _memory_capped(device: torch.device, share: float) -> Iterator[None]:
     if device.type != "cuda":
         yield
         return
-    torch.cuda.set_per_process_memory_fraction(float(share), device.index)
+    # Older versions of torch cannot say what the user set.
+    before = getattr(torch.cuda, "get_per_process_memory_fraction", lambda index: 1.0)(device.index)
+    torch.cuda.set_per_process_memory_fraction(float(share * before), device.index)
     try:
         yield
     finally:
-        torch.cuda.set_per_process_memory_fraction(1.0, device.index)
+        torch.cuda.set_per_process_memory_fraction(before, device.index)
         torch.cuda.empty_cache()
 
 

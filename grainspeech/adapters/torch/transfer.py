@@ -1,6 +1,7 @@
 """From a batch of numpy arrays to tensors on a device."""
 
 import contextlib
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -43,11 +44,17 @@ class Transfer:
         """Called in the loop's thread before it gets them."""
 
 
+@functools.cache
+def _side_stream(device: torch.device) -> "torch.cuda.Stream":
+    """A device's one stream for copies. torch caches memory for each stream, so new ones would reserve ever more."""
+    return torch.cuda.Stream(device)
+
+
 class _CudaTransfer(Transfer):
     def __init__(self, device: torch.device) -> None:
         # Threads do not inherit the current device.
         super().__init__(torch.device("cuda", torch.cuda.current_device() if device.index is None else device.index))
-        self._stream = torch.cuda.Stream(self._device)
+        self._stream = _side_stream(self._device)
 
     def reading(self) -> contextlib.AbstractContextManager[None]:
         return buffers.allocating_with(self._pinned)

@@ -1,18 +1,19 @@
 """A Lhotse-style NeMo section as the arguments of a `Loader`."""
 
-import functools
 import logging
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from grainspeech import transforms
+from grainspeech.base import frozen
 from grainspeech.base.errors import GrainspeechError
-from grainspeech.compat.nemo.bins import Bins2D, read_batching
+from grainspeech.compat.nemo.bins import read_batching
 from grainspeech.compat.nemo.cache import cached_corpus
+from grainspeech.compat.nemo.filters import Filters, reweighted
 from grainspeech.compat.nemo.loader import channels_of, count_hosts
 from grainspeech.compat.nemo.section import Section
-from grainspeech.compat.nemo.sources import read_sources
+from grainspeech.compat.nemo.sources import corrected, read_sources
 from grainspeech.corpus.corpus import Corpus
 from grainspeech.corpus.mix import Mix
 from grainspeech.fields.signals.audio import Audio
@@ -29,21 +30,35 @@ _OFF_BY_DEFAULT = (
     *("concatenate_samples", "use_multimodal_sampling", "multi_config", "trim_silence", "use_start_end_token"),
     *("is_concat", "skip_missing_manifest_entries", "metadata_only", "return_sample_id"),
 )
-_BOUNDS = {"tps": "tokens_per_second", "tokens": "tokens"}
-Convert = Callable[[Any], Corpus]
+Convert = Callable[[list[Any], str | None], Corpus]  # from inputs and their format, if that is known
 
 
 def is_lhotse_style(section: Section) -> bool:
     return any(map(section.has, ("use_lhotse", "input_cfg", "cuts_path", "shar_path")))
 
 
-def _augmentation(section: Section) -> Callable[[Convert], list[transforms.Transform]]:
+def _noise_source(section: Section, accept_streaming: Callable[[Section], None]) -> Callable[[Convert], Corpus] | None:
+    """`noise_path` is a path, or a mapping that names sources as a section does."""
+    if not (given := section.take("noise_path")):
+        return None
+    if not isinstance(given, Mapping):
+        return lambda convert: convert([given], None)
+    keys = section.inner(given, "noise_path")
+    accept_streaming(keys)
+    keys.accept("shuffle")  # noise is always drawn at random
+    make = read_sources(keys, accept_streaming, None)
+    keys.finish()
+    return make
+
+
+def _augmentation(
+    section: Section, make_noise: Callable[[Convert], Corpus] | None
+) -> Callable[[Convert], list[transforms.Transform]]:
     def chance(name: str) -> float:
         p = section.take(f"{name}_prob", 0.5)
         return p if section.take(f"{name}_enabled") else 0
 
     noise = {"snr": section.take("noise_snr", (10, 20)), "p": section.take("noise_mix_prob", 0.5)}
-    noise_path = section.take("noise_path")
     rir_path = section.take("rir_path")
     rir_chance = chance("rir")
     if rir_chance and not rir_path:
@@ -59,13 +74,13 @@ def _augmentation(section: Section) -> Callable[[Convert], list[transforms.Trans
     )
 
     def make(convert: Convert) -> list[transforms.Transform]:
-        steps = [
-            noise_path and transforms.TiledNoise(convert(noise_path), random_offset=True, **noise),
+        steps: list[Any] = [
+            make_noise and transforms.TiledNoise(make_noise(convert), random_offset=True, **noise),
             low_pass,
             clip,
             rir_path
             and rir_chance
-            and transforms.Impulse(convert(rir_path), shift=True, keep_level=True, p=rir_chance),
+            and transforms.Impulse(convert([rir_path], None), shift=True, keep_level=True, p=rir_chance),
             codec,
         ]
         return [step for step in steps if step and step.p]
@@ -89,19 +104,6 @@ def _time_edits(section: Section) -> Callable[[Corpus], Corpus]:
         return corpus.windows(window, hop) if window else corpus
 
     return edit
-
-
-def _bound(section: Section, key: str) -> float | None:
-    value = section.take(key)
-    if not isinstance(value, int | float | None):
-        raise GrainspeechError(f"{key} is {value!r}; it should be a number.")
-    return value if value is not None and 0 <= value < float("inf") else None
-
-
-def _token_conditions(section: Section) -> list[str]:
-    sides = {"min": ">=", "max": "<="}
-    bounds = {(name, side): _bound(section, f"{side}_{name}") for name in _BOUNDS for side in sides}
-    return [f"{_BOUNDS[name]} {sides[side]} {value}" for (name, side), value in bounds.items() if value is not None]
 
 
 def _tokens(tokenizer: Any, labels: Any, is_training: bool) -> Tokens:
@@ -135,13 +137,12 @@ def read_section(
     accept_streaming(section)
     rate = section.take("sample_rate", 16000)
     channels = channels_of(section.take("channel_selector"))
-    durations: dict[str, Any] = {key: _bound(section, key) for key in ("min_duration", "max_duration")}
+    filters = Filters(section)
     make_corpus = read_sources(section, accept_streaming, corpus)
     edit = _time_edits(section)
-    make_steps = _augmentation(section)
-    make_batching = read_batching(section, count_hosts(shard), durations["max_duration"])
-    conditions = _token_conditions(section)
-    max_cer = _bound(section, "max_cer")
+    make_steps = _augmentation(section, _noise_source(section, accept_streaming))
+    is_bucketed = any(map(section.has, ("use_bucketing", "bucket_duration_bins", "bucket_batch_size")))
+    make_batching = read_batching(section, count_hosts(shard), filters.durations["max_duration"])
     listed = section.take("labels")
     shuffle = section.take("shuffle", False)
     seed = section.take("seed", 0)
@@ -156,21 +157,25 @@ def read_section(
         message = "Loader.from_nemo: these keys only tune streaming, and have no effect here: %s."
         logging.getLogger("grainspeech").warning(message, ", ".join(sorted(streaming)))
 
-    convert = functools.partial(cached_corpus, cache=cache, sample_rate=rate)
-    corpus = make_corpus(lambda inputs, format: convert(inputs, format=format))
-    if isinstance(corpus, Mix) and (is_finite or not is_training):
-        corpus = Corpus([corpus])  # every example once
-    corpus = edit(corpus).filter(**durations)
-    if max_cer is not None and "cer" in corpus.columns:
-        corpus = corpus.filter(where=f"cer is None or cer <= {max_cer}")
-    steps = make_steps(lambda path: convert([path], format=None))
-    fields: list[Any] = [Audio(sample_rate=rate, channels=channels, transforms=tuple(steps))]
-    if isinstance(batching, Bins2D):
-        conditions.append(f"({batching.condition()})")
+    def convert(inputs: list[Any], format: str | None) -> Corpus:
+        return cached_corpus(inputs, cache, format, rate)
+
+    sources = make_corpus(convert)
+    if isinstance(sources, Mix) and (is_finite or not is_training):
+        sources = Corpus([sources])  # every example once
+    corpus = filters.by_columns(edit(sources), batching)
+    fields: list[Any] = [Audio(sample_rate=rate, channels=channels, transforms=tuple(make_steps(convert)))]
+    conditions = filters.token_conditions(batching)
     if "text" in corpus.columns or conditions:
         fields.append(_tokens(tokenizer, labels or listed, is_training))
     if conditions:  # a text that cannot be tokenised stays, for the loader to name
         corpus = corpus.filter(tokens=fields[1], where=f"tokens is None or ({' and '.join(conditions)})")
+    corpus = reweighted(corpus, sources)
+    if filters.has_token_bounds:
+        corpus = corrected(corpus, frozen.NEMO_FILTERS)
     seed = seed if isinstance(seed, int) else 0  # "trng" and "randomized" could not be resumed
     shuffle = bool(shuffle) or isinstance(corpus, Mix)
+    if is_bucketed and is_training and not shuffle:  # in order, the batches would go from shortest to longest
+        shuffle = True
+        corpus = corrected(corpus, frozen.NEMO_BUCKETS)
     return {"corpus": corpus, "batching": batching, "fields": fields, "shuffle": shuffle, "seed": seed}

@@ -49,11 +49,20 @@ class Bins2D(Batching):
     def hosts(self) -> int:
         return self.ranks
 
-    def condition(self) -> str:
-        """For `filter`: the examples that have a bin."""
-        limits = dict(self.bins)  # the last of each duration
-        spans = itertools.pairwise([0, *limits])
-        return " or ".join(f"({low} < duration <= {high} and tokens <= {limits[high]})" for low, high in spans)
+    def condition(self, most_tps: list[float | None] | None) -> str:
+        """For `filter`: the examples that have a bin, and are within any limit on that bin's tokens a second."""
+        if most_tps is not None and len(most_tps) != len(self.bins):
+            raise GrainspeechError(
+                f"max_tps has {len(most_tps)} values, and needs one for each of {len(self.bins)} bins."
+            )
+        shorter = {high: low for low, high in itertools.pairwise([0, *dict(self.bins)])}
+        fewest = dict.fromkeys(shorter, 0)  # the tokens that the next bin of each duration starts at
+        conditions = []
+        for (high, tokens), tps in zip(self.bins, most_tps or [None] * len(self.bins), strict=True):
+            condition = f"{shorter[high]} < duration <= {high} and {fewest[high]} <= tokens <= {tokens}"
+            conditions.append(f"({condition})" if tps is None else f"({condition} and tokens_per_second <= {tps})")
+            fewest[high] = tokens + 1
+        return " or ".join(conditions)
 
     def _shapes(self, examples: PlanInput) -> list[Shape]:
         # Resampling rounds a length up, which must not move an example into the next bin.

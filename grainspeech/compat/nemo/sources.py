@@ -4,9 +4,11 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from grainspeech.base import frozen
 from grainspeech.base.errors import GrainspeechError, brief
+from grainspeech.compat.nemo.cache import expand
 from grainspeech.compat.nemo.section import Section
-from grainspeech.corpus.corpus import Corpus
+from grainspeech.corpus.corpus import Corpus, view_of
 from grainspeech.corpus.mix import Mix
 from grainspeech.formats.parsing.yaml_files import load_yaml
 
@@ -46,10 +48,31 @@ def read_sources(section: Section, accept_streaming: Callable[[Section], None], 
         return lambda convert: _labelled(converted, inherited)
     if given["input_cfg"]:
         return _group(section, given["input_cfg"], inherited, accept_streaming)
+    if given["shar_path"] and given["cuts_path"]:
+        make = _source(given["shar_path"], [], "shar", inherited)
+        return lambda convert: corrected(make(convert), frozen.NEMO_SHAR)
     for key, format in _TYPES.values():
         if given[key]:
             return _source(given[key], tars, format, inherited)
     return _needs_a_corpus
+
+
+def corrected(corpus: Corpus, correction: frozen.Correction) -> Corpus:
+    """Notes on a corpus that a correction bears on it, so that the state of an earlier release still restores."""
+    for part in getattr(corpus, "corpora", []):  # the views of a Mix are made from its parts
+        view_of(part).corrections |= {correction}
+    view_of(corpus).corrections |= {correction}
+    return corpus
+
+
+def _shar_cuts(fields: Mapping[str, Any]) -> Any:
+    """The cuts files of a mapping from Shar's fields to their shards. The other fields are read from beside them."""
+    if "cuts" not in fields:
+        raise GrainspeechError(f"shar_path is a mapping, so it needs the key 'cuts'. It has {list(fields)}.")
+    folders = {name: {path.resolve().parent for path in expand(paths)} for name, paths in fields.items()}
+    if apart := [name for name in fields if folders[name] != folders["cuts"]]:
+        raise GrainspeechError(f"shar_path: the shards of {apart[0]!r} must be beside the cuts. Link them there.")
+    return fields["cuts"]
 
 
 def _needs_a_corpus(convert: Convert) -> Corpus:
@@ -102,6 +125,8 @@ def _item(item: Section, outer: Inherited, accept_streaming: Callable[[Section],
 
 def _source(paths: Any, tars: Any, format: str, inherited: Inherited) -> Maker:
     """Paths may be `[path, weight]` pairs, each with its own tars."""
+    if isinstance(paths, Mapping) and format == "shar":
+        return lambda convert: _labelled(convert([_shar_cuts(paths)], format), inherited)
     listed = paths.split(",") if isinstance(paths, str) and "{" not in paths else paths
     if not isinstance(listed, list) or len(listed) == 1:
         return lambda convert: _labelled(convert([_without_weight(listed), tars], format), inherited)

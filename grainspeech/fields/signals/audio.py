@@ -46,6 +46,8 @@ class Audio(Field):
         corpus has several channel counts.
       upmix: What mono audio has in the further channels: itself, or zeros as in Lhotse.
       pad: What follows a signal in its row. `repeat` is whole copies, then the signal's end, as in NeMo.
+        `tile` is the same, and `<name>_lengths` counts the copies, so that a front end or a model uses them. It needs
+        `seconds` or `crop`.
       seconds: Make every row this long, not as long as its bucket. Longer audio loses its end.
       crop: As `seconds`, but the part is chosen at random, anew each epoch. It is this field's own, as for two views
         of an example. For a part that every field shows, use `Corpus.crop`.
@@ -57,6 +59,8 @@ class Audio(Field):
       optional: An example that lacks the recording gets length 0. Otherwise it is an error.
       report: Adds what the transforms drew, (rows,): bool `audio_gain` for whether a `Gain` happened, `audio_gain_db`
         (0 if it did not), and so on. A second `Gain` is `audio_gain2`.
+      draws_key: Fields with the same key get the same draws for the transforms at the same places in their lists, such
+        as one gain, room or speed. By default, the field's name.
 
     >>> gs.Loader(corpus, gs.Fixed(4), [gs.Audio(sample_rate=16000, seconds=1)]).batches[0]["audio"].shape
     (4, 16000)
@@ -66,7 +70,7 @@ class Audio(Field):
     sample_rate: Count | None = None
     channels: Channels | None = None
     upmix: Literal["repeat", "zeros"] = "repeat"
-    pad: Literal["zeros", "repeat"] = "zeros"
+    pad: Literal["zeros", "repeat", "tile"] = "zeros"
     seconds: Positive | None = None
     crop: Positive | None = None
     crop_key: Name | None = None
@@ -76,6 +80,7 @@ class Audio(Field):
     stream: Name = AUDIO
     optional: bool = False
     report: bool = False
+    draws_key: Name | None = None
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -83,6 +88,8 @@ class Audio(Field):
             raise GrainspeechError("Audio takes seconds or crop, not both: a crop is already that long.")
         if self.crop_key and not self.crop:
             raise GrainspeechError("Audio: crop_key needs crop.")
+        if self.pad == "tile" and not (self.seconds or self.crop):
+            raise GrainspeechError("Audio: pad='tile' needs seconds or crop, to say how long the rows are.")
         if self.dtype == "int16" and any(isinstance(step, Standardize) for _, step in with_members(self.transforms)):
             raise GrainspeechError("Audio: int16 would clip what Standardize gives. Use float32.")
 
@@ -97,18 +104,20 @@ class Audio(Field):
     def reading_from(self, source: str) -> "Audio":
         return dataclasses.replace(self, stream=source, side=0)
 
-    def bind(self, examples: Examples) -> "BoundAudio":
+    def bind(self, examples: Examples, is_in_batch: bool = True) -> "BoundAudio":
+        """Audio that is not in the batch, as that of `Features`, takes none of the memory pinned for a device."""
         if self.side:
             raise GrainspeechError("Audio(side=1) is for the second recording of a pair: use corpus.pairs(...).")
-        return BoundAudio(self, examples.view)
+        return BoundAudio(self, examples.view, is_in_batch)
 
 
 class BoundAudio:
     """What `loader.fields[name]` gives for an `Audio`: its `sample_rate` and `channels`."""
 
-    def __init__(self, field: Audio, view: View) -> None:
+    def __init__(self, field: Audio, view: View, is_in_batch: bool = True) -> None:
         self.field = field
-        self._pool = BufferPool()
+        self._pool = BufferPool(is_for_batches=is_in_batch)
+        self._draws_key = field.draws_key or field.name
         formats = formats_of(view, field.stream, field.optional)
         self.sample_rate, self.channels = output_format(view, formats, field.sample_rate, field.channels)
         self.checksum = "" if field.stream == AUDIO else view.stores.array_checksum(field.stream)
@@ -165,7 +174,12 @@ class BoundAudio:
         """The most that each example's length can be."""
         stored = self._stored_lengths(indices)
         lengths = self._on_clock(self._view.spans(indices)) if self._view.time.is_edited else stored
+        if self.field.pad == "tile":
+            return self._longest_outcome(lengths) * (stored > 0)
         return np.minimum(self._chain.longest(lengths), self._fixed or 2**62) * (stored > 0)
+
+    def _samples_in(self, seconds: float) -> int:
+        return 0 if self._fixed else math.ceil(seconds * self.sample_rate - 1e-6)
 
     def _placement(self, lengths: Indices, sizes: Indices) -> Placement:
         """The place in time of its rows.
@@ -188,12 +202,14 @@ class BoundAudio:
             most_seconds=(field.crop or math.inf) * self._shrinkage,
             shown_seconds=self.shown_seconds,
             bounds=self.bounds,
+            steps_in=self._samples_in,
             can_pack=field.pad == "zeros",
             crop=field.crop,
             crop_key=field.crop_key or field.name,
             asks_to_share=field.crop_key not in (None, field.name),
             moves=tuple(transform.describe() for transform in transforms if transform.moves_time()),
-            draws_key=field.name,
+            draws_key=self._draws_key,
+            asks_to_share_draws=field.draws_key not in (None, field.name),
             stream=field.stream,
             transforms=field.transforms,
             is_cut=is_cut or bool(self._fixed and self._fixed < lengths.max()),
@@ -231,7 +247,7 @@ class BoundAudio:
     def shown_seconds(self, rows: Rows) -> Floats:
         audio = self._needed(rows)
         lengths = resampled_length(audio.lengths, audio.rates, self.sample_rate)
-        lengths = self._chain.lengths_after(lengths, rows.keys("transforms", self.field.name))
+        lengths = self._chain.lengths_after(lengths, rows.keys("transforms", self._draws_key))
         return np.minimum(lengths, self._fixed or np.inf) / self.sample_rate
 
     def load(self, rows: Rows) -> Mapping[str, Any]:
@@ -246,6 +262,7 @@ class BoundAudio:
         pieces = self._needed(rows)
         lengths = resampled_length(pieces.lengths, pieces.rates, self.sample_rate)
         width = static_width or max(int(self._longest_outcome(lengths).max()), 1)
+        width = min(width, self._fixed or width)
         audio = self._pool.empty((len(lengths), width, self.channels), field.dtype)
         reported = self._reported.values() if report or field.report else ()
         drawn = {key: np.zeros(len(lengths), dtype) for key, dtype in reported}
@@ -258,11 +275,16 @@ class BoundAudio:
             width = int(lengths.max())
             audio = np.ascontiguousarray(audio[:, :width])
         lengths = lengths.astype(np.int32)
-        if field.pad == "repeat":
+        if static_width and width < static_width:  # rounded up to a multiple, beyond the field's own `seconds`
+            audio = np.pad(audio, ((0, 0), (0, static_width - width), (0, 0)))
+            width = static_width
+        if field.pad != "zeros":
             for row in np.flatnonzero((lengths > 0) & (lengths < width)).tolist():
                 repeat_into(audio[row], lengths[row])
         clock = rows.clock._replace(channels=field.chosen_channels) if field.chosen_channels else rows.clock
         timeline = functools.partial(Timeline.of_audio, clock, pieces, moves, lengths, self.sample_rate, width)
+        if field.pad == "tile":
+            lengths = np.where(lengths > 0, self._fixed or 0, 0).astype(np.int32)
         return Timed(audio[..., 0] if self.channels == 1 else audio, timeline), lengths, drawn
 
     def _is_plain(self, pieces: Pieces, audio: NDArray[Any]) -> bool:
@@ -283,7 +305,7 @@ class BoundAudio:
         room = max(self._chain.room_for(lengths), audio.shape[1])
         moves = unmoved(lengths)
         is_in_place = audio.dtype == np.float32 and room == audio.shape[1]
-        keys = rows.keys("transforms", field.name)
+        keys = rows.keys("transforms", self._draws_key)
         step = len(audio) if is_in_place else max(WORKING_VALUES // (room * self.channels), 1)
         for first in range(0, len(audio), step):
             part = slice(first, first + step)

@@ -1,12 +1,14 @@
 """Frames computed from a row's audio on the host, for `Features`."""
 
 import dataclasses
+import math
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from grainspeech.base.buffers import BufferPool
 from grainspeech.base.errors import GrainspeechError
 from grainspeech.clock.timeline import Timeline
 from grainspeech.features.base import FrontEnd
@@ -51,11 +53,16 @@ class Extraction:
             raise GrainspeechError(
                 "Features: return_audio, report and optional need one rate, as in audio=Audio(sample_rate=16000)."
             )
-        self._audio = {rate: dataclasses.replace(audio, sample_rate=rate).bind(examples) for rate in rates}
+        self._audio = {
+            rate: dataclasses.replace(audio, sample_rate=rate).bind(examples, returns_audio) for rate in rates
+        }
+        self._pool = BufferPool()
         self.heard = next(iter(self._audio.values())) if len(self._audio) == 1 else None  # for pages
         fastest = self._audio[max(rates)]
-        if fastest.channels > 1 or audio.pad != "zeros" or audio.dtype != "float32":
-            raise GrainspeechError("Features are made of zero-padded float32 mono audio: pass audio=Audio(channels=1).")
+        if fastest.channels > 1 or audio.pad == "repeat" or audio.dtype != "float32":
+            raise GrainspeechError(
+                "Features are made of float32 mono audio, without pad='repeat': pass audio=Audio(channels=1)."
+            )
         heard = fastest.spec
         if isinstance(source, FrontEnd):
             sizes = source.width(heard.max_length)
@@ -67,7 +74,9 @@ class Extraction:
             filled = None
             bins = source.bins
         self.frame_shape, self.checksum, self._has_warned = (bins,), fastest.checksum, False
-        placement = heard.placement._replace(unit="frame", filled=filled, bounds=self._bounds, is_hidden=True)
+        placement = heard.placement._replace(
+            unit="frame", filled=filled, bounds=self._bounds, steps_in=self._frames_in, is_hidden=True
+        )
         self._specs = {key: Spec((None, bins), max_length=sizes, pad_value=padding, placement=placement)}
         self._specs |= fastest.report_specs
         if returns_audio:
@@ -79,6 +88,15 @@ class Extraction:
         if isinstance(source, FrontEnd):
             return source.count(*heard.values())
         return np.max([source.most_frames(samples, rate) for rate, samples in heard.items()], axis=0)
+
+    def _frames_in(self, seconds: float) -> int:
+        if self._field.seconds or self._field.crop:
+            return 0
+        rate = max(self._audio)
+        samples = math.ceil(seconds * rate - 1e-6)
+        if isinstance(self._source, FrontEnd):
+            return int(self._source.width(samples))
+        return int(self._source.most_frames(samples, rate))
 
     def specs(self, examples: Examples) -> Mapping[str, Spec]:
         return self._specs
@@ -106,7 +124,8 @@ class Extraction:
     def _by_front_end(self, source: FrontEnd, rows: Rows, heard: Read) -> Read:
         (audio, timeline), samples = heard
         width = rows.width(self._key, source.width(samples))
-        values, lengths = source.on_host(audio, samples, rows.seeds(self._key), width, rows.raise_if_cancelled)
+        values = self._pool.empty((len(rows), width, source.framing.bins), np.float32)
+        values, lengths = source.on_host(audio, samples, rows.seeds(self._key), values, rows.raise_if_cancelled)
         hop = np.full(len(lengths), float(source.framing.hop))
         return Timed(values, lambda: timeline()._replace(hop=hop, lengths=lengths, width=width)), lengths
 
@@ -126,7 +145,8 @@ class Extraction:
             lengths, rates / hop, seconds, lambda row: f"What {source.describe()} gives"
         )
         width = rows.width(self._key, lengths)
-        values = np.full((len(rows), width, source.bins), self._specs[self._key].pad_value, np.float32)
+        values = self._pool.empty((len(rows), width, source.bins), np.float32)
+        values[:] = self._specs[self._key].pad_value
         for row, extracted in enumerate(frames):
             values[row, : len(extracted)] = extracted
 

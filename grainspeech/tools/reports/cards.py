@@ -55,11 +55,20 @@ def _sound(name: str, signal: NDArray[Any], rate: int, has_spectrogram: bool = T
     return Lane(caption, len(mono) / rate, drawn, drawing.player(mono, rate))
 
 
+def _channels(name: str, signal: NDArray[Any], rate: int) -> list[Lane]:
+    """A lane for each channel of a recording."""
+    if signal.ndim == 1 or signal.shape[1] == 1:
+        return [_sound(name, signal, rate)]
+    count = signal.shape[1]
+    shown = range(min(count, _MOST_LANES))
+    return [_sound(f"{name}, channel {number} of {count}", signal[:, number], rate, count == 2) for number in shown]
+
+
 def _stored_sound(name: str, audio: Pieces) -> list[Lane]:
     if not audio.widths[0] or not audio.lengths[0]:
         return []
     recording = Recording(audio)
-    return [_sound(name, recording.read(0, _SECONDS * recording.rate + 1), recording.rate)]
+    return _channels(name, recording.read(0, _SECONDS * recording.rate + 1), recording.rate)
 
 
 def _runs(values: NDArray[Any], step: float) -> list[Span]:
@@ -206,6 +215,16 @@ class _Loaded:
             lead, length, step, is_samples = extent
             own = int(spec.resize(length)) if spec.resize else length * spec.times
             return lead * spec.times, own, step * length / max(own, 1), is_samples and own == length
+        # As the codes of a model, which have a prompt and delays, or a mixture: they go at a rate, on no example's clock.
+        maker = self._binding.maker_of(name)
+        rate = getattr(maker, "steps_per_second", None) or getattr(maker, "sample_rate", None)
+        if (
+            rate
+            and not spec.placement.runs_along_time
+            and not spec.placement.unplaced
+            and f"{name}_lengths" in self._batch
+        ):
+            return 0, int(self._batch[f"{name}_lengths"][row]), 1 / rate, hasattr(maker, "sample_rate")
         if spec.placement.unplaced or not (spec.placement.runs_along_time or spec.frame_rate):
             return None
         timeline = self._assembly.timeline(name)
@@ -225,7 +244,7 @@ class _Loaded:
             for number, signal in enumerate(values.reshape(len(values), -1).T):
                 yield _sound(f"{name}[{number}]", signal, round(1 / step), False)
         else:
-            yield _sound(name, values, round(1 / step))
+            yield from _channels(name, values, round(1 / step))
 
     def _decoded(self, key: str, row: int) -> list[tuple[str, bool]]:
         """Stretches of text, each with whether the loss counts it."""

@@ -169,4 +169,6 @@ def find_faults(corpus: Corpus, other: Corpus | None, hours: float | None) -> di
         shared = sorted(_values(view, "speaker") & _values(view_of(other), "speaker"))
         faults["shared_speakers"] = {"count": len(shared), "examples": shared[:_LISTED], "indices": []}
     report = {"listened_to": len(heard), "faults": faults}
+    if other and not all("speaker" in side.columns for side in (view, view_of(other))):
+        report["not_compared"] = ["speakers"]
     return report | ({"vocabularies": _compare_vocabularies(view, view_of(other))} if other else {})

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from grainspeech.batching.base import PlanInput
 from grainspeech.batching.edges import best_edges
 from grainspeech.corpus.corpus import Corpus, view_of
 from grainspeech.corpus.views.view import View
@@ -56,16 +57,21 @@ def _page(title: str, summary: Iterable[str], charts: Iterable[str], rows: dict[
 
 
 def _charts(
-    view: View, seconds: NDArray[np.float64], counts: NDArray[np.int64], marks: list[float] | None
+    view: View,
+    seconds: NDArray[np.float64],
+    counts: NDArray[np.int64],
+    marks: list[float] | None,
+    planned: PlanInput | None = None,
 ) -> Iterator[str]:
-    """Without `marks`, it shows where eight buckets would end."""
+    """Without `marks`, it shows where eight buckets would end. Padding is that of the `planned` lengths, if given."""
     title = f"Durations, and the ends of {'eight' if marks is None else 'the'} buckets"
     ticks, firsts = np.unique(np.ceil(seconds * 1000).astype(np.int64), return_index=True)
     tally = np.add.reduceat(counts, firsts)
+    lengths, tally = (planned.lengths, planned.counts) if planned else (ticks, tally)
     paddings = []
     for count in _SHAPE_COUNTS:
-        edges = ticks[best_edges(ticks, tally, count)]
-        padding = 1 - int(ticks @ tally) / int(edges[np.searchsorted(edges, ticks)] @ tally)
+        edges = lengths[best_edges(lengths, tally, count)]
+        padding = 1 - int(lengths @ tally) / int(edges[np.searchsorted(edges, lengths)] @ tally)
         paddings.append((f"{count} shape{'s' if count > 1 else ''}", padding, f"{padding:.1%}"))
         marks = (edges / 1000).tolist() if marks is None and count == 8 else marks
     if len(ticks) > 1:
@@ -121,4 +127,4 @@ def plan_page(title: str, summary: Iterable[str], batches: Batches, step: int | 
         }
     else:
         rows = {f"Step {step:,}, as the model gets it": loaded_cards(batches, step, _MOST_ROWS)}
-    return _page(title, summary, _charts(view, seconds, counts, marks), rows)
+    return _page(title, summary, _charts(view, seconds, counts, marks, examples), rows)

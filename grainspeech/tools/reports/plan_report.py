@@ -76,7 +76,7 @@ def _filled_share(batches: Batches) -> tuple[float, bool]:
     placement = batches.binding.planned_placement()
     measure = batches.measure
     if measure.array:
-        return 1.0, batches.binding.specs[measure.array].lengths is None
+        return measure.unrounded_share, batches.binding.specs[measure.array].lengths is None
     shown, planned, count = 0.0, 0.0, 0
     steps = Permutation(batches.plan.steps, make_key("report")).take(np.arange(min(batches.plan.steps, _SAMPLED_ROWS)))
     for step in steps.tolist():
