@@ -66,7 +66,8 @@ def plan(step: int | None, html: Path | None, as_json: bool, fill_cache: bool, *
 
     workers = arguments.pop("workers")
     scheduler = arguments.pop("scheduler")
-    part = arguments.pop("part")
+    given_part = arguments.pop("part")
+    part = (int(given_part[0]), int(given_part[1])) if given_part else None
     if fill_cache:
         if step is not None or html:
             raise click.UsageError("--fill-cache shows no plan, so it takes neither --step nor --html.")
