@@ -1,4 +1,4 @@
-# Codec tokens in the delay pattern, after 3 s of another utterance of the speaker. No audio is read.
+# Codec tokens in the delay pattern with an end of speech, after another utterance of the speaker. No audio is read.
 # First: gs.add_arrays("corpora/train", "codes", codes, frame_rate=50)
 corpus:
   path: corpora/train
@@ -6,5 +6,6 @@ corpus:
 batching:
   buckets: {frames: 20000}
 fields:
-  - codes: {array: codes, empty_id: 2048, prompt: voice, prompt_seconds: 3}
+  - codes: {array: codes, empty_id: 2048, end_id: 2049, prompt: voice, prompt_seconds: null}
   - tokens: {column: text}
+  - tokens: {column: voice.text}

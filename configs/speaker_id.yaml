@@ -11,7 +11,7 @@ fields:
       sample_rate: 16000
       channels: 1
       seconds: 3
-      pad: repeat  # for utterances shorter than the crop
+      pad: tile  # an utterance that is shorter than the crop is repeated, and audio_lengths counts the repeats
       transforms:
         - white_noise: {db: [-70, -46], p: 0.5}
         # With corpora of room responses and of noise:

@@ -5,7 +5,10 @@ corpus:
 batching:
   packed: {tokens: 2048, rows: 4}
 fields:
-  - audio: {sample_rate: 16000, channels: 1, optional: true}
+  - features:
+      name: audio
+      source: {whisper_log_mel: {features: 128}}  # Qwen2-Audio has 128 bins
+      audio: {name: waveform, channels: 1, optional: true}
   - chat:
       tokenizer: Qwen/Qwen2-Audio-7B-Instruct
       messages:

@@ -22,13 +22,13 @@ if TYPE_CHECKING:
     from grainspeech.corpus.load_view import load_view as load_view
     from grainspeech.corpus.mix import Mix as Mix
     from grainspeech.fields.computed import Computed as Computed
+    from grainspeech.fields.crop_start import CropStart as CropStart
     from grainspeech.fields.examples import Examples as Examples
     from grainspeech.fields.field import Field as Field
     from grainspeech.fields.labels.label import Label as Label
     from grainspeech.fields.labels.supervisions import Intervals as Intervals
     from grainspeech.fields.labels.supervisions import Mask as Mask
     from grainspeech.fields.rows import Rows as Rows
-    from grainspeech.fields.crop_start import CropStart as CropStart
     from grainspeech.fields.seeds import Seeds as Seeds
     from grainspeech.fields.signals.aligned import Aligned as Aligned
     from grainspeech.fields.signals.array import Array as Array

@@ -1,4 +1,5 @@
 import os
+import sys
 import tarfile
 from pathlib import Path
 
@@ -9,7 +10,6 @@ import grainspeech as gs
 from grainspeech.fields.labels import vocabularies
 from helpers import make_clips
 
-os.environ.setdefault("JAX_PLATFORMS", "cpu")  # and with it, no search for accelerators
 os.environ.setdefault("OMP_NUM_THREADS", "1")  # tests run side by side
 os.environ["XLA_FLAGS"] = "--xla_force_host_platform_device_count=4"
 # No cloud client may leave this machine, for data or for credentials. Tests of buckets set their own endpoints.
@@ -23,6 +23,16 @@ hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, 
 hypothesis.settings.load_profile("seeded")
 
 SHARED_DATA = Path(__file__).parents[2] / "shared" / "data"
+
+
+def pytest_configure(config):
+    """JAX stays on the CPU, with no search for accelerators, unless only the GPU's tests are asked for."""
+    if all("test_gpu.py" in argument for argument in config.args):
+        os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # or JAX would leave torch no memory
+    else:
+        os.environ.setdefault("JAX_PLATFORMS", "cpu")
+        if "jax" in sys.modules:  # which read the variable when it was imported
+            sys.modules["jax"].config.update("jax_platforms", os.environ["JAX_PLATFORMS"])
 
 
 @pytest.fixture(scope="session", autouse=True)

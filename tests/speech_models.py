@@ -42,6 +42,22 @@ def whisper(vocab_size=9, seconds=2, **options):
     return transformers.WhisperForConditionalGeneration(config)
 
 
+def generating_whisper(tokenizer, **options):
+    """With what `generate` needs to know of the tokenizer's languages and tasks."""
+    ids = tokenizer.get_vocab()
+    special = {"decoder_start_token_id": ids["<|startoftranscript|>"], "eos_token_id": ids["<|endoftext|>"]}
+    model = whisper(len(ids), **special, **options)
+    model.generation_config = transformers.GenerationConfig(
+        lang_to_id={token: ids[token] for token in ("<|en|>", "<|zh|>", "<|de|>")},
+        task_to_id={task: ids[f"<|{task}|>"] for task in ("transcribe", "translate")},
+        no_timestamps_token_id=ids["<|notimestamps|>"],
+        suppress_tokens=list(range(ids["<|notimestamps|>"] + 1, len(ids))),
+        max_length=12,
+        **special,
+    )
+    return model
+
+
 def weights_of(model):
     return torch.cat([weights.detach().flatten() for weights in model.parameters()]).numpy()
 

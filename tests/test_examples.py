@@ -2,15 +2,16 @@
 
 import json
 import re
+import runpy
 from pathlib import Path
 
 import numpy as np
 import pytest
 import transformers
-from speech_models import chat_tokenizer, wav2vec2, whisper, whisper_tokenizer
+from speech_models import chat_tokenizer, generating_whisper, wav2vec2, whisper_tokenizer
 
 import grainspeech as gs
-from helpers import RATE, ROOT, command, is_slow, noise, run_python, tone, write, write_wav
+from helpers import RATE, ROOT, command, is_slow, noise, run_python, tone, write, write_wav, written
 
 RATES = {"w2v": 50, "mel": 50, "pitch": 200, "spec": 50, "features": 100, "codes": 50, "km": 50}
 
@@ -52,7 +53,7 @@ def test_each_config_loads_what_it_plans(everything, config, monkeypatch):
     assert all(shape in specs for shape in shapes) and "an epoch" in command(
         "plan", config, *options, "--html", "p.html"
     )
-    assert 'class="axis"' in Path("p.html").read_text() or config.stem == "codec_tts"
+    assert 'class="axis"' in Path("p.html").read_text()
 
 
 def accuracy(script, *arguments):
@@ -100,30 +101,46 @@ def test_the_transformers_ctc_example_learns(here):
     assert before >= 100 and after == 0
 
 
-def test_the_whisper_example_learns(here):
-    tokenizer, ids = whisper_tokenizer(), whisper_tokenizer().get_vocab()
-    transformers.WhisperProcessor(transformers.WhisperFeatureExtractor(chunk_length=1), tokenizer).save_pretrained(
-        "model"
-    )
-    special = {"decoder_start_token_id": ids["<|startoftranscript|>"], "eos_token_id": ids["<|endoftext|>"]}
-    model = whisper(len(ids), seconds=1, **special)
-    model.generation_config = transformers.GenerationConfig(
-        lang_to_id={"<|en|>": ids["<|en|>"]},
-        task_to_id={"transcribe": ids["<|transcribe|>"]},
-        no_timestamps_token_id=ids["<|notimestamps|>"],
-        max_length=12,
-        **special,
-    )
-    model.save_pretrained("model")
-    gs.write_corpus([{"audio": noise(2000), "sample_rate": RATE, "text": "a,b"}], "corpus")
-    options = [
-        "--model=model",
-        "--max_steps=150",
-        "--learning_rate=0.03",
-        "--save_strategy=no",
-        "--use_cpu",
-        "--rows=1",
+def save_tiny_whisper():
+    tokenizer = whisper_tokenizer()
+    processor = transformers.WhisperProcessor(transformers.WhisperFeatureExtractor(chunk_length=1), tokenizer)
+    processor.save_pretrained("model")
+    generating_whisper(tokenizer, seconds=1).save_pretrained("model")
+
+
+QUICK = ["--model=model", "--learning_rate=0.03", "--save_strategy=no", "--use_cpu"]
+
+
+def test_the_whisper_example_learns_each_language(here):
+    save_tiny_whisper()
+    examples = [
+        {"audio": noise(2000), "sample_rate": RATE, "text": text, "lang": lang}
+        for text, lang in (("a,b", "en"), ("c", "zh"))
     ]
-    output = run_python(ROOT / "examples/whisper_transformers.py", "corpus", "corpus", *options)
-    before, after = map(float, re.search(r"WER: ([\d.]+)% before, ([\d.]+)% after", output).groups())
-    assert before >= 100 and after == 0
+    gs.write_corpus(examples, "corpus")
+    output = run_python(
+        ROOT / "examples/whisper_transformers.py", "corpus", "corpus", *QUICK, "--max_steps=200", "--rows=2"
+    )
+    rates = re.findall(r"(\w+) WER: ([\d.]+)% before, ([\d.]+)% after", output)
+    assert [(language, float(before) >= 100, after) for language, before, after in rates] == [
+        ("en", True, "0.0"),
+        ("zh", True, "0.0"),
+    ]
+
+
+def test_the_multi_talker_example_tags_texts_in_order_of_arrival(here):
+    examples = (
+        {"audio": tone(1500, hertz=400 + 900 * i), "sample_rate": RATE, "text": "abc"[i], "speaker": i}
+        for i in range(3)
+    )
+    processor = transformers.WhisperProcessor(transformers.WhisperFeatureExtractor(chunk_length=1), whisper_tokenizer())
+    make_loader = runpy.run_path(str(ROOT / "examples/multi_talker.py"))["make_loader"]
+    (batch,) = make_loader(written([*examples] * 3), processor, 9, 20)
+    for mixture, labels, length, row_end in zip(
+        batch["mixture"], batch["labels"], batch["labels_lengths"], batch["mixture_lengths"], strict=True
+    ):
+        peaks = [
+            np.abs(np.fft.rfft(part)).argmax() * 10 for part in (mixture[:1600], mixture[row_end - 1600 : row_end])
+        ]
+        first, second = ("abc"[round((peak - 400) / 900)] for peak in peaks)
+        assert processor.decode(labels[:length], skip_special_tokens=True) == f"[1] {first} [2] {second}"

@@ -1,18 +1,22 @@
 """These need a GPU. `python -m benchmarks gpu` runs them, and with `--device cpu` runs the same code without one."""
 
 import functools
+import gc
+import json
 import os
+from pathlib import Path
 
 import jax
 import numpy as np
 import pytest
 import torch
+from emulators import free_port
 from scripts.front_ends import FRONT_ENDS
 
 import grainspeech as gs
 from grainspeech.jax import JaxLoader
 from grainspeech.torch import TorchLoader
-from helpers import assert_same_batches, noise
+from helpers import ROOT, assert_same_batches, noise, run_python
 
 DEVICE = os.environ.get("GRAINSPEECH_DEVICE", "cuda")
 needs_torch = pytest.mark.skipif(DEVICE == "cuda" and not torch.cuda.is_available(), reason="torch sees no GPU")
@@ -38,6 +42,52 @@ def test_torch_batches_stay_right_while_the_device_is_busy(loader):
         assert batch["audio"].device.type == DEVICE
         copies.append({key: tensor.clone() for key, tensor in batch.items()})
     assert_same_batches([{key: tensor.cpu() for key, tensor in batch.items()} for batch in copies], loader)
+
+
+def reserved_bytes():
+    """What torch holds on the device. On the CPU that is the process's resident memory."""
+    if DEVICE == "cuda":
+        return torch.cuda.memory_reserved()
+    return int(Path("/proc/self/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE")
+
+
+@needs_torch
+def test_reserved_memory_stays_flat_over_epochs_and_evaluations(corpus):
+    training = TorchLoader(gs.Loader(corpus, gs.Fixed(30), [gs.Audio(seconds=6)], threads=1, prefetch=1), DEVICE)
+    batch_bytes = 30 * 6 * 8000 * 4
+    reserved = []
+    for _ in range(24):
+        evaluation = TorchLoader(
+            gs.Loader(corpus, gs.Fixed(30), [gs.Audio(seconds=6)], shuffle=False, threads=0), DEVICE
+        )
+        assert sum(int(batch["valid"].sum()) for batches in (training, evaluation) for batch in batches) == 120
+        gc.collect(1)
+        reserved.append(reserved_bytes())
+    # Keeping even one batch from each loop would add forty. A few come and go with the timing of the threads.
+    assert reserved[-1] - reserved[3] < 10 * batch_bytes
+
+
+@needs_torch
+@pytest.mark.parametrize("name", FRONT_ENDS)
+def test_torch_compiles_each_front_end_as_one_graph(name):
+    torch.compiler.reset()
+    found = torch.compile(FRONT_ENDS[name], fullgraph=True)(*(torch.from_numpy(values).to(DEVICE) for values in GIVEN))
+    np.testing.assert_allclose(found.cpu(), FRONT_ENDS[name](*GIVEN), atol=2e-3)
+
+
+@needs_torch
+def test_ranks_share_out_several_epochs_and_gather_them(clips):
+    """Over NCCL with a rank for each GPU, or over gloo with two ranks."""
+    ranks = torch.cuda.device_count() if DEVICE == "cuda" else 2
+    launch = [
+        "-m",
+        "torch.distributed.run",
+        f"--nproc-per-node={ranks}",
+        "--master-addr=127.0.0.1",
+        f"--master-port={free_port()}",
+    ]
+    printed = run_python(*launch, ROOT / "tests/scripts/gather_ranks.py", clips.corpus, DEVICE)
+    assert json.loads(printed.splitlines()[-1]) == [list(map(len, clips.signals))] * 3
 
 
 @needs_jax

@@ -202,8 +202,8 @@ class Corpus:
           max_duration: Seconds, included.
           where: An expression on columns, such as `"lang == 'en' and snr > 10"`; a mapping from columns to a value or
             a list of values; or a function of an example, which has the columns and no audio.
-          tokens: A `Tokens` field. `where` can then use `tokens` and `tokens_per_second`, which are None for a text
-            that is missing or cannot be tokenised.
+          tokens: A `Tokens`, `Whisper` or `Chat` field. `where` can then use `tokens` and `tokens_per_second`. For
+            `Tokens`, they are None for a text that is missing or cannot be tokenised.
           arrays: Named arrays that an example must have.
           ctc: With `tokens`, keeps the examples that have enough frames for a CTC loss. It maps `sample_rate`, `size`
             and `hop`, for a model that makes `(samples - size) // hop + 1` frames.

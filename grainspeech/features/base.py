@@ -2,6 +2,8 @@
 
 import abc
 import dataclasses
+import functools
+import inspect
 import math
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
@@ -35,6 +37,12 @@ class FrontEnd(Options, abc.ABC):
         super().__post_init__()
         if self.framing.size < 2 or self.framing.hop < 1:
             raise GrainspeechError(f"{self.describe()}: a frame needs two samples or more, and a hop one or more.")
+
+    def _build_tables(self) -> None:
+        """Makes the windows and filters now, since torch.compile cannot follow their making at the first call."""
+        for name, member in inspect.getmembers(type(self)):
+            if isinstance(member, functools.cached_property):
+                getattr(self, name)
 
     @property
     @abc.abstractmethod

@@ -37,6 +37,7 @@ class _Kaldi(FrontEnd):
     def __post_init__(self) -> None:
         super().__post_init__()
         check_band(self.low_freq, self._top, self.sampling_rate, self.describe())
+        self._build_tables()
 
     @property
     def _top(self) -> float:

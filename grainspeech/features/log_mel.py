@@ -57,6 +57,7 @@ class NemoLogMel(FrontEnd):
         check_band(self.lowfreq, self.highfreq or self.sample_rate / 2, self.sample_rate, self.describe())
         if not max(self._span, self.framing.hop * self.exact_pad) <= self.framing.size:
             raise GrainspeechError(f"{self.describe()}: n_fft cannot be shorter than the window.")
+        self._build_tables()
 
     @property
     def _span(self) -> int:
@@ -146,6 +147,10 @@ class WhisperLogMel(FrontEnd):
 
     features: Count = 80
     seconds: Count | None = 30
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self._build_tables()
 
     @property
     def framing(self) -> Framing:

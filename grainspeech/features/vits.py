@@ -35,6 +35,7 @@ class VitsSpectrogram(FrontEnd):
         check_band(self.fmin, self.fmax or self.sample_rate / 2, self.sample_rate, self.describe())
         if max(self.win_length or 0, self.hop_length) > self.n_fft:
             raise GrainspeechError(f"{self.describe()}: n_fft cannot be shorter than the window or the hop.")
+        self._build_tables()
 
     @property
     def framing(self) -> Framing:

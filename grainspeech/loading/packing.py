@@ -35,6 +35,8 @@ class Packer:
         self._segments = shape.segments
         self._pool = BufferPool()
         widths = {measure.array: shape.length} if measure.array else {}
+        if measure.array and getattr(binding.fields[binding.makers[measure.array]], "pad_side", "") == "left":
+            raise GrainspeechError(f"{measure.array!r} cannot be packed: it must be padded on the right.")
         for name, spec in binding.specs.items():
             is_on_clock = spec.placement.runs_along_time and not spec.placement.is_partner
             if not is_on_clock or spec.like or (measure.unit == "tokens" and name not in widths):

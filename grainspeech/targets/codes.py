@@ -28,7 +28,8 @@ class Codes(gs.Field):
       start_id: In the places before a codebook's first code, if that is not `empty_id`.
       end_id: The end of speech: one more frame after the example's last, in every codebook and in the mask.
       prompt: A partner, a random stretch of whose codes come before the example's. Adds `<name>_prompt_frames`.
-      prompt_seconds: The most of that stretch. With None the prompt is whole, and `Tokens("<prompt>.text")` is its text.
+      prompt_seconds: The most of that stretch. With None the prompt is whole, and `Tokens("<prompt>.text")` is its
+        text.
       name: The batch key; by default the array's name.
 
     >>> codes = gs.targets.Codes("codes", empty_id=1024)

@@ -1,7 +1,8 @@
 """What several targets need."""
 
+from collections.abc import Callable
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, NamedTuple
 
 import pydantic
 import xxhash
@@ -33,6 +34,19 @@ def partners_texts(examples: gs.Examples, partner: str | None) -> list[str]:
     makers = {name: examples.maker_of(name) for name in padded}
     own = [name for name in padded if partner and getattr(makers[name], "partner", None) == partner]
     return [name for name in own if hasattr(makers[name], "decode")]
+
+
+class TokenCounts(NamedTuple):
+    """What `Corpus.filter(tokens=...)` asks of a field: from indices to those examples' token counts."""
+
+    counts: Callable[[Any], Any]
+    checksum: str
+
+    def __call__(self, indices: Any) -> Any:
+        return self.counts(indices)
+
+    def ctc_frames(self, indices: Any) -> Any:
+        raise gs.GrainspeechError("filter: ctc needs a Tokens field as tokens=.")
 
 
 class Pretrained:

@@ -16,12 +16,19 @@ Part = dict[str, str]  # as in transformers: {"type": "text", "text": ...} or {"
 class Rendered(NamedTuple):
     text: str  # with one placeholder for each recording
     recordings: list[str]  # in that order
-    answers: list[tuple[int, int]]  # the first and end character of each of the assistant's turns
+    answers: list[tuple[int, int]]  # the first and end character of each turn that was asked for
 
 
 def names_in(messages: Sequence[Mapping[str, str]]) -> list[str]:
     parsed = (part for message in messages for part in string.Formatter().parse(message["content"]))
     return [name for _, name, _, _ in parsed if name is not None]
+
+
+def recordings_in(messages: Sequence[Mapping[str, Any]]) -> set[str]:
+    """The names of the recordings in messages as a column has them."""
+    listed = (message.get("content") for message in messages if isinstance(message, Mapping))
+    parts = (part for content in listed if isinstance(content, list) for part in content if isinstance(part, Mapping))
+    return {part.get("audio") or "audio" for part in parts if part.get("type") == "audio"}
 
 
 def _with_fixed_date(template: Any, date: datetime.date) -> Any:
@@ -62,15 +69,25 @@ class Conversations:
                 parts.append({"type": "audio", "audio": str(name)})
             elif name is not None:
                 parts.append(self._text(example[name], f"the column {name!r}", spec or ""))
+                if named := self._named_in(parts[-1]["text"]):
+                    warnings.warn(
+                        f"Chat: the column {name!r} holds {{{named}}}, which stays literal text, since a column's "
+                        f"value is not filled in. Put {{{named}}} in the message itself.",
+                        stacklevel=1,
+                    )
         return parts
+
+    def _named_in(self, text: str) -> str | None:
+        """A recording whose name stands in braces in the text."""
+        return next((name for name in self._recordings if f"{{{name}}}" in text), None)
 
     def stored(self, content: Any) -> list[Part]:
         """A message's content as a column has it."""
         parts = []
         for part in content if isinstance(content, list) else [{"type": "text", "text": content}]:
             if part["type"] == "text":
-                if named := [name for name in self._recordings if f"{{{name}}}" in str(part["text"])]:
-                    raise ValueError(f"a stored message is not filled in; make {{{named[0]}}} a part of type 'audio'")
+                if named := self._named_in(str(part["text"])):
+                    raise ValueError(f"a stored message is not filled in; make {{{named}}} a part of type 'audio'")
                 parts.append(self._text(part["text"], "a message"))
             elif part["type"] == "audio" and (name := part.get("audio") or "audio") in self._recordings:
                 parts.append({"type": "audio", "audio": name})
@@ -78,20 +95,23 @@ class Conversations:
                 raise ValueError(f"a message has the part {part}; expected text, or audio of {list(self._recordings)}")
         return parts
 
-    def render(self, turns: list[tuple[str, list[Part]]]) -> Rendered:
+    def render(self, turns: list[tuple[str, list[Part]]], answering: list[int], is_prompt: bool) -> Rendered:
+        """Applies the chat template. `answering` are the turns to find. A prompt ends with the assistant's header."""
         recordings = [part["audio"] for _, parts in turns for part in parts if part["type"] == "audio"]
         if len(set(recordings)) < len(recordings):
             raise ValueError(f"its conversation has a recording twice: {recordings}")
         messages = [{"role": role, "content": self._content(parts)} for role, parts in turns]
-        text = self._apply(messages)
+        text = self._apply(messages, add_generation_prompt=is_prompt)
         answers = []
         if text.count(self._placeholder) != len(recordings):
             raise ValueError(f"the chat template does not write {self._placeholder} once for each recording")
-        for number in (number for number, (role, _) in enumerate(turns) if role == "assistant"):
+        for number in answering:
             before = self._apply(messages[:number], add_generation_prompt=True) if number else ""
             through = self._apply(messages[: number + 1]) if number + 1 < len(turns) else text
             if not (through.startswith(before) and text.startswith(through)):
-                raise ValueError("the chat template rewrites earlier turns, so the assistant's cannot be found")
+                raise ValueError(
+                    "the chat template rewrites earlier turns, so the assistant's cannot be found. Try loss='last'"
+                )
             answers.append((len(before), len(through.rstrip())))
         return Rendered(text, recordings, answers)
 

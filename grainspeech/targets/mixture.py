@@ -105,8 +105,8 @@ class BoundMixture:
             if rooms.sample_rate != self.sample_rate or self.channels not in (1, rooms.channels):
                 raise gs.GrainspeechError(
                     f"Mixture: the rooms have {rooms.channels} channels at {rooms.sample_rate} Hz, and the sources "
-                    f"{self.channels} at {self.sample_rate} Hz. Convert the rooms with --sample-rate {self.sample_rate}, "
-                    "and make the sources mono."
+                    f"{self.channels} at {self.sample_rate} Hz. Convert the rooms with "
+                    f"--sample-rate {self.sample_rate}, and make the sources mono."
                 )
             self.channels = rooms.channels
 

@@ -143,7 +143,8 @@ class Impulse(_FromCorpus):
         if channels == 1 and microphones > 1:
             warnings.warn(
                 f"Impulse: responses with {microphones} channels are averaged for mono audio, which then has the "
-                f"echoes of all those microphones. Convert them with --channel 0, or use Audio(channels={microphones}).",
+                f"echoes of all those microphones. Convert them with --channel 0, or use "
+                f"Audio(channels={microphones}).",
                 stacklevel=1,
             )
         return step

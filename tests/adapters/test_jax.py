@@ -152,3 +152,10 @@ def test_orbax_saves_a_mapped_loader_once_for_all_processes(corpus, tmp_path, is
         file.rename(file.with_name("process_0-of-2.json"))
     ocp.load_checkpointables(tmp_path / "step", {"data": resumed})
     assert_same_batches(resumed, saved)
+
+
+def test_filler_for_micro_batches_gets_a_warning(corpus, recwarn):
+    JaxLoader(gs.Loader(corpus, gs.Fixed(8)), micro_batches=2)
+    assert not recwarn
+    with pytest.warns(UserWarning, match="50% of the rows are filler.*rows_multiple=8"):
+        JaxLoader(gs.Loader(corpus, gs.Fixed(4)), micro_batches=2)

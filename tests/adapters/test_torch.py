@@ -1,12 +1,14 @@
 import itertools
 import subprocess
 import sys
+from unittest import mock
 
 import numpy as np
 import pytest
 import torch
 
 import grainspeech as gs
+from grainspeech.adapters.torch import transfer
 from grainspeech.base import buffers
 from grainspeech.torch import TorchLoader
 from helpers import assert_same_batches, refused
@@ -174,3 +176,50 @@ def test_lightning_resumes_in_mid_epoch(make, epochs, tmp_path, saved_at, limit)
     expected = [batch for epoch in epochs[:3] for batch in epoch[: 3 if limit == 3 else 4]]
     assert_same_batches(fit(), expected)
     assert_same_batches(fit(ckpt_path=tmp_path / f"step={saved_at}.ckpt"), expected[saved_at:])
+
+
+def test_the_largest_buckets_try_the_most_audio_with_the_most_tokens(corpus):
+    shortest = int(np.argmin(corpus.column("duration")))
+    view = corpus.with_column("text", ["a" * (100 if index == shortest else 5) for index in range(60)])
+    tried = set()
+
+    def step(batch):
+        audio, _, tokens, _ = batch
+        tried.add((audio.shape[1], tokens.shape[1]) if len(audio) > 1 else None)
+        if len(audio) > 7:
+            raise RuntimeError("cuFFT error: CUFFT_ALLOC_FAILED")
+
+    batches = TorchLoader(gs.Loader(view, gs.Fixed(1), [gs.Audio(), gs.Tokens()]), style="nemo")
+    assert batches.largest_buckets(step).rows == (7,) and tried - {None} == {(max(corpus.column("num_samples")), 100)}
+    with pytest.raises(RuntimeError, match="size of tensor"):
+        batches.largest_buckets(lambda batch: torch.ones(2) + torch.ones(3))
+
+
+def test_lightning_s_deepspeed_strategy_finds_the_rows(corpus):
+    from lightning.pytorch.strategies import DeepSpeedStrategy
+
+    strategy = mock.Mock()
+    strategy.lightning_module.trainer.fit_loop._data_source.dataloader.return_value = TorchLoader(
+        gs.Loader(corpus, gs.Fixed(12), shard=(0, 2))
+    )
+    assert DeepSpeedStrategy._auto_select_batch_size(strategy) == 6
+
+
+def test_only_what_is_in_the_batch_takes_the_memory_for_a_device(corpus):
+    taken = []
+
+    def allocate(size):
+        taken.append(np.empty(size, np.uint8))
+        return taken[-1]
+
+    with buffers.allocating_with(allocate):
+        batch = gs.Loader(corpus, gs.Fixed(4), [gs.Features(gs.features.Fbank())], threads=0).batches[0]
+    assert [np.shares_memory(memory, batch["features"]) for memory in taken] == [True]
+
+
+def test_a_device_has_one_stream_for_copies(monkeypatch, request):
+    monkeypatch.setattr(torch.cuda, "Stream", mock.Mock(side_effect=lambda device: object()))
+    request.addfinalizer(transfer._side_stream.cache_clear)
+    for index in (0, 1, 0, 0, 1):
+        transfer.transfer_to(torch.device("cuda", index))
+    assert torch.cuda.Stream.call_count == 2

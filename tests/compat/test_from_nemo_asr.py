@@ -63,10 +63,10 @@ def test_weighted_manifests_and_cuts(clips):
 
 
 def test_filters_come_after_speeds(clips):
-    bounds = {"min_duration": 1, "max_duration": 3, "min_tps": -1, "max_tps": 4, "min_tokens": 2, "max_cer": 0.4}
+    bounds = {"min_duration": 1, "max_duration": 3, "min_tps": -1, "max_tps": 4, "max_tokens": 2, "max_cer": 0.4}
     kept = load(batch_size=4, perturb_speed=True, **bounds).corpus.column("duration")
     played = ((row, round(row["duration"] * RATE / speed) / RATE) for speed in (0.9, 1, 1.1) for row in clips.rows)
-    assert kept == [d for row, d in played if 1 <= d <= 3 and 2 <= len(row["text"]) <= 4 * d and row["cer"] <= 0.4]
+    assert kept == [d for row, d in played if 1 <= d <= 3 and len(row["text"]) <= 4 * d and row["cer"] <= 0.4]
 
 
 @pytest.mark.parametrize("sources", [{}, {"input_cfg": [source(part) for part in range(3)]}], ids=["one", "mix"])
@@ -142,3 +142,52 @@ def test_noise_comes_from_any_place_and_from_short_recordings_too(clips):
     write_jsonl("sounds.jsonl", [{"audio_filepath": str(write_wav(*sound))} for sound in sounds.items()])
     batch = load(batch_size=48, noise_path="sounds.jsonl", noise_snr=[-20, -20], noise_mix_prob=1).batches[0]
     assert set((2 * abs(np.fft.rfft(batch["audio"][:, : RATE // 2])).argmax(axis=1)).tolist()) == {500, 1500, 3000}
+
+
+def test_sources_are_mixed_before_they_are_filtered(clips):
+    write_jsonl(
+        "1.jsonl", [row | {"validation_status": "fail" if i % 5 else "pass"} for i, row in enumerate(clips.rows[:40])]
+    )
+    loader = load(input_cfg=[source(0, weight=1), source(1, weight=1)], batch_size=600)
+    assert len(loader.corpus) == 16 + 8 and loader.batches[0]["corpus"].mean() == pytest.approx(1 / 6, abs=0.005)
+
+
+def test_a_supervision_s_cer_counts_and_shar_comes_before_cuts(clips):
+    cuts = [lhotse.Recording.from_file(f"wavs/clip{i}.wav").to_cut() for i in range(4)]
+    for i, cut in enumerate(cuts):
+        cut.supervisions = [
+            lhotse.SupervisionSegment(f"s{i}", cut.recording_id, 0, cut.duration, text="a", custom={"cer": i / 10})
+        ]
+    lhotse.CutSet(cuts).to_file("cuts.jsonl.gz")
+    write("shar/.keep", "")
+    fields = lhotse.CutSet(cuts[:3]).to_shar("shar", {"recording": "wav"}, shard_size=2)
+    assert len(load(cuts_path="cuts.jsonl.gz", max_cer=0.1, batch_size=1).corpus) == 2
+    assert len(load(cuts_path="cuts.jsonl.gz", shar_path="shar", batch_size=1).corpus) == 3
+    assert len(load(shar_path=fields, batch_size=1).corpus) == 3
+    with refused("must be beside the cuts"):
+        load(shar_path=fields | {"recording": "all.jsonl"}, batch_size=1)
+    noisy = load(noise_path={"cuts_path": "cuts.jsonl.gz", "shuffle": True}, batch_size=1)
+    assert len(noisy.fields["audio"].field.transforms[0].corpus) == 4
+
+
+def test_training_buckets_come_at_random_and_an_older_state_still_restores(clips):
+    loader = load(manifest_filepath="0.jsonl,1.jsonl", use_bucketing=True, num_buckets=4, batch_size=2)
+    widths = [batch["audio"].shape[1] for batch in loader]
+    assert widths != sorted(widths)
+    state = iter(loader).get_state()
+    state = state | {"release": "0.2.0", "fingerprint": state["fingerprint"] | {"shuffle": False}}
+    with pytest.warns(UserWarning, match="draws training buckets at random"):
+        iter(loader).set_state(state)
+
+
+def test_each_bin_has_its_own_limits(clips):
+    kept = load(bucket_duration_bins=[1.5, 3], bucket_batch_size=[2, 1], max_tps=[1, 1]).corpus
+    assert kept.column("duration") == [row["duration"] for row in clips.rows if row["duration"] <= 3]
+    kept = load(bucket_duration_bins=[[2, 3], [2, 9], [4, 9]], bucket_batch_size=[2, 2, 1], max_tps=[1.5, 9, 2]).corpus
+
+    def limit_of(row):
+        return 2 if row["duration"] > 2 else (1.5 if len(row["text"]) <= 3 else 9)
+
+    assert kept.column("duration") == [
+        row["duration"] for row in clips.rows if len(row["text"]) / row["duration"] <= limit_of(row)
+    ]

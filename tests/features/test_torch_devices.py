@@ -39,3 +39,15 @@ def test_autocast_costs_no_precision():
     with torch.autocast("cpu", torch.bfloat16):
         found = FRONT_ENDS["Fbank"](*map(torch.from_numpy, given))
     np.testing.assert_allclose(found, FRONT_ENDS["Fbank"](*given), atol=1e-3)
+
+
+@pytest.mark.parametrize("name", FRONT_ENDS)
+def test_a_front_end_is_one_graph(name):
+    given = (
+        np.ones((2, 2000), np.float32).cumsum(axis=1) % 7 / 7,
+        np.array([2000, 1500], np.int32),
+        np.arange(2, dtype=np.int32),
+    )
+    torch.compiler.reset()
+    traced = torch.compile(FRONT_ENDS[name], fullgraph=True, backend="eager")(*map(torch.from_numpy, given))
+    assert torch.equal(traced, FRONT_ENDS[name](*map(torch.from_numpy, given)))

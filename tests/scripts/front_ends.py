@@ -8,10 +8,11 @@ import numpy as np
 
 from grainspeech import features
 
+FBANK, NORMALIZE, AUGMENT = features.Fbank(dither=1e-5), features.Normalize(), features.SpecAugment(time_warp_factor=5)
+
 
 def augmented(audio, lengths, seeds):
-    normalized = features.Normalize()(*features.Fbank(dither=1e-5)(audio, lengths, seeds))
-    return features.SpecAugment(time_warp_factor=5)(*normalized, seeds)[0]
+    return AUGMENT(*NORMALIZE(*FBANK(audio, lengths, seeds)), seeds)[0]
 
 
 def plain(front_end):

@@ -13,7 +13,7 @@ import lightning
 import numpy as np
 import torch
 import transformers
-from speech_models import wav2vec2, weights_of
+from speech_models import audio_language_model, chat_tokenizer, language_model, wav2vec2, weights_of
 
 import grainspeech as gs
 import grainspeech.hf
@@ -180,6 +180,53 @@ def with_lightning(run, strategy="ddp"):
         assert index.tolist() == list(range(60))
         for evaluate in (trainer.validate, trainer.test):
             np.testing.assert_allclose(evaluate(module, data, verbose=False)[0]["error"], errors.mean(), rtol=1e-5)
+
+
+def with_text_on_one_rank(run):
+    """Under DDP with gradient checkpointing, where the second rank never runs the encoder."""
+    messages = [{"role": "user", "content": "{audio}?"}, {"role": "assistant", "content": "{text}"}]
+    heard = gs.Features(
+        gs.features.WhisperLogMel(seconds=2), name="audio", audio=gs.Audio(name="waveform", optional=True)
+    )
+    loader = gs.Loader(
+        gs.Corpus(run.corpus), gs.Fixed(2), [heard, gs.targets.Chat(chat_tokenizer(), messages)], shuffle=False
+    )
+    model = audio_language_model()
+    model.activation_checkpointing_enable()
+    arguments = transformers.TrainingArguments(
+        run.folder,
+        use_cpu=True,
+        ddp_backend="gloo",
+        max_steps=3,
+        save_strategy="no",
+        disable_tqdm=True,
+        activation_checkpointing=True,
+    )
+    run.finish(model, [], [], gs.hf.Trainer(model, arguments, train_dataset=loader).train().training_loss)
+
+
+def with_shared_rows(run):
+    """Each rank has the whole model, and says that it is one of a tensor-parallel group, as a split one does."""
+    model = language_model()
+    model._tp_size = int(os.environ["WORLD_SIZE"])
+    chat = gs.targets.Chat(
+        chat_tokenizer(), [{"role": "user", "content": "?"}, {"role": "assistant", "content": "{text}"}]
+    )
+    loader = gs.Loader(gs.Corpus(run.corpus), gs.Fixed(2), [chat])
+    backend = "gloo" if model._tp_size > 1 else None
+    arguments = transformers.TrainingArguments(
+        run.folder,
+        use_cpu=True,
+        ddp_backend=backend,
+        max_steps=2,
+        save_strategy="no",
+        optim="sgd",
+        learning_rate=0.1,
+        max_grad_norm=0,
+    )
+    trainer = gs.hf.Trainer(model, arguments, train_dataset=loader)
+    trainer.train()
+    run.finish(model, [], [], trainer.evaluate(loader)["eval_loss"])
 
 
 def with_groups(run):

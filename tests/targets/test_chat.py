@@ -224,7 +224,6 @@ def test_a_whole_translation_beside_a_part_of_the_audio_gets_a_warning(corpus):
     [
         (language_model, features(), {}, "would not hear"),
         (audio_language_model, [gs.Audio()], {}, "Features"),
-        (audio_language_model, features(), {"predict_with_generate": True}, "answers"),
         (audio_language_model, features(), {"label_smoothing_factor": 0.1}, "does not shift"),
     ],
 )

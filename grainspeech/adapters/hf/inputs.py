@@ -78,8 +78,8 @@ class ModelFeed:
         if not schedule.maps:
             if re.search("For(RNNT|TDT)", class_names):
                 raise GrainspeechError(
-                    f"{self.model_name} is a transducer, which wants decoder_input_ids, and labels that are padded with "
-                    "an id of its own. Make its arguments with loader.map, and leave labels_lengths out."
+                    f"{self.model_name} is a transducer, which wants decoder_input_ids, and labels that are padded "
+                    "with an id of its own. Make its arguments with loader.map, and leave labels_lengths out."
                 )
             self._check(self._sources(binding.specs), rate)
 

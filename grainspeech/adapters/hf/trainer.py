@@ -339,8 +339,8 @@ def _without_padding_frames(model: Any, inputs: ModelInputs, predictions: Any) -
     count = next((getattr(model, name) for name in _FRAME_COUNTERS if hasattr(model, name)), None)
     if count is None:
         warnings.warn(
-            f"{type(model).__name__} does not say how many frames it makes, so its predictions include those of padding. "
-            "Cut them in preprocess_logits_for_metrics.",
+            f"{type(model).__name__} does not say how many frames it makes, so its predictions include those of "
+            "padding. Cut them in preprocess_logits_for_metrics.",
             stacklevel=1,
         )
         return predictions

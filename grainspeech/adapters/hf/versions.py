@@ -22,7 +22,8 @@ def check_versions() -> None:
             )
         if name == "transformers" and found > _NEWEST_TRANSFORMERS:
             warnings.warn(
-                f"grainspeech.hf was tested up to transformers {_written(_NEWEST_TRANSFORMERS)}, and this is {version}. {_CURE}",
+                f"grainspeech.hf was tested up to transformers {_written(_NEWEST_TRANSFORMERS)}, and this is "
+                f"{version}. {_CURE}",
                 stacklevel=1,
             )
 

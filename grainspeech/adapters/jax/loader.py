@@ -1,9 +1,9 @@
 """`JaxLoader`."""
 
 import functools
-import warnings
 import math
 import time
+import warnings
 from collections.abc import Callable
 from typing import Any, NamedTuple
 

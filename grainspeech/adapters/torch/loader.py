@@ -40,7 +40,8 @@ _STYLES: dict[str, tuple[str, str, dict[str, bool]]] = {
 _END = object()
 # How cuFFT, cuBLAS, cuDNN and the driver say that they found no memory.
 _NO_MEMORY = re.compile(
-    "out of memory|ALLOC_FAILED|ALLOCATION_FAILED|CUFFT_INTERNAL_ERROR|CUDNN_STATUS_NOT_SUPPORTED|unable to find an engine"
+    "out of memory|ALLOC_FAILED|ALLOCATION_FAILED|CUFFT_INTERNAL_ERROR|CUDNN_STATUS_NOT_SUPPORTED"
+    "|unable to find an engine"
 )
 
 

@@ -215,7 +215,7 @@ class _Loaded:
             lead, length, step, is_samples = extent
             own = int(spec.resize(length)) if spec.resize else length * spec.times
             return lead * spec.times, own, step * length / max(own, 1), is_samples and own == length
-        # As the codes of a model, which have a prompt and delays, or a mixture: they go at a rate, on no example's clock.
+        # Codes with a prompt, and mixtures of whole utterances, go at a rate but on no example's clock.
         maker = self._binding.maker_of(name)
         rate = getattr(maker, "steps_per_second", None) or getattr(maker, "sample_rate", None)
         if (
@@ -252,7 +252,8 @@ class _Loaded:
         name = next((name for name in names if f"{name}_lengths" in names), None)
         if name is None or not (length := batch[f"{name}_lengths"][row]):
             return []
-        ids = batch[name][row, :length]
+        is_left_padded = getattr(self._binding.fields[key], "pad_side", "") == "left"
+        ids = batch[name][row, -length:] if is_left_padded else batch[name][row, :length]
         counted = batch["labels"][row, :length] >= 0 if "labels" in names else np.ones(length, bool)
         if "decoder_input_ids" in names:  # the labels are one step ahead
             ids = np.append(batch["decoder_input_ids"][row, :length], ids[-1])
