@@ -24,6 +24,10 @@ class FilterBanks:
     exponent: float = 2  # of the magnitudes
     remove_mean: bool = False  # of each frame
     emphasis: float = 0  # within each frame, as in Kaldi
+    weighs_first_sample: bool = dataclasses.field(init=False)  # a plain bool, which torch.compile can branch on
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "weighs_first_sample", bool(self.window[0]))
 
     def __call__(self, ops: Ops, signal: Array) -> Array:
         """(rows, frames, filters), for every whole frame."""
@@ -43,7 +47,7 @@ class FilterBanks:
         # Frames overlap, so pre-emphasis is done once on the signal, and then put right at each frame's start.
         emphasised = xp.concatenate([signal[:, :1], signal[:, 1:] - emphasis * signal[:, :-1]], axis=1)
         frames = ops.frames(emphasised, size, self.hop)
-        if self.window[0]:
+        if self.weighs_first_sample:
             frames = xp.concatenate([(1 - emphasis) * raw[..., :1], frames[..., 1:]], axis=2)
         return frames, offset
 

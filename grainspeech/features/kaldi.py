@@ -88,9 +88,12 @@ class _Kaldi(FrontEnd):
         mel = ops.xp.log(ops.xp.clip(self._banks(ops, signal), 2.0**-23, None))
         return mel, self._log_energy(ops, signal) if self.use_energy else None
 
+    @functools.cached_property
+    def _energy_banks(self) -> FilterBanks:
+        return dataclasses.replace(self._banks, emphasis=0) if self.raw_energy else self._banks
+
     def _log_energy(self, ops: Ops, signal: Array) -> Array:
-        banks = dataclasses.replace(self._banks, emphasis=0) if self.raw_energy else self._banks
-        frames, offset = banks.frames(ops, signal)
+        frames, offset = self._energy_banks.frames(ops, signal)
         measured = frames - offset if self.raw_energy else (frames - offset) * ops.constant(self._window)
         return ops.xp.log(ops.xp.clip(ops.xp.sum(measured**2, axis=2, keepdims=True) + 1e-15, self.energy_floor, None))
 

@@ -10,7 +10,7 @@ from grainspeech.base.errors import GrainspeechError
 from grainspeech.base.options import Count, NonNegative, Positive
 from grainspeech.features.base import Framing, FrontEnd, mirror
 from grainspeech.features.filters import Matrix, check_band, periodic_hann, slaney_filters
-from grainspeech.features.ops import Array, Ops
+from grainspeech.features.ops import Array, Ops, Projection
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -50,6 +50,11 @@ class VitsSpectrogram(FrontEnd):
         spare = self.n_fft - (self.win_length or self.n_fft)
         return np.pad(periodic_hann(self.n_fft - spare), (spare // 2, spare - spare // 2))
 
+    @functools.cached_property
+    def _filters(self) -> Projection | None:
+        rate, size, _, bins = self.framing
+        return slaney_filters(rate, size, bins, self.fmin, self.fmax or rate / 2) if self.mels else None
+
     def count(self, samples: Any) -> Any:
         return samples // self.hop_length
 
@@ -57,9 +62,9 @@ class VitsSpectrogram(FrontEnd):
         return mirror(ops, audio, lengths, (self.n_fft - self.hop_length) // 2, self.n_fft, repeat_edge=False)
 
     def _bins(self, ops: Ops, signal: Array) -> Array:
-        rate, size, hop, bins = self.framing
+        _, size, hop, _ = self.framing
         magnitudes = ops.xp.sqrt(ops.power(ops.frames(signal, size, hop), self._window, size) + 1e-6)
-        if not self.mels:
+        if self._filters is None:
             return magnitudes
-        mel = ops.project(magnitudes, slaney_filters(rate, size, bins, self.fmin, self.fmax or rate / 2))
+        mel = ops.project(magnitudes, self._filters)
         return ops.xp.log(ops.xp.clip(mel, 1e-5, None))

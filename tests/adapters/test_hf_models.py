@@ -93,7 +93,9 @@ def whisper_inputs(mask):
 
 
 def qwen3_inputs(signal):
-    made = transformers.Qwen3ASRFeatureExtractor()(signal, sampling_rate=16000, return_tensors="pt")
+    made = transformers.Qwen3ASRFeatureExtractor()(
+        signal, padding=True, return_attention_mask=True, sampling_rate=16000, return_tensors="pt"
+    )
     return {"input_features": made.input_features, "input_features_mask": made.attention_mask}
 
 
@@ -148,7 +150,9 @@ class Positioned(torch.nn.Module):
 
 def test_packing_is_refused_for_any_model_whose_examples_see_each_other(speech):
     def train(model, view=speech):
-        loader = gs.Loader(view, gs.Packed(tokens=200, rows=1), [Chat(chat_tokenizer(), WRITTEN)])
+        is_hearing = "Omni" in type(model).__name__
+        fields = [heard(seconds=2), Chat(chat_tokenizer(), ASK)] if is_hearing else [Chat(chat_tokenizer(), WRITTEN)]
+        loader = gs.Loader(view, gs.Packed(tokens=200, rows=1), fields)
         return Trainer(model, arguments(max_steps=1), train_dataset=loader).train().training_loss
 
     assert train(Positioned(True)) == pytest.approx(train(language_model()))
@@ -222,10 +226,14 @@ def test_each_corpus_keeps_its_place_when_a_mix_changes(corpus):
 
     before = train([1, 1], 4)
     after = train([3, 1], 8, "run/checkpoint-4", ignore_data_skip=True)
-    assert len(set(np.ravel(before + after))) == 32 and np.count_nonzero(np.ravel(after) < 30) == 12
+    assert len(set(np.ravel(before + after))) == 32
+    with open("run/checkpoint-4/trainer_state.json") as file:
+        state = json.load(file)["stateful_callbacks"]["GrainspeechState"]["loader"]
+    changed = gs.Loader(
+        gs.Mix([corpus[:30], corpus[30:]], [3, 1]), gs.Fixed(4), [gs.Audio(seconds=0.1), gs.Label()], start_state=state
+    )
+    assert after == [changed.batches[step]["index"].tolist() for step in range(4, 8)]
     assert train([3, 1], 8, "run/checkpoint-6") == after[2:]
-    with open("run/checkpoint-8/trainer_state.json") as file:
-        assert json.load(file)["stateful_callbacks"]["GrainspeechState"]["loader"]["step"] == 8
 
 
 def test_options_that_cannot_work_are_refused(speech, monkeypatch):

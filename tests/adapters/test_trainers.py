@@ -11,11 +11,11 @@ import pytest
 import torch
 from emulators import free_port
 from scripts import trainers
-from speech_models import weights_of
+from speech_models import language_model, weights_of
 
 import grainspeech as gs
 from grainspeech.torch import TorchLoader
-from helpers import ROOT
+from helpers import ROOT, is_slow, noise
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="names Linux's loopback interface")
 
@@ -125,3 +125,21 @@ def test_ranks_outside_the_named_group_share_a_batch(launch, clips, tmp_path):
 
 def test_a_loader_that_would_be_shared_out_twice_is_refused_on_every_rank(launch, clips, tmp_path):
     assert launch(2, trainers.wrapped_wrongly, trainers.Run(clips.corpus, tmp_path, tmp_path / "log")) == 0
+
+
+@is_slow
+def test_a_rank_that_has_only_text_does_not_stop_the_others(launch, here):
+    examples = [{"audio": noise(4000), "sample_rate": 16000, "text": "a"}, {"audio": None, "text": "b"}]
+    folder = gs.write_corpus(examples, here / "corpus").output
+    assert launch(2, trainers.with_text_on_one_rank, trainers.Run(folder, here, here / "log")) == 0
+    assert np.isfinite(np.load("log.npz")["loss"])
+
+
+@is_slow
+def test_tensor_parallel_ranks_have_the_losses_of_one_process(launch, here):
+    folder = gs.write_corpus([{"audio": None, "text": "a" * count} for count in (1, 5, 9)], here / "corpus").output
+    language_model().save_pretrained("model")
+    for ranks in (1, 2):
+        assert launch(ranks, trainers.with_shared_rows, trainers.Run(folder, here, here / f"log{ranks}")) == 0
+    before, after = np.load("log1.npz")["loss"]
+    assert after < 0.9 * before and np.load("log2.npz")["loss"] == pytest.approx([before, after], rel=1e-4)

@@ -188,3 +188,31 @@ def test_corpora_whose_default_vocabularies_differ_are_pointed_out(here):
     output = command("inspect", "valid", "--against", "train")
     assert "only here: ['d']; only there: ['b']" in output and "Tokens(vocabulary=" in output and "Label" not in output
     assert "vocabulary" not in command("inspect", "test", "--against", "train")
+
+
+def test_pages_show_codes_and_each_channel_and_say_what_was_not_compared(here):
+    examples = [
+        {
+            "audio": noise(1600 * count, count, channels=2),
+            "sample_rate": RATE,
+            "label": "ann",
+            "codes": np.ones((10 * count, 2), np.int16),
+        }
+        for count in range(1, 6)
+    ]
+    gs.write_corpus(examples[:4], "train", frame_rates={"codes": 50})
+    gs.write_corpus(examples[4:], "test", frame_rates={"codes": 50})
+    assert "Speakers were not compared" in command("inspect", "train", "--against", "test", "--html", "corpus.html")
+    assert "audio, channel 1 of 2" in Path("corpus.html").read_text()
+    codes = {"array": "codes", "empty_id": 9, "prompt": "voice", "prompt_seconds": None}
+    config = {
+        "corpus": {"path": "train", "with_partner": "voice"},
+        "batching": {"buckets": {"frames": 400, "shapes": 1}},
+    }
+    write("codes.yaml", json.dumps(config | {"fields": [{"codes": codes}]}))
+    padding = command("plan", "codes.yaml", "--json")["padding"]
+    command("plan", "codes.yaml", "--html", "plan.html")
+    page = Path("plan.html").read_text()
+    assert (
+        "<small>codes (" in page and f"{padding:.1%}" in page.partition("The least padding")[2].partition("2 shapes")[0]
+    )

@@ -13,7 +13,8 @@ import lightning
 import numpy as np
 import torch
 import transformers
-from speech_models import audio_language_model, chat_tokenizer, language_model, wav2vec2, weights_of
+from speech_models import audio_language_model, chat_tokenizer, wav2vec2, weights_of
+from transformers.distributed import DistributedConfig
 
 import grainspeech as gs
 import grainspeech.hf
@@ -206,14 +207,15 @@ def with_text_on_one_rank(run):
 
 
 def with_shared_rows(run):
-    """Each rank has the whole model, and says that it is one of a tensor-parallel group, as a split one does."""
-    model = language_model()
-    model._tp_size = int(os.environ["WORLD_SIZE"])
+    """The model is split over all ranks by tensor parallelism, so they share every row."""
+    ranks = int(os.environ["WORLD_SIZE"])
+    split = {"distributed_config": DistributedConfig(tp_size=ranks)} if ranks > 1 else {}
+    model = transformers.AutoModelForCausalLM.from_pretrained(run.folder / "model", **split)
     chat = gs.targets.Chat(
         chat_tokenizer(), [{"role": "user", "content": "?"}, {"role": "assistant", "content": "{text}"}]
     )
     loader = gs.Loader(gs.Corpus(run.corpus), gs.Fixed(2), [chat])
-    backend = "gloo" if model._tp_size > 1 else None
+    backend = "gloo" if ranks > 1 else None
     arguments = transformers.TrainingArguments(
         run.folder,
         use_cpu=True,
@@ -225,8 +227,9 @@ def with_shared_rows(run):
         max_grad_norm=0,
     )
     trainer = gs.hf.Trainer(model, arguments, train_dataset=loader)
+    before = trainer.evaluate(loader)["eval_loss"]
     trainer.train()
-    run.finish(model, [], [], trainer.evaluate(loader)["eval_loss"])
+    run.finish(linear(), [], [], [before, trainer.evaluate(loader)["eval_loss"]])
 
 
 def with_groups(run):

@@ -85,21 +85,30 @@ def test_whisper_generates_each_row_under_its_own_language_task_and_prompt(speec
     field = Whisper(
         tokenizer, language="lang", task="task", prompt=lambda example, rng: example["text"][1:], prompt_length=4
     )
+    openings = []
+
+    def note(module, given, named):
+        """A random model hardly heeds its opening, so that is compared too."""
+        if named.get("labels") is None and named["decoder_input_ids"].shape[1] > 1:
+            openings.extend(map(tuple, named["decoder_input_ids"].tolist()))
+
+    model.register_forward_pre_hook(note, with_kwargs=True)
     predictions = (
         trainer_of(model).predict(gs.Loader(speech, gs.Fixed(4), [HEARD, field]), max_new_tokens=5).predictions
     )
+    ours = openings.copy()
+    openings.clear()
     extract = transformers.WhisperFeatureExtractor(chunk_length=2)
 
-    def alone(index, **changes):
+    def alone(index):
         options = {"language": LANGUAGES[index], "task": TASKS[index]}
         if TEXTS[index][1:]:
             options["prompt_ids"] = torch.tensor(tokenizer.get_prompt_ids(TEXTS[index][1:]))
         features = extract(SIGNALS[index], sampling_rate=16000, return_tensors="pt").input_features
-        return model.generate(features, max_new_tokens=5, **options | changes)[0].tolist()
+        return model.generate(features, max_new_tokens=5, **options)[0].tolist()
 
     assert [row[:5].tolist() for row in predictions] == list(map(alone, range(5)))
-    for change in ({"language": "en"}, {"task": "transcribe"}, {"prompt_ids": None}):  # each of them matters
-        assert any(alone(index, **change) != alone(index) for index in range(5))
+    assert len(set(ours)) == 4 and sorted(ours) == sorted(openings)
 
 
 def test_messages_are_drawn_anew_in_each_epoch(speech):
