@@ -8,7 +8,19 @@ from pathlib import Path
 from benchmarks.harness import describe_machine
 
 NAMES = [
-    *("loading", "compressed", "augmentation", "conversion", "tasks", "views", "asr", "targets", "samplers", "tts"),
+    *(
+        "loading",
+        "asr_batch",
+        "compressed",
+        "augmentation",
+        "conversion",
+        "tasks",
+        "views",
+        "asr",
+        "targets",
+        "samplers",
+        "tts",
+    ),
     *("layouts", "scale", "labels", "growth", "buckets", "start", "gpu"),
 ]
 

@@ -59,7 +59,7 @@ def variants(name: str, batches: Callable[..., Iterator[float]], settings: list[
     ]
 
 
-def _rows_per_batch(files: Files) -> int:
+def rows_per_batch(files: Files) -> int:
     return round(BATCH_SECONDS * RATE / np.mean(files.samples))
 
 
@@ -76,7 +76,7 @@ class Mapped:
 
 def sorted_batches(files: Files) -> list[list[int]]:
     """Sorted by length ahead of time, so they pad less than ours."""
-    order, rows = np.argsort(files.samples).tolist(), _rows_per_batch(files)
+    order, rows = np.argsort(files.samples).tolist(), rows_per_batch(files)
     batches = [order[start : start + rows] for start in range(0, len(order), rows)]
     random.Random(0).shuffle(batches)
     return batches
@@ -125,7 +125,7 @@ def webdataset(files: Files, workers: int, dtype: str) -> Iterator[float]:
         wds.WebDataset(sorted(map(str, files.folder.glob("*.tar"))), shardshuffle=16, empty_check=False)
         .shuffle(100)
         .map(functools.partial(_read_sample, dtype=dtype))
-        .batched(_rows_per_batch(files), collation_fn=pad_to_tensors)
+        .batched(rows_per_batch(files), collation_fn=pad_to_tensors)
     )
     for _, lengths in run_dataloader(dataset, workers, batch_size=None):
         yield int(lengths.sum()) / RATE
@@ -149,7 +149,7 @@ def grain_per_example(files: Files, threads: int, processes: int, dtype: str) ->
         .shuffle(seed=0)
         .repeat()
         .map(functools.partial(read_wav, dtype=dtype))
-        .batch(_rows_per_batch(files), batch_fn=pad)
+        .batch(rows_per_batch(files), batch_fn=pad)
         .to_iter_dataset(grain.ReadOptions(num_threads=threads, prefetch_buffer_size=2 * threads))
     )
     if processes:
@@ -162,7 +162,7 @@ def grain_per_example(files: Files, threads: int, processes: int, dtype: str) ->
         batches.close()
 
 
-def _spdl_signal(path: str) -> np.ndarray:
+def spdl_signal(path: str) -> np.ndarray:
     import spdl.io
 
     if path.endswith(".wav"):
@@ -176,7 +176,7 @@ def spdl(files: Files, threads: int, decoder: str) -> Iterator[float]:
     """A task is a whole batch, which is quicker than a task for each file."""
     from spdl.pipeline import PipelineBuilder
 
-    read = _spdl_signal if decoder == "spdl" else functools.partial(read_wav, dtype="int16")
+    read = spdl_signal if decoder == "spdl" else functools.partial(read_wav, dtype="int16")
     pipeline = (
         PipelineBuilder()
         .add_source(itertools.cycle(sorted_batches(files)))
@@ -225,7 +225,7 @@ def write_mosaic(files: Files) -> None:
 
 def mosaic(files: Files, workers: int, kind: str) -> Iterator[float]:
     """Its `LocalDataset` has random access, and so can be given sorted batches."""
-    local, rows = str(files.folder / "mds"), _rows_per_batch(files)
+    local, rows = str(files.folder / "mds"), rows_per_batch(files)
     if kind == "Local":
         dataset, options = _mosaic().LocalDataset(local), {"batch_sampler": sorted_batches(files)}
     else:
@@ -250,7 +250,7 @@ def litdata(files: Files, workers: int) -> Iterator[float]:
 
     dataset = StreamingDataset(str(files.folder / "litdata"), shuffle=True)
     options = {"num_workers": workers, "persistent_workers": workers > 0, "collate_fn": _decode_rows}
-    loader = StreamingDataLoader(dataset, batch_size=_rows_per_batch(files), **options)
+    loader = StreamingDataLoader(dataset, batch_size=rows_per_batch(files), **options)
     while True:
         for _, lengths in loader:
             yield int(lengths.sum()) / RATE

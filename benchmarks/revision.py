@@ -96,7 +96,9 @@ def run(folder: Path, options: argparse.Namespace) -> None:
         gs.convert(write_files(folder / f"{name}-files", seconds, options.hours).manifest, folder / name)
     gs.add_features(folder / "long", gs.features.Fbank())
     rows = round(max(options.millions) * 1e6)
-    write_index_only(folder / "index", np.random.default_rng(0).integers(RATE, 23 * RATE, rows, np.int32), SHARDS)
+    write_index_only(
+        folder / "index", np.random.default_rng(0).integers(RATE, 23 * RATE, rows, np.int32), SHARDS, version=1
+    )
 
     print(f"\nThe index has {rows:,} rows.\n")
     race_revision(folder, folder / "other", list(CASES), options)

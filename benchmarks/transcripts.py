@@ -30,7 +30,7 @@ def _vocabulary() -> pa.Array:
 
 
 def transcripts(samples: np.ndarray, with_alignments: bool = False) -> pa.Table:
-    """A `text` and a `speaker` for utterances of these lengths, and perhaps `supervisions` with a time for each word."""
+    """A `text` and a `speaker` for utterances of these lengths, and perhaps `supervisions` with timed words."""
     random = np.random.default_rng(0)
     seconds = np.asarray(samples) / RATE
     counts = np.maximum(np.rint(seconds * WORDS_A_SECOND * random.uniform(0.8, 1.2, len(seconds))), 1).astype(np.int32)
@@ -39,7 +39,7 @@ def transcripts(samples: np.ndarray, with_alignments: bool = False) -> pa.Table:
     words = _vocabulary().take(random.choice(_VOCABULARY, edges[-1], p=zipf / zipf.sum()))
     columns = {
         "text": pc.binary_join(pa.ListArray.from_arrays(edges, words), " "),
-        "speaker": pc.cast(pa.array(np.arange(len(seconds)) // _UTTERANCES_A_SPEAKER), pa.string()),
+        "speaker": pa.array(f"s{number // _UTTERANCES_A_SPEAKER}" for number in range(len(seconds))),
     }
     if with_alignments:
         steps = np.repeat(seconds / counts, counts)

@@ -14,12 +14,13 @@ from typing import NoReturn
 import numpy as np
 from numpy.typing import NDArray
 
-from grainspeech.base.errors import ReplacedError
+from grainspeech.base.errors import ReplacedError, StorageError
 
 _COPIED_BYTES = 1 << 20  # a file up to this size is read, and then nothing that happens to it matters
 _LIBC = ctypes.PyDLL(None, use_errno=True)  # keeps the GIL, which could take milliseconds to get back
 _LIBC.mmap.restype = ctypes.c_void_p
 _LIBC.mmap.argtypes = [ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int, ctypes.c_int, ctypes.c_int, ctypes.c_int64]
+_LIBC.pread.argtypes = [ctypes.c_int, ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int64]
 _LIBC.munmap.argtypes = [ctypes.c_void_p, ctypes.c_size_t]
 _LIBC.madvise.argtypes = [ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int]
 
@@ -31,6 +32,16 @@ def _map(descriptor: int, size: int) -> NDArray[np.uint8]:
     memory = (ctypes.c_uint8 * size).from_address(address)
     weakref.finalize(memory, _LIBC.munmap, address, size).atexit = False  # threads may still read at exit
     return np.frombuffer(memoryview(memory).toreadonly(), np.uint8)
+
+
+def read_at(descriptor: int, offsets: NDArray[np.integer], size: int) -> NDArray[np.uint8]:
+    """So many bytes from each offset, end to end. What lies past the file's end is left as it happens to be."""
+    data = np.empty(len(offsets) * size, np.uint8)
+    first = data.ctypes.data
+    for address, offset in zip(range(first, first + len(data), size), offsets.tolist(), strict=True):
+        if _LIBC.pread(descriptor, address, size, offset) < 0:
+            raise StorageError(f"A table cannot be read: {os.strerror(ctypes.get_errno())}.")
+    return data
 
 
 class MappedFile:

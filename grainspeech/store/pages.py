@@ -50,6 +50,23 @@ class Pages:
         size = self.size
         return np.array([xxh3_64_intdigest(data[number * size : (number + 1) * size]) for number in numbers], np.uint64)
 
+    def of_runs(self, starts: Table, lengths: Table) -> tuple[Table, Table]:
+        """The first page of each run of rows, and how many pages it has."""
+        firsts = starts // self.rows_in_page
+        return firsts, np.where(lengths > 0, (starts + lengths - 1) // self.rows_in_page - firsts + 1, 0)
+
+    def check_copies(self, data: memoryview, numbers: Table) -> None:
+        """Raises unless `data` is these pages, one after another, each in the room of a whole one."""
+        if self._checksums is None:
+            return
+        size = self.size
+        last_size = self.end - self.start - (self.count - 1) * size
+        expected = zip(numbers.tolist(), self._checksums[numbers].tolist(), strict=True)
+        for place, (number, checksum) in enumerate(expected):
+            start = place * size
+            if xxh3_64_intdigest(data[start : start + (size if number < self.count - 1 else last_size)]) != checksum:
+                raise damaged(self._path)
+
     def are_there(self, data: memoryview, numbers: Table) -> NDArray[np.bool_]:
         """Whether each of these pages is in a copy of the table that has zeros elsewhere."""
         if self._checksums is not None:

@@ -22,6 +22,7 @@ from grainspeech.store.stream import EXTENT
 CACHED_FROM = 10_000  # examples; a pass over fewer is done in a blink
 _CACHED_FROM_SECONDS = 100 * 3600
 _PART_SECONDS = 100 * 3600
+_FEW_ROWS = 4096
 
 
 class Overlay(NamedTuple):
@@ -133,6 +134,9 @@ class Stores:
     def column(self, name: str, rows: Indices) -> pa.Array:
         """A column's values in some rows. They are null where a folder lacks the column."""
         field = field_of(self, name)
+        if name == "duration" and len(rows) < _FEW_ROWS:  # which a batch often reads, and its spans give directly
+            spans = self.spans(rows)
+            return pa.array(spans["frames"] / spans["rate"])
         parts = []
         positions = []
         for number, places, local_rows in split_by_part(self._firsts, rows):

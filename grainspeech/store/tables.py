@@ -24,10 +24,10 @@ from grainspeech.base.locks import ForkSafeLock
 from grainspeech.remote.files import RemoteFile
 from grainspeech.remote.paths import RemotePath, read_ranges
 from grainspeech.store.cache.folders import mirror_file
-from grainspeech.store.files import file_checksum, replacing, sync, unreadable
+from grainspeech.store.files import ShardFile, file_checksum, replacing, sync, unreadable
 from grainspeech.store.folders import Location, size_and_checksum
 from grainspeech.store.layout import Table, pages_file
-from grainspeech.store.mapping import MappedFile
+from grainspeech.store.mapping import MappedFile, read_at
 from grainspeech.store.pages import PAGE_BYTES, Pages, damaged, page_checksums
 
 WHOLE_BYTES = 64 << 20  # the largest table that is checked when it is opened, and from a bucket fetched whole
@@ -35,6 +35,7 @@ _PRIVATE_BYTES = 1 << 20  # of a bucket's table that is too small to be worth sh
 _HUGE_BYTES = 512 << 20  # of a table that is unmapped again as it is read
 _VAST_BYTES = 2 << 30
 _PAGES_MAPPED = 128  # before that happens
+_MOST_COPIED = 1024  # pages of such a table. More are those of a scan
 _HELD_PAGES = 1 << 14
 _PAGES_IN_PART = 128
 _PAGES_IN_REQUEST = 1024
@@ -79,7 +80,7 @@ def open_table(folder: Location, name: str, listed: Mapping[str, TableInfo]) -> 
     checksums = open_table(folder, pages_file(name), listed)[:] if pages_file(name) in listed else None
     try:
         if isinstance(path, Path):
-            return LocalTable(path, info, checksums)
+            return (HugeTable if info.size > _HUGE_BYTES else LocalTable)(path, info, checksums)
         if info.size <= WHOLE_BYTES:
             return _fetch_whole(path, info)
         # Every example needs a row of each table. The blocks' is too large to keep, and costs the one request.
@@ -153,22 +154,22 @@ class _MappedTable(abc.ABC):
             values = self._rows[start:stop].copy()
             self._release(len(pages))
             return values
-        rows = _positions(rows, len(self))
+        return self._take(_positions(rows, len(self)))
+
+    take = __getitem__
+
+    def _take(self, rows: Table) -> Table:
         if self._is_checked is not None:
             self._use(self._pages.around(rows))
         values = self._rows.take(rows)
         self._release(rows.size)
         return values
 
-    take = __getitem__
-
     def runs(self, starts: Table, lengths: Table) -> Table:
         """The rows from each start on, so many of them, end to end."""
         self._before_reading()
         if self._is_checked is not None:
-            firsts = starts // self._pages.rows_in_page
-            counts = np.where(lengths > 0, (starts + lengths - 1) // self._pages.rows_in_page - firsts + 1, 0)
-            self._use(run_places(firsts, counts))
+            self._use(run_places(*self._pages.of_runs(starts, lengths)))
         values = take_runs(self._rows, starts, lengths)
         self._release(len(starts))
         return values
@@ -198,6 +199,41 @@ class LocalTable(_MappedTable):
     def as_array(self) -> Table | None:
         """All of it without a copy, if it was checked whole."""
         return self._rows if self._info.size <= WHOLE_BYTES else None
+
+
+class HugeTable(LocalTable):
+    """A table on a disk of which a batch reads rows far apart.
+
+    Those pages are copied, which is quicker than mapping and unmapping them, and leaves nothing in memory.
+    """
+
+    def __init__(self, path: Path, info: TableInfo, checksums: Table | None) -> None:
+        self._reader = ShardFile(path)
+        super().__init__(path, info, checksums)
+
+    def _copy_pages(self, numbers: Table) -> Table:
+        """The rows of these pages, one page after another."""
+        pages = self._pages
+        data = read_at(self._reader.descriptor, pages.start + numbers * pages.size, pages.size)
+        pages.check_copies(data.data, numbers)
+        return data.view(pages.dtype)
+
+    def _take(self, rows: Table) -> Table:
+        is_a_batch = rows.ndim == 1 and 0 < len(rows) <= _MOST_COPIED
+        if not is_a_batch or rows.min() < 0 or rows.max() >= len(self):
+            return super()._take(rows)
+        numbers, places = np.divmod(rows, self._pages.rows_in_page)
+        places += np.arange(0, len(rows) * self._pages.rows_in_page, self._pages.rows_in_page)
+        return self._copy_pages(numbers).take(places)
+
+    def runs(self, starts: Table, lengths: Table) -> Table:
+        firsts, counts = self._pages.of_runs(starts, lengths)
+        if counts.sum() > _MOST_COPIED:
+            return super().runs(starts, lengths)
+        self._before_reading()
+        rows_in_page = self._pages.rows_in_page
+        starts_in_copy = (np.cumsum(counts) - counts) * rows_in_page + starts % rows_in_page
+        return take_runs(self._copy_pages(run_places(firsts, counts)), starts_in_copy, lengths)
 
 
 def run_places(starts: Table, lengths: Table) -> Table:

@@ -8,7 +8,7 @@ import pytest
 import grainspeech as gs
 from grainspeech.conversion import task_plan
 from grainspeech.store import shards
-from helpers import RATE, assert_audio, noise, refused, write_jsonl, write_wav
+from helpers import assert_audio, noise, refused, write_jsonl, write_wav
 
 
 @pytest.fixture(autouse=True)
@@ -32,7 +32,7 @@ def test_it_is_appended_to_overwritten_given_arrays_and_verified(here):
     for stop in (4, 6):
         gs.convert(manifest(range(stop - 2, stop)), "corpus", workers=1, append=True)
         assert_audio(gs.Corpus("corpus"), signals(range(stop)))
-    gs.add_features("corpus", gs.features.Fbank(sample_rate=RATE), workers=1)
+    gs.add_features("corpus", gs.features.Fbank(), workers=1)
     metadata = json.loads((here / "corpus/corpus.json").read_text())
     assert metadata["version"] == 3 and "shards" not in metadata["streams"]["audio"]
     assert [path.name for path in here.glob("corpus/audio*.shards.npy")] == ["audio.2.shards.npy"]

@@ -121,3 +121,32 @@ def test_huge_tables_give_the_same_batches(clips, corpus, monkeypatch):
     monkeypatch.setattr(tables, "_HUGE_BYTES", 0)
     monkeypatch.setattr(mapping, "_COPIED_BYTES", 0)
     assert_same_batches(gs.Loader(gs.Corpus(clips.corpus), gs.Buckets(30), epochs=3), expected)
+
+
+@given(
+    starts=st.lists(st.integers(0, 4999), min_size=1, max_size=20),
+    length=st.integers(0, 1500),
+    damaged=st.none() | st.integers(0, 4999),
+)
+@pytest.mark.parametrize("huge_bytes", [0, 1 << 30])
+def test_a_large_table_gives_the_rows_that_were_written_or_an_error(
+    tmp_path_factory, huge_bytes, starts, length, damaged
+):
+    folder = tmp_path_factory.mktemp("table")
+    written = np.arange(5000) * 3
+    starts = np.array(starts)
+    lengths = np.minimum(length, len(written) - starts)
+    expected = np.concatenate([written[start : start + count] for start, count in zip(starts, lengths, strict=True)])
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(tables, "WHOLE_BYTES", 1000)
+        patch.setattr(tables, "_HUGE_BYTES", huge_bytes)
+        np.save(folder / "rows.npy", written)
+        listed = tables.describe_tables([folder / "rows.npy"])
+        np.save(folder / "rows.npy", written + (np.arange(5000) == damaged))
+        table = tables.open_table(folder, "rows.npy", listed)
+        for read, rows in ((lambda: table[starts], written[starts]), (lambda: table.runs(starts, lengths), expected)):
+            if damaged is not None and damaged // 512 in rows // 3 // 512:
+                with refused("damaged"):
+                    read()
+            else:
+                np.testing.assert_array_equal(read(), rows)
