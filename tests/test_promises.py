@@ -161,3 +161,12 @@ def test_the_manual_lists_every_correction():
     manual = " ".join((ROOT / "docs/upgrading.md").read_text().replace("`", "").split()).lower()
     corrections = [value for value in vars(frozen).values() if isinstance(value, frozen.Correction)]
     assert corrections and [one.change for one in corrections if one.change.lower() not in manual] == []
+
+
+def test_a_version_3_corpus_opens_whole():
+    folder = RELEASED / "v3/corpus"
+    assert json.loads((folder / "corpus.json").read_text())["version"] == 3 and gs.verify(folder)["ok"]
+    for number, example in enumerate(gs.Corpus(folder)):
+        assert example["text"] == f"take {number}"
+        np.testing.assert_array_equal(example["audio"] * 32768, np.arange(40) * (number + 1))
+    assert number == 4
