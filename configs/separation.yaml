@@ -8,4 +8,4 @@ batching:
 fields:
   - audio: {channels: 1}
   - audio: {name: other, stream: other, channels: 1}
-  - mixture: {sources: [audio, other]}
+  - mixture: {sources: [audio, other], report: true}

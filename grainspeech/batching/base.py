@@ -247,7 +247,7 @@ class Batching(Options, abc.ABC):
         """Returns the unit in which `plan` must be given the lengths."""
         return Budget()
 
-    def padding(self) -> Padding:
+    def extra_padding(self) -> Padding:
         """Returns how far arrays are padded beyond the longest example of their shape."""
         return Padding()
 

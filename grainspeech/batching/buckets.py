@@ -36,7 +36,7 @@ class _Bucketing(Batching):
         if self.sort_epochs and not self.sort:
             raise GrainspeechError(f"{self.describe()}: sort_epochs needs sort='ascending' or 'descending'.")
 
-    def padding(self) -> Padding:
+    def extra_padding(self) -> Padding:
         return Padding(self.length_multiple)
 
     def _padded_length(self, longest: Any, rate: int) -> int:
@@ -203,7 +203,7 @@ class Buckets(_Bucketing):
     def budget(self) -> Budget:
         return Budget("frames", self.of) if self.rows and self.of else Budget.of(self)
 
-    def padding(self) -> Padding:
+    def extra_padding(self) -> Padding:
         return Padding(self.length_multiple, self.keep_edges)
 
     def _padded_length(self, longest: Any, rate: int) -> int:

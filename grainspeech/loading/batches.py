@@ -89,7 +89,7 @@ class Batches:
         self.timings = Timings()
         self.binding = Binding(view, fields)
         self.damage = DamagePolicy(self.binding, seed, skip_damaged)
-        self.measure = LengthMeasure(self.binding, budget_of(batching, self.binding), batching.padding())
+        self.measure = LengthMeasure(self.binding, budget_of(batching, self.binding), batching.extra_padding())
         self.examples = plan_input(self.binding, self.measure)
         if weighting := view.weighting:
             self.plan = self._plan_mix(weighting, mix_start)

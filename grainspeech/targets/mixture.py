@@ -23,9 +23,7 @@ class Mixture(gs.Field):
     """Mixes the arrays of several `Audio` fields anew in each epoch: `mixture`, (rows, samples), is the sum of
     `mixture_sources`, (rows, sources, samples), and of `mixture_noise` if there is noise.
 
-    With several channels, each has a last axis for them. `mixture_lengths` is int32 (rows,). `mixture_offsets`, int32
-    (rows, sources), is the sample at which each source starts, and is negative where its start was cut off.
-    `mixture_gains`, float32 (rows, sources), is what each was multiplied by.
+    With several channels, each has a last axis for them.
 
     Args:
       sources: The names of float32 arrays at one rate, such as the example's audio and a partner's.
@@ -39,6 +37,8 @@ class Mixture(gs.Field):
         sources get as many channels as the responses have.
       room_by: The column of `rooms` that names the room, so that each source gets a position of its own in it.
         Without it, they all get the same response.
+      report: Adds `mixture_lengths`, and `mixture_offsets` and `mixture_gains`, both (rows, sources). An offset is the
+        sample at which a source starts, and is negative if its start was cut off. `delay` implies it.
 
     >>> fields = [gs.Audio(), gs.Audio(name="other", stream="other"), gs.targets.Mixture(["audio", "other"])]
     >>> batch = gs.Loader(corpus.crop(0.5).with_partner("other", different="speaker"), gs.Fixed(4), fields).batches[0]
@@ -56,6 +56,7 @@ class Mixture(gs.Field):
     delay: tuple[float, float] | None = None
     rooms: gs.Corpus | str | Path | None = None
     room_by: str | None = None
+    report: bool = False
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -87,20 +88,16 @@ class BoundMixture:
         specs = [require_padded(examples, name, field) for name in field.sources]
         makers = [examples.maker_of(name) for name in field.sources]
         rates = {getattr(maker, "sample_rate", None) for maker in makers}
-        counts = {spec.shape[1:] for spec in specs}
+        counts = {getattr(maker, "channels", 1) for maker in makers}
         is_audio = all(
             spec.shape == (None,) or hasattr(maker, "channels") for spec, maker in zip(specs, makers, strict=True)
         )
-        if (
-            not is_audio
-            or None in rates
-            or len(rates) > 1
-            or len(counts) > 1
-            or any(spec.dtype != np.float32 for spec in specs)
-        ):
+        is_float = all(spec.dtype == np.float32 for spec in specs)
+        is_alike = None not in rates and len(rates) == len(counts) == 1
+        if not (is_audio and is_float and is_alike):
             raise gs.GrainspeechError(f"{field.describe()} mixes float32 Audio fields of one rate and channel count.")
         self.sample_rate = int(rates.pop() or 0)
-        self.channels = int(np.prod(counts.pop()))
+        self.channels: int = counts.pop()
         if rooms := self._rooms:
             if rooms.sample_rate != self.sample_rate or self.channels not in (1, rooms.channels):
                 raise gs.GrainspeechError(
@@ -127,13 +124,10 @@ class BoundMixture:
         if self._noise:
             specs[f"{name}_noise"] = gs.Spec(shape, like=like)
         specs[f"{name}_sources"] = gs.Spec((len(field.sources), *shape), like=like)
-        reported = {
-            f"{name}_lengths": gs.Spec((), "int32"),
-            f"{name}_offsets": gs.Spec((len(field.sources),), "int32"),
-            f"{name}_gains": gs.Spec((len(field.sources),), "float32"),
-        }
-        # Release 0.2.0 had none of these, so a program may have a field of its own under such a name.
-        specs |= {key: spec for key, spec in reported.items() if key not in examples.specs}
+        if field.report or field.delay:
+            specs[f"{name}_lengths"] = gs.Spec((), "int32")
+            specs[f"{name}_offsets"] = gs.Spec((len(field.sources),), "int32")
+            specs[f"{name}_gains"] = gs.Spec((len(field.sources),), "float32")
         self._keys = list(specs)
         return specs
 

@@ -11,7 +11,7 @@ import pytest
 import torch
 from emulators import free_port
 from scripts import trainers
-from speech_models import language_model, weights_of
+from speech_models import weights_of
 
 import grainspeech as gs
 from grainspeech.torch import TorchLoader
@@ -138,7 +138,6 @@ def test_a_rank_that_has_only_text_does_not_stop_the_others(launch, here):
 @is_slow
 def test_tensor_parallel_ranks_have_the_losses_of_one_process(launch, here):
     folder = gs.write_corpus([{"audio": None, "text": "a" * count} for count in (1, 5, 9)], here / "corpus").output
-    language_model().save_pretrained("model")
     for ranks in (1, 2):
         assert launch(ranks, trainers.with_shared_rows, trainers.Run(folder, here, here / f"log{ranks}")) == 0
     before, after = np.load("log1.npz")["loss"]

@@ -13,8 +13,7 @@ import lightning
 import numpy as np
 import torch
 import transformers
-from speech_models import audio_language_model, chat_tokenizer, wav2vec2, weights_of
-from transformers.distributed import DistributedConfig
+from speech_models import audio_language_model, chat_tokenizer, language_model, wav2vec2, weights_of
 
 import grainspeech as gs
 import grainspeech.hf
@@ -207,10 +206,9 @@ def with_text_on_one_rank(run):
 
 
 def with_shared_rows(run):
-    """The model is split over all ranks by tensor parallelism, so they share every row."""
+    """accelerate splits no model on CPUs. So each rank has a whole one, and the Trainer is told that they are parts."""
     ranks = int(os.environ["WORLD_SIZE"])
-    split = {"distributed_config": DistributedConfig(tp_size=ranks)} if ranks > 1 else {}
-    model = transformers.AutoModelForCausalLM.from_pretrained(run.folder / "model", **split)
+    model = language_model()
     chat = gs.targets.Chat(
         chat_tokenizer(), [{"role": "user", "content": "?"}, {"role": "assistant", "content": "{text}"}]
     )
@@ -227,6 +225,7 @@ def with_shared_rows(run):
         max_grad_norm=0,
     )
     trainer = gs.hf.Trainer(model, arguments, train_dataset=loader)
+    trainer.get_tp_size = lambda: ranks
     before = trainer.evaluate(loader)["eval_loss"]
     trainer.train()
     run.finish(linear(), [], [], [before, trainer.evaluate(loader)["eval_loss"]])

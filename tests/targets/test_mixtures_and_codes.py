@@ -35,7 +35,11 @@ def dry_sources(batch, row):
 def test_offsets_and_gains_rebuild_the_sources(channels, delay):
     view = talkers(channels)
     mixture = Mixture(
-        ["audio", "other"], db=(-12, -6), delay=delay, noise=written([{"audio": noise(9000), "sample_rate": RATE}])
+        ["audio", "other"],
+        db=(-12, -6),
+        delay=delay,
+        report=not delay,
+        noise=written([{"audio": noise(9000), "sample_rate": RATE}]),
     )
     firsts = set()
     for batch in check_guarantees(view, gs.Fixed(3, shapes=2), [*TALKERS, mixture]):

@@ -47,7 +47,7 @@ def transcribe(generate: Generate, inputs: ModelInputs, whisper: Any) -> torch.T
     for row, opening in enumerate(openings):
         groups[opening._replace(language=None)].append(row)
     heard: Mapping[str, Any] = {key: inputs[key] for key in inputs if key not in ("labels", "decoder_input_ids")}
-    generated = {}
+    generated: dict[int, torch.Tensor] = {}
     for shared, rows in groups.items():
         options: dict[str, Any] = {"return_timestamps": shared.is_timed}
         if shared.task:

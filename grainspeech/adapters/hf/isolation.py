@@ -17,7 +17,7 @@ def keeps_examples_apart(forward: Callable[..., Any], inputs: Mapping[str, Any],
     """
     ids = inputs["input_ids"]
     # A token of an answer is no placeholder, so it can be changed.
-    answers = torch.nonzero(inputs["labels"][0, :-1] != IGNORED) if "labels" in inputs else []
+    answers: Any = torch.nonzero(inputs["labels"][0, :-1] != IGNORED) if "labels" in inputs else []
     changed_at = int(answers[0]) if len(answers) else 0
     seam = changed_at + 1
     split = _with_seam(inputs, seam)
