@@ -1,5 +1,6 @@
 """Runs every code block of the manual, page by page, each in a folder of its own."""
 
+import doctest
 import os
 import re
 import subprocess
@@ -20,6 +21,18 @@ pytest() {{ (cd "{ROOT}" && python -m pytest --collect-only --quiet tests/test_k
 """
 
 
+LENIENT = doctest.ELLIPSIS | doctest.NORMALIZE_WHITESPACE
+
+
+def check_printed_output(code, page, names):
+    """Runs a block of `>>>` lines among the page's other names, and compares what each prints."""
+    session = doctest.DocTestParser().get_doctest(code, {}, page.name, str(page), 0)
+    session.globs = names
+    report = []
+    failed, tried = doctest.DocTestRunner(optionflags=LENIENT).run(session, out=report.append, clear_globs=False)
+    assert tried and not failed, "".join(report)
+
+
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_every_block_runs(page, here):
     if page.name == "README.md":  # which speaks of the reader's own manifest
@@ -37,17 +50,22 @@ def test_every_block_runs(page, here):
         (here / folder).symlink_to(ROOT / folder)
     environment = {**os.environ, "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
     names = {}
+    printed = None
     for language, code in re.findall(r"^```(\w*)\n(.*?)^```", page.read_text(), re.DOTALL | re.MULTILINE):
         if language == "python":
             exec(compile(code, str(page), "exec"), names)
         elif language == "pycon":
-            assert page.name == "reference.md"  # the docstrings' examples, which test_docstrings.py runs
+            if page.name != "reference.md":  # which has the docstrings' examples, and test_docstrings.py runs those
+                check_printed_output(code, page, names)
+        elif language == "text":  # a picture, or what the command before it prints
+            assert printed is None or doctest.OutputChecker().check_output(code, printed, LENIENT), printed
         elif language == "yaml":
             write("config.yaml", code)  # the blocks after it load this
         else:
             assert language == "bash"
             done = subprocess.run(["bash", "-ec", STAND_INS + code], env=environment, capture_output=True, text=True)
             assert done.returncode == 0, code + done.stdout + done.stderr
+        printed = done.stdout if language == "bash" else None
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
