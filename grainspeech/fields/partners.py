@@ -2,17 +2,19 @@
 
 import dataclasses
 import functools
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
 
+from grainspeech.corpus.views.order import LengthOrder
 from grainspeech.corpus.views.view import SECOND
 from grainspeech.fields.examples import Examples
 from grainspeech.fields.field import BoundField, Field
 from grainspeech.fields.rows import Rows
 from grainspeech.fields.specs import Spec
 from grainspeech.store.layout import AUDIO
+from grainspeech.store.stores import Indices
 
 
 def bind(field: Field, examples: Examples) -> tuple[str, BoundField]:
@@ -28,6 +30,25 @@ def bind(field: Field, examples: Examples) -> tuple[str, BoundField]:
 def key_of(source: str) -> str:
     """The default batch key for a source such as `prompt.text`."""
     return source.replace(".", "_")
+
+
+@dataclasses.dataclass(eq=False)
+class _LongestPartner:
+    """The bound on the length of each example's partner, which is the length of the longest of all.
+
+    Few plans need it, and it takes a pass over the partners. So it is found when it is first asked for.
+    """
+
+    order: LengthOrder
+    own_bounds: Callable[[Indices], Any] | None
+    max_length: Any
+
+    @functools.cached_property
+    def _length(self) -> int:
+        return int(np.max(self.order.greatest(self.own_bounds) if self.own_bounds else self.max_length))
+
+    def __call__(self, indices: Indices) -> Indices:
+        return np.full_like(indices, self._length)
 
 
 class OnPartner:
@@ -58,8 +79,7 @@ class OnPartner:
         order = partners.view.order
         most = order.greatest(spec.lengths) if spec.max_length is None and spec.lengths else spec.max_length
         if placement.runs_along_time:
-            longest = order.greatest(placement.bounds) if placement.bounds else most
-            bounds = functools.partial(np.full_like, fill_value=int(np.max(longest)))
+            bounds = _LongestPartner(order, placement.bounds, most)
             placement = placement._replace(planned_samples=None, is_partner=True, shown_seconds=None, bounds=bounds)
         return dataclasses.replace(spec, max_length=int(np.max(most)), lengths=None, placement=placement)
 
