@@ -125,7 +125,8 @@ def rescale(rows: SomeRows, offsets: Any, gains: Any) -> None:
 
 def mix(rows: SomeRows, gains: Any, sounds: Excerpts, places: Indices, sound_gains: Any) -> None:
     """Each row times its gain, plus its sound times that one's, from a place on."""
-    gains, sound_gains = np.float32(gains), np.float32(sound_gains)
+    gains = np.float32(gains)
+    sound_gains = np.float32(sound_gains)
     sounds.check(rows)
     check_one_each(rows, gains=gains, places=places, sound_gains=sound_gains)
     check_ranges("added sound", places, sounds.lengths, rows.lengths)
