@@ -4,7 +4,7 @@ import functools
 import gc
 import json
 import os
-from pathlib import Path
+import tracemalloc
 
 import jax
 import numpy as np
@@ -45,26 +45,26 @@ def test_torch_batches_stay_right_while_the_device_is_busy(loader):
 
 
 def reserved_bytes():
-    """What torch holds on the device. On the CPU that is the process's resident memory."""
-    if DEVICE == "cuda":
-        return torch.cuda.memory_reserved()
-    return int(Path("/proc/self/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE")
+    """What torch holds on the device. On the CPU that is what Python and numpy hold."""
+    gc.collect()
+    return torch.cuda.memory_reserved() if DEVICE == "cuda" else tracemalloc.get_traced_memory()[0]
 
 
 @needs_torch
-def test_reserved_memory_stays_flat_over_epochs_and_evaluations(corpus):
-    training = TorchLoader(gs.Loader(corpus, gs.Fixed(30), [gs.Audio(seconds=6)], threads=1, prefetch=1), DEVICE)
-    batch_bytes = 30 * 6 * 8000 * 4
+def test_reserved_memory_stays_flat_over_epochs_and_evaluations(corpus, request):
+    tracemalloc.start()
+    request.addfinalizer(tracemalloc.stop)
+    fields, batch_bytes = [gs.Audio(seconds=6)], 30 * 6 * 8000 * 4
+    training = TorchLoader(gs.Loader(corpus, gs.Fixed(30), fields, threads=1, prefetch=1), DEVICE)
+    evaluation = gs.Loader(corpus, gs.Fixed(30), fields, shuffle=False, threads=0)
     reserved = []
-    for _ in range(24):
-        evaluation = TorchLoader(
-            gs.Loader(corpus, gs.Fixed(30), [gs.Audio(seconds=6)], shuffle=False, threads=0), DEVICE
-        )
-        assert sum(int(batch["valid"].sum()) for batches in (training, evaluation) for batch in batches) == 120
-        gc.collect(1)
+    for epochs in (3, 20):
+        for _ in range(epochs):
+            loops = training, TorchLoader(evaluation, DEVICE)
+            assert sum(int(batch["valid"].sum()) for batches in loops for batch in batches) == 120
         reserved.append(reserved_bytes())
     # Keeping even one batch from each loop would add forty. A few come and go with the timing of the threads.
-    assert reserved[-1] - reserved[3] < 10 * batch_bytes
+    assert reserved[1] - reserved[0] < 8 * batch_bytes
 
 
 @needs_torch
