@@ -71,7 +71,9 @@ def test_reserved_memory_stays_flat_over_epochs_and_evaluations(corpus, request)
 @pytest.mark.parametrize("name", FRONT_ENDS)
 def test_torch_compiles_each_front_end_as_one_graph(name):
     torch.compiler.reset()
-    found = torch.compile(FRONT_ENDS[name], fullgraph=True)(*(torch.from_numpy(values).to(DEVICE) for values in GIVEN))
+    backend = "inductor" if DEVICE == "cuda" else "aot_eager"  # for a CPU, Inductor's C++ takes minutes to build
+    compiled = torch.compile(FRONT_ENDS[name], fullgraph=True, backend=backend)
+    found = compiled(*(torch.from_numpy(values).to(DEVICE) for values in GIVEN))
     np.testing.assert_allclose(found.cpu(), FRONT_ENDS[name](*GIVEN), atol=2e-3)
 
 
