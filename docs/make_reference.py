@@ -23,7 +23,7 @@ METHODS = {
     gs.Corpus: [
         *("column", "to_arrow", "with_column", "select", "filter", "subset", "split", "partition"),
         *("crop", "speeds", "join", "segments", "windows", "with_partner", "pairs", "save"),
-        *("annotated", "sort"),
+        *("annotated", "sort", "write"),
     ],
     Windows: ["timeline"],
     gs.Loader: ["from_config", "from_nemo", "specs", "timings", "map", "random_map"],

@@ -24,6 +24,8 @@ LAYERS = [
 HEIGHTS = {name: height for height, names in enumerate(LAYERS) for name in names}
 # Where a user asks for another toolkit by name: from_nemo, and the formats and sidecars of Mega-TTS.
 DOORS_TO_COMPAT = {"loader.py", "formats/registry.py", "formats/detect.py", "conversion/arrays.py"}
+# `Corpus.write` is a conversion, which it imports when it is called.
+DOORS_UP = {("corpus/corpus.py", "conversion")}
 
 
 def imported_parts(source):
@@ -57,6 +59,8 @@ def test_imports_never_point_up():
     for path in (ROOT / "grainspeech").rglob("*.py"):
         name = path.relative_to(ROOT / "grainspeech")
         for part in imported_parts(path.read_text()):
+            if (str(name), part) in DOORS_UP:
+                continue
             if part != "compat" or str(name) not in DOORS_TO_COMPAT:
                 assert HEIGHTS[part] <= HEIGHTS[name.parts[0].removesuffix(".py")], f"{path} imports {part}"
 

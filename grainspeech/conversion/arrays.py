@@ -43,6 +43,10 @@ def storable(values: NDArray[Any]) -> NDArray[Any]:
 def _read(array: ArraySource, opener: Opener) -> NDArray[Any]:
     if array.format == "lhotse":
         return load_with_lhotse(array.source.detail)[0]
+    if array.format == "view":
+        from grainspeech.conversion.view_sources import read_view_array  # views would slow the start of every worker
+
+        return read_view_array(array.source)
     if array.format not in ("ark", "npy", "lilcom", "bytes"):
         from grainspeech.compat.megatts.sidecars import SIDECARS
 

@@ -204,7 +204,7 @@ class _Spool:
 
     def _stat(self, source: Source) -> tuple[int, int]:
         """The size to read, and the time of the last change."""
-        if source.access in ("command", "inline"):  # known by their `detail`
+        if source.access in ("command", "inline", "view"):  # known by their `detail`
             return source.size, 0
         if source.path != self._last_stat[0]:
             try:

@@ -4,7 +4,7 @@ import itertools
 from collections import Counter
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple, cast
 
 import numpy as np
 
@@ -20,6 +20,9 @@ from grainspeech.formats.entries.entry import ArraySource, Source
 from grainspeech.store.files import file_checksum
 from grainspeech.store.layout import AUDIO, SPAN, Encoding, Table, blocks_file, shard_file, spans_file
 from grainspeech.store.shard_writer import ShardWriter
+
+if TYPE_CHECKING:
+    from grainspeech.conversion.view_sources import ViewDecoder
 
 Numbered = Iterator[tuple[int, Recipe]]
 
@@ -99,7 +102,9 @@ class ShardBuilder:
         head, is_main = taken[0][1], spans is self._audio
         if not head.sources:
             return
-        if self._settings.codec == "original":
+        settings = self._settings
+        is_of_a_view = head.sources[0].access == "view"
+        if settings.codec == "original" and not is_of_a_view:
             recipes = [recipe for _, recipe in taken]
             positions = [position for position, _ in taken]
             if stored := store_original(recipes, self._settings, self._opener, shard, self._notes):
@@ -112,10 +117,16 @@ class ShardBuilder:
         group = itertools.chain(taken, group)
         try:
             with self._opener.open_audio(head.sources) as decoder:
+                if settings.codec == "original" and is_of_a_view:
+                    stored_audio = cast("ViewDecoder", decoder)
+                    if copied := stored_audio.copy_blocks(shard):
+                        spans[taken[0][0]] = copied
+                        return
+                    settings = settings._replace(codec=stored_audio.codec)
                 if is_main or decoder.channels > 1:
-                    stored_format = StoredFormat(decoder, head.channels, self._settings)
+                    stored_format = StoredFormat(decoder, head.channels, settings)
                 else:  # a clean mono recording goes with any channel of a noisy one
-                    stored_format = StoredFormat(decoder, None, self._settings._replace(channels=None))
+                    stored_format = StoredFormat(decoder, None, settings._replace(channels=None))
                 fell_back = self._settings.codec == "fastflac" and stored_format.codec != "fastflac"
                 self._notes["not_fastflac"] += 1 if fell_back else 0
                 writer = RecordingWriter(decoder, stored_format, shard, self._notes)

@@ -33,6 +33,7 @@ def describe(sources: tuple[Source, ...]) -> str:
             "command": f"the command {brief(source.detail)}",
             "inline": "its data",
             "lhotse": "the cut",
+            "view": f"its {source.detail.partition(' ')[0]}",
             "parquet": f"column {source.detail}",
         }
         return names.get(source.access, f"{source.detail or f'byte {source.start}'} in {source.path}")
@@ -129,6 +130,10 @@ class Opener(contextlib.AbstractContextManager["Opener"]):
         if source.access == "lhotse":
             samples, rate = load_with_lhotse(source.detail)
             yield ArrayDecoder(narrowest(samples.T), rate)
+        elif source.access == "view":
+            from grainspeech.conversion.view_sources import ViewDecoder  # views would slow the start of every worker
+
+            yield ViewDecoder(source)
         elif source.access == "parquet" and isinstance(cell := self._cell(source), dict) and "array" in cell:
             if not cell["array"] or not isinstance(cell["sampling_rate"], int) or cell["sampling_rate"] <= 0:
                 raise BadEntryError("it holds no samples, or no sampling_rate")

@@ -442,6 +442,34 @@ class Corpus:
         """
         write_view(self._description(), Path(path))
 
+    @checked
+    def write(
+        self,
+        folder: str | Path,
+        *,
+        codec: Literal["pcm", "fastflac", "flac", "opus"] | None = None,
+        overwrite: bool = False,
+        workers: Count | None = None,
+        progress: bool | None = None,
+    ) -> "Corpus":
+        """Stores these examples as a corpus of their own, with their columns, arrays and layers, and opens it.
+
+        It holds no audio that the view leaves out. The folder may be in a bucket. If it is interrupted, the same call
+        continues. A Mix is written without its weights. Other arguments are as for `convert`.
+
+        Args:
+          codec: By default audio stays as it is stored, and whole examples are copied without decoding.
+
+        >>> corpus.filter(where="speaker == 's3'").write("corpora/s3", workers=1).column("id")[:2]
+        ['clip3', 'clip10']
+        """
+        from grainspeech.conversion.write_view import write_as_corpus  # which is built on this module
+
+        return Corpus(write_as_corpus(self._without_weights(), folder, codec, overwrite, workers, progress).output)
+
+    def _without_weights(self) -> View:
+        return Concatenation(self._parts()) if self._view.weighting else self._view
+
     def _description(self) -> Any:
         return self._view
 

@@ -14,7 +14,7 @@ from grainspeech.store.block_reader import BlockReader, CancelCheck, never_cance
 from grainspeech.store.column_tables import Indices as Indices
 from grainspeech.store.column_tables import MemoryTable, common_fields, converted, field_of, in_order, split_by_part
 from grainspeech.store.folders import Location
-from grainspeech.store.layout import AUDIO, RAW_TYPES, SPAN, Encoding, Table
+from grainspeech.store.layout import AUDIO, RAW_TYPES, SPAN, Encoding, Table, narrow_spans
 from grainspeech.store.store import Store
 from grainspeech.store.stream import EXTENT
 
@@ -208,6 +208,16 @@ class Stores:
         except DamageError:
             self._raise_if_replaced(rows, stream)
             raise
+
+    def payloads(self, rows: Indices, spans: Table, stream: str) -> Iterator[NDArray[np.uint8]]:
+        """The blocks that hold these spans, as they are stored."""
+        return self._reader.payloads(self._extents(rows, spans, stream))
+
+    def stored_bytes(self, rows: Indices, spans: Table, stream: str) -> NDArray[Any]:
+        """About how many bytes each span has, judged by its first block."""
+        extents = self._extents(rows, narrow_spans(spans, np.array(0), np.minimum(spans["frames"], 1)), stream)
+        first_blocks = np.bincount(extents["span"], extents["size"], len(spans))
+        return first_blocks * np.maximum(spans["frames"] / np.maximum(spans["block_frames"], 1), 1)
 
     def has_array(self, rows: Indices, name: str) -> NDArray[np.bool_]:
         return self.spans(rows, name)["encoding"] != Encoding.ABSENT

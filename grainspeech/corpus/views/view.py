@@ -13,7 +13,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from grainspeech.base import frozen
-from grainspeech.base.errors import DamageError
+from grainspeech.base.errors import DamageError, GrainspeechError
 from grainspeech.clock.pieces import Floats, Pieces
 from grainspeech.corpus.views.example_map import Draw
 from grainspeech.corpus.views.order import LengthOrder, MergedOrder, SortedOrder, StoredOrder
@@ -125,6 +125,14 @@ class View(ViewColumns):
         return self
 
     # For messages.
+
+    def require_same_in_every_epoch(self, job: str) -> None:
+        if self.time.is_random or set(self.partners) - {SECOND}:
+            method = "crop" if self.time.is_random else "with_partner"
+            raise GrainspeechError(
+                f"{job} needs examples that are the same in every epoch, and {method}() draws anew in each. "
+                f"Call {method}() afterwards."
+            )
 
     def history(self) -> str:
         """How the view came about."""

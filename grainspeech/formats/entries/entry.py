@@ -23,7 +23,7 @@ _MAX_NUMBER = 1e12  # keeps sample counts within int64
 class Source(NamedTuple):
     """A place where some bytes are. `access` says how `conversion.sources` gets at them."""
 
-    access: str  # file, range, packed, zip, parquet, inline, command, lhotse or unreadable
+    access: str  # file, range, packed, zip, parquet, inline, command, lhotse, view or unreadable
     path: str
     start: int = 0
     size: int = 0
