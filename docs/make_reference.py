@@ -23,7 +23,7 @@ METHODS = {
     gs.Corpus: [
         *("column", "to_arrow", "with_column", "select", "filter", "subset", "split", "partition"),
         *("crop", "speeds", "join", "segments", "windows", "with_partner", "pairs", "save"),
-        *("annotated", "sort", "write"),
+        *("annotated", "sort", "with_layer", "write"),
     ],
     Windows: ["timeline"],
     gs.Loader: ["from_config", "from_nemo", "specs", "timings", "map", "random_map"],
@@ -115,7 +115,9 @@ def page() -> Iterator[str]:
         for name, target in entries(module):
             yield from filter(None, (f"### {name}", f"`{call_of(name, target)}`", describe(target)))
     yield "## Configs\n\nThe top-level keys are the arguments of `Loader`, and each part takes those of its class."
-    sources = "`corpus` is a path, a list of paths, or one of `path`, `mix`, `concatenate` and `view`"
+    sources = (
+        "`corpus` is a path, a list of paths, or one of `path` (with any `as_of`), `mix`, `concatenate` and `view`"
+    )
     yield f"{sources}, followed by any of `{'`, `'.join(config.VIEWS)}`."
     rows = (f"| {place} | `{'`, `'.join(kinds)}` |" for place, kinds in CONFIG_KINDS.items())
     yield "\n".join(["| under | choices |", "|---|---|", *rows])

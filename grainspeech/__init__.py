@@ -36,6 +36,7 @@ if TYPE_CHECKING:
     from grainspeech.fields.signals.stored import StoredArray as StoredArray
     from grainspeech.fields.specs import Spec as Spec
     from grainspeech.fields.text.tokens import Tokens as Tokens
+    from grainspeech.labelling.annotate import annotate as annotate
     from grainspeech.loader import Loader as Loader
     from grainspeech.tools.upkeep.arrays import add_arrays as add_arrays
     from grainspeech.tools.upkeep.export import export as export
@@ -71,6 +72,7 @@ _HOMES = {
     "Tokens": "fields.text.tokens",
     "add_arrays": "tools.upkeep.arrays",
     "add_features": "tools.upkeep.features",
+    "annotate": "labelling.annotate",
     "convert": "conversion.convert",
     "convert_recipe": "conversion.lhotse_recipes",
     "export": "tools.upkeep.export",

@@ -60,7 +60,7 @@ SOURCES = ("path", "mix", "concatenate", "view")
 VIEWS = (
     *("filter", "subset", "split", "windows", "pairs", "tts_select"),
     *("select", "slice", "with_column", "partition", "crop", "speeds", "join", "segments", "with_partner"),
-    *("annotated", "sort"),
+    *("annotated", "sort", "with_layer"),
 )
 
 
@@ -203,14 +203,17 @@ def _corpus(value: Any, place: str = "corpus") -> Corpus:
     if isinstance(value, Corpus):
         return value
     keys = dict(value) if isinstance(value, Mapping) else {"path": value}
-    known = (*SOURCES, *VIEWS)
+    known = (*SOURCES, "as_of", *VIEWS)
     for key in keys:
         if key not in known:
             raise GrainspeechError(f"unknown key {key!r} in {place}. {suggest(str(key), known)}")
     if len(sources := keys.keys() & set(SOURCES)) != 1:
         raise GrainspeechError(f"{place} needs the key 'path', or else one of 'mix', 'concatenate' and 'view'.")
     source = sources.pop()
-    corpus = _source(source, keys.pop(source), f"{place}.{source}")
+    as_of = keys.pop("as_of", None)
+    if as_of is not None and source != "path":
+        raise GrainspeechError(f"{place}.as_of goes with 'path', and not with {source!r}.")
+    corpus = _source(source, keys.pop(source), as_of, f"{place}.{source}")
     for view, arguments in keys.items():
         target = (
             functools.partial(_imported(_OTHER_VIEWS[view]), corpus) if view in _OTHER_VIEWS else getattr(corpus, view)
@@ -222,12 +225,12 @@ def _corpus(value: Any, place: str = "corpus") -> Corpus:
     return corpus
 
 
-def _source(kind: str, value: Any, place: str) -> Corpus:
+def _source(kind: str, value: Any, as_of: Any, place: str) -> Corpus:
     if kind == "mix":
         return _call(Mix, value, place)
     if kind == "view":
         return _call(load_view, _named(load_view, value), place)
-    return Corpus(_each(_corpus, value, place) if kind == "concatenate" else value)
+    return Corpus(_each(_corpus, value, place) if kind == "concatenate" else value, as_of=as_of)
 
 
 def _named(target: Callable[..., Any], arguments: Any) -> Any:

@@ -167,6 +167,10 @@ def folder_bytes(folder):
     return {path.name: path.read_bytes() for path in Path(folder).iterdir()}
 
 
+def tree_bytes(folder):
+    return {str(path.relative_to(folder)): path.read_bytes() for path in Path(folder).rglob("*") if path.is_file()}
+
+
 def refused(*patterns):
     """Expects one of our errors, whose message matches each pattern somewhere."""
     return pytest.raises(gs.GrainspeechError, match="(?s)" + "".join(f"(?=.*{pattern})" for pattern in patterns))

@@ -19,7 +19,8 @@ LAYERS = [
     {"fields", "transforms"},
     {"loading", "conversion"},
     {"loader", "config", "tools"},
-    {"compat", "samplers", "targets", "tts", "cli", "demo", "adapters", "jax", "torch", "hf", "__init__", "__main__"},
+    {"compat", "samplers", "targets", "tts", "cli", "demo", "adapters", "jax", "torch", "hf", "__init__", "__main__"}
+    | {"labelling"},
 ]
 HEIGHTS = {name: height for height, names in enumerate(LAYERS) for name in names}
 # Where a user asks for another toolkit by name: from_nemo, and the formats and sidecars of Mega-TTS.

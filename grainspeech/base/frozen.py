@@ -38,6 +38,7 @@ VIEW_ARGUMENTS = {
     "partner": ("name", "same", "different", "source_indices", "source_length"),
     "pairs": ("pairs", "trials", "description"),
     "annotated": ("first_example",),
+    "layer": ("layer",),
 }
 
 # Parts of a fingerprint that older states lack. They are compared only if the state has them.

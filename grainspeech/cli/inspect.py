@@ -15,7 +15,10 @@ _EXAMPLES_SHOWN = 3
 @click.command()
 @click.argument("corpus", nargs=-1, required=True)
 @click.option(
-    "--against", multiple=True, metavar="CORPUS", help="Flag audio and speakers that this one has too. Repeatable."
+    "--against",
+    multiple=True,
+    metavar="CORPUS",
+    help="Flag audio, texts and speakers that this one has too. Repeatable.",
 )
 @click.option(
     "--hours",

@@ -1,6 +1,7 @@
 """What adding to a corpus needs beyond converting: ids that are new, and one index of the old rows and the new."""
 
 import functools
+import json
 from collections.abc import Iterable, Iterator
 from typing import Any
 
@@ -10,6 +11,8 @@ from grainspeech.conversion.scan import short_name
 from grainspeech.formats.entries.entry import Entry, Item, Rejected, name_from_path
 from grainspeech.store.column_types import ValueType, arrow_field, merge_types, to_arrow, to_python, type_of
 from grainspeech.store.index import RESERVED_COLUMNS, Index
+from grainspeech.store.metadata import Change, Earlier, StreamInfo
+from grainspeech.store.store import Store
 
 
 def _groups(index: Index, names: list[str] | None = None) -> Iterator[pa.Table]:
@@ -58,3 +61,31 @@ def old_groups(index: Index, types: dict[str, ValueType]) -> Iterator[list[pa.Ar
             else:
                 columns.append(to_arrow(to_python(group[name], index.fields[name]), value_type))
         yield columns
+
+
+def _keeps_its_values(index: Index, name: str, value_type: ValueType) -> bool:
+    """Whether the old rows of a column read the same in this type. They do not if, say, 1 becomes 1.0."""
+    field = arrow_field(name, value_type)
+    if name not in index.fields or index.fields[name].equals(field, check_metadata=True):
+        return True
+    for group in _groups(index, [name]):
+        old = to_python(group[name], index.fields[name])
+        new = to_python(to_arrow(old, value_type), field)
+        if json.dumps(old, sort_keys=True) != json.dumps(new, sort_keys=True):
+            return False
+    return True
+
+
+def describe_earlier(
+    base: Store, types: dict[str, ValueType], checksums: dict[str, str], streams: dict[str, StreamInfo]
+) -> Earlier:
+    """What opens the corpus as it was, once it has these columns and streams."""
+    kept = ["id", *(name for name, value_type in types.items() if _keeps_its_values(base.index, name, value_type))]
+    old_streams = {name: stream.fingerprint for name, stream in base.metadata.streams.items()}
+    return Earlier(
+        examples=len(base),
+        seconds=base.metadata.seconds,
+        fingerprint=base.metadata.fingerprint,
+        columns={name: Change(base.index.checksums.get(name), checksums[name]) for name in kept},
+        streams={name: Change(old_streams.get(name), stream.fingerprint) for name, stream in streams.items()},
+    )

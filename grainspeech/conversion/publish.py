@@ -14,7 +14,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from grainspeech.base.errors import BadEntryError, GrainspeechError
-from grainspeech.conversion.append import joined_types, old_groups
+from grainspeech.conversion.append import describe_earlier, joined_types, old_groups
 from grainspeech.conversion.arrays import array_and_recording_error, merge_frame_shapes
 from grainspeech.conversion.oddities import count_odd_recordings, count_odd_turns, fit_unannotated
 from grainspeech.conversion.scan import read_labels, short_name
@@ -97,6 +97,7 @@ def stage_corpus(
         fingerprint=corpus_fingerprint(streams[AUDIO].fingerprint, checksums["id"]),
         streams=streams,
         tables=tables,
+        earlier=[*base.metadata.earlier, describe_earlier(base, types, checksums, streams)] if base else [],
     )
     for path in stage.iterdir():
         sync(path)

@@ -24,6 +24,7 @@ from grainspeech.corpus.views.annotated import AnnotatedView
 from grainspeech.corpus.views.concatenation import Concatenation
 from grainspeech.corpus.views.crops import CropView
 from grainspeech.corpus.views.joins import JoinView
+from grainspeech.corpus.views.layers import with_layer
 from grainspeech.corpus.views.pairs import read_pairs
 from grainspeech.corpus.views.partners import Candidates, PartnerView
 from grainspeech.corpus.views.segments import SegmentView
@@ -32,6 +33,7 @@ from grainspeech.corpus.views.speeds import SpeedView
 from grainspeech.corpus.views.view import Everything, Stage, View
 from grainspeech.corpus.views.windows import WindowView
 from grainspeech.store.column_tables import field_of
+from grainspeech.store.folders import locate
 from grainspeech.store.store import Store
 from grainspeech.store.stores import Indices, Stores
 
@@ -43,24 +45,36 @@ class Corpus:
 
     Methods return new views and leave this one as it is. A view keeps its examples in order, unless it says otherwise.
 
+    Args:
+      as_of: Opens a folder as it was when it had this many examples, before others were appended, so that a checkpoint
+        of that time restores. Several folders take a list.
+
     >>> corpus = gs.Corpus("corpora/train")
     >>> len(gs.Corpus([corpus[:10], "corpora/train"])) - len(corpus)
     10
     """
 
-    def __init__(self, path: "str | Path | Corpus | Sequence[str | Path | Corpus]") -> None:
+    def __init__(
+        self, path: "str | Path | Corpus | Sequence[str | Path | Corpus]", *, as_of: int | Sequence[int] | None = None
+    ) -> None:
         listed: Any = [path] if isinstance(path, str | os.PathLike | Corpus) else path
         listed = list(listed) if hasattr(listed, "__iter__") else [None]
         if not all(isinstance(item, str | os.PathLike | Corpus) for item in listed):
             raise GrainspeechError(f"Corpus: path is {brief(path)}; it should be a path, a view, or a list of those.")
         if not listed:
             raise GrainspeechError("Corpus: the list of paths is empty.")
+        sizes: Any = [None] * len(listed) if as_of is None else np.atleast_1d(as_of).tolist()
+        has_views = any(isinstance(item, Corpus) for item in listed)
+        if as_of is not None and (has_views or list(map(type, sizes)) != [int] * len(listed)):
+            raise GrainspeechError(
+                f"Corpus: as_of is {brief(as_of)}; it should be a number of examples for each folder."
+            )
         self._view: View
-        if any(isinstance(item, Corpus) for item in listed):
+        if has_views:
             corpora = [item if isinstance(item, Corpus) else Corpus(item) for item in listed]
             self._view = Concatenation([view for corpus in corpora for view in corpus._parts()])
         else:
-            self._view = Everything(Stores([Store(item) for item in listed]))
+            self._view = Everything(Stores(list(map(Store, listed, sizes))))
 
     # A Mix overrides these four, and so every method below works on it.
 
@@ -156,6 +170,18 @@ class Corpus:
         """
         table = column_of(self._view, name, values)
         return self._changed(lambda view, first: with_column(view, table.slice(first, len(view))))
+
+    @checked
+    def with_layer(self, path: str | Path) -> "Corpus":
+        """With the columns and arrays that `gs.annotate` stored for these examples. They replace any of their names.
+
+        A layer that was made for other examples is refused, so call this first, and filter or sort afterwards.
+
+        >>> _ = gs.annotate(corpus, lambda batch: {"n": batch["audio_lengths"]}, gs.Fixed(8), output="layers/n")
+        >>> corpus.with_layer("layers/n").column("n") == corpus.column("num_samples")
+        True
+        """
+        return self._changed_as_a_whole(lambda view: with_layer(view, locate(path)))
 
     def select(self, indices_or_mask: Any) -> "Corpus":
         """The examples at these indices, in the order given, or those at which a boolean mask is true.
@@ -465,10 +491,7 @@ class Corpus:
         """
         from grainspeech.conversion.write_view import write_as_corpus  # which is built on this module
 
-        return Corpus(write_as_corpus(self._without_weights(), folder, codec, overwrite, workers, progress).output)
-
-    def _without_weights(self) -> View:
-        return Concatenation(self._parts()) if self._view.weighting else self._view
+        return Corpus(write_as_corpus(unweighted_view(self), folder, codec, overwrite, workers, progress).output)
 
     def _description(self) -> Any:
         return self._view
@@ -533,6 +556,11 @@ def corpus_of(view: View) -> Corpus:
 def view_of(corpus: Corpus) -> View:
     """The package's way in. Views are not public."""
     return corpus._view
+
+
+def unweighted_view(corpus: Corpus) -> View:
+    """The view that has each example once. For a Mix, that is its corpora in a row."""
+    return Concatenation(corpus._parts()) if corpus._view.weighting else corpus._view
 
 
 def _names(given: str | Sequence[str] | None) -> list[str]:

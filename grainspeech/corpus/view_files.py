@@ -21,6 +21,7 @@ from grainspeech.corpus.views.concatenation import Concatenation
 from grainspeech.corpus.views.crops import CropView
 from grainspeech.corpus.views.derived import Derived
 from grainspeech.corpus.views.joins import JoinView
+from grainspeech.corpus.views.layers import LayerView
 from grainspeech.corpus.views.pairs import PairView
 from grainspeech.corpus.views.partners import PartnerView
 from grainspeech.corpus.views.segments import SegmentView
@@ -38,7 +39,7 @@ VERSION = 1
 _CONTENTS = "view.json"
 _STORED_VIEWS: list[type[Derived]] = [
     *(Selection, Picked, WithColumn, CropView, SpeedView, JoinView),
-    *(SegmentView, WindowView, AnnotatedView, PartnerView, PairView),
+    *(SegmentView, WindowView, AnnotatedView, PartnerView, PairView, LayerView),
 ]
 _KINDS = {view.stored_kind: view for view in _STORED_VIEWS}
 
@@ -81,6 +82,8 @@ class _ViewWriter:
         return {"folders": folders}
 
     def _value(self, value: Any) -> Any:
+        if isinstance(value, View):
+            return {"view": self._place(value)}
         if not isinstance(value, np.ndarray | MemoryTable):
             return value
         name = f"{len(self._archive.namelist())}.{'npy' if isinstance(value, np.ndarray) else 'arrow'}"
@@ -108,12 +111,20 @@ def write_view(described: Any, path: Path) -> None:
         raise GrainspeechError(f"{path} cannot be written: {error.strerror}.") from None
 
 
+def _as_saved(store: Store, fingerprint: str) -> Store | None:
+    """The corpus as it was when it had this fingerprint, before any later appends. None if it never had it."""
+    for examples, version in store.versions().items():
+        if version == fingerprint:
+            return store if examples == len(store) else Store(store.folder, examples)
+    return None
+
+
 class _ViewReader:
     """Builds views again from their descriptions, and checks that each gives the examples that it gave."""
 
     def __init__(self, archive: zipfile.ZipFile, path: Path, folders: Sequence[str | Path], release: str) -> None:
         self._archive, self._path, self._release = archive, path, release
-        self._given = {store.metadata.fingerprint: store for store in map(Store, folders)}
+        self._given = list(map(Store, folders))
         self.views: list[View] = []
 
     def add(self, described: Mapping[str, Any]) -> None:
@@ -147,22 +158,26 @@ class _ViewReader:
         return False
 
     def _store(self, folder: Mapping[str, str]) -> Store:
-        if folder["fingerprint"] in self._given:
-            return self._given[folder["fingerprint"]]
+        for given in self._given:
+            if found := _as_saved(given, folder["fingerprint"]):
+                return found
         beside = self._path.parent / folder.get("relative", "")
         try:
             store = Store(beside if "relative" in folder and (beside / METADATA_FILE).exists() else folder["path"])
         except GrainspeechError as error:
             raise GrainspeechError(f"{self._path}: {error} If the corpus has moved, name it in folders=.") from None
-        if store.metadata.fingerprint != folder["fingerprint"]:
+        found = _as_saved(store, folder["fingerprint"])
+        if found is None:
             raise GrainspeechError(
                 f"{self._path} is a view of another corpus than the one now in {store.folder}. Name it in folders=."
             )
-        return store
+        return found
 
     def _value(self, value: Any) -> Any:
         if not isinstance(value, dict):
             return value
+        if "view" in value:
+            return self.views[value["view"]]
         data = self._archive.read(value["file"])
         if value["file"].endswith(".npy"):
             return np.load(io.BytesIO(data), allow_pickle=False)

@@ -78,6 +78,11 @@ class Schedule(NamedTuple):
             batches.fingerprint,
             token_fields(batches),
             lambda: [*corrections, *self.style_corrections(), *corrections_of(batches)],
+            {
+                str(part.folder): list(part.versions())[:-1]
+                for part in batches.view.stores.parts
+                if part.metadata.earlier
+            },
         )
         if saved.anchor:
             batches.calendar.learn(*saved.anchor)

@@ -1,7 +1,7 @@
 """An iterator's state: a step number, and a fingerprint of what decides the batches."""
 
 import warnings
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Mapping
 from typing import Any, NamedTuple
 
 from grainspeech.base import frozen
@@ -83,12 +83,14 @@ def check_state(
     fingerprint: dict[str, Any],
     token_fields: Collection[str],
     find_corrections: Callable[[], Iterable[Correction]],
+    appended: Mapping[str, list[int]],
 ) -> None:
     """Refuses the state of a loader that gives other batches. If only corrections changed them, it warns.
 
     Args:
       token_fields: The keys of the loader's `Tokens` fields.
       find_corrections: Gives those that bear on this loader. That can take a pass over the corpus.
+      appended: From each of the loader's folders that has grown to the numbers of examples that it had.
     """
     changes = _changes(saved.fingerprint, fingerprint, token_fields)
     corrections = [
@@ -101,9 +103,14 @@ def check_state(
         cure = f"start_step={saved.step} or a start_epoch"
         if saved.is_of_a_mix:
             cure = f"start_state=<this state>, with which each corpus of a Mix keeps its place, or {cure}"
+        grown = "".join(
+            f" {folder} had {' and then '.join(map(str, sizes))} examples before it was appended to, and "
+            f"gs.Corpus(path, as_of={sizes[-1]}) opens it as it was."
+            for folder, sizes in (appended.items() if "corpus" in changes else ())
+        )
         raise GrainspeechError(
-            f"The state was saved by a loader that gives other batches: {'; '.join(unexplained)}. If the change is "
-            f"deliberate, leave the state out and pass {cure} to the Loader."
+            f"The state was saved by a loader that gives other batches: {'; '.join(unexplained)}.{grown} If the "
+            f"change is deliberate, leave the state out and pass {cure} to the Loader."
         )
     if corrections:
         listed = "; ".join(sorted({correction.change for correction in corrections}))

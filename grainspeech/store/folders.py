@@ -1,14 +1,15 @@
 """The files of a corpus folder, on a disk or in a bucket, behind one interface."""
 
 import os
+from collections.abc import Sequence
 from pathlib import Path
 
 import xxhash
 
 from grainspeech.base.errors import GrainspeechError
 from grainspeech.remote.files import RemoteFile
-from grainspeech.remote.paths import RemotePath, is_url
-from grainspeech.store.files import file_checksum
+from grainspeech.remote.paths import RemotePath, is_url, upload
+from grainspeech.store.files import file_checksum, sync
 
 Location = Path | RemotePath
 _HASHED_BYTES = 64 << 20  # of a bucket's file at a time
@@ -26,6 +27,31 @@ def require_local(folder: Location, purpose: str) -> Path:
             f"{purpose} changes a corpus in place, and {folder} is in a bucket. Work on a local copy."
         )
     return folder
+
+
+def read_file(path: Location) -> bytes:
+    return path.read_bytes() if isinstance(path, Path) else RemoteFile(path).read()
+
+
+def file_names(folder: Location) -> set[str]:
+    """The names in a folder. There are none if it does not exist."""
+    try:
+        if isinstance(folder, Path):
+            return set(os.listdir(folder))
+        return {child.key.rpartition("/")[2] for child in folder.children()}
+    except FileNotFoundError:
+        return set()
+
+
+def put_files(files: Sequence[Path], folder: Location) -> None:
+    """Gives a folder these files, each whole or not at all. A local folder must exist, on the same file system."""
+    if isinstance(folder, RemotePath):
+        upload({file: file.name for file in files}, folder)
+    elif files:
+        for file in files:
+            sync(file)
+            file.replace(folder / file.name)
+        sync(folder)
 
 
 def size_and_checksum(path: Location) -> tuple[int, str]:

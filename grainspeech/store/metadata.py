@@ -3,7 +3,7 @@
 import json
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, NamedTuple
 
 import numpy as np
 import pydantic
@@ -38,6 +38,23 @@ class StreamInfo(pydantic.BaseModel):
         return self.frame_shape is None or self.is_second_recording
 
 
+class Change(NamedTuple):
+    """The checksum of a column or a stream before an append and after it. The earlier rows hold what they held."""
+
+    before: str | None  # None if it was not there
+    after: str
+
+
+class Earlier(pydantic.BaseModel):
+    """What a corpus was before one append."""
+
+    examples: int
+    seconds: float
+    fingerprint: str
+    columns: dict[str, Change]
+    streams: dict[str, Change]
+
+
 class Metadata(pydantic.BaseModel):
     """The content of `corpus.json`."""
 
@@ -48,6 +65,7 @@ class Metadata(pydantic.BaseModel):
     fingerprint: str
     streams: dict[StreamName, StreamInfo]
     tables: dict[FileName, TableInfo]
+    earlier: list[Earlier] = []  # the oldest first
 
 
 def stream_fingerprint(spans: Table, blocks: Table) -> str:
@@ -101,6 +119,8 @@ def write_metadata(folder: Path, metadata: Metadata) -> None:
         if not stream.is_second_recording:
             left_out[name].add("is_second_recording")
     fields = metadata.model_dump(exclude={"streams": left_out})
+    if not metadata.earlier:
+        del fields["earlier"]
     # The lowest version that holds it, so that older releases open whatever they can read.
     has_second = any(stream.is_second_recording for stream in metadata.streams.values())
     fields["version"] = 2 if has_second or metadata.streams[AUDIO].revision else 1

@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -12,9 +12,10 @@ from grainspeech.base.errors import DamageError, GrainspeechError, suggest
 from grainspeech.base.fingerprints import hash_texts
 from grainspeech.store.block_reader import BlockReader, CancelCheck, never_cancelled
 from grainspeech.store.cache.parts import PART_ROWS
+from grainspeech.store.column_tables import ColumnTable, common_fields, converted, field_of, in_order, split_by_part
 from grainspeech.store.column_tables import Indices as Indices
-from grainspeech.store.column_tables import MemoryTable, common_fields, converted, field_of, in_order, split_by_part
 from grainspeech.store.layout import AUDIO, RAW_TYPES, SPAN, Encoding, Table, narrow_spans
+from grainspeech.store.overlays import EveryRow, ListedRows, Overlay, RowPlaces
 from grainspeech.store.shards import ShardPaths
 from grainspeech.store.store import Store
 from grainspeech.store.stream import EXTENT
@@ -22,20 +23,6 @@ from grainspeech.store.stream import EXTENT
 CACHED_FROM = 10_000  # examples; a pass over fewer is done in a blink
 _CACHED_FROM_SECONDS = 100 * 3600
 _PART_SECONDS = 100 * 3600
-
-
-class Overlay(NamedTuple):
-    """A column that is held in memory, in place of any that a folder has. It is null for the other rows."""
-
-    table: MemoryTable
-    rows: Indices  # of the folder, ascending
-    places: Indices  # of those in `table`
-
-    def take(self, name: str, rows: Indices) -> pa.Array:
-        if not len(self.rows):
-            return pa.nulls(len(rows), self.table.columns[name].type)
-        at = np.minimum(np.searchsorted(self.rows, rows), len(self.rows) - 1)
-        return self.table.column(name, pa.array(self.places[at], mask=self.rows[at] != rows))
 
 
 class Stores:
@@ -49,17 +36,17 @@ class Stores:
         self.overlays = list(overlays) or [{} for _ in parts]
         self._firsts = np.cumsum([0, *map(len, parts)])
         self._fields = [
-            part.index.fields | {name: overlay.table.columns[name] for name, overlay in added.items()}
+            part.fields | {name: overlay.table.columns[name] for name, overlay in added.items()}
             for part, added in zip(parts, self.overlays, strict=True)
         ]
         self.columns = {name: field for name, field in common_fields(self._fields).items() if name != AUDIO}
         self.arrays = list(dict.fromkeys(name for part in parts for name in part.streams if name != AUDIO))
         self.recordings = {name for part in parts for name, stream in part.streams.items() if stream.info.is_audio}
         self.fingerprint = hash_texts(*(part.metadata.fingerprint for part in parts))
-        streams = {(part, name): stream.info.shards for part in parts for name, stream in part.streams.items()}
+        streams = {(part, name): stream.paths for part in parts for name, stream in part.streams.items()}
         first_shards = itertools.accumulate(map(len, streams.values()), initial=0)
         self._first_shards = dict(zip(streams, first_shards, strict=False))
-        paths = ShardPaths([(part.folder, shards) for (part, _), shards in streams.items()])
+        paths = ShardPaths([shards for own in streams.values() for shards in own.streams])
         self._as_stored: Stores | None = None
         self._reader = BlockReader(paths)
         self.is_remote, self.blocks_read = self._reader.is_remote, self._reader.blocks_read
@@ -71,14 +58,23 @@ class Stores:
         parts = [part for stores in listed for part in stores.parts]
         return cls(parts, [added for stores in listed for added in stores.overlays])
 
-    def overlaid(self, table: MemoryTable, rows: Indices) -> "Stores":
-        """The same folders, with the table's one column at these distinct rows."""
-        (name,) = table.columns
+    def places_of(self, rows: Indices | None) -> list[RowPlaces]:
+        """For each folder, where its rows are among these distinct ones. None stands for all, in order."""
+        starts = self._firsts[:-1].tolist()
+        if rows is None:
+            return [EveryRow(start) for start in starts]
         order = np.argsort(rows)
         edges = np.searchsorted(rows[order], self._firsts).tolist()
+        return [
+            ListedRows(rows[order[first:stop]] - start, order[first:stop])
+            for start, (first, stop) in zip(starts, itertools.pairwise(edges), strict=True)
+        ]
+
+    def overlaid(self, table: ColumnTable, names: Sequence[str], places: Sequence[RowPlaces]) -> "Stores":
+        """The same folders, with some columns of a table whose rows are theirs at these places."""
         overlays = [
-            {**added, name: Overlay(table, rows[order[first:stop]] - start, order[first:stop])}
-            for added, start, (first, stop) in zip(self.overlays, self._firsts, itertools.pairwise(edges), strict=False)
+            {**added, **dict.fromkeys(names, Overlay(table, rows))}
+            for added, rows in zip(self.overlays, places, strict=True)
         ]
         return Stores(self.parts, overlays)
 
@@ -115,19 +111,30 @@ class Stores:
     def folder_numbers(self, rows: Indices) -> Indices:
         return np.searchsorted(self._firsts, rows, side="right") - 1
 
+    def origins(self, rows: Indices) -> tuple[Indices, Indices]:
+        """For each row, the fingerprint that its folder had when the row came, as a number, and its row there."""
+        fingerprints = np.empty(len(rows), np.uint64)
+        own_rows = np.empty_like(rows)
+        for number, places, local_rows in split_by_part(self._firsts, rows):
+            versions = self.parts[number].versions()
+            numbers = np.array([int(fingerprint, 16) for fingerprint in versions.values()], np.uint64)
+            fingerprints[places] = numbers[np.searchsorted(list(versions), local_rows, side="right")]
+            own_rows[places] = local_rows
+        return fingerprints.view(np.int64), own_rows
+
     def _raise_if_replaced(self, rows: Indices, stream: str) -> None:
         for number, _, _ in split_by_part(self._firsts, rows):
             self.parts[number].raise_if_replaced(stream)
 
     def column_checksum(self, name: str) -> str:
         checksums = (
-            added[name].table.column_checksum(name) if name in added else part.index.checksums.get(name, "")
+            added[name].table.column_checksum(name) if name in added else part.column_checksums.get(name, "")
             for part, added in zip(self.parts, self.overlays, strict=True)
         )
         return hash_texts(*checksums)
 
     def cache_key(self, name: str) -> str:
-        placed = [np.append(*added[name][1:]).tobytes().hex() for added in self.overlays if name in added]
+        placed = [added[name].rows.describe() for added in self.overlays if name in added]
         return hash_texts(self.fingerprint, self.column_checksum(name), *placed)
 
     def column(self, name: str, rows: Indices) -> pa.Array:

@@ -1,5 +1,6 @@
 import itertools
 import os
+import pickle
 import shutil
 from pathlib import Path
 
@@ -8,7 +9,19 @@ import pytest
 
 import grainspeech as gs
 from grainspeech.conversion import dry_run
-from helpers import RATE, assert_audio, command, folder_bytes, make_clips, noise, pcm, refused, write_jsonl, write_wav
+from helpers import (
+    RATE,
+    assert_audio,
+    assert_same_batches,
+    command,
+    folder_bytes,
+    make_clips,
+    noise,
+    pcm,
+    refused,
+    write_jsonl,
+    write_wav,
+)
 
 pytestmark = pytest.mark.usefixtures("here")
 SIGNALS = [noise(900 + 100 * (i % 3), i) for i in range(6)]
@@ -40,6 +53,57 @@ def test_appending_keeps_the_old_audio_files_and_joins_the_columns():
     assert gs.Corpus("out")[5]["text"] == "five"
     command("verify", "out")
     assert [path.name for path in Path("out").glob("*.parquet")] == ["index.2.parquet"]
+
+
+def test_a_checkpoint_and_a_saved_view_of_the_earlier_examples_outlive_appends():
+    def loader(corpus):
+        return gs.Loader(corpus, gs.Buckets(0.3, shapes=2), [gs.Audio(), gs.Tokens(), gs.Array("codes")], epochs=3)
+
+    def assert_continues(corpus):
+        resumed = iter(loader(corpus))
+        resumed.set_state(state)
+        assert_same_batches(resumed, rest)
+
+    gs.convert(manifest([0, 1, 2]), "out")
+    gs.add_arrays("out", "codes", {str(i): np.arange(i + 1) for i in range(3)})
+    before = gs.Corpus("out")
+    before.save("all.view")
+    before.filter(min_duration=0.12).save("long.view")
+    pickled, examples = pickle.dumps(before), before.to_arrow()
+    batches = iter(loader(before))
+    next(batches)
+    state, rest = batches.get_state(), list(batches)
+    gs.convert(manifest([3, 4], new=1), "out", append=True)
+    gs.add_arrays("out", "codes", {"3": np.arange(3), "4": np.arange(4)})
+    gs.convert(manifest([5]), "out", append=True)
+    gs.add_arrays("out", "codes", {"5": np.arange(5)})
+
+    with refused("had 3 and then 5 examples", "as_of"):
+        assert_continues(gs.Corpus("out"))
+    config = {"corpus": {"path": "out", "as_of": 3}, "batching": {"fixed": {"size": 1}}}
+    for earlier in (gs.load_view("all.view"), pickle.loads(pickled), gs.Loader.from_config(config).corpus):
+        assert earlier.to_arrow() == examples
+        assert_continues(earlier)
+    assert_audio(gs.load_view("long.view", folders=[shutil.copytree("out", "moved")]), SIGNALS[1:3])
+    assert gs.Corpus("out", as_of=5).column("new") == [None, None, None, 1, 1]
+    with refused("never had 4 examples", "3, 5, 6"):
+        gs.Corpus("out", as_of=4)
+    with refused("for each folder"):
+        gs.Corpus(["out", "moved"], as_of=3)
+    gs.relabel("out", {"0": {"text": "t1"}})
+    with refused("the data of a column"):
+        assert_continues(gs.Corpus("out", as_of=3))
+
+
+def test_a_column_whose_earlier_values_an_append_changed_counts_as_changed():
+    def loader(corpus):
+        return iter(gs.Loader(corpus, gs.Fixed(1), [gs.Label("score")]))
+
+    gs.convert(manifest([0, 1], score=1), "out")
+    state = loader(gs.Corpus("out")).get_state()
+    gs.convert(manifest([2], score=0.5), "out", append=True)
+    with refused("the data of a column"):
+        loader(gs.Corpus("out", as_of=2)).set_state(state)
 
 
 def test_the_same_examples_are_not_added_twice():

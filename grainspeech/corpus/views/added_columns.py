@@ -76,18 +76,20 @@ def with_column(view: View, values: MemoryTable) -> View:
     changed: View = WithColumn(view, values)
     if SUPERVISIONS not in values.columns or SUPERVISIONS in changed.unstored_columns:
         return changed
-    for name, column in _following_columns(view, values).items():
+    indices = np.arange(len(view))
+    for name, column in following_columns(view, indices, python_values(values, SUPERVISIONS, indices)).items():
         changed = WithColumn(changed, MemoryTable.of({name: column}, f"with_column({SUPERVISIONS!r})"))
         changed.corrections |= {frozen.NEW_SUPERVISIONS}
     return changed
 
 
-def _following_columns(view: View, supervisions: MemoryTable) -> dict[str, list[Any]]:
-    """The columns that change with new supervisions: those that sum them up, and their own aligned words."""
-    indices = np.arange(len(view))
+def following_columns(view: View, indices: Indices, given: list[Any]) -> dict[str, list[Any]]:
+    """The columns of some examples that change when those are given new supervisions.
+
+    They are the ones that sum the supervisions up, and the supervisions' own aligned words.
+    """
     old = {name: values_or_none(view, name, indices) for name in ("id", "duration", *SUMMARY_COLUMNS)}
-    given = python_values(supervisions, SUPERVISIONS, indices)
-    stored = (row for some in row_chunks(len(view)) for row in stored_turns(view.stores, view.rows(some)))
+    stored = (row for some in row_chunks(len(indices)) for row in stored_turns(view.stores, view.rows(indices[some])))
     changed: dict[str, list[Any]] = {}
     for index, before in enumerate(stored):
         try:
@@ -121,7 +123,7 @@ class WithColumn(OneToOne):
         self._values, self.columns[self._name] = values, field
         rows = None if parent.time.is_edited or SECOND in parent.partners else parent.each(parent.rows)
         if rows is not None and len(np.unique(rows)) == len(rows):
-            self.stores = parent.stores.overlaid(values, rows)
+            self.stores = parent.stores.overlaid(values, [self._name], parent.stores.places_of(rows))
             self.unstored_columns -= {self._name}
         else:
             self.unstored_columns |= {self._name}

@@ -1,5 +1,6 @@
 """Finds the examples that would harm training."""
 
+import unicodedata
 from collections.abc import Callable
 from typing import Any
 
@@ -7,6 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import xxhash
+from numpy.typing import NDArray
 from tqdm import tqdm
 
 from grainspeech.audio.samples import TOO_LOUD, to_int16
@@ -18,6 +20,7 @@ from grainspeech.corpus.views.view import View
 from grainspeech.fields.text.normalizers import Normalizer
 from grainspeech.fields.text.texts import characters_in
 from grainspeech.loading.prefetch import Prefetcher, default_threads
+from grainspeech.store.column_tables import values_or_none
 from grainspeech.store.column_types import class_key
 from grainspeech.store.encoded import row_chunks
 from grainspeech.store.layout import Table
@@ -115,6 +118,22 @@ def _text_faults(view: View) -> dict[str, Indices]:
     }
 
 
+def _hash_words(text: Any) -> int:
+    """A hash of a transcript without its case, punctuation and spacing, or 0 if nothing is left."""
+    if not isinstance(text, str):
+        return 0
+    folded = unicodedata.normalize("NFKC", text).casefold()
+    kept = "".join(character for character in folded if unicodedata.category(character)[0] in "LMN")
+    return xxhash.xxh3_64_intdigest(kept.encode()) if kept else 0
+
+
+def _text_hashes(view: View) -> NDArray[np.uint64]:
+    def hashes(indices: Indices) -> NDArray[np.uint64]:
+        return np.array(list(map(_hash_words, values_or_none(view, "text", indices))), np.uint64)
+
+    return view.each(hashes)
+
+
 def _values(view: View, column: str) -> set[str]:
     chunks = row_chunks(len(view)) if column in view.columns else ()
     values = (value for indices in chunks for value in view.column(column, indices).to_pylist())
@@ -157,6 +176,8 @@ def find_faults(corpus: Corpus, other: Corpus | None, hours: float | None) -> di
                 f"{damaged:,} examples of {view_of(other).stores} cannot be read. Run `grainspeech verify`."
             )
         faulty["shared_audio"] = sound["row"][np.isin(sound["hash"], theirs["hash"])]
+        texts = _text_hashes(view)
+        faulty["shared_transcripts"] = np.flatnonzero((texts != 0) & np.isin(texts, _text_hashes(view_of(other))))
     faults = {
         kind: {
             "count": len(rows),

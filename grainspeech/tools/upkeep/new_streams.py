@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pydantic
@@ -15,7 +15,7 @@ from grainspeech.conversion.workspace import Workspace
 from grainspeech.features.rates import warn_of_wrong_rate
 from grainspeech.store import layout
 from grainspeech.store.files import file_checksum, sync
-from grainspeech.store.metadata import ShardInfo, StreamInfo, StreamName, stream_fingerprint, write_metadata
+from grainspeech.store.metadata import Earlier, ShardInfo, StreamInfo, StreamName, stream_fingerprint, write_metadata
 from grainspeech.store.shard_writer import ShardWriter
 from grainspeech.store.shards import save_shard_table
 from grainspeech.store.store import Store
@@ -39,14 +39,22 @@ def check_name(store: Store, name: str, replace: bool) -> None:
         raise GrainspeechError(f"{name!r} is a recording of {store.folder}. Choose another name.")
 
 
-class ShardFolder:
-    """One shard of a new array, with its tables."""
+class WrittenShard(NamedTuple):
+    """A finished shard of an array, with the tables of the rows that it holds."""
 
-    def __init__(self, folder: Path) -> None:
-        self.folder = folder
-        self._shard = ShardWriter(folder / SHARD)
-        self._rows = list[int]()
-        self._spans = list[Span]()
+    rows: NDArray[np.int64]
+    spans: layout.Table
+    blocks: layout.Table
+
+
+class ArrayShard:
+    """Writes one shard of a new array, for a corpus or for a layer."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self._shard = ShardWriter(path)
+        self._rows: list[int] = []
+        self._spans: list[Span] = []
         self.bytes = 0
 
     def add(self, row: int, parts: Iterable[NDArray[Any]], rate: float) -> None:
@@ -55,13 +63,30 @@ class ShardFolder:
         self._spans.append(span)
         self.bytes += span[2] * span[5] * layout.RAW_TYPES[span[6]].itemsize
 
-    def close(self) -> None:
-        np.save(self.folder / _BLOCKS, self._shard.close())
-        np.save(self.folder / _SPANS, np.array(self._spans, layout.SPAN))
-        np.save(self.folder / _ROWS, np.array(self._rows, np.int64))
+    def close(self) -> WrittenShard:
+        written = WrittenShard(np.array(self._rows, np.int64), np.array(self._spans, layout.SPAN), self._shard.close())
         self._rows, self._spans = [], []
+        return written
+
+
+def describe_shard(path: Path, blocks: layout.Table) -> ShardInfo:
+    return ShardInfo(file=path.name, records=len(blocks), size=path.stat().st_size, checksum=file_checksum(path))
+
+
+class ShardFolder(ArrayShard):
+    """One shard of a new array, which waits with its tables in a folder of its own."""
+
+    def __init__(self, folder: Path) -> None:
+        super().__init__(folder / SHARD)
+        self.folder = folder
+
+    def close(self) -> WrittenShard:
+        written = super().close()
+        for name, table in zip((_ROWS, _SPANS, _BLOCKS), written, strict=True):
+            np.save(self.folder / name, table)
         for path in self.folder.iterdir():
             sync(path)
+        return written
 
 
 def publish_stream(store: Store, name: str, folders: list[Path], frame_shape: Any, replace: bool) -> int:
@@ -88,9 +113,7 @@ def publish_stream(store: Store, name: str, folders: list[Path], frame_shape: An
         blocks["shard"] = len(shards)
         tables.append(blocks)
         path = (folder / SHARD).replace(home / layout.shard_file(name, len(shards), revision))
-        shards.append(
-            ShardInfo(file=path.name, records=len(blocks), size=path.stat().st_size, checksum=file_checksum(path))
-        )
+        shards.append(describe_shard(path, blocks))
     blocks = np.concatenate(tables)
     paths = [home / table for table in table_names]
     for path, table in zip(paths, (spans, blocks), strict=True):
@@ -107,9 +130,20 @@ def publish_stream(store: Store, name: str, folders: list[Path], frame_shape: An
     metadata.streams[name] = StreamInfo(
         fingerprint=stream_fingerprint(spans, blocks), frame_shape=frame_shape, shards=shards, revision=revision
     )
+    if kept and metadata.earlier:
+        _keep_earlier_checksum(metadata.earlier[-1], name, kept.info, metadata.streams[name], np.concatenate(rows))
     write_metadata(home, metadata)
     _check_rate(store, name, np.concatenate(rows), spans)
     return sum(map(len, rows))
+
+
+def _keep_earlier_checksum(
+    earlier: Earlier, name: str, old: StreamInfo, new: StreamInfo, rows: NDArray[np.int64]
+) -> None:
+    """Giving an array to appended examples alone leaves the corpus as it was before them, and its checkpoints valid."""
+    change = earlier.streams.get(name)
+    if change and change.after == old.fingerprint and rows.min() >= earlier.examples:
+        earlier.streams[name] = change._replace(after=new.fingerprint)
 
 
 def _check_rate(store: Store, name: str, rows: NDArray[np.int64], spans: layout.Table) -> None:
