@@ -9,7 +9,7 @@ from benchmarks.harness import describe_machine
 
 NAMES = [
     *("loading", "compressed", "augmentation", "conversion", "tasks", "views", "asr", "targets", "samplers", "tts"),
-    *("layouts", "scale", "labels", "growth", "buckets", "start", "gpu"),
+    *("layouts", "scale", "labels", "growth", "labelling", "buckets", "start", "gpu"),
 ]
 
 

@@ -110,8 +110,9 @@ class Loader(_Mappable):
       shard: (this host, number of hosts). By default (0, 1), or what an adapter finds out.
       start_step: Where iteration begins, to go on after a deliberate change.
       start_epoch: The same in epochs. The two add up.
-      start_state: The state of a Mix that had other corpora or weights, or a JSON file with it. Iteration begins at its
-        step, and each corpus that is still there keeps its place. Pass it again whenever this run is resumed.
+      start_state: For a Mix: the state of one that had other corpora or weights, or of one of its corpora alone, or a
+        JSON file with it. Iteration begins at its step, and each corpus that is still there keeps its place. Pass it
+        again whenever this run is resumed.
       on_error: With `skip`, an example that cannot be read becomes a filler row, and its id and the cause
         go into the dict `damaged`.
       threads: That read ahead; 0 reads in the caller. By default one for each core, from 2 to 16, and at least 8 for

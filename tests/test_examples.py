@@ -2,15 +2,32 @@
 
 import json
 import re
+import runpy
+import sys
 from pathlib import Path
+from unittest import mock
 
+import jiwer
 import numpy as np
 import pytest
+import soundfile
 import transformers
 from speech_models import chat_tokenizer, wav2vec2, whisper, whisper_tokenizer
 
 import grainspeech as gs
-from helpers import RATE, ROOT, command, is_slow, noise, run_python, tone, write, write_wav
+from helpers import (
+    RATE,
+    ROOT,
+    command,
+    is_slow,
+    librispeech_clips,
+    needs_models,
+    noise,
+    run_python,
+    tone,
+    write,
+    write_wav,
+)
 
 RATES = {"w2v": 50, "mel": 50, "pitch": 200, "spec": 50, "features": 100, "codes": 50, "km": 50}
 
@@ -100,7 +117,8 @@ def test_the_transformers_ctc_example_learns(here):
     assert before >= 100 and after == 0
 
 
-def test_the_whisper_example_learns(here):
+def save_small_whisper():
+    """Untrained, with a window of one second, in the folder `model`."""
     tokenizer, ids = whisper_tokenizer(), whisper_tokenizer().get_vocab()
     transformers.WhisperProcessor(transformers.WhisperFeatureExtractor(chunk_length=1), tokenizer).save_pretrained(
         "model"
@@ -115,6 +133,10 @@ def test_the_whisper_example_learns(here):
         **special,
     )
     model.save_pretrained("model")
+
+
+def test_the_whisper_example_learns(here):
+    save_small_whisper()
     gs.write_corpus([{"audio": noise(2000), "sample_rate": RATE, "text": "a,b"}], "corpus")
     options = [
         "--model=model",
@@ -127,3 +149,47 @@ def test_the_whisper_example_learns(here):
     output = run_python(ROOT / "examples/whisper_transformers.py", "corpus", "corpus", *options)
     before, after = map(float, re.search(r"WER: ([\d.]+)% before, ([\d.]+)% after", output).groups())
     assert before >= 100 and after == 0
+
+
+def run_example(name, *arguments):
+    """In this process, which saves importing its libraries again."""
+    with mock.patch.object(sys, "argv", [name, *map(str, arguments)]):
+        runpy.run_path(str(ROOT / "examples" / name), run_name="__main__")
+
+
+def test_the_pseudo_label_example_cuts_transcribes_and_trains(here, capsys):
+    save_small_whisper()
+    recording = np.concatenate([np.pad(tone(4000), 6000)] * 3)
+    gs.write_corpus([{"audio": recording, "sample_rate": RATE}], "corpus")
+    options = ["--model=model", "--max_steps=2", "--save_strategy=no", "--use_cpu", "--least_confidence=0"]
+    run_example("pseudo_labels.py", "corpus", "layers", *options)
+    assert "3 of 3 segments" in capsys.readouterr().out
+    segments = gs.Corpus("corpus").with_layer("layers/vad").segments(1).with_layer("layers/whisper")
+    np.testing.assert_allclose(np.array(segments.column("segment_start")) / RATE, [0.55, 2.55, 4.55], atol=0.03)
+    assert all(0 < confidence < 0.5 for confidence in segments.column("confidence"))
+
+
+@needs_models
+def test_the_pseudo_label_example_hears_real_speech(real_data, here, capsys):
+    clips = {path: text for path, text in librispeech_clips(real_data).items() if text}
+    speech = [soundfile.read(path, dtype="float32")[0] for path in clips]
+    hiss = np.random.default_rng(0).normal(0, 0.1, 3 * 16000).astype(np.float32)
+    gs.write_corpus(
+        [{"audio": np.concatenate([np.pad(part, 16 * 16000) for part in (*speech, hiss)]), "sample_rate": 16000}],
+        "corpus",
+    )
+    run_example("pseudo_labels.py", "corpus", "layers", "--max_steps=1", "--save_strategy=no", "--use_cpu", "--rows=2")
+    assert "2 of 3 segments" in capsys.readouterr().out
+    segments = gs.Corpus("corpus").with_layer("layers/vad").segments(30).with_layer("layers/whisper")
+    heard = [re.sub(r"[^A-Z' ]", "", text.upper()) for text in segments.column("text")]
+    assert jiwer.wer(list(clips.values()), heard[:2]) < 0.25
+
+
+def test_the_codec_example_stores_tokens_and_learns_them(here, capsys):
+    gs.write_corpus(
+        ({"audio": tone(4000 + 500 * i, hertz=300 + 700 * (i % 3)), "sample_rate": RATE} for i in range(12)), "corpus"
+    )
+    run_example("codec_tokens.py", "corpus", "layer", "--epochs=30")
+    losses = list(map(float, re.findall(r"loss ([\d.]+)", capsys.readouterr().out)))
+    assert losses[-1] < losses[0] / 4
+    assert gs.Corpus("corpus").with_layer("layer")[0]["codes"].shape == (25, 4)

@@ -63,10 +63,19 @@ class Budget(NamedTuple):
 
 
 class MixStart(NamedTuple):
-    """The point at which a Mix takes over from the saved state of another Mix."""
+    """The point at which a Mix takes over from the saved state of another Mix, or of one of its corpora."""
 
     step: int
-    record: dict[str, Any]  # the `Plan.record` in that state
+    record: dict[str, Any] | None  # the `Plan.record` in the state of a Mix
+    plain_state: Any = None  # the state of a corpus alone: this one, or one that the saved Mix went on from
+
+
+class PlainStart(NamedTuple):
+    """A corpus of a Mix that was loaded alone before, and stopped in the middle of an epoch."""
+
+    part: int
+    state: Any
+    find_unseen: Callable[[], NDArray[np.bool_]]  # whether that epoch had yet to give each example
 
 
 class MixInput(NamedTuple):
@@ -77,6 +86,7 @@ class MixInput(NamedTuple):
     identities: list[str]  # by which a later Mix recognises each part
     order: str | None  # "even", "shuffled", or None for the default
     start: MixStart | None
+    plain: PlainStart | None = None
 
 
 @dataclasses.dataclass(frozen=True)

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from grainspeech.base import frozen
 from grainspeech.base.bitmap import Bitmap
 from grainspeech.base.errors import GrainspeechError
+from grainspeech.base.fingerprints import hash_texts
 from grainspeech.base.keyed import make_key, permute_each, subkey
 from grainspeech.batching.base import Indices, MixInput, PlanInput, PlannedBatch, PlannedRows, Shape, plain_rows
 from grainspeech.batching.mix_plan import MixPlan
@@ -33,7 +34,7 @@ def earlier_shapes(examples: PlanInput, mix: MixInput, rows_for: Callable[[int, 
     Each corpus's saved place is a place in those buckets, so they must stay. The last grows if an example is now
     longer. `rows_for` gives a bucket's rows from its length and the rows that it had.
     """
-    if not mix.start or not mix.start.record["layout"]:
+    if not mix.start or not mix.start.record or not mix.start.record["layout"]:
         return None
     layout = mix.start.record["layout"]
     shapes = [Shape(*shape) for shape in layout["shapes"]]
@@ -60,6 +61,7 @@ class BucketMix(MixPlan):
         super().__init__(mix, seed, is_shuffled)
         self._shapes = list(shapes)
         self._members = dict[tuple[int, int], Bitmap]()  # by bucket and corpus, where buckets share a length
+        self._unseen: dict[tuple[int, int], Bitmap] = {}  # likewise, the places that are left of a first pass
         lengths = sorted({shape.length for shape in shapes})
 
         def up_to_edges(part: PlanInput, values: Indices) -> Indices:
@@ -82,9 +84,35 @@ class BucketMix(MixPlan):
             "shapes": [list(shape[:3]) for shape in self._shapes],
         }
         self._start_dealing(sizes, [shape.rows for shape in shapes], layout=layout)
+        if self._unseen and self.record and mix.plain:
+            self.record["plain_state"] = mix.plain.state
+            self.checksum = hash_texts(self.checksum, *(left.bits.tobytes().hex() for left in self._unseen.values()))
         rows = self._deal.drawn(self.steps).sum(axis=1).tolist()
         counted = zip(self._shapes, rows, sizes.sum(axis=1), strict=True)
         self.steps_by_shape = {shape: count // shape.rows for shape, count, is_used in counted if is_used}
+
+    def _drawn_before(self, items: Indices, step: int) -> Indices:
+        """A corpus that was loaded alone has, as its first pass, just the examples that were left of its epoch."""
+        if self.stored_name != frozen.BUCKET_MIX_PLAN:  # a subclass, which has orders of its own
+            return super()._drawn_before(items, step)
+        drawn = self._drawn_in_saved(items, step) if self._saved else np.zeros_like(items)
+        plain = self._mix.plain
+        if plain is None or (drawn[:, plain.part] >= items[:, plain.part]).all():
+            return drawn
+        corpus = plain.part
+        is_unseen = plain.find_unseen()
+        for bucket, size in enumerate(items[:, corpus].tolist()):
+            if size:
+                unseen = Bitmap(Bitmap.pack([is_unseen[self._own_indices(bucket, corpus, np.arange(size))]]))
+                self._unseen[bucket, corpus] = unseen
+                drawn[bucket, corpus] = max(drawn[bucket, corpus], size - len(unseen))
+        return drawn
+
+    def _own_indices(self, bucket: int, corpus: int, places: Indices) -> Indices:
+        """Returns a corpus's own indices of the examples at these places in a bucket."""
+        members = self._members.get((bucket, corpus))
+        ranks = self._first_ranks[bucket, corpus] + (places if members is None else members.select(places))
+        return self._parts[corpus].at_ranks(ranks)
 
     def _share_by_tokens(self, groups: Indices, sizes: Indices) -> None:
         """Divides each group's examples among its buckets by their token counts, and corrects `sizes` in place."""
@@ -121,10 +149,13 @@ class BucketMix(MixPlan):
             # These start as places within the bucket, and become indices one corpus at a time.
             indices = permute_each(turns, sizes, subkey(corpus_keys, passes))
             for corpus in set(corpora.tolist()):
-                members = self._members.get((bucket, corpus))
-                places = indices[corpora == corpus]
-                ranks = self._first_ranks[bucket, corpus] + (places if members is None else members.select(places))
-                indices[corpora == corpus] = self._first_indices[corpus] + self._parts[corpus].at_ranks(ranks)
+                is_own = corpora == corpus
+                unseen = self._unseen.get((bucket, corpus))
+                if unseen is not None and (is_left := is_own & (passes == 0)).any():
+                    counts = np.full(is_left.sum(), len(unseen))
+                    nth = turns[is_left] - (sizes[is_left] - counts)  # the examples that were seen count as drawn
+                    indices[is_left] = unseen.select(permute_each(nth, counts, corpus_keys[is_left]))
+                indices[is_own] = self._first_indices[corpus] + self._own_indices(bucket, corpus, indices[is_own])
             most_rows = max(shape.rows for shape in self._shapes)
             return plain_rows(indices, draws=step * most_rows + positions)
 

@@ -1,6 +1,7 @@
 """What the plans of a Mix have in common, and the one that suits any batching."""
 
 import json
+import warnings
 from collections.abc import Callable
 from typing import Any
 
@@ -79,7 +80,7 @@ class MixPlan(Plan):
         """
         items = np.array(items, np.int64)
         start = self._mix.start
-        drawn = self._drawn_in_saved(items, start.step).tolist() if start else None
+        drawn = self._drawn_before(items, start.step).tolist() if start else None
         chances = [[step, list(shares)] for step, shares in sorted(self._mix.chances.items())]
         examples = examples or list(map(len, self._parts))
         self._deal = Deal(
@@ -101,6 +102,17 @@ class MixPlan(Plan):
             )
         elif self._is_shuffled:
             self.checksum = "shuffled"
+
+    def _drawn_before(self, items: Indices, step: int) -> Indices:
+        """Returns the items of each bucket and corpus that count as drawn when this plan takes over at `step`."""
+        if self._saved:
+            return self._drawn_in_saved(items, step)
+        warnings.warn(
+            "start_state: the run goes on from that step, but the corpus begins a new pass. One that was loaded alone "
+            "keeps its place only with Buckets and Fixed, without runs.",
+            stacklevel=1,
+        )
+        return np.zeros_like(items)
 
     def _drawn_in_saved(self, items: Indices, step: int) -> Indices:
         """Returns the items of each bucket and corpus that the saved Mix had drawn before `step`."""

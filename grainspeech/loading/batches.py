@@ -1,5 +1,6 @@
 """`batch = read(plan(index, config, seed)[step])`, with no threads, state or Grain."""
 
+import functools
 import math
 import time
 from collections.abc import Callable, Sequence
@@ -20,6 +21,7 @@ from grainspeech.loading.binding import Binding
 from grainspeech.loading.damage import DamagePolicy
 from grainspeech.loading.length_measure import LengthMeasure, budget_of
 from grainspeech.loading.packing import Packer
+from grainspeech.loading.plain_start import describe_examples, plain_start
 from grainspeech.loading.plan_input import mix_input, plan_input
 from grainspeech.loading.shapes import ArrayType, ShapeLimits
 from grainspeech.loading.timings import Timings
@@ -90,7 +92,7 @@ class Batches:
         self.measure = LengthMeasure(self.binding, budget_of(batching, self.binding))
         self.examples = plan_input(self.binding, self.measure)
         if weighting := view.weighting:
-            self.plan = self._plan_mix(weighting, mix_start)
+            self.plan = self._plan_mix(weighting, mix_start, fields)
         else:
             self.plan = batching.plan(self.examples, seed, shuffle)
         self.calendar = Calendar(self.plan)
@@ -99,12 +101,14 @@ class Batches:
         self._packer = Packer(self.binding, self.measure, shape) if shape.segments else None
         self.fingerprint = self._fingerprint(fields)
 
-    def _plan_mix(self, weighting: Weighting, start: MixStart | None) -> Plan:
+    def _plan_mix(self, weighting: Weighting, start: MixStart | None, fields: Sequence[Field]) -> Plan:
         if not self.shuffle:
             raise GrainspeechError(
                 "A Mix draws at random, so it needs shuffle=True. To evaluate, use gs.Corpus([mix])."
             )
+        load_alone = functools.partial(Batches, batching=self.batching, fields=fields, skip_damaged=False)
         mix = mix_input(self.binding, self.measure, weighting, start)
+        mix = mix._replace(plain=plain_start(start, weighting.parts, load_alone))
         return self.batching.plan_mix(self.examples, mix, self.seed) or WholeBatchMix(
             mix, self.seed, lambda part, seed: self.batching.plan(part, seed, True)
         )
@@ -115,8 +119,7 @@ class Batches:
         checksums = self.binding.checksums()
         listed = [*checksums.items(), *((name, view.column_checksum(name)) for name in batching.columns())]
         fingerprint = {
-            "corpus": f"{len(view.stores)} examples <{view.stores.fingerprint}>",
-            "selection": f"{len(view)} examples <{view.fingerprint}>" if view.fingerprint else "everything",
+            **describe_examples(view),
             "batching": batching.describe() + (f" <{self.plan.checksum}>" if self.plan.checksum else ""),
             "fields": ", ".join(field.describe() for field in fields),
             "columns": ", ".join(f"{name} <{checksum}>" for name, checksum in listed if checksum),

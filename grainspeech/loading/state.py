@@ -123,9 +123,6 @@ def check_state(
 
 def mix_start(state: Any) -> MixStart:
     saved = read_state(state)
-    if not saved.is_of_a_mix:
-        raise GrainspeechError(
-            "start_state needs the state of a Mix. For one that 0.1.0 saved, give it to set_state of the old loader, "
-            "and pass what get_state then returns. Otherwise pass start_step."
-        )
-    return MixStart(saved.step, state["mix"])
+    if saved.is_of_a_mix:
+        return MixStart(saved.step, state["mix"], state["mix"].get("plain_state"))
+    return MixStart(saved.step, None, dict(state))

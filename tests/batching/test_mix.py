@@ -1,5 +1,6 @@
 import itertools
 import json
+import pickle
 
 import numpy as np
 import pytest
@@ -194,6 +195,47 @@ def test_each_corpus_keeps_its_place_when_others_come_and_go(parts, batching, or
     assert_same_batches([next(resumed)], [changed.batches[later_state["step"]]])
     with refused("start_state"):
         iter(loader([third, first, parts[2]], [2, 4, 1])).set_state(later_state)
+
+
+@pytest.mark.parametrize("batching", [gs.Fixed(8), gs.Buckets(60, shapes=3)])
+def test_a_corpus_that_was_loaded_alone_finishes_its_epoch_in_a_mix(parts, batching):
+    first, second = parts[0][:600], parts[0][600:900]
+
+    own = set(first.column("id"))
+
+    def run(corpus, steps, **options):
+        """For each batch its rows, which tell its bucket, and its examples of `first`."""
+        loader = gs.Loader(corpus, batching, [], epochs=None, threads=0, **options)
+        batches = iter(pickle.loads(pickle.dumps(loader)))
+        indices = [batch["index"][batch["valid"]] for batch in itertools.islice(batches, steps)]
+        listed = [(len(some), own & set(corpus.column("id", some))) for some in indices]
+        return listed, json.loads(json.dumps(batches.get_state()))
+
+    epoch = gs.Loader(first, batching, []).steps_per_epoch
+    before, state = run(first, epoch + epoch // 2)
+    between, later_state = run(gs.Mix([second, first], [1, 1]), epoch // 4, start_state=state)
+    after, _ = run(gs.Mix([first, second], [3, 1]), 2 * epoch, start_state=later_state)
+    assert later_state["step"] == state["step"] + epoch // 4
+    seen = set().union(*(ids for _, ids in before[epoch:]))
+    in_next_pass = set()
+    for bucket, ids in between + after:
+        assert bucket not in in_next_pass or ids <= seen
+        if ids & seen:
+            in_next_pass.add(bucket)
+        seen |= ids
+    assert seen == own
+    with refused("does not have that state's corpus"):
+        run(gs.Mix([second]), 1, start_state=state)
+    with refused("batching was", "start_step"):
+        gs.Loader(gs.Mix([first, second]), gs.Fixed(3), [], start_state=state)
+
+
+def test_with_other_batchings_such_a_corpus_begins_a_new_pass(parts):
+    batches = iter(gs.Loader(parts[0], gs.Packed(40, 2), []))
+    next(batches)
+    with pytest.warns(UserWarning, match="begins a new pass"):
+        mixed = iter(gs.Loader(gs.Mix(parts), gs.Packed(40, 2), [], start_state=batches.get_state()))
+    assert next(mixed)["valid"].any() and mixed.get_state()["step"] == 2
 
 
 def test_the_refusal_of_a_changed_mix_names_start_state(parts):

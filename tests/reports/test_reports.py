@@ -59,6 +59,7 @@ def test_inspect_flags_what_ruins_training(train):
         "empty_text": ["blank"],
         "extreme_characters_per_second": ["fast"],
         "shared_audio": ["<u5>"],
+        "shared_transcripts": ["<u1>", "<u5>", "<u9>", "<u13>"],
         "shared_speakers": ["<i>2</i>"],
     }
     assert "clipped: 1 ('loud')" in command("inspect", train) and "No faults" in command("inspect", "test")
@@ -180,6 +181,18 @@ def test_the_plan_gives_the_padding_that_the_batches_have(here, case):
     real = sum(batch["audio_lengths"][batch["valid"]].sum() for batch in batches)
     report = command("plan", write("config.yaml", json.dumps(config)), "--json")
     assert report["padding"] == pytest.approx(1 - real / sum(batch["audio"].size for batch in batches), abs=1e-4)
+
+
+def test_a_shared_transcript_is_found_in_any_case_and_punctuation(here):
+    for name, texts in {
+        "train": ["It's late.", "its lake", "", None, "你好。"],
+        "test": ["ITS  LATE", "...", None, "你好"],
+    }.items():
+        gs.write_corpus([{"audio": None, "text": text} for text in texts], name)
+    assert command("inspect", "train", "--against", "test", "--json")["faults"]["shared_transcripts"]["indices"] == [
+        0,
+        4,
+    ]
 
 
 def test_corpora_whose_default_vocabularies_differ_are_pointed_out(here):
