@@ -8,8 +8,25 @@ from pathlib import Path
 from benchmarks.harness import describe_machine
 
 NAMES = [
+<<<<<<< HEAD
     *("loading", "compressed", "augmentation", "conversion", "tasks", "views", "asr", "targets", "samplers", "tts"),
     *("layouts", "scale", "labels", "growth", "labelling", "buckets", "start", "gpu"),
+=======
+    *(
+        "loading",
+        "asr_batch",
+        "compressed",
+        "augmentation",
+        "conversion",
+        "tasks",
+        "views",
+        "asr",
+        "targets",
+        "samplers",
+        "tts",
+    ),
+    *("layouts", "scale", "labels", "growth", "buckets", "start", "gpu"),
+>>>>>>> main
 ]
 
 

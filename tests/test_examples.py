@@ -157,6 +157,7 @@ def run_example(name, *arguments):
         runpy.run_path(str(ROOT / "examples" / name), run_name="__main__")
 
 
+@is_slow
 def test_the_pseudo_label_example_cuts_transcribes_and_trains(here, capsys):
     save_small_whisper()
     recording = np.concatenate([np.pad(tone(4000), 6000)] * 3)

@@ -48,9 +48,12 @@ def merge_kinds(before: Kinds | None, now: Kinds) -> Kinds:
 
 def column_type(values: list[Any]) -> ValueType:
     """The type that holds all of these values."""
-    is_plain = set(map(type, values)) <= {float, str, bool, type(None)}
-    # Such values have the type of their class, so one of each class will do.
-    samples = {type(value): value for value in values}.values() if is_plain else values
+    classes = set(map(type, values))
+    samples = values
+    if classes == {int}:
+        samples = [min(values), max(values)]
+    elif classes <= {float, str, bool, type(None)}:  # whose values all have the type of their class
+        samples = list({type(value): value for value in values}.values())
     value_type: ValueType = "null"
     for other in dict.fromkeys(map(type_of, samples)):
         value_type = merge_types(value_type, other)

@@ -140,6 +140,8 @@ def publish(work: Work, view: View, kinds: Kinds | None) -> None:
     """`kinds` are those of the outputs in the layer's earlier parts."""
     with work.scratch() as stage, work.scratch() as groups:
         info = _stage(work, view, kinds, stage, groups)
+        if work.is_published():  # by a twin, whose cleaning up may have taken some of what was staged
+            return
         (stage / LAYER_FILE).write_text(info.model_dump_json(indent=1) + "\n")
         last = [stage / METADATA_FILE, stage / LAYER_FILE]
         put_files(sorted(set(stage.iterdir()) - set(last)), work.folder)

@@ -88,7 +88,7 @@ class Runner:
                 longest = max(longest, time.monotonic() - started)
                 if storing:
                     storing.result()
-                storing = store.submit(writer.finish, self._reader.kinds)
+                storing = store.submit(writer.finish, self._reader.kinds or {})
             if storing:
                 storing.result()
         return longest

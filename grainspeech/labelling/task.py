@@ -1,12 +1,14 @@
 """One task of `annotate`: the outputs of some consecutive batches, as a shard for each array and one result."""
 
 import contextlib
+import functools
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from grainspeech.corpus.views.added_columns import following_columns
-from grainspeech.labelling.outputs import OutputReader, Outputs
+from grainspeech.labelling.outputs import Kinds, OutputReader, Outputs
 from grainspeech.labelling.work import Work
 from grainspeech.store.layout import shard_file
 from grainspeech.supervisions.supervision import SUPERVISIONS
@@ -25,7 +27,10 @@ class TaskWriter:
         self._shards: dict[str, ArrayShard] = {}
         self._frame_shapes: dict[str, list[int]] = {}
         self._cleanup = contextlib.ExitStack()
-        self._scratch = self._cleanup.enter_context(work.scratch())
+
+    @functools.cached_property
+    def _scratch(self) -> Path:
+        return self._cleanup.enter_context(self._work.scratch())
 
     def add(self, outputs: Outputs) -> None:
         indices = outputs.indices.tolist()
@@ -42,7 +47,7 @@ class TaskWriter:
                     self._shards[name].add(index, [array], self._reader.frame_rates.get(name, 0.0))
                     self._frame_shapes[name] = list(array.shape[1:])
 
-    def finish(self, kinds: Any) -> None:
+    def finish(self, kinds: Kinds) -> None:
         """Stores the task. `kinds` are those of the outputs up to its last batch."""
         with self._cleanup:
             arrays = {name: self._close_shard(name) for name in self._shards}
@@ -63,7 +68,7 @@ class TaskWriter:
         tables = {"indices": rows.tolist(), "spans": spans.tolist(), "blocks": blocks.tolist()}
         return tables | {"shard": info.model_dump(), "frame_shape": self._frame_shapes[name]}
 
-    def _with_following(self, returned: Any) -> dict[str, list[Any]]:
+    def _with_following(self, returned: Kinds) -> dict[str, list[Any]]:
         """The columns, with those that new supervisions change, as they do in `with_column`."""
         if SUPERVISIONS not in self._columns or not self._reader.has_stored_examples:
             return self._columns

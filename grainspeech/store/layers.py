@@ -32,6 +32,7 @@ class LayerJob(pydantic.BaseModel):
     view: str
     examples: str
     settings: dict[str, str]
+    code: str
     inputs: str
     tasks: int
 

@@ -7,9 +7,13 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 import grainspeech as gs
 from grainspeech.labelling import publish, ranks
+from grainspeech.labelling.outputs import column_type
+from grainspeech.store.column_types import merge_types, type_of
 from helpers import (
     RATE,
     assert_same_batches,
@@ -233,6 +237,19 @@ def test_a_finished_layer_is_not_taken_for_that_of_other_arguments_or_data(corpu
         columns(corpus.with_column("snr", [0.5] * 60), functools.partial(scaled, by=2), fields=fields)
 
 
+def test_a_function_whose_code_has_changed_gets_a_warning_with_the_old_results(corpus):
+    columns(corpus[:4], lambda batch: {"x": batch["index"]})
+    with pytest.warns(UserWarning, match="code has changed"):
+        assert columns(corpus[:4], lambda batch: {"x": -batch["index"]}).column("x") == [0, 1, 2, 3]
+
+
+@given(
+    st.lists(st.none() | st.booleans() | st.integers() | st.floats() | st.text(max_size=2)) | st.lists(st.integers())
+)
+def test_the_short_cuts_to_a_column_s_type_give_that_of_all_its_values(values):
+    assert column_type(values) == functools.reduce(merge_types, map(type_of, values), "null")
+
+
 @pytest.mark.parametrize(
     ("function", "options", "message"),
     [
@@ -317,7 +334,7 @@ def test_after_an_append_only_the_new_examples_are_annotated():
         assert sorted(seen) == list(numbers)
     assert_labels(grown.write("copy", workers=1))
     windows = columns(grown.windows(0.5), peak, output="peaks")
-    assert windows.column("peak") == [window["audio"].max() for window in windows]
+    assert windows.column("peak") == one_batch(windows, gs.Audio())["audio"].max(axis=1).tolist()
     for earlier in (gs.load_view("first.view"), gs.Corpus("corpus", as_of=6).with_layer("layer")):
         batches = iter(loader(earlier))
         batches.set_state(state)
