@@ -8,10 +8,6 @@ from pathlib import Path
 from benchmarks.harness import describe_machine
 
 NAMES = [
-<<<<<<< HEAD
-    *("loading", "compressed", "augmentation", "conversion", "tasks", "views", "asr", "targets", "samplers", "tts"),
-    *("layouts", "scale", "labels", "growth", "labelling", "buckets", "start", "gpu"),
-=======
     *(
         "loading",
         "asr_batch",
@@ -26,7 +22,6 @@ NAMES = [
         "tts",
     ),
     *("layouts", "scale", "labels", "growth", "buckets", "start", "gpu"),
->>>>>>> main
 ]
 
 

@@ -181,7 +181,7 @@ def _describe_function(function: Any) -> str:
         elif isinstance(value, bool | int | float | str) and not str(value).startswith("cuda"):
             yield f"{name}={value!r}".removeprefix("=")
 
-    listed = []
+    listed: list[str] = []
     for name, value in sorted(bound_arguments(function).items()):
         if not name.startswith("__") and not name.endswith(("device", "rank")):
             listed += constants(name, value)
