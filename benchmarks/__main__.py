@@ -21,7 +21,7 @@ NAMES = [
         "samplers",
         "tts",
     ),
-    *("layouts", "scale", "labels", "growth", "buckets", "start", "gpu"),
+    *("layouts", "scale", "labels", "growth", "labelling", "buckets", "start", "gpu"),
 ]
 
 

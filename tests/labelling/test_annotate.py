@@ -156,10 +156,16 @@ def test_a_vad_cuts_recordings_and_the_segments_can_be_labelled():
 def test_new_supervisions_change_the_text_as_with_column_does():
     corpus = written({"audio": noise(RATE, i), "sample_rate": RATE, "text": f"old {i}"} for i in range(8))
     turns = [[{"start": 0.1, "duration": 0.5, "text": "new" if i == 6 else None}] for i in range(8)]
-    view = columns(corpus, lambda batch: {"supervisions": [turns[i] for i in batch["index"]]})
     expected = corpus.with_column("supervisions", turns)
-    assert view.column("text") == expected.column("text") and view.column("text")[5:7] == ["old 5", "new"]
-    assert view.column("supervisions") == expected.column("supervisions")
+
+    def find_turns(batch):
+        return {"supervisions": [turns[i] for i in batch["index"]]}
+
+    columns(corpus[:3], find_turns, output="in two parts")  # the first of which changes no text
+    for output in ("at once", "in two parts"):
+        view = columns(corpus, find_turns, output=output)
+        assert view.column("text") == expected.column("text") and view.column("text")[5:7] == ["old 5", "new"]
+        assert view.column("supervisions") == expected.column("supervisions")
 
 
 def test_windows_get_columns(corpus):
@@ -229,7 +235,7 @@ def test_a_finished_layer_is_not_taken_for_that_of_other_arguments_or_data(corpu
     def scaled(batch, by):
         return {"scaled": batch["snr"] * by}
 
-    fields = [gs.Label("snr")]
+    fields = [gs.Label("snr", kind="regression")]
     columns(corpus, functools.partial(scaled, by=2), fields=fields)
     with refused(r"was scaled\(by=2\) and is now scaled\(by=3\)"):
         columns(corpus, functools.partial(scaled, by=3), fields=fields)

@@ -12,7 +12,7 @@ from grainspeech.clock.pieces import Pieces
 from grainspeech.corpus.views.derived import OneToOne
 from grainspeech.corpus.views.example_map import Draw, index_chunks
 from grainspeech.corpus.views.view import SECOND, Everything, View
-from grainspeech.store.column_tables import ColumnTable, Indices
+from grainspeech.store.column_tables import ColumnTable, Indices, MemoryTable, python_values
 from grainspeech.store.folders import Location
 from grainspeech.store.index import RESERVED_COLUMNS
 from grainspeech.store.layers import LAYER_FILE, LayeredStore, LayerJob, LayerPart, LayerStream, read_parts
@@ -94,6 +94,19 @@ def refuse_name(view: View, name: str, is_array: bool) -> None:
         )
 
 
+def _with_gaps_filled(layer: Stores, view: View) -> Stores:
+    """A column that follows new supervisions is only in the parts where it changed. The others keep the view's."""
+    for name in layer.columns:
+        is_lacking = np.array([name not in part.fields for part in layer.parts])
+        if is_lacking.any() and name in view.columns:
+            indices = np.arange(len(view))
+            is_kept = is_lacking[layer.folder_numbers(indices)].tolist()
+            choices = zip(is_kept, python_values(view, name, indices), python_values(layer, name, indices), strict=True)
+            table = MemoryTable.of({name: [old if kept else new for kept, old, new in choices]}, str(layer))
+            layer = layer.overlaid(table, [name], layer.places_of(None))
+    return layer
+
+
 class LayerView(OneToOne):
     """The parent's examples, with the columns and arrays of a layer that has a row for each.
 
@@ -103,8 +116,8 @@ class LayerView(OneToOne):
     stored_kind = "layer"
 
     def __init__(self, parent: View, layer: View) -> None:
-        self._layer = layer.stores
-        fields = {name: field for name, field in layer.columns.items() if name not in RESERVED_COLUMNS}
+        self._layer = _with_gaps_filled(layer.stores, parent)
+        fields = {name: field for name, field in self._layer.columns.items() if name not in RESERVED_COLUMNS}
         for name in (*fields, *self._layer.arrays):
             refuse_name(parent, name, is_array=name not in fields)
         self.made_columns = {name: field.type for name, field in fields.items()}
