@@ -74,7 +74,7 @@ def write_meetings():
                 for earliest in (0, 5):
                     start = earliest + random.integers(1, 25) / 10
                     duration = random.integers(10, 25) / 10
-                    turn = voice(formant, round((duration - 0.04) * RATE))  # real labels are a little loose too
+                    turn = voice(formant, round((duration - 0.03) * RATE))  # real labels are a little loose too
                     first = round(start * RATE)
                     audio[first : first + len(turn)] += turn
                     print(f"SPEAKER {name} 1 {start:.2f} {duration:.2f} <NA> <NA> {speaker} <NA> <NA>", file=rttm)

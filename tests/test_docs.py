@@ -53,7 +53,8 @@ def test_every_block_runs(page, here):
     printed = None
     for language, code in re.findall(r"^```(\w*)\n(.*?)^```", page.read_text(), re.DOTALL | re.MULTILINE):
         if language == "python":
-            exec(compile(code, str(page), "exec"), names)
+            # Not the page's path: Grain would then parse the Markdown to find a function's source.
+            exec(compile(code, f"<{page.name}>", "exec"), names)
         elif language == "pycon":
             if page.name != "reference.md":  # which has the docstrings' examples, and test_docstrings.py runs those
                 check_printed_output(code, page, names)
