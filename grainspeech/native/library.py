@@ -24,7 +24,7 @@ _KNOWN_LIBSOXR = "0.1.3"
 _SOXR_HQ = 4  # as in resample.c
 _POINTER, _INT, _INT64 = ctypes.c_void_p, ctypes.c_int, ctypes.c_int64
 _ARGUMENTS: dict[str, list[Any]] = {
-    "read_rows": [_POINTER, _INT64, _POINTER, _INT64, _POINTER, _POINTER],
+    "read_fetched_rows": [_POINTER, _INT64, _POINTER, _INT64, _POINTER, _POINTER, _POINTER],
     "close_shards": [_POINTER, _INT64],
     "put_fastflac": [_POINTER] * 2,
     "encode_fastflac": [_POINTER, _INT64, _INT, _INT, _INT, _POINTER],

@@ -5,6 +5,7 @@
 #define _GNU_SOURCE
 #include <errno.h>
 #include <fcntl.h>
+#include <string.h>
 #include <sys/uio.h>
 #include <unistd.h>
 
@@ -100,10 +101,20 @@ static int fetch(Reader *reader, const Extent *extent, const Extent *end, uint64
     return got == total;
 }
 
-/* Extents come in the order of their places in the target. */
-EXPORT int read_rows(Reader *reader, int64_t shards, const Extent *extent, int64_t count, const int32_t *encodings,
-                     const Target *target) {
-    const Extent *end = extent + count, *run = extent, *run_end = extent;
+/* Copies a block out of a stretch of its shard that is in memory, leaving out the headers of the pages. */
+static void copy_block(const Extent *extent, const uint8_t *from, uint8_t *to) {
+    for (uint64_t done = 0, step; done < extent->size; done += step) {
+        step = PAGE_DATA - (extent->offset + done) % PAGE_DATA;
+        if (step > extent->size - done) step = extent->size - done;
+        memcpy(to + done, from + (file_offset(extent->offset + done) - file_offset(extent->offset)), step);
+    }
+}
+
+/* Extents come in the order of their places in the target. `fetched` has, for each, the address of its block's first
+ * byte in a stretch of the shard that holds all of the block; or NULL if the block is to be read from its file. */
+EXPORT int read_fetched_rows(Reader *reader, int64_t shards, const Extent *extent, int64_t count,
+                             const int32_t *encodings, const Target *target, const uint8_t *const *fetched) {
+    const Extent *start = extent, *end = extent + count, *run = extent, *run_end = extent;
     uint64_t capacity = RUN_BYTES, size;
     int64_t filled = 0, width = target->width;
     int is_announced = 0;
@@ -121,7 +132,11 @@ EXPORT int read_rows(Reader *reader, int64_t shards, const Extent *extent, int64
         if (first < 0 || first + extent->count > target->frames || place < filled) break;
         if (encoding < AUDIO_FILE || encoding > (target->is_int16 ? INT16 : FLOAT16)) break;
         if (encoding != AUDIO_FILE && (uint64_t)((extent->start + extent->count) * frame_bytes) > extent->size) break;
-        if (extent == run_end) {
+        if (extent == run_end && fetched && fetched[extent - start]) {
+            run = extent;
+            run_end = extent + 1;
+            copy_block(extent, fetched[extent - start], scratch);
+        } else if (extent == run_end) {
             run_end = end_of_run(run = extent, end, &size);
             if (!fetch(reader, run, end, size, scratch, &is_announced)) break;
         }
@@ -138,4 +153,10 @@ EXPORT int read_rows(Reader *reader, int64_t shards, const Extent *extent, int64
     finish_stores();
     free(scratch);
     return extent == end;
+}
+
+/* The same, with every block in a file. */
+EXPORT int read_rows(Reader *reader, int64_t shards, const Extent *extent, int64_t count, const int32_t *encodings,
+                     const Target *target) {
+    return read_fetched_rows(reader, shards, extent, count, encodings, target, NULL);
 }

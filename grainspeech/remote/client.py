@@ -14,13 +14,14 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from grainspeech.base.errors import GrainspeechError, StorageError, import_extra
+from grainspeech.base.errors import GrainspeechError, ReplacedError, StorageError, import_extra
 from grainspeech.remote.credentials import amazon_options, google_options
 from grainspeech.remote.settings import CloudSettings
 
 _PART_BYTES = 16 << 20
 _WRONG_REGION = re.compile("PermanentRedirect|AuthorizationHeaderMalformed")
 _CREDENTIALS = re.compile("token request|computeMetadata/v1|/latest/(api/token|meta-data)")
+_PASSING = re.compile("RequestTimeout|ExpiredToken|TokenRefreshRequired")  # refusals that a retry can mend
 _USERS: set[int] = set()  # processes that made a client
 
 
@@ -28,6 +29,13 @@ class BucketObject(NamedTuple):
     key: str
     size: int | None  # None for a folder
     modified: float = 0.0
+
+
+class ObjectState(NamedTuple):
+    """An object's size, and the ETag that changes whenever its content does."""
+
+    size: int
+    version: str | None
 
 
 def _missing() -> OSError:
@@ -89,37 +97,57 @@ class Client:
             if code == 416:
                 raise EOFError from None
             is_final = isinstance(error, errors.PermissionDeniedError | errors.UnauthenticatedError) or (
-                code < 500 and code not in (408, 429) and "RequestTimeout" not in str(error)
+                code < 500 and code not in (408, 429) and not _PASSING.search(str(error))
             )
             raise (PermissionError if is_final else ConnectionError)(_summary(error)) from None
 
-    def read(self, key: str, start: int, stop: int) -> bytes:
-        """Fewer bytes if the object ends before `stop`."""
+    async def read(self, key: str, start: int, stop: int, version: str | None = None) -> Any:
+        """A buffer, which has fewer bytes if the object ends before `stop`. With a `version`, no other is read."""
         with contextlib.suppress(EOFError), self._translated():
-            return bytes(self._store.get_range(key, start=start, end=stop))
+            if version is None:
+                return await self._obstore.get_range_async(self._store, key, start=start, end=stop)
+            with contextlib.suppress(self._obstore.exceptions.PreconditionError):
+                answer = await self._store.get_async(key, options={"range": (start, stop), "if_match": version})
+                if answer.meta["e_tag"] in (version, None):  # not every server heeds the condition
+                    return await answer.bytes_async()
+            raise ReplacedError(
+                f"{self._title}/{key} was replaced after it was opened. Open the corpus again with gs.Corpus, and "
+                "make a new Loader. While a run uses a corpus, write the next one to another folder."
+            )
         return b""
 
-    def size(self, key: str) -> int:
-        with self._translated():
-            return self._store.head(key)["size"]
+    async def state(self, key: str) -> ObjectState:
+        try:
+            with self._translated():
+                meta = await self._store.head_async(key)
+        except PermissionError:  # the answer to a HEAD has no body, which would say if the refusal is a passing one
+            with self._translated():
+                meta = (await self._store.get_async(key)).meta
+        return ObjectState(meta["size"], meta["e_tag"])
 
-    def list(self, folder: str) -> list[BucketObject]:
+    async def list(self, folder: str) -> list[BucketObject]:
         """One level."""
         with self._translated():
-            listing = self._retrying_store.list_with_delimiter(folder or None)
+            listing = await self._retrying_store.list_with_delimiter_async(folder or None)
         files = [
             BucketObject(item["path"], item["size"], item["last_modified"].timestamp()) for item in listing["objects"]
         ]
         return files + [BucketObject(prefix, None) for prefix in listing["common_prefixes"]]
 
-    def upload(self, key: str, file: Path) -> None:
+    async def upload(self, key: str, file: Path) -> None:
         """The object appears whole or not at all."""
         with self._translated():
-            self._retrying_store.put(key, file, chunk_size=_PART_BYTES, max_concurrency=2)
+            await self._retrying_store.put_async(key, file, chunk_size=_PART_BYTES, max_concurrency=2)
 
-    def delete(self, key: str) -> None:
+    async def create(self, key: str, content: bytes) -> None:
+        """Writes an object unless there is one. The bucket decides, so of two writers only one succeeds."""
+        errors = self._obstore.exceptions
+        with self._translated(), contextlib.suppress(errors.AlreadyExistsError, errors.PreconditionError):
+            await self._store.put_async(key, content, mode="create")
+
+    async def delete(self, key: str) -> None:
         with self._translated():
-            self._store.delete(key)
+            await self._store.delete_async(key)
 
 
 def _summary(error: Exception) -> str:

@@ -1,5 +1,6 @@
 """The sources of credentials that obstore does not read itself. The providers' own libraries do."""
 
+import datetime
 import json
 import os
 from pathlib import Path
@@ -8,6 +9,8 @@ from typing import Any
 from grainspeech.base.errors import GrainspeechError, StorageError, import_extra
 
 _READ_BY_OBSTORE = ("service_account", "authorized_user")
+# obstore asks again five minutes before this is over, so after ten seconds. boto3 knows the real expiry, and renews.
+_AMAZON_LIFETIME = datetime.timedelta(minutes=5, seconds=10)
 _GOOGLE_SCOPE = "https://www.googleapis.com/auth/cloud-platform"
 
 
@@ -32,7 +35,8 @@ def amazon_options() -> dict[str, Any]:
         return {}
     source = f"The AWS profile {os.environ.get('AWS_PROFILE') or 'default'!r}"
     try:
-        provider = import_extra("obstore.auth.boto3", "cloud", "A profile in ~/.aws").Boto3CredentialProvider()
+        library = import_extra("obstore.auth.boto3", "cloud", "A profile in ~/.aws")
+        provider = library.Boto3CredentialProvider(ttl=_AMAZON_LIFETIME)
     except GrainspeechError:
         raise
     except Exception as error:

@@ -1,5 +1,6 @@
 """An object in a bucket as a file to read."""
 
+import dataclasses
 import io
 from collections.abc import Sequence
 from typing import Any
@@ -10,11 +11,17 @@ _FIRST_READ, _PART, _MOST_AHEAD = 1 << 16, 2 << 20, 32 << 20
 
 
 class RemoteFile(io.RawIOBase):
-    """Reads further ahead, in parallel parts, the longer the reading goes forwards."""
+    """Reads further ahead, in parallel parts, the longer the reading goes forwards.
+
+    Unless it is given the size, it asks for it, and from then on reads only the version of the object that it found.
+    """
 
     def __init__(self, path: RemotePath, size: int | None = None) -> None:
+        if size is None:
+            size, version = path.state()
+            path = dataclasses.replace(path, version=version)
         self._path = path
-        self.size = path.size() if size is None else size
+        self.size = size
         self._position, self._ahead = 0, _FIRST_READ
         self._held: list[tuple[int, bytes]] = []  # with their starts
 

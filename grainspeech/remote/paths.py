@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import Any
 
 from grainspeech.base.errors import GrainspeechError
-from grainspeech.remote.client import BucketObject, Client, client_for
-from grainspeech.remote.requests import HttpRequest, run_all
+from grainspeech.remote.client import BucketObject, Client, ObjectState, client_for
+from grainspeech.remote.requests import Answers, HttpRequest, run_all
 from grainspeech.remote.settings import CloudSettings, read_settings
 
 _URL = re.compile(r"(gs|s3)://([A-Za-z0-9][\w.-]*)(?:/(.*))?", re.DOTALL)
@@ -32,6 +32,7 @@ class RemotePath:
     scheme: str
     bucket: str
     key: str
+    version: str | None = dataclasses.field(default=None, compare=False)  # if set, no other is read
 
     @classmethod
     def parse(cls, url: str) -> "RemotePath":
@@ -52,16 +53,23 @@ class RemotePath:
     def _client(self, settings: CloudSettings) -> Client:
         return client_for(self.scheme, self.bucket, settings, os.getpid())
 
-    def _ask(self, method: str, size: int | None) -> Any:
+    def _ask(self, method: str, size: int | None, *arguments: Any) -> Any:
         settings = read_settings()
-        call = functools.partial(getattr(self._client(settings), method), self.key)
+        call = functools.partial(getattr(self._client(settings), method), self.key, *arguments)
         (answer,) = run_all([HttpRequest(str(self), call, size)], settings)
         if isinstance(answer, FileNotFoundError):
             raise FileNotFoundError(answer.errno, answer.strerror, str(self))
         return answer
 
     def size(self) -> int:
-        return self._ask("size", 0)
+        return self.state().size
+
+    def state(self) -> ObjectState:
+        return self._ask("state", 0)
+
+    def create(self, content: bytes) -> None:
+        """Writes the object, unless it exists."""
+        self._ask("create", None, content)
 
     def children(self) -> list[BucketObject]:
         return self._ask("list", None)
@@ -70,16 +78,27 @@ class RemotePath:
         self._ask("delete", None)
 
 
+def request_ranges(ranges: Sequence[tuple[RemotePath, int, int]]) -> Answers:
+    """Asks for the bytes from each start to its stop, and does not wait. Each answer is a buffer."""
+    settings = read_settings()
+    one_of_each = {(path.scheme, path.bucket): path for path, _, _ in ranges}
+    clients = {bucket: path._client(settings) for bucket, path in one_of_each.items()}
+    requests = []
+    for path, start, stop in ranges:
+        read = functools.partial(clients[path.scheme, path.bucket].read, path.key, start, stop, path.version)
+        requests.append(HttpRequest(path, read, stop - start))
+    return Answers(requests, settings)
+
+
 def read_ranges(
     ranges: Sequence[tuple[RemotePath, int, int]], raise_if_cancelled: Callable[[], None] = lambda: None
 ) -> list[bytes | OSError]:
     """The bytes from each start to its stop, all requested at once. A missing object gives its error."""
-    settings = read_settings()
-    requests = [
-        HttpRequest(str(path), functools.partial(path._client(settings).read, path.key, start, stop), stop - start)
-        for path, start, stop in ranges
-    ]
-    return run_all(requests, settings, raise_if_cancelled)
+    answers = request_ranges(ranges)
+    try:
+        return [data if isinstance(data, OSError) else bytes(data) for data in answers.wait(raise_if_cancelled)]
+    finally:
+        answers.cancel()
 
 
 def upload(files: Mapping[Path, str], folder: RemotePath) -> None:

@@ -39,6 +39,6 @@ def read_settings() -> CloudSettings:
         os.environ.get("GRAINSPEECH_ANONYMOUS", "0").lower() not in ("", "0", "false", "no"),
         read_number("TIMEOUT", 30, 0.01),
         read_number("RETRY_SECONDS", 120, 0),
-        int(read_number("REQUESTS", 64, 1)),
+        int(read_number("REQUESTS", 256, 1)),
         int(read_number("CACHE_GB", 0, 0) * 1e9),
     )
