@@ -114,7 +114,7 @@ class Loader(_Mappable):
         step, and each corpus that is still there keeps its place. Pass it again whenever this run is resumed.
       on_error: With `skip`, an example that cannot be read becomes a filler row, and its id and the cause
         go into the dict `damaged`.
-      threads: That read ahead; 0 reads in the caller. By default one for each core, from 2 to 16, and at least 8 for
+      threads: That read ahead; 0 reads in the caller. By default one for each core, from 2 to 16, and at least 16 for
         a bucket.
       prefetch: Batches made ahead of their use. By default `2 * threads + 2`, or as many as fit in 1 GiB.
 

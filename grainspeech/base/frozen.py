@@ -11,6 +11,7 @@ LAST_UNRECORDED_RELEASE = "0.2.0"  # what a state or a view file that records no
 
 # A Mix's state names its plan, and holds the arguments of its `Deal` in this order.
 BUCKET_MIX_PLAN = "BucketMix"
+RUN_MIX_PLAN = "RunMix"  # followed by its run length in brackets
 PACKED_MIX_PLAN = "PackedMix"
 WHOLE_BATCH_MIX_PLAN = "WholeBatchMix"
 DEAL_ARGUMENTS = ("items", "examples", "rows", "chances", "seed", "is_shuffled", "start", "drawn")

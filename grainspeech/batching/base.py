@@ -95,6 +95,8 @@ class PlanInput:
     unit: str = "seconds"  # in any other, lengths are counts and `sample_rate` is 1
     is_released: bool = True  # whether release 0.1.0 could plan it, whose order then stays the default
     tokens_key: str | None = None  # covers the token count at each rank, if they are many enough to cache
+    stored_places: Callable[[Indices], Indices] | None = None  # from indices to numbers that ascend along the storage
+    ranks_key: str | None = None  # covers the example at each rank, likewise
 
     def __len__(self) -> int:
         return int(self.counts.sum())
@@ -157,12 +159,24 @@ def plain_rows(indices: Indices, draws: Indices | None = None) -> PlannedRows:
     return PlannedRows(indices, draws, valid=indices >= 0, is_filler=np.zeros(len(indices), bool))
 
 
+class PlannedRuns(NamedTuple):
+    """The runs of stored neighbours that a batch's rows are playing. A turn counts the steps of one bucket."""
+
+    bucket: int
+    turn: int  # of this batch, from the start of training
+    bounds: Callable[
+        [Indices], tuple[Indices, Indices]
+    ]  # from positions to the turns at which their runs begin and stop
+    indices_at: Callable[[Indices, Any], Indices]  # from positions, and a turn of its run for each, to the examples
+
+
 class PlannedBatch(NamedTuple):
     """One global batch. Its rows are worked out only when asked for, so that a host pays for its own alone."""
 
     shape: Shape
     size: int  # at least one and at most `shape.rows`; filler makes up the rest
     pick: Callable[[Indices], PlannedRows]  # from positions below `size`
+    runs: PlannedRuns | None = None
 
     @classmethod
     def listing(cls, shape: Shape, rows: PlannedRows) -> "PlannedBatch":
@@ -199,6 +213,7 @@ class Plan(abc.ABC):
     is_static = True  # whether `steps_by_shape` has every shape; if not, batches are padded only as they need
     is_regular = True  # whether every epoch has the same number of steps
     dropped: Indices = np.zeros(0, np.int64)  # examples that a sampler's rules leave out of the first epoch
+    run_length: int | None = None  # if its batches have `runs`
     record: dict[str, Any] | None = None  # what a state must hold for another plan to go on from this one
     checksum = ""  # of what it depends on besides the lengths and `Batching.columns`
 

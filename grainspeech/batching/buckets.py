@@ -18,6 +18,8 @@ from grainspeech.batching.base import Batching, Budget, MixInput, Plan, PlanInpu
 from grainspeech.batching.bucket_mix import BucketMix, earlier_shapes, weighted_by_draws
 from grainspeech.batching.bucket_plan import Bucket, BucketPlan
 from grainspeech.batching.edges import best_edges
+from grainspeech.batching.run_mix import RunMix
+from grainspeech.batching.runs import RunPlan
 from grainspeech.batching.token_buckets import cached_buckets, with_token_buckets
 
 Cuts = list[tuple[int, int]]  # each bucket's last position in `PlanInput.lengths`, and its rows
@@ -29,11 +31,14 @@ class _Bucketing(Batching):
 
     sort: Literal["ascending", "descending"] | None = None
     sort_epochs: Count | None = None
+    run_length: Count | None = None
 
     def __post_init__(self) -> None:
         super().__post_init__()
         if self.sort_epochs and not self.sort:
             raise GrainspeechError(f"{self.describe()}: sort_epochs needs sort='ascending' or 'descending'.")
+        if self.run_length and self.sort:
+            raise GrainspeechError(f"{self.describe()}: runs go by storage, and sort by length. Leave one of them out.")
 
     @abc.abstractmethod
     def _cuts(self, examples: PlanInput, count: int) -> Cuts:
@@ -70,11 +75,13 @@ class _Bucketing(Batching):
         shapes = earlier_shapes(
             examples, mix, lambda length, rows: self._rows_on_resuming(length, examples.sample_rate, rows)
         )
-        if shapes is None and is_shuffled and examples.tokens and count > 1 and not is_by_hand:
+        if shapes is None and is_shuffled and examples.tokens and count > 1 and not (is_by_hand or self.run_length):
             buckets = with_token_buckets(examples, count, by_length, lambda size, rows: rows)
             shapes = [bucket.shape for bucket in buckets]
         if not shapes:
             shapes = [bucket.shape for bucket in by_length(count)]
+        if self.run_length:
+            return RunMix(examples, mix, shapes, seed, is_shuffled, self.run_length)
         return BucketMix(examples, mix, shapes, seed, is_shuffled)
 
     def _rows_on_resuming(self, length: int, rate: int, before: int) -> int:
@@ -87,6 +94,8 @@ class _Bucketing(Batching):
         def by_length(count: int) -> list[Bucket]:
             return self._settle_leftovers(examples, self._cuts(examples, count), is_by_hand)
 
+        if self.run_length:  # buckets by tokens would take every other example out of a stretch of storage
+            return RunPlan(examples, by_length(shapes), seed, shuffle, self.run_length)
         if examples.tokens and shapes > 1 and not (self.sort or is_by_hand):
             find = functools.partial(with_token_buckets, examples, shapes, by_length, self._even_rows)
             buckets = cached_buckets(examples, self.describe(), find)
@@ -143,6 +152,8 @@ class Buckets(_Bucketing):
       rows: The rows of each bucket, in place of `seconds`. Without `edges`, their number is that of the shapes.
       sort: Go through the examples by length, unshuffled.
       sort_epochs: Sort only this many epochs, from the first.
+      run_length: For cloud storage: each row plays so many examples that are stored side by side, over as many batches,
+        and one request fetches them. It needs `layout="runs"`. Buckets then go by the audio alone, and not by tokens.
       frames: A budget in padded frames, in place of `seconds`. `edges` and `quadratic` are then in frames too.
       tokens: The same in tokens.
       of: The array whose frames or tokens count, if the batch has several. With `rows`, what `edges` are in.
@@ -257,6 +268,7 @@ class Fixed(_Bucketing):
         epoch. They are other ones each epoch only if it is shuffled and not sorted. Needs one shape.
       sort: Go through the examples by length, unshuffled.
       sort_epochs: Sort only this many epochs, from the first.
+      run_length: As for `Buckets`.
 
     >>> [int(batch["valid"].sum()) for batch in gs.Loader(corpus, gs.Fixed(16))]
     [16, 16, 8]

@@ -21,7 +21,7 @@ _LEAST_WINDOW = 256  # rows that are shuffled together
 _WINDOW_PER_CORPUS = 16  # and at least so many for each corpus
 
 
-class _Dealer:
+class Dealer:
     """Shares out turns among takers, which are buckets or corpora, in proportion to their weights.
 
     Each takes its share of what those before it in `order` left.
@@ -55,7 +55,7 @@ class _Window(NamedTuple):
 class _ShuffledDealer:
     """A dealer whose turns come in a random order within each window. So no fixed pattern keeps two takers apart."""
 
-    def __init__(self, dealer: _Dealer, window: int, key: int) -> None:
+    def __init__(self, dealer: Dealer, window: int, key: int) -> None:
         self._dealer = dealer
         self._window_size = window
         self._key = key
@@ -84,8 +84,8 @@ class _Phase(NamedTuple):
     """A stretch of steps, from `start`, over which the weights stay the same."""
 
     start: int
-    buckets: _Dealer
-    corpora: list[_Dealer | _ShuffledDealer]  # for each bucket
+    buckets: Dealer
+    corpora: list[Dealer | _ShuffledDealer]  # for each bucket
     before: Indices  # (buckets, corpora): items drawn earlier
     examples_per_step: float
 
@@ -139,17 +139,12 @@ class Deal:
                 before = np.zeros_like(self.items)
             self._phases.append(self._make_phase(step, np.array(shares), before))
 
-    @classmethod
-    def from_state(cls, arguments: dict[str, Any]) -> "Deal":
-        """Makes the deal whose `arguments` a state holds."""
-        return cls(*(arguments[name] for name in frozen.DEAL_ARGUMENTS))
-
     def _make_phase(self, start: int, chances: NDArray[np.float64], before: Indices) -> _Phase:
         rates = self.items * (chances / self._examples)  # (buckets, corpora): items for each example that is drawn
         frequencies = rates.sum(axis=1) / self._rows  # steps of each bucket, for each example that is drawn
         # The first to be dealt to is the most exact, so that is the bucket with the most rows, and the rarest corpus.
-        buckets = _Dealer(frequencies.tolist(), np.argsort(-self._rows, kind="stable").tolist())
-        corpora: list[Any] = [_Dealer(rate.tolist(), np.argsort(rate, kind="stable").tolist()) for rate in rates]
+        buckets = Dealer(frequencies.tolist(), np.argsort(-self._rows, kind="stable").tolist())
+        corpora: list[Any] = [Dealer(rate.tolist(), np.argsort(rate, kind="stable").tolist()) for rate in rates]
         if self._is_shuffled:
             least = max(_LEAST_WINDOW, _WINDOW_PER_CORPUS * len(chances))
             corpora = [
@@ -158,8 +153,11 @@ class Deal:
             ]
         return _Phase(start, buckets, corpora, before, 1 / float(frequencies.sum()))
 
+    def _phase_number(self, step: int) -> int:
+        return bisect.bisect_right(self._phases, step, key=lambda phase: phase.start) - 1
+
     def _phase_at(self, step: int) -> _Phase:
-        return self._phases[bisect.bisect_right(self._phases, step, key=lambda phase: phase.start) - 1]
+        return self._phases[self._phase_number(step)]
 
     def steps_for(self, examples: int) -> int:
         """Returns the steps that it takes to draw so many examples, at the first weights."""

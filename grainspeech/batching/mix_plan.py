@@ -82,7 +82,7 @@ class MixPlan(Plan):
         drawn = self._drawn_in_saved(items, start.step).tolist() if start else None
         chances = [[step, list(shares)] for step, shares in sorted(self._mix.chances.items())]
         examples = examples or list(map(len, self._parts))
-        self._deal = Deal(
+        self._deal = self._make_deal(
             items.tolist(), examples, rows, chances, self._seed, self._is_shuffled, start.step if start else 0, drawn
         )
         self.steps = self._deal.steps_for(int(self._first_indices[-1]))
@@ -102,14 +102,21 @@ class MixPlan(Plan):
         elif self._is_shuffled:
             self.checksum = "shuffled"
 
+    def _make_deal(self, *arguments: Any) -> Deal:
+        return Deal(*arguments)
+
+    def _kept_places(self, saved: Deal, step: int) -> Indices:
+        """Returns the items that count as drawn when another deal takes over at this step."""
+        return saved.drawn(step)
+
     def _drawn_in_saved(self, items: Indices, step: int) -> Indices:
         """Returns the items of each bucket and corpus that the saved Mix had drawn before `step`."""
         assert self._saved
-        saved = Deal.from_state(self._saved["deal"])
+        saved = self._make_deal(*(self._saved["deal"][name] for name in frozen.DEAL_ARGUMENTS))
         drawn = np.zeros_like(items)
         if not self._saved_places:
             raise GrainspeechError("start_state: this Mix has none of that state's corpora. Pass start_step instead.")
-        before = saved.drawn(step)
+        before = self._kept_places(saved, step)
         for part, place in self._saved_places.items():
             if not np.array_equal(saved.items[:, place], items[:, part]):
                 raise GrainspeechError(

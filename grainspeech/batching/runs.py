@@ -1,7 +1,7 @@
 """Plans in which each row of a bucket plays examples that are stored side by side, so that one request fetches many.
 
-A bucket's examples are listed in the order of storage, that list is cut into *runs*, and the runs are shuffled. A *turn*
-counts the steps of one bucket. A row plays one example of a run in each turn:
+A bucket's examples are listed in the order of storage, that list is cut into *runs*, and the runs are shuffled. A
+*turn* counts the steps of one bucket. A row plays one example of a run in each turn:
 
               turn 0   1    2    3    4    5
       row 0        40   41   42   43 | 8    9
@@ -11,14 +11,18 @@ A host owns rows, and so whole runs. The number of hosts never enters the plan.
 """
 
 import functools
+import itertools
 from typing import Any
 
 import numpy as np
 
+from grainspeech.base.fingerprints import hash_texts
 from grainspeech.base.keyed import Permutation, make_key, permute_near, subkey
 from grainspeech.batching.base import Indices, PlanInput, PlannedBatch, PlannedRuns, plain_rows
 from grainspeech.batching.bucket_plan import Bucket, BucketPlan
 from grainspeech.batching.dealing import Dealer
+from grainspeech.store.cache.entries import cached
+from grainspeech.store.cache.writer import Writer
 
 _WINDOW = 256  # steps whose buckets are shuffled together
 _CHUNK = 1 << 16
@@ -26,10 +30,13 @@ _CHUNK = 1 << 16
 
 def in_stored_order(examples: PlanInput, edges: list[int]) -> Any:
     """Returns a table from ranks to examples, in which those between each two edges are in the order of storage."""
-    table = np.zeros(len(examples), np.int32)
-    for first, stop in zip(edges, edges[1:], strict=False):
-        table[first:stop] = _by_place(examples, first, stop)
-    return table
+
+    def make(writer: Writer) -> None:
+        for first, stop in itertools.pairwise(edges):
+            writer.add("indices", _by_place(examples, first, stop).astype(np.int32))
+
+    key = examples.ranks_key and hash_texts(examples.ranks_key, str(edges))
+    return cached("order of storage", key, make).tables["indices"]
 
 
 def _by_place(examples: PlanInput, first: int, stop: int) -> Indices:
@@ -47,9 +54,10 @@ def _by_place(examples: PlanInput, first: int, stop: int) -> Indices:
 
 
 def shuffle_runs(places: Indices, size: int, run_length: int, key: int, head: int = 0) -> Indices:
-    """A permutation of `range(size)` that moves runs as wholes. The first `head` places are a short run, as are the last.
+    """A permutation of `range(size)` that moves runs as wholes.
 
-    It ends with a rotation, so that each key cuts the runs at other places.
+    The first `head` places are a short run, and so are those left over at the end. The result is rotated, so that each
+    key cuts the runs at other places.
     """
     whole_runs = (size - head) // run_length
     runs = (places - head) // run_length
@@ -77,7 +85,10 @@ def _turns_in_window(steps: tuple[int, ...], window: int, key: int | None) -> li
 
 
 class RunPlan(BucketPlan):
-    """An epoch over buckets in runs. A bucket's shuffled runs are laid end to end, and each row plays an equal stretch."""
+    """An epoch over buckets in runs.
+
+    A bucket's shuffled runs are laid end to end, and each row plays an equal stretch of them.
+    """
 
     def __init__(self, examples: PlanInput, buckets: list[Bucket], seed: int, shuffle: bool, run_length: int) -> None:
         super().__init__(examples, buckets, seed, shuffle, sorted_epochs=0, descending=False)
@@ -91,7 +102,8 @@ class RunPlan(BucketPlan):
         first, size, shape, _ = self._buckets[number]
         turns = steps[number]
         last_rows = size - (turns - 1) * shape.rows  # that the last turn fills, and which so have one example more
-        earlier_turns = epoch * turns
+        played_turns = min(turns, self.steps)  # without one that `drop_last` leaves out
+        earlier_turns = epoch * played_turns
         run_length = self.run_length
 
         def first_places(positions: Indices) -> Indices:
@@ -105,7 +117,7 @@ class RunPlan(BucketPlan):
 
         def bounds(positions: Indices) -> tuple[Indices, Indices]:
             begun = turn - (first_places(positions) + turn) % run_length
-            row_ends = np.where(positions < last_rows, turns, turns - 1)
+            row_ends = np.where(positions < last_rows, played_turns, turns - 1)
             return earlier_turns + np.maximum(begun, 0), earlier_turns + np.minimum(begun + run_length, row_ends)
 
         runs = PlannedRuns(number, earlier_turns + turn, bounds, indices_at)

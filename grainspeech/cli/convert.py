@@ -38,6 +38,11 @@ def parse_part(context: click.Context, option: click.Parameter, value: str | Non
     default="pcm",
     help="How audio is stored. pcm, the default, reads fastest; fastflac is nearly as fast, at 65 % of the size.",
 )
+@click.option(
+    "--layout",
+    type=click.Choice(["runs", "shuffled_runs"]),
+    help="For training from cloud storage with run_length: store each shard by length, and perhaps shuffle first.",
+)
 @click.option("--sample-rate", type=click.IntRange(1), metavar="HZ", help="Resample to this rate.")
 @click.option("--mono", is_flag=True, help="Average the channels.")
 @click.option("--channel", type=int, multiple=True, metavar="N", help="Keep this channel, from 0. Repeatable.")

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from grainspeech.base.units import format_count, format_duration
+from grainspeech.base.units import format_bytes, format_count, format_duration
 from grainspeech.cli.convert import parse_part
 from grainspeech.cli.output import Report, html_option, json_option, show, table, write_file
 
@@ -52,6 +52,8 @@ def make_loader(
 @click.option("--workers", type=click.IntRange(1), help="Processes for --fill-cache; by default one for each core.")
 @click.option("--scheduler", metavar="ADDRESS", help="Run the work of --fill-cache on this Dask cluster.")
 @click.option("--part", metavar="I/N", callback=parse_part, help="Do share I of N of --fill-cache, from 0.")
+@click.option("--hosts", type=click.IntRange(1), help="Processes that share each batch, for the buffer of runs.")
+@click.option("--clumping", metavar="COLUMN", help="With run_length: show how this column clumps. By default, speaker.")
 @html_option
 @json_option
 def plan(step: int | None, html: Path | None, as_json: bool, fill_cache: bool, **arguments: Any) -> None:
@@ -62,11 +64,14 @@ def plan(step: int | None, html: Path | None, as_json: bool, fill_cache: bool, *
     from grainspeech.loader import schedule_of
     from grainspeech.tools.reports.page import plan_page
     from grainspeech.tools.reports.plan_report import describe_plan, describe_step
+    from grainspeech.tools.reports.requests_report import describe_requests
     from grainspeech.tools.upkeep import fill_cache as filling
 
     workers = arguments.pop("workers")
     scheduler = arguments.pop("scheduler")
     part = arguments.pop("part")
+    hosts = arguments.pop("hosts")
+    column = arguments.pop("clumping")
     if fill_cache:
         if step is not None or html:
             raise click.UsageError("--fill-cache shows no plan, so it takes neither --step nor --html.")
@@ -78,6 +83,9 @@ def plan(step: int | None, html: Path | None, as_json: bool, fill_cache: bool, *
         raise click.UsageError("--workers, --scheduler and --part need --fill-cache.")
     schedule = schedule_of(make_loader(**arguments))
     report = describe_plan(schedule)
+    if schedule.batches.plan.run_length or schedule.batches.view.stores.is_remote or hosts or column:
+        hosts = hosts or (schedule.rows.hosts if schedule.rows else 1)
+        report["requests"] = describe_requests(schedule.batches, hosts, column)
     if html:
         write_file(html, plan_page(arguments["config"], _lines(report), schedule.batches, step))
     if step is None:
@@ -112,6 +120,30 @@ def _step_lines(report: Report) -> Iterator[str]:
     )
 
 
+def _request_lines(report: Report) -> Iterator[str]:
+    yield (
+        f"From cloud storage: about {report['requests_per_example']:.3g} requests and "
+        f"{format_bytes(round(report['bytes_per_example']))} an example, which is {report['bytes_read_ratio']:.2f} "
+        "times the bytes needed"
+    )
+    if buffer := report.get("buffer"):
+        yield (
+            f"Buffer for runs: up to {format_bytes(buffer['bytes_wanted'])} in each of "
+            f"{format_count(buffer['hosts'], 'host')}, and the limit is {format_bytes(buffer['limit'])}"
+        )
+        if buffer["fetched_together"] < report["run_length"]:
+            yield (
+                f"  To fit, a request fetches {buffer['fetched_together']} of a run's {report['run_length']} examples, "
+                "so there are more requests than that. Raise GRAINSPEECH_BUFFER_GB, or lower shapes."
+            )
+    if (clumping := report.get("clumping")) and clumping["ratio"] is not None:
+        yield (
+            f"Clumping of {clumping['column']!r} over {format_count(clumping['steps'], 'step')}: "
+            f"{clumping['ratio']:.1f} times that of a global shuffle"
+        )
+    yield from (f"  {advice}" for advice in report["advice"])
+
+
 def _lines(report: Report) -> Iterator[str]:
     yield f"{format_count(report['stored_examples'], 'example')} stored"
     for stage in report["stages"]:
@@ -144,6 +176,8 @@ def _lines(report: Report) -> Iterator[str]:
             yield f"Unknown tokens in {key!r}: {share:.2%}"
     if dropped := report["dropped"]:
         yield f"Left out: {format_count(len(dropped), 'example')}, such as {dropped[0]!r}; --json lists them."
+    if "requests" in report:
+        yield from _request_lines(report["requests"])
     if mix := report.get("mix"):
         yield f"In {format_count(mix['steps'], 'step')} the mix draws:"
         rows = [

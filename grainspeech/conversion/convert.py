@@ -14,7 +14,7 @@ from grainspeech.base.errors import GrainspeechError
 from grainspeech.base.options import Channels, Count, Name, Natural, checked
 from grainspeech.conversion import pipeline
 from grainspeech.conversion.dry_run import MOST_READ, preview
-from grainspeech.conversion.recipe import Codec, Settings
+from grainspeech.conversion.recipe import Codec, Layout, Settings
 from grainspeech.conversion.scan import SecondName
 from grainspeech.conversion.to_bucket import scratch_for
 from grainspeech.conversion.turns import with_transcripts
@@ -56,6 +56,7 @@ def convert(
     label: Literal["top", "parent", "none"] = "top",
     append: bool = False,
     dry_run: bool = False,
+    layout: Layout | None = None,
 ) -> Any:
     """Converts manifests, shards or folders into a corpus, and returns a summary.
 
@@ -91,6 +92,8 @@ def convert(
       label: The folder that a file's `label` comes from: the one under the root, or the one that holds the file.
       append: Add to the corpus in `output`, without rewriting its audio.
       dry_run: Write nothing, and return what the conversion would find and make, in place of its summary.
+      layout: `runs` stores each shard in the order of length, which `run_length` needs. `shuffled_runs` also deals the
+        recordings to the shards at random. The examples keep their order either way.
 
     >>> gs.convert("train.jsonl", "converted", sample_rate=16000, workers=1).examples
     40
@@ -127,7 +130,7 @@ def convert(
             MOST_READ if dry_run else None,
         )
         found = find_inputs(paths, format, options)
-        settings = Settings(codec, sample_rate, channels, float32)
+        settings = Settings(codec, sample_rate, channels, float32, layout)
         items = read_inputs(paths, found, options, lambda read: with_transcripts(read, settings, per_supervision))
         if dry_run:
             return preview(items, found, settings, str(output))

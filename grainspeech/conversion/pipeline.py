@@ -56,6 +56,9 @@ class Job(NamedTuple):
     def workspace(self) -> Workspace:
         return workspace_for(self.output)
 
+    def upload(self) -> Upload | None:
+        return Upload(self.output, self.workspace, self.overwrite) if isinstance(self.output, RemotePath) else None
+
     def claim(self, shared: bool) -> contextlib.AbstractContextManager[None]:
         if self.append:
             read_metadata(require_local(self.output, "convert --append"))
@@ -69,11 +72,11 @@ def run(job: Job, items: Iterable[Item]) -> Summary:
     workspace = job.workspace
     with _explaining_disk_errors(job), job.claim(shared=False):
         base = Store(job.output) if job.append else None
-        bucket = Upload(job.output, workspace) if isinstance(job.output, RemotePath) else None
+        bucket = job.upload()
         folder = workspace.root / f"plan-{secrets.token_hex(8)}"
         plan = _make_plan(job, only_new(items, base.index) if base else items, folder)
         if bucket:
-            _run_and_send(job, plan, bucket)
+            _run_and_send(job, plan, bucket, range(len(plan.tasks)))
             files, metadata, summary = stage_corpus(plan, job.output, job.reword, None, bucket.revision)
             bucket.finish(files, metadata)
         else:
@@ -84,28 +87,32 @@ def run(job: Job, items: Iterable[Item]) -> Summary:
     return summary
 
 
-def _run_and_send(job: Job, plan: TaskPlan, bucket: Upload) -> None:
+def _run_and_send(job: Job, plan: TaskPlan, bucket: Upload, numbers: range) -> None:
     """A few tasks at a time, so that the disk never holds more than theirs."""
     quiet = job._replace(progress=False)
     count = _ON_A_CLUSTER if job.scheduler else 2 * (job.workers or os.cpu_count() or 1)
-    for number, task in enumerate(tqdm(plan.tasks, "Writing and uploading", unit=" shards", disable=_hidden(job))):
-        if number % count == 0:
-            _run_tasks(quiet, plan, plan.tasks[number : number + count])
-        while not bucket.send(task):
-            _run_tasks(quiet, plan, [task])
+    for done, number in enumerate(tqdm(numbers, "Writing and uploading", unit=" shards", disable=_hidden(job))):
+        if done % count == 0:
+            _run_tasks(quiet, plan, [plan.tasks[each] for each in numbers[done : done + count]])
+        while not bucket.send(plan.tasks[number], number):
+            _run_tasks(quiet, plan, [plan.tasks[number]])
 
 
 def run_part(job: Job, items: Iterable[Item], signature: str, part: int, parts: int) -> None:
     """Runs every `parts`th task. The first job to come makes the plan, and the others with its `signature` share it."""
     workspace = job.workspace
     with _explaining_disk_errors(job), job.claim(shared=True):
+        bucket = job.upload()
         folder = workspace.root / f"plan-{signature}"
         with locked(workspace.root / "planning", fcntl.LOCK_EX):
             if not TaskPlan.exists(folder):
                 shutil.rmtree(folder, ignore_errors=True)
                 _make_plan(job, items, folder)
         plan = TaskPlan(folder, workspace.tasks, job.settings)
-        _run_tasks(job, plan, plan.tasks[part::parts])
+        if bucket:
+            _run_and_send(job, plan, bucket, range(part, len(plan.tasks), parts))
+        else:
+            _run_tasks(job, plan, plan.tasks[part::parts])
 
 
 def _hidden(job: Job) -> bool | None:

@@ -197,7 +197,8 @@ def _join_stream(
             tables.append(blocks)
             blocks_before += len(blocks)
             file = task.shard(name)
-            moves[file] = layout.shard_file(name, len(shards), revision)
+            is_sent = task.receipt(name).exists()
+            moves[file] = task.receipt(name).read_text() if is_sent else layout.shard_file(name, len(shards), revision)
             shards.append(
                 ShardInfo(
                     file=moves[file], records=len(blocks), size=result.sizes[name], checksum=result.checksums[name]

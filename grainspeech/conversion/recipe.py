@@ -6,6 +6,7 @@ from typing import Literal, NamedTuple
 from grainspeech.formats.entries.entry import ArraySource, Rule, Source, SourceRange
 
 Codec = Literal["pcm", "fastflac", "flac", "opus", "original"]
+Layout = Literal["runs", "shuffled_runs"]
 
 
 class Settings(NamedTuple):
@@ -15,6 +16,7 @@ class Settings(NamedTuple):
     sample_rate: int | None
     channels: int | tuple[int, ...] | None
     float32: bool
+    layout: str | None = None
 
     def arguments(self) -> list[str]:
         """As the command line spells them."""
@@ -23,6 +25,8 @@ class Settings(NamedTuple):
             words += ["--codec", self.codec]
         if self.float32:
             words.append("--float32")
+        if self.layout:
+            words += ["--layout", self.layout]
         if self.sample_rate:
             words += ["--sample-rate", str(self.sample_rate)]
         if self.channels == 1:

@@ -15,6 +15,7 @@ from grainspeech.conversion.recipe import Recipe, Settings
 from grainspeech.conversion.recording_writer import RecordingWriter
 from grainspeech.conversion.run_writer import StoredFormat
 from grainspeech.conversion.segments import in_seconds, nearest_sample
+from grainspeech.conversion.shard_order import sort_shard
 from grainspeech.conversion.sources import Opener, describe
 from grainspeech.formats.entries.entry import ArraySource, Source
 from grainspeech.store.files import file_checksum
@@ -85,7 +86,10 @@ class ShardBuilder:
                 yield position, recipe
 
     def _finish(self, stream: str, shard: ShardWriter, spans: Table) -> None:
-        np.save(self._folder / blocks_file(stream), shard.close())
+        blocks = shard.close()
+        if self._settings.layout:
+            blocks = sort_shard(self._folder / shard_file(stream, 0), blocks, spans, self._audio)
+        np.save(self._folder / blocks_file(stream), blocks)
         np.save(self._folder / spans_file(stream), spans)
         self._checksums[stream] = file_checksum(self._folder / shard_file(stream, 0))
 

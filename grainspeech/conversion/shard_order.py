@@ -1,7 +1,7 @@
 """`layout="runs"`: puts the blocks of a finished shard in the order of its examples' lengths.
 
-Lengths are known only once the audio is decoded, and some inputs can only be read forwards. So a shard is written in the
-order of its input, and then copied. Nothing is encoded again.
+Lengths are known only once the audio is decoded, and some inputs can only be read forwards. So a shard is written in
+the order of its input, and then copied. Nothing is encoded again.
 """
 
 from pathlib import Path
@@ -18,6 +18,7 @@ def sort_shard(path: Path, blocks: Table, spans: Table, audio_spans: Table) -> T
     if not len(blocks):
         return blocks
     is_stored = (spans["encoding"] != Encoding.ABSENT) & (spans["frames"] * spans["width"] > 0)
+    is_stored &= spans["block"] < len(blocks)  # the block of an entry that failed may not have been written
     seconds = audio_spans["frames"] / np.maximum(audio_spans["rate"], 1)  # a failed entry has no rate
     order = _block_order(len(blocks), spans[is_stored], seconds[is_stored])
     unsorted = path.replace(path.with_suffix(".unsorted"))

@@ -12,6 +12,7 @@ import xxhash
 from numpy.typing import NDArray
 
 from grainspeech.base.errors import GrainspeechError
+from grainspeech.base.keyed import make_key, subkey
 from grainspeech.conversion.recipe import Settings
 from grainspeech.conversion.scan import Scan, read_label, scan, stop_at
 from grainspeech.conversion.task import WORK, WORK_FILE, Task
@@ -24,6 +25,7 @@ _PLAN_FILE = "plan.json"
 _ENTRIES_FILE = "entries.npy"
 _ENTRY = np.dtype([("label", "<i8"), ("repeat", "<i4")])  # `repeat` counts earlier entries of the same name
 _TASK_BYTES = (4 << 20, 256 << 20)
+_RUN_TASK_BYTES = 256 << 20
 _TASKS_WANTED = 16
 ENTRY_BYTES = 4096  # what an entry costs beyond its audio
 
@@ -69,12 +71,14 @@ def write_plan(items: Iterable[Item], folder: Path, settings: Settings, skip_err
     np.save(folder / _ENTRIES_FILE, table)
 
     order = _reading_order(entries)
+    if settings.layout == "shuffled_runs":
+        order = _shuffled(entries, order)
     order = order[kept[order]]
     work = np.zeros(len(order), WORK)
     work["entry"], work["recipe"] = order, entries["recipe"][order]
     np.save(folder / WORK_FILE, work)
     tasks = []
-    for first, stop, weight in _cut(entries, order):
+    for first, stop, weight in _cut(entries, order, has_runs=bool(settings.layout)):
         content = entries["content"][order[first:stop]].tobytes() + repr((VERSION, *settings)).encode()
         tasks.append((first, stop, weight, xxhash.xxh3_128_hexdigest(content)))
     fields = {
@@ -124,14 +128,26 @@ def _reading_order(entries: Table) -> NDArray[np.int64]:
     return np.lexsort((entries["start"], recording, entries["member"], container))
 
 
-def _cut(entries: Table, order: NDArray[np.int64]) -> list[tuple[int, int, int]]:
+def _can_cut_before(entries: Table, order: NDArray[np.int64]) -> NDArray[np.bool_]:
+    """A recording is decoded once, and a compressed tar can only be read from its start. So each stays in one task."""
+    inside_packed = entries["is_packed"][order].astype(bool) & ~_changes(entries["container"][order])
+    return _changes(entries["recording"][order]) & ~inside_packed
+
+
+def _shuffled(entries: Table, order: NDArray[np.int64]) -> NDArray[np.int64]:
+    """The same stretches between possible cuts, in a random order that is always the same."""
+    stretches = np.cumsum(_can_cut_before(entries, order))
+    return order[np.argsort(subkey(make_key("layout"), stretches), kind="stable")]
+
+
+def _cut(entries: Table, order: NDArray[np.int64], has_runs: bool) -> list[tuple[int, int, int]]:
     starts_recording = _changes(entries["recording"][order])
     weights = (entries["size"][order] * starts_recording + entries["array_size"][order]).astype(np.int64) + ENTRY_BYTES
     before = np.concatenate([[0], np.cumsum(weights)])
     # A power of two, so that mending one entry rarely moves the cuts, and the finished tasks, before it.
     target = int(np.clip(1 << int(before[-1] // _TASKS_WANTED).bit_length(), *_TASK_BYTES))
-    # A compressed tar can only be read from its start, so it stays in one task.
-    inside_packed = entries["is_packed"][order].astype(bool) & ~_changes(entries["container"][order])
-    allowed = np.flatnonzero(starts_recording & ~inside_packed)
+    if has_runs:  # a run ends with its shard's part of a bucket, so small shards would make short runs
+        target = max(target, _RUN_TASK_BYTES)
+    allowed = np.flatnonzero(_can_cut_before(entries, order))
     cuts = [*allowed[_changes(before[allowed] // target)].tolist(), len(order)]
     return [(first, stop, int(before[stop] - before[first])) for first, stop in itertools.pairwise(cuts)]

@@ -21,6 +21,7 @@ from grainspeech.loading.binding import Binding
 from grainspeech.loading.padding import checked_row, padded, stacked
 from grainspeech.loading.shapes import ShapeLimits
 from grainspeech.loading.timings import Timings
+from grainspeech.store.fetching import BatchFetches, PostponedError
 from grainspeech.store.stores import Indices
 
 
@@ -68,8 +69,8 @@ class Assembly:
         # It refers back weakly. In a cycle, a batch's memory would not be reused until the collector ran.
         self.rows = Rows(binding.view, request.indices, draw, request.positions, weakref.proxy(self))
 
-    def batch(self, valid: NDArray[np.bool_]) -> Batch:
-        """Every array of the batch."""
+    def batch(self, valid: NDArray[np.bool_], fetches: BatchFetches | None = None) -> Batch:
+        """Every array of the batch. With `fetches`, the fields wait for cloud storage together, and not in turn."""
         indices = self._request.indices
         batch: Batch = {"index": indices.astype(np.int32), "valid": valid}
         batch |= self._binding.view.extra_arrays(indices)
@@ -77,6 +78,8 @@ class Assembly:
             partners = self.rows.partner_list(partner)
             batch[key] = partners.view.partner_numbers(partners.indices).astype(np.int32)
         try:
+            if fetches and len(self._binding.bound) > 1:
+                self.begin_reads(fetches)
             for key in self._binding.bound:
                 self._run_field(key)
         except NOT_A_FIELDS_FAULT:
@@ -85,6 +88,22 @@ class Assembly:
             self._name_the_example(error, self._running[-1])
             raise
         return batch | self._arrays
+
+    def begin_reads(self, fetches: BatchFetches) -> None:
+        """Runs each field to its end, or until it has asked for something that has yet to come.
+
+        It leaves out a user's own code, which would be run twice.
+        """
+        fetches.may_postpone = True
+        try:
+            for key, field in self._binding.fields.items():
+                if field.is_built_in() and not isinstance(field, Computed):
+                    try:
+                        self._run_field(key)
+                    except PostponedError:
+                        self._running.clear()
+        finally:
+            fetches.may_postpone = False
 
     def _name_the_example(self, error: Exception, key: str) -> None:
         """Finds the example that a field failed on, by running it on each alone.

@@ -1,5 +1,6 @@
 """`batch = read(plan(index, config, seed)[step])`, with no threads, state or Grain."""
 
+import contextlib
 import math
 import time
 from collections.abc import Callable, Sequence
@@ -21,9 +22,11 @@ from grainspeech.loading.damage import DamagePolicy
 from grainspeech.loading.length_measure import LengthMeasure, budget_of
 from grainspeech.loading.packing import Packer
 from grainspeech.loading.plan_input import mix_input, plan_input
+from grainspeech.loading.run_buffer import RunBuffer
 from grainspeech.loading.shapes import ArrayType, ShapeLimits
 from grainspeech.loading.timings import Timings
 from grainspeech.store.block_reader import CancelCheck, DamagedSpanError, never_cancelled
+from grainspeech.store.fetching import Listener, batch_fetches
 from grainspeech.store.layout import MAX_EXAMPLES
 
 _SAMPLED = 1 << 12
@@ -94,6 +97,9 @@ class Batches:
         else:
             self.plan = batching.plan(self.examples, seed, shuffle)
         self.calendar = Calendar(self.plan)
+        self.run_buffer = None
+        if self.plan.run_length and view.stores.is_remote:
+            self.run_buffer = RunBuffer(self.binding.view, self.plan.run_length, len(self.plan.steps_by_shape))
         self._shape_limits = dict[Shape, ShapeLimits]()
         shape = next(iter(self.plan.steps_by_shape))
         self._packer = Packer(self.binding, self.measure, shape) if shape.segments else None
@@ -211,7 +217,11 @@ class Batches:
         numbers = np.arange(len(rows.indices)) if numbers is None else numbers
         if not self._packer:
             request = Request(rows.indices, rows.draws, numbers, limits, step.epoch, raise_if_cancelled)
-            read = self.assemble(request, rows.valid)
+            serving: contextlib.AbstractContextManager[Listener | None] = contextlib.nullcontext()
+            if self.run_buffer and step.batch.runs:
+                serving = self.run_buffer.serving(step.batch, positions, rows.indices)
+            with serving as listener:
+                read = self.assemble(request, rows.valid, listener)
             return read._replace(is_real=read.is_real & ~rows.is_filler)
         is_used = rows.indices >= 0
         places = numbers[np.nonzero(is_used)[0]]
@@ -227,15 +237,17 @@ class Batches:
         flat = self.assemble(request, rows.valid[is_used])
         return Read(self._packer.pack(flat.arrays, is_used, flat.is_real), flat.assembly, ~rows.is_filler)
 
-    def assemble(self, request: Request, valid: NDArray[np.bool_]) -> Read:
+    def assemble(self, request: Request, valid: NDArray[np.bool_], listener: Listener | None = None) -> Read:
         """Runs the fields, with a row for each example. Only the stand-ins of damaged examples are not real."""
-        try:
+        with batch_fetches(listener) as fetches:
+            try:
+                assembly = Assembly(self.binding, self.seed, request, self.timings)
+                arrays = assembly.batch(valid, fetches if self.view.stores.is_remote else None)
+                return Read(arrays, assembly, np.ones(len(valid), bool))
+            except DamagedSpanError as error:
+                request, is_sound = self.damage.mend(request, error)
             assembly = Assembly(self.binding, self.seed, request, self.timings)
-            return Read(assembly.batch(valid), assembly, np.ones(len(valid), bool))
-        except DamagedSpanError as error:
-            request, is_sound = self.damage.mend(request, error)
-        assembly = Assembly(self.binding, self.seed, request, self.timings)
-        return Read(assembly.batch(valid & is_sound), assembly, is_sound)
+            return Read(assembly.batch(valid & is_sound), assembly, is_sound)
 
     def load(self, number: int, rows: HostRows, raise_if_cancelled: CancelCheck = never_cancelled) -> Batch:
         """A host's slice of the global batch."""

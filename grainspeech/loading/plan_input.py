@@ -31,6 +31,8 @@ def plan_input(binding: Binding, measure: LengthMeasure, part: int | None = None
     lengths, counts, at_ranks = measure.order(part, span)
     # The hashes are of the lengths in the order of the ranks.
     tokens_key = hash_texts(view.stores.fingerprint, view.fingerprint, str(span), *binding.length_checksums)
+    ranks_key = hash_texts(view.stores.fingerprint, view.fingerprint, str(span), *measure.length_checksums)
+    is_cached = view.stores.is_worth_caching(len(span))
     return PlanInput(
         lengths,
         counts,
@@ -43,7 +45,9 @@ def plan_input(binding: Binding, measure: LengthMeasure, part: int | None = None
         facts,
         measure.unit,
         view.is_released and not measure.array,
-        tokens_key if view.stores.is_worth_caching(len(span)) else None,
+        tokens_key if is_cached else None,
+        facts.stored_places,
+        ranks_key if is_cached else None,
     )
 
 
@@ -82,6 +86,9 @@ class _ViewFacts:
 
     def token_counts(self, indices: Indices) -> Indices:
         return self._binding.token_counts(self._span.start + indices)
+
+    def stored_places(self, indices: Indices) -> Indices:
+        return self._view.stores.places(self._view.rows(self._span.start + indices))
 
     def classes(self, column: str) -> NDArray[np.int32]:
         ids = class_ids(self._view, column)[self._span.start : self._span.stop]

@@ -1,6 +1,6 @@
 """Fetches each run of a plan with one request, and holds it until its last example has been read.
 
-It changes only what is asked of a bucket, never a batch. Whatever it does not hold is fetched by the read that needs it.
+It changes only what is asked of a bucket, never a batch. Whatever it does not hold is fetched when it is read.
 """
 
 import contextlib
@@ -19,12 +19,13 @@ from grainspeech.remote.settings import read_number
 from grainspeech.store.fetching import Listener
 from grainspeech.store.layout import Table, narrow_spans
 from grainspeech.store.remote_blocks import Download
+from grainspeech.store.shards import ShardPaths
 from grainspeech.store.stores import Stores
 
 _LONGEST_SECONDS = 60  # of a piece that is fetched with its run. A longer one is a large request by itself
 _SPARE_STEPS = 64  # on each side of a piece, for rounding and for the filter that changes its speed
 HEADROOM = 2  # for the next runs, which come while the last examples of the present ones are read
-_OUT_OF_ORDER = 256  # turns; a thread is never so far behind the others
+_OUT_OF_ORDER = 64  # turns; a thread is seldom so far behind the others
 
 
 def buffer_limit() -> int:
@@ -52,7 +53,7 @@ def scatter_advice(stream: str, examples: float, runs: float, requests: float) -
 
 def blocks_of_runs(
     view: View, stores: Stores, stream: str, runs: PlannedRuns, positions: Indices, firsts: Indices, stops: Indices
-) -> tuple[Any, Table, Indices]:
+) -> tuple[ShardPaths, Table, Indices]:
     """All that any crop could read of what these rows play between their turns.
 
     Returns the paths of the shards, the blocks, and for each block its place in `positions`.
@@ -141,16 +142,18 @@ class RunBuffer:
         if self._process != os.getpid():  # what was on its way to the parent would never come
             self._buckets, self.size, self._process = {}, 0, os.getpid()
         state = self._buckets.setdefault(runs.bucket, _BucketRuns(runs.turn))
-        is_elsewhere = abs(runs.turn - state.first_unread) > _OUT_OF_ORDER
+        is_elsewhere = abs(runs.turn - state.first_unread) > 2 * _OUT_OF_ORDER
         if is_elsewhere:
             self._keep(state, [])
-        if is_elsewhere or runs.turn < state.first_unread or runs.turn in state.read:
+        if is_elsewhere or runs.turn in state.read:  # the iterator was moved
             state.first_unread = runs.turn
             state.read.clear()
+        state.first_unread = min(state.first_unread, runs.turn)
         return state
 
     def _end(self, state: _BucketRuns, turn: int) -> None:
-        state.read.add(turn)
+        state.first_unread = max(state.first_unread, turn - _OUT_OF_ORDER)  # a turn that never comes must hold nothing
+        state.read = {each for each in (*state.read, turn) if each >= state.first_unread}
         while state.first_unread in state.read:
             state.read.remove(state.first_unread)
             state.first_unread += 1
@@ -190,7 +193,9 @@ class RunBuffer:
             downloads.append(download)
         return downloads
 
-    def _part_turns(self, state: _BucketRuns, runs: PlannedRuns, positions: Indices, stores: Stores, stream: str) -> int:
+    def _part_turns(
+        self, state: _BucketRuns, runs: PlannedRuns, positions: Indices, stores: Stores, stream: str
+    ) -> int:
         view, run_length, buckets = self._arguments
         if stream not in state.part_turns:
             turns = np.full(len(positions), runs.turn)

@@ -13,7 +13,7 @@ from grainspeech.loading.state import check_state, make_state, read_state
 T = TypeVar("T")
 ENDLESS = sys.maxsize  # Grain's length for a dataset with no end
 _AHEAD_BYTES = 1 << 30
-_BUCKET_THREADS = 8  # they mostly wait
+_BUCKET_THREADS = 16  # they mostly wait
 
 
 def choose_prefetch(batches: Batches, rows: HostRows, threads: int | None, depth: int | None) -> tuple[int, int]:

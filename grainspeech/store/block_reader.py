@@ -12,10 +12,11 @@ from grainspeech.audio.fastflac import decode_fastflac
 from grainspeech.audio.samples import to_float, to_int16
 from grainspeech.base.errors import BadEntryError, DamageError, GrainspeechError
 from grainspeech.store.descriptors import KeptShards
+from grainspeech.store.fetching import fetch_blocks
 from grainspeech.store.files import unreadable
 from grainspeech.store.layout import RAW_TYPES, Encoding, Table
 from grainspeech.store.native_reader import NativeReader
-from grainspeech.store.remote_blocks import fetch_blocks
+from grainspeech.store.remote_blocks import FetchedBlocks
 from grainspeech.store.shards import ShardPaths
 
 _CALL_BYTES = 64 << 20  # of a batch at a time, so that one that is no longer wanted is soon given up
@@ -42,17 +43,20 @@ class BlockReader:
     def __reduce__(self) -> tuple[Any, ...]:
         return BlockReader, (self._paths,)
 
-    def payloads(self, blocks: Table, raise_if_cancelled: CancelCheck = never_cancelled) -> Iterator[NDArray[np.uint8]]:
-        """The bytes of each row of `blocks`. Those in buckets are all requested at once."""
-        listed = list(
-            zip(*(blocks[name].tolist() for name in ("shard", "record", "offset", "size", "checksum")), strict=True)
+    def payloads(
+        self, blocks: Table, raise_if_cancelled: CancelCheck = never_cancelled, fetched: FetchedBlocks | None = None
+    ) -> Iterator[NDArray[np.uint8]]:
+        """The bytes of each row of `blocks`. Those in buckets are all requested at once, unless already `fetched`."""
+        listed = zip(
+            *(blocks[name].tolist() for name in ("shard", "record", "offset", "size", "checksum")), strict=True
         )
-        fetched = fetch_blocks(self._paths, listed, raise_if_cancelled) if self.is_remote else {}
+        if self.is_remote and fetched is None:
+            fetched = fetch_blocks(self._paths, blocks, raise_if_cancelled)
         last = None
-        for block in listed:
+        for position, block in enumerate(listed):
             if block != last:  # overlapping windows share a block
                 raise_if_cancelled()
-                payload = self._checked(fetched.get(block), *block)
+                payload = self._checked(fetched.payload(position) if fetched else None, *block)
                 last = block
             yield payload
 
@@ -73,11 +77,18 @@ class BlockReader:
         return payload
 
     def parts(
-        self, extents: Table, encodings: Table, widths: Table, raise_if_cancelled: CancelCheck
+        self,
+        extents: Table,
+        encodings: Table,
+        widths: Table,
+        raise_if_cancelled: CancelCheck,
+        fetched: FetchedBlocks | None = None,
     ) -> Iterator[tuple[int, int, NDArray[Any]]]:
         """Yields each extent's span, the frames of that span before it, and its own (frames, width) as stored."""
         places = zip(*(extents[name].tolist() for name in ("span", "start", "count", "done")), strict=True)
-        for (span, start, count, done), payload in zip(places, self.payloads(extents, raise_if_cancelled), strict=True):
+        for (span, start, count, done), payload in zip(
+            places, self.payloads(extents, raise_if_cancelled, fetched), strict=True
+        ):
             if encodings[span] == Encoding.FILE:
                 yield span, done, _decode_block(payload.data, start, count, int(widths[span]))
             else:
@@ -109,11 +120,13 @@ class BlockReader:
             if step < len(target):
                 in_rows = extents[(first <= extents["span"]) & (extents["span"] < first + step)]
                 in_rows["span"] -= first
-            is_read = self._native.read_rows(in_rows, encodings[rows], target[rows], is_audio, fill, is_read_next)
+            fetched = fetch_blocks(self._paths, in_rows, raise_if_cancelled) if self.is_remote else None
+            reading = in_rows, encodings[rows], target[rows], is_audio, fill, is_read_next
+            is_read = self._native.read_rows(*reading, fetched)
             self.blocks_read["native" if is_read else "python"] += len(in_rows)
             if not is_read:
                 convert = (to_int16 if target.dtype == np.int16 else to_float) if is_audio else np.asarray
-                self._read_in_python(in_rows, encodings[rows], target[rows], convert, fill, raise_if_cancelled)
+                self._read_in_python(in_rows, encodings[rows], target[rows], convert, fill, raise_if_cancelled, fetched)
 
     def _read_in_python(
         self,
@@ -123,11 +136,12 @@ class BlockReader:
         convert: Any,
         fill: float,
         raise_if_cancelled: CancelCheck,
+        fetched: FetchedBlocks | None,
     ) -> None:
         flat = target.reshape(-1, target.shape[2])
         filled = 0
         for row, done, frames in self.parts(
-            extents, encodings, np.full(len(target), target.shape[2]), raise_if_cancelled
+            extents, encodings, np.full(len(target), target.shape[2]), raise_if_cancelled, fetched
         ):
             place = row * target.shape[1] + done
             flat[filled:place] = fill

@@ -7,13 +7,14 @@ from typing import Any
 
 from grainspeech.store.layout import Table
 from grainspeech.store.remote_blocks import Download, FetchedBlocks, Positions
+from grainspeech.store.shards import ShardPaths
 
 # Is told the `Stores`, rows, spans and stream of a read before it is done. It may give downloads that could serve it.
 Listener = Callable[[Any, Positions, Table, str], list[Download]]
 
 
 class PostponedError(BaseException):
-    """A read has sent its requests, and is to be made again later. It is no `Exception`, so that no field catches it."""
+    """A read has sent its requests, and is to be made again later. It is no `Exception`, which a field may catch."""
 
 
 class BatchFetches:
@@ -51,7 +52,7 @@ def announce_read(stores: Any, rows: Positions, spans: Table, stream: str) -> No
         fetches.shared += fetches.listener(stores, rows, spans, stream)
 
 
-def fetch_blocks(paths: Any, blocks: Table, raise_if_cancelled: Callable[[], None]) -> FetchedBlocks:
+def fetch_blocks(paths: ShardPaths, blocks: Table, raise_if_cancelled: Callable[[], None]) -> FetchedBlocks:
     """Waits until all of these blocks that are in buckets are in memory."""
     fetches = _CURRENT.get()
     if fetches is None:

@@ -6,6 +6,7 @@ layout, so a test compares it with the stock reader and every shard is checked a
 """
 
 import itertools
+from typing import Any
 
 WRITER_OPTIONS = "group_size:1,uncompressed,max_parallelism:1"
 SIGNATURE_SIZE = 40
@@ -30,13 +31,24 @@ def scatter(offset: int, target: memoryview) -> tuple[int, list[memoryview]]:
     return file_offset(offset), buffers
 
 
-def file_offset(offset: int) -> int:
+def file_offset(offset: Any) -> Any:
+    """Where in the file a logical offset is, or each of an array of them."""
     return offset + _PAGE_HEADER * (offset // _PAGE_DATA + 1)
+
+
+def _page_parts(offset: int, size: int) -> list[tuple[int, int]]:
+    """The logical start and stop of each part of a payload that lies in one page."""
+    edges = [offset, *range((offset // _PAGE_DATA + 1) * _PAGE_DATA, offset + size, _PAGE_DATA), offset + size]
+    return list(itertools.pairwise(edges))
 
 
 def cut_out(data: bytes, start: int, offset: int, size: int) -> bytes:
     """A payload, from the bytes that the file has from `start` on."""
-    edges = [offset, *range((offset // _PAGE_DATA + 1) * _PAGE_DATA, offset + size, _PAGE_DATA), offset + size]
-    return b"".join(
-        memoryview(data)[file_offset(begin) - start :][: end - begin] for begin, end in itertools.pairwise(edges)
-    )
+    parts = _page_parts(offset, size)
+    return b"".join(memoryview(data)[file_offset(begin) - start :][: end - begin] for begin, end in parts)
+
+
+def spread_out(payload: bytes, offset: int) -> bytes:
+    """A payload as its file has it, with zeros for the headers of the pages."""
+    parts = _page_parts(offset, len(payload))
+    return bytes(_PAGE_HEADER).join(payload[begin - offset : end - offset] for begin, end in parts)

@@ -11,13 +11,17 @@ from grainspeech.native.library import native, pointer, warn_of
 from grainspeech.native.structs import BlockExtent, ReadTarget, ShardAccess
 from grainspeech.store.descriptors import NATIVE_SLOTS
 from grainspeech.store.layout import Table
+from grainspeech.store.remote_blocks import FetchedBlocks
 from grainspeech.store.shards import ShardPaths
 
 _EXTENT_IN_C = np.dtype(BlockExtent)
 
 
 class NativeReader:
-    """Reads blocks from local shards. Thread-safe. It keeps shards open as `descriptors.KeptShards` does."""
+    """Reads blocks from local shards, and those that were fetched from buckets. Thread-safe.
+
+    It keeps shards open as `descriptors.KeptShards` does.
+    """
 
     _library: Any = None
 
@@ -50,7 +54,14 @@ class NativeReader:
                 self._names[shard] = name
 
     def read_rows(
-        self, extents: Table, encodings: Table, target: NDArray[Any], is_audio: bool, fill: float, is_read_next: bool
+        self,
+        extents: Table,
+        encodings: Table,
+        target: NDArray[Any],
+        is_audio: bool,
+        fill: float,
+        is_read_next: bool,
+        fetched: FetchedBlocks | None = None,
     ) -> bool:
         """As `BlockReader.read_rows`. False means that the target must be filled the ordinary way."""
         if self._library is None or target.dtype not in (np.float32, np.int16) or not target.flags.c_contiguous:
@@ -63,8 +74,12 @@ class NativeReader:
         # The C checks each extent against the target itself, but it cannot see where the encodings end.
         if len(encodings) < len(target):
             raise ValueError(f"{len(target)} rows are to be read, but only {len(encodings)} have an encoding.")
-        self._name_shards(extents)
+        addresses = fetched.addresses() if fetched else None
+        if fetched and addresses is None:
+            return False
+        self._name_shards(extents if addresses is None else extents[addresses == 0])
         int16_step = 2.0**-15 if is_audio else 1
         described = ReadTarget.of(target, is_read_next, int16_step, fill)
         tables = pointer(extents), len(extents), pointer(encodings, np.int32)
-        return bool(self._library.read_rows(self._reader, len(self._kept), *tables, described))
+        in_memory = None if addresses is None else pointer(addresses, np.uintp)
+        return bool(self._library.read_fetched_rows(self._reader, len(self._kept), *tables, described, in_memory))

@@ -11,6 +11,7 @@ from grainspeech.remote.cache import block_cache
 from grainspeech.remote.paths import RemotePath, request_ranges
 from grainspeech.store import framing
 from grainspeech.store.layout import Table
+from grainspeech.store.shards import ShardPaths
 
 Positions = NDArray[np.int64]
 _SHARD_SHIFT = 40  # a place is a shard's number above this bit, and an offset in its file below it
@@ -72,7 +73,7 @@ class Download:
     Blocks of local shards are left out.
     """
 
-    def __init__(self, paths: Any, blocks: Table, runs: Positions | None = None) -> None:
+    def __init__(self, paths: ShardPaths, blocks: Table, runs: Positions | None = None) -> None:
         self.paths = paths
         self._remote = {shard: paths[shard] for shard in set(blocks["shard"].tolist())}
         local = [shard for shard, path in self._remote.items() if not isinstance(path, RemotePath)]
@@ -133,7 +134,7 @@ class FetchedBlocks:
       own: The download of those that were not found, if there are any.
     """
 
-    def __init__(self, paths: Any, blocks: Table, downloads: Sequence[Download]) -> None:
+    def __init__(self, paths: ShardPaths, blocks: Table, downloads: Sequence[Download]) -> None:
         self._blocks = blocks
         self._downloads = [download for download in downloads if download.paths is paths]
         self._find()

@@ -14,11 +14,13 @@ from grainspeech.store.block_reader import BlockReader, CancelCheck, never_cance
 from grainspeech.store.cache.parts import PART_ROWS
 from grainspeech.store.column_tables import Indices as Indices
 from grainspeech.store.column_tables import MemoryTable, common_fields, converted, field_of, in_order, split_by_part
+from grainspeech.store.fetching import announce_read
 from grainspeech.store.layout import AUDIO, RAW_TYPES, SPAN, Encoding, Table
 from grainspeech.store.shards import ShardPaths
 from grainspeech.store.store import Store
 from grainspeech.store.stream import EXTENT
 
+_FOLDER_SHIFT = 40  # bits that hold the number of any block
 CACHED_FROM = 10_000  # examples; a pass over fewer is done in a blink
 _CACHED_FROM_SECONDS = 100 * 3600
 _PART_SECONDS = 100 * 3600
@@ -59,9 +61,9 @@ class Stores:
         streams = {(part, name): stream.info.shards for part in parts for name, stream in part.streams.items()}
         first_shards = itertools.accumulate(map(len, streams.values()), initial=0)
         self._first_shards = dict(zip(streams, first_shards, strict=False))
-        paths = ShardPaths([(part.folder, shards) for (part, _), shards in streams.items()])
+        self._paths = ShardPaths([(part.folder, shards) for (part, _), shards in streams.items()])
         self._as_stored: Stores | None = None
-        self._reader = BlockReader(paths)
+        self._reader = BlockReader(self._paths)
         self.is_remote, self.blocks_read = self._reader.is_remote, self._reader.blocks_read
 
     @classmethod
@@ -177,11 +179,25 @@ class Stores:
         extents = np.concatenate(listed)
         return extents[np.argsort(extents["span"], kind="stable")]
 
+    def blocks(self, rows: Indices, spans: Table, stream: str) -> tuple[ShardPaths, Table]:
+        """The shards, and the parts of their blocks that these spans cover."""
+        return self._paths, self._extents(rows, spans, stream)
+
+    def places(self, rows: Indices) -> Indices:
+        """A number for each row, which ascends in the order of storage. A row without audio goes by its arrays."""
+        places = np.full(len(rows), -1)
+        for stream in (AUDIO, *self.arrays):
+            if len(unplaced := np.flatnonzero(places < 0)):
+                spans = self.spans(rows[unplaced], stream)
+                places[unplaced] = np.where(spans["encoding"] == Encoding.ABSENT, -1, spans["block"])
+        return (self.folder_numbers(rows) << _FOLDER_SHIFT) + places + 1
+
     def read_each(
         self, rows: Indices, spans: Table, stream: str, raise_if_cancelled: CancelCheck = never_cancelled
     ) -> Iterator[NDArray[Any]]:
         """Yields each span of an array, as (frames, width) in its stored type."""
         try:
+            announce_read(self, rows, spans, stream)
             extents = self._extents(rows, spans, stream)
             parts = self._reader.parts(extents, spans["encoding"], spans["width"], raise_if_cancelled)
             counts = np.bincount(extents["span"], minlength=len(spans)).tolist()
@@ -211,6 +227,7 @@ class Stores:
         The spans of one row have one encoding.
         """
         try:
+            announce_read(self, rows, spans, stream)
             extents = self._extents(rows, spans, stream)
             encodings = spans["encoding"]
             if places is not None:
