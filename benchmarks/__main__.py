@@ -9,7 +9,7 @@ from benchmarks.harness import describe_machine
 
 NAMES = [
     *("loading", "compressed", "augmentation", "conversion", "tasks", "views", "asr", "targets", "samplers", "tts"),
-    *("layouts", "scale", "growth", "buckets", "start", "gpu"),
+    *("layouts", "scale", "growth", "buckets", "cloud", "run_quality", "start", "gpu"),
 ]
 
 
@@ -21,6 +21,7 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=5, help="measurements of each contender")
     parser.add_argument("--durations", type=Path, help="a folder of duration lists, for samplers and targets")
     parser.add_argument("--speech", type=Path, nargs="+", default=(), help="folders of real speech, to compress")
+    parser.add_argument("--fsdd", type=Path, help="the Free Spoken Digit Dataset's recordings, for run_quality")
     parser.add_argument("--millions", type=float, nargs="+", default=[1, 10, 100], help="index sizes, for scale")
     parser.add_argument("--revision", help="also race this git revision, or only that if no NAME is given")
     parser.add_argument("--device", choices=["cuda", "cpu"], default="cuda", help="cpu tries out the gpu benchmark")

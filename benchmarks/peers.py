@@ -59,7 +59,7 @@ def variants(name: str, batches: Callable[..., Iterator[float]], settings: list[
     ]
 
 
-def _rows_per_batch(files: Files) -> int:
+def rows_per_batch(files: Files) -> int:
     return round(BATCH_SECONDS * RATE / np.mean(files.samples))
 
 
@@ -76,7 +76,7 @@ class Mapped:
 
 def sorted_batches(files: Files) -> list[list[int]]:
     """Sorted by length ahead of time, so they pad less than ours."""
-    order, rows = np.argsort(files.samples).tolist(), _rows_per_batch(files)
+    order, rows = np.argsort(files.samples).tolist(), rows_per_batch(files)
     batches = [order[start : start + rows] for start in range(0, len(order), rows)]
     random.Random(0).shuffle(batches)
     return batches
@@ -114,7 +114,7 @@ def write_tars(files: Files, shards: int = 16) -> None:
                 tar.add(path, Path(path).name)
 
 
-def _read_sample(sample: dict[str, Any], dtype: str) -> np.ndarray:
+def read_sample(sample: dict[str, Any], dtype: str) -> np.ndarray:
     return read_wav(next(value for key, value in sample.items() if not key.startswith("__")), dtype)
 
 
@@ -124,8 +124,8 @@ def webdataset(files: Files, workers: int, dtype: str) -> Iterator[float]:
     dataset = (
         wds.WebDataset(sorted(map(str, files.folder.glob("*.tar"))), shardshuffle=16, empty_check=False)
         .shuffle(100)
-        .map(functools.partial(_read_sample, dtype=dtype))
-        .batched(_rows_per_batch(files), collation_fn=pad_to_tensors)
+        .map(functools.partial(read_sample, dtype=dtype))
+        .batched(rows_per_batch(files), collation_fn=pad_to_tensors)
     )
     for _, lengths in run_dataloader(dataset, workers, batch_size=None):
         yield int(lengths.sum()) / RATE
@@ -149,7 +149,7 @@ def grain_per_example(files: Files, threads: int, processes: int, dtype: str) ->
         .shuffle(seed=0)
         .repeat()
         .map(functools.partial(read_wav, dtype=dtype))
-        .batch(_rows_per_batch(files), batch_fn=pad)
+        .batch(rows_per_batch(files), batch_fn=pad)
         .to_iter_dataset(grain.ReadOptions(num_threads=threads, prefetch_buffer_size=2 * threads))
     )
     if processes:
@@ -197,7 +197,7 @@ def write_arrow(files: Files) -> None:
     table.save_to_disk(files.folder / "arrow")
 
 
-def _decode_rows(rows: list[dict[str, bytes]]) -> tuple[Any, ...]:
+def decode_rows(rows: list[dict[str, bytes]]) -> tuple[Any, ...]:
     return pad_to_tensors([read_wav(row["audio"], "int16") for row in rows])
 
 
@@ -206,11 +206,11 @@ def hugging_face(files: Files, workers: int) -> Iterator[float]:
     import datasets
 
     table = datasets.load_from_disk(files.folder / "arrow")
-    for _, lengths in run_dataloader(table, workers, batch_sampler=sorted_batches(files), collate_fn=_decode_rows):
+    for _, lengths in run_dataloader(table, workers, batch_sampler=sorted_batches(files), collate_fn=decode_rows):
         yield int(lengths.sum()) / RATE
 
 
-def _mosaic() -> Any:
+def import_mosaic() -> Any:
     sys.modules.setdefault("streaming.vision", types.ModuleType("vision"))  # it would need torchvision, and is not used
     import streaming
 
@@ -218,20 +218,23 @@ def _mosaic() -> Any:
 
 
 def write_mosaic(files: Files) -> None:
-    with _mosaic().MDSWriter(out=str(files.folder / "mds"), columns={"audio": "bytes"}) as writer:
+    with import_mosaic().MDSWriter(out=str(files.folder / "mds"), columns={"audio": "bytes"}) as writer:
         for path in files.paths:
             writer.write({"audio": Path(path).read_bytes()})
 
 
 def mosaic(files: Files, workers: int, kind: str) -> Iterator[float]:
     """Its `LocalDataset` has random access, and so can be given sorted batches."""
-    local, rows = str(files.folder / "mds"), _rows_per_batch(files)
+    local, rows = str(files.folder / "mds"), rows_per_batch(files)
     if kind == "Local":
-        dataset, options = _mosaic().LocalDataset(local), {"batch_sampler": sorted_batches(files)}
+        dataset, options = import_mosaic().LocalDataset(local), {"batch_sampler": sorted_batches(files)}
     else:
-        _mosaic().base.util.clean_stale_shared_memory()
-        dataset, options = _mosaic().StreamingDataset(local=local, shuffle=True, batch_size=rows), {"batch_size": rows}
-    for _, lengths in run_dataloader(dataset, workers, collate_fn=_decode_rows, **options):
+        import_mosaic().base.util.clean_stale_shared_memory()
+        dataset, options = (
+            import_mosaic().StreamingDataset(local=local, shuffle=True, batch_size=rows),
+            {"batch_size": rows},
+        )
+    for _, lengths in run_dataloader(dataset, workers, collate_fn=decode_rows, **options):
         yield int(lengths.sum()) / RATE
 
 
@@ -249,8 +252,8 @@ def litdata(files: Files, workers: int) -> Iterator[float]:
     from litdata import StreamingDataLoader, StreamingDataset
 
     dataset = StreamingDataset(str(files.folder / "litdata"), shuffle=True)
-    options = {"num_workers": workers, "persistent_workers": workers > 0, "collate_fn": _decode_rows}
-    loader = StreamingDataLoader(dataset, batch_size=_rows_per_batch(files), **options)
+    options = {"num_workers": workers, "persistent_workers": workers > 0, "collate_fn": decode_rows}
+    loader = StreamingDataLoader(dataset, batch_size=rows_per_batch(files), **options)
     while True:
         for _, lengths in loader:
             yield int(lengths.sum()) / RATE

@@ -6,9 +6,10 @@ It changes only what is asked of a bucket, never a batch. Whatever it does not h
 import contextlib
 import dataclasses
 import os
+import threading
 import warnings
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -78,13 +79,18 @@ def is_own_read(view: View, indices: Indices, stores: Stores, rows: Indices) -> 
     return stores.parts == view.stores.parts and bool(len(rows)) and rows[0] in view.rows(indices)
 
 
-class _Held(NamedTuple):
+@dataclasses.dataclass(eq=False)
+class _Held:
     """One download of runs, and the rows and turns that it is for."""
 
-    download: Download
     stream: str
     keys: set[tuple[int, int]]  # each row's position, with the turn at which its part of a run stops
     stop: int  # the last of those turns
+    download: Download | None = None  # None while its blocks are being looked up, and if there was no room for it
+    is_settled: threading.Event = dataclasses.field(default_factory=threading.Event)
+
+    def has_failed(self) -> bool:
+        return bool(self.download and self.download.answers.error)
 
 
 @dataclasses.dataclass
@@ -99,28 +105,31 @@ class _BucketRuns:
 
 
 class RunBuffer:
-    """The runs that a loader has fetched and not yet played, in at most `limit` bytes. Thread-safe.
-
-    Attributes:
-      size: The bytes that it holds or has asked for.
-    """
+    """The runs that a loader has fetched and not yet played, in at most `limit` bytes. Thread-safe."""
 
     def __init__(self, view: View, run_length: int, buckets: int) -> None:
-        self._arguments = view, run_length, buckets
+        self._view = view
+        self._run_length = run_length
+        self._bucket_count = buckets
         self.limit = buffer_limit()
-        self.size = 0
         self._buckets: dict[int, _BucketRuns] = {}
         self._lock = ForkSafeLock()
         self._process = os.getpid()
         self._warned = set[str]()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return RunBuffer, self._arguments
+        return RunBuffer, (self._view, self._run_length, self._bucket_count)
+
+    @property
+    def size(self) -> int:
+        """The bytes that it holds or has asked for."""
+        with self._lock:
+            return sum(held.download.size for state in self._buckets.values() for held in state.held if held.download)
 
     @contextlib.contextmanager
     def serving(self, batch: PlannedBatch, positions: Indices, indices: Indices) -> Iterator[Listener]:
         """Gives a listener for the reads of these rows, which have these examples. It fetches their runs."""
-        runs, view = batch.runs, self._arguments[0]
+        runs = batch.runs
         assert runs
         positions = positions[positions < batch.size]
         served = set[str]()
@@ -128,11 +137,10 @@ class RunBuffer:
             state = self._begin(runs)
 
         def listen(stores: Stores, rows: Indices, spans: Table, stream: str) -> list[Download]:
-            if stream in served or not len(positions) or not is_own_read(view, indices, stores, rows):
+            if stream in served or not len(positions) or not is_own_read(self._view, indices, stores, rows):
                 return []
             served.add(stream)
-            with self._lock:
-                return self._downloads(state, runs, positions, stores, stream)
+            return self._downloads(state, runs, positions, stores, stream)
 
         yield listen
         with self._lock:
@@ -140,11 +148,12 @@ class RunBuffer:
 
     def _begin(self, runs: PlannedRuns) -> _BucketRuns:
         if self._process != os.getpid():  # what was on its way to the parent would never come
-            self._buckets, self.size, self._process = {}, 0, os.getpid()
+            self._buckets = {}
+            self._process = os.getpid()
         state = self._buckets.setdefault(runs.bucket, _BucketRuns(runs.turn))
         is_elsewhere = abs(runs.turn - state.first_unread) > 2 * _OUT_OF_ORDER
         if is_elsewhere:
-            self._keep(state, [])
+            state.held = []
         if is_elsewhere or runs.turn in state.read:  # the iterator was moved
             state.first_unread = runs.turn
             state.read.clear()
@@ -157,51 +166,59 @@ class RunBuffer:
         while state.first_unread in state.read:
             state.read.remove(state.first_unread)
             state.first_unread += 1
-        self._keep(state, [held for held in state.held if held.stop > state.first_unread])
-
-    def _keep(self, state: _BucketRuns, kept: list[_Held]) -> None:
-        self.size += sum(held.download.size for held in kept) - sum(held.download.size for held in state.held)
-        state.held = kept
+        state.held = [held for held in state.held if held.stop > state.first_unread]
 
     def _downloads(
         self, state: _BucketRuns, runs: PlannedRuns, positions: Indices, stores: Stores, stream: str
     ) -> list[Download]:
         """Those that have these rows' present runs. It sends for the runs that none has yet."""
-        view = self._arguments[0]
-        self._keep(state, [held for held in state.held if not held.download.answers.error])
         part_turns = self._part_turns(state, runs, positions, stores, stream)
         firsts, stops = runs.bounds(positions)
         firsts = runs.turn - (runs.turn - firsts) % part_turns
         stops = np.minimum(firsts + part_turns, stops)
         keys = list(zip(positions.tolist(), stops.tolist(), strict=True))
-        missing = set(keys)
-        downloads = []
-        for held in state.held:
-            if held.stream == stream and not missing.isdisjoint(held.keys):
-                missing -= held.keys
-                downloads.append(held.download)
-        if not missing:
-            return downloads
-        is_new = np.array([key in missing for key in keys])
-        firsts = np.clip(state.first_unread, firsts[is_new], runs.turn)  # after a resume, the earlier ones are past
-        stops = stops[is_new]
-        download = Download(*blocks_of_runs(view, stores, stream, runs, positions[is_new], firsts, stops))
-        if self.size + download.size <= self.limit:
-            self._warn_if_scattered(stream, int((stops - firsts).sum()), len(stops), download.requests)
-            download.send()
-            self._keep(state, [*state.held, _Held(download, stream, missing, int(stops.max()))])
-            downloads.append(download)
-        return downloads
+        with self._lock:
+            firsts = np.clip(state.first_unread, firsts, runs.turn)  # after a resume, the earlier turns are past
+            state.held = [held for held in state.held if not held.has_failed()]
+            missing = set(keys)
+            found = []
+            for held in state.held:
+                if held.stream == stream and not missing.isdisjoint(held.keys):
+                    missing -= held.keys
+                    found.append(held)
+            if missing:
+                found.append(_Held(stream, missing, max(stop for _, stop in missing)))
+                state.held.append(found[-1])
+        if missing:  # outside the lock, since the tables may have to be fetched too
+            is_new = np.array([key in missing for key in keys])
+            self._send(found[-1], stores, runs, positions[is_new], firsts[is_new], stops[is_new])
+        for held in found:
+            held.is_settled.wait()
+        return [held.download for held in found if held.download]
+
+    def _send(
+        self, held: _Held, stores: Stores, runs: PlannedRuns, positions: Indices, firsts: Indices, stops: Indices
+    ) -> None:
+        try:
+            download = Download(*blocks_of_runs(self._view, stores, held.stream, runs, positions, firsts, stops))
+            self._warn_if_scattered(held.stream, int((stops - firsts).sum()), len(stops), download.requests)
+            with self._lock:
+                if self.size + download.size <= self.limit:
+                    download.send()
+                    held.download = download
+        finally:
+            held.is_settled.set()
 
     def _part_turns(
         self, state: _BucketRuns, runs: PlannedRuns, positions: Indices, stores: Stores, stream: str
     ) -> int:
-        view, run_length, buckets = self._arguments
         if stream not in state.part_turns:
             turns = np.full(len(positions), runs.turn)
-            _, blocks, _ = blocks_of_runs(view, stores, stream, runs, positions, turns, turns + 1)
+            _, blocks, _ = blocks_of_runs(self._view, stores, stream, runs, positions, turns, turns + 1)
             state.batch_bytes[stream] = int(blocks["size"].sum())
-            state.part_turns[stream] = fitting_turns(run_length, self.limit, buckets, sum(state.batch_bytes.values()))
+            batch_bytes = sum(state.batch_bytes.copy().values())
+            turns_that_fit = fitting_turns(self._run_length, self.limit, self._bucket_count, batch_bytes)
+            state.part_turns.setdefault(stream, turns_that_fit)
         return state.part_turns[stream]
 
     def _warn_if_scattered(self, stream: str, examples: int, runs: int, requests: int) -> None:

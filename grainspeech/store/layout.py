@@ -50,8 +50,9 @@ SPAN = np.dtype(
 )
 # One per ArrayRecord record. `offset` is the payload's place in the shard's logical stream.
 BLOCK = np.dtype([("shard", "<u4"), ("record", "<u4"), ("offset", "<u8"), ("size", "<u8"), ("checksum", "<u8")])
-# One per shard of a stream that has many. `age` is how many revisions of the stream ago it was added.
-SHARD = np.dtype([("records", "<u4"), ("age", "<u4"), ("size", "<u8"), ("checksum", "<u8")])
+# One per shard of a stream that has many. `age` is how many revisions of the stream ago it was added, and `number`
+# is the one in its name, where a conversion into a bucket may leave gaps.
+SHARD = np.dtype([("records", "<u4"), ("age", "<u4"), ("number", "<u8"), ("size", "<u8"), ("checksum", "<u8")])
 # One per length class, which is the audio of one length, rate and channel count; shortest first.
 LENGTH = np.dtype([("frames", "<i8"), ("rate", "<i4"), ("channels", "<i4"), ("count", "<i8")])
 

@@ -42,7 +42,7 @@ class ShardTable(Sequence[ShardInfo]):
     def __getitem__(self, number: Any) -> Any:
         if isinstance(number, slice):
             return [self[one] for one in range(len(self))[number]]
-        records, _, size, checksum = self._records[number].tolist()
+        records, _, _, size, checksum = self._records[number].tolist()
         return ShardInfo(
             file=self.file(range(len(self))[number]), records=records, size=size, checksum=f"{checksum:016x}"
         )
@@ -51,7 +51,8 @@ class ShardTable(Sequence[ShardInfo]):
         return isinstance(other, ShardTable) and np.array_equal(self._records, other._records)
 
     def file(self, number: int) -> str:
-        return shard_file(self._stream, number, self._revision - int(self._records["age"][number]))
+        _, age, number_in_name, _, _ = self._records[number].tolist()
+        return shard_file(self._stream, number_in_name, self._revision - age)
 
 
 def save_shard_table(folder: Path, stream: str, revision: int, shards: Sequence[ShardInfo]) -> list[Path]:
@@ -60,8 +61,9 @@ def save_shard_table(folder: Path, stream: str, revision: int, shards: Sequence[
         return []
     records = []
     for shard in shards:
-        _, _, added_at = shard.file.rpartition("-")[0].partition(".")
-        records.append((shard.records, revision - int(added_at or 0), shard.size, int(shard.checksum, 16)))
+        stem, _, number = shard.file.removesuffix(".array_record").rpartition("-")
+        _, _, added_at = stem.partition(".")
+        records.append((shard.records, revision - int(added_at or 0), int(number), shard.size, int(shard.checksum, 16)))
     path = folder / shards_file(stream, revision)
     np.save(path, np.array(records, SHARD))
     return [path]
