@@ -1,9 +1,8 @@
-"""Training from cloud storage, which nginx stands in for: speed, requests and bytes, and the other streaming loaders."""
+"""Training from cloud storage, which nginx stands in for: speed, requests, bytes, and other streaming loaders."""
 
 import argparse
 import asyncio
 import collections
-import contextlib
 import functools
 import importlib.util
 import itertools
@@ -27,6 +26,7 @@ from benchmarks.harness import CORES, own_process
 RUN_LENGTH = 32
 COPIES = 4  # a corpus is listed so many times, so that a small one fills whole runs in every bucket
 IN_FLIGHT = 256
+SHUFFLED_EXAMPLES = 5000  # that are timed without runs
 
 
 class Speed(NamedTuple):
@@ -50,21 +50,11 @@ def fields() -> list[gs.Field]:
     return [gs.Audio(), gs.Tokens()]
 
 
-def our_speed(path: str, run_length: int | None, seconds: float) -> Speed:
-    """It times the first batches too, so that nothing that was fetched ahead counts as free."""
-    loader = gs.Loader(gs.Corpus([path] * COPIES), gs.Buckets(200, run_length=run_length), fields(), epochs=None)
-
-    def work() -> float:
-        """Whole epochs, so that no run is fetched and left unplayed; without runs, for so many seconds."""
-        audio, deadline = 0.0, time.perf_counter() + seconds
-        for step, batch in enumerate(batches, 1):
-            audio += seconds_in(batch)
-            if time.perf_counter() > deadline and not (run_length and step % loader.steps_per_epoch):
-                break
-        return audio
-
-    with contextlib.closing(iter(loader)) as batches:
-        return timed(work)
+def our_speed(path: str, run_length: int | None, steps: int | None = None) -> Speed:
+    """An epoch or so many steps, from first to last, so that nothing is fetched outside the time or left unplayed."""
+    corpus = gs.Corpus([path] * COPIES)
+    loader = gs.Loader(corpus, gs.Buckets(200, run_length=run_length), fields(), steps_per_epoch=steps)
+    return timed(lambda: sum(map(seconds_in, loader)))
 
 
 def obstore_speed(url: str, answers: list[tuple[int, str, str]]) -> Speed:
@@ -92,17 +82,18 @@ def ratios(ours: list[float], theirs: list[float]) -> str:
     return f"{statistics.median(found):.2f} ({min(found):.2f} to {max(found):.2f})"
 
 
-def race_ourselves(server: object_store.ObjectStore, local: Path, options: argparse.Namespace) -> None:
+def race_ourselves(server: object_store.ObjectStore, local: Path, mean_seconds: float, options: argparse.Namespace) -> None:
     url = f"s3://speech/{local.name}"
+    steps = round(SHUFFLED_EXAMPLES * mean_seconds / 200)
     speeds = collections.defaultdict(list)
     with own_process() as process:
         for _ in range(options.rounds + 1):
             server.take_answers()
-            speeds["global shuffle"].append(process.submit(our_speed, url, None, options.seconds).result())
+            speeds["global shuffle"].append(process.submit(our_speed, url, None, steps).result())
             answers = [answer for answer in server.take_answers() if answer[1].endswith(".array_record")]
             speeds["obstore alone"].append(process.submit(obstore_speed, server.url, answers).result())
-            speeds["runs"].append(process.submit(our_speed, url, RUN_LENGTH, options.seconds).result())
-            speeds["local disk"].append(process.submit(our_speed, str(local), None, options.seconds).result())
+            speeds["runs"].append(process.submit(our_speed, url, RUN_LENGTH).result())
+            speeds["local disk"].append(process.submit(our_speed, str(local), None).result())
     print("\n| loader | audio s/s | beside | its audio s/s | ratio by the clock | by the client's CPU time |")
     print("|---|--:|---|--:|--:|--:|")
     for ours, theirs in (("global shuffle", "obstore alone"), ("runs", "local disk")):
@@ -262,7 +253,7 @@ def run(folder: Path, options: argparse.Namespace) -> None:
         for mean_seconds in (12, 1):
             print(f"\n### Examples of {mean_seconds} s; the load average is {os.getloadavg()[0]:.1f}")
             files, corpus = prepare(bucket, mean_seconds, options)
-            race_ourselves(server, corpus, options)
+            race_ourselves(server, corpus, mean_seconds, options)
             count_requests(server, corpus.name, mean_seconds)
             race_peers(corpus.name, files, options)
             shutil.rmtree(bucket)
