@@ -162,7 +162,7 @@ def grain_per_example(files: Files, threads: int, processes: int, dtype: str) ->
         batches.close()
 
 
-def _spdl_signal(path: str) -> np.ndarray:
+def spdl_signal(path: str) -> np.ndarray:
     import spdl.io
 
     if path.endswith(".wav"):
@@ -176,7 +176,7 @@ def spdl(files: Files, threads: int, decoder: str) -> Iterator[float]:
     """A task is a whole batch, which is quicker than a task for each file."""
     from spdl.pipeline import PipelineBuilder
 
-    read = _spdl_signal if decoder == "spdl" else functools.partial(read_wav, dtype="int16")
+    read = spdl_signal if decoder == "spdl" else functools.partial(read_wav, dtype="int16")
     pipeline = (
         PipelineBuilder()
         .add_source(itertools.cycle(sorted_batches(files)))
@@ -230,10 +230,7 @@ def mosaic(files: Files, workers: int, kind: str) -> Iterator[float]:
         dataset, options = import_mosaic().LocalDataset(local), {"batch_sampler": sorted_batches(files)}
     else:
         import_mosaic().base.util.clean_stale_shared_memory()
-        dataset, options = (
-            import_mosaic().StreamingDataset(local=local, shuffle=True, batch_size=rows),
-            {"batch_size": rows},
-        )
+        dataset, options = import_mosaic().StreamingDataset(local=local, shuffle=True, batch_size=rows), {"batch_size": rows}
     for _, lengths in run_dataloader(dataset, workers, collate_fn=decode_rows, **options):
         yield int(lengths.sum()) / RATE
 
