@@ -21,7 +21,7 @@ NAMES = [
         "samplers",
         "tts",
     ),
-    *("layouts", "scale", "labels", "growth", "buckets", "cloud", "run_quality", "start", "gpu"),
+    *("layouts", "scale", "labels", "growth", "labelling", "buckets", "cloud", "run_quality", "start", "gpu"),
 ]
 
 

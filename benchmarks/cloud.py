@@ -82,7 +82,9 @@ def ratios(ours: list[float], theirs: list[float]) -> str:
     return f"{statistics.median(found):.2f} ({min(found):.2f} to {max(found):.2f})"
 
 
-def race_ourselves(server: object_store.ObjectStore, local: Path, mean_seconds: float, options: argparse.Namespace) -> None:
+def race_ourselves(
+    server: object_store.ObjectStore, local: Path, mean_seconds: float, options: argparse.Namespace
+) -> None:
     url = f"s3://speech/{local.name}"
     steps = round(SHUFFLED_EXAMPLES * mean_seconds / 200)
     speeds = collections.defaultdict(list)

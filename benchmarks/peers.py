@@ -230,7 +230,10 @@ def mosaic(files: Files, workers: int, kind: str) -> Iterator[float]:
         dataset, options = import_mosaic().LocalDataset(local), {"batch_sampler": sorted_batches(files)}
     else:
         import_mosaic().base.util.clean_stale_shared_memory()
-        dataset, options = import_mosaic().StreamingDataset(local=local, shuffle=True, batch_size=rows), {"batch_size": rows}
+        dataset, options = (
+            import_mosaic().StreamingDataset(local=local, shuffle=True, batch_size=rows),
+            {"batch_size": rows},
+        )
     for _, lengths in run_dataloader(dataset, workers, collate_fn=decode_rows, **options):
         yield int(lengths.sum()) / RATE
 
