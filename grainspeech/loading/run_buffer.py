@@ -131,13 +131,13 @@ class RunBuffer:
         """Gives a listener for the reads of these rows, which have these examples. It fetches their runs."""
         runs = batch.runs
         assert runs
-        positions = positions[positions < batch.size]
+        positions = np.unique(positions % batch.size)  # a filler row is a copy of an earlier one
         served = set[str]()
         with self._lock:
             state = self._begin(runs)
 
         def listen(stores: Stores, rows: Indices, spans: Table, stream: str) -> list[Download]:
-            if stream in served or not len(positions) or not is_own_read(self._view, indices, stores, rows):
+            if stream in served or not is_own_read(self._view, indices, stores, rows):
                 return []
             served.add(stream)
             return self._downloads(state, runs, positions, stores, stream)

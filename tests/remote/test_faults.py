@@ -1,5 +1,6 @@
 """Buckets that fail, refuse or redirect, and sources of credentials: all emulators and mocks on loopback."""
 
+import datetime
 import json
 import multiprocessing
 import os
@@ -13,10 +14,11 @@ import pytest
 
 import grainspeech as gs
 from grainspeech.conversion import task_plan as plan
+from grainspeech.remote import credentials
 from grainspeech.remote.client import client_for
 from grainspeech.remote.files import RemoteFile
 from grainspeech.remote.paths import RemotePath, upload
-from grainspeech.store import tables
+from grainspeech.store import shards, tables
 from helpers import RATE, assert_audio, folder_bytes, noise, refused, write, write_jsonl, write_wav
 
 
@@ -199,3 +201,71 @@ def test_large_tables_cost_one_more_request_for_each_example(proxy, monkeypatch)
     for batch in map(batches.__getitem__, range(5)):
         assert (batch["audio"][:, 0] == batch["index"]).all()
     assert sum("spans" in path for path in proxy.paths) <= 4 and sum("blocks" in path for path in proxy.paths) > 20
+
+
+def test_an_index_that_is_replaced_by_one_of_the_same_size_is_not_read(proxy):
+    url = "s3://speech/relabelled"
+    for folder, text in (("old", "cat"), ("new", "dog")):
+        gs.write_corpus([{"audio": noise(700), "sample_rate": RATE, "text": text}], folder, workers=1)
+    upload({path: path.name for path in Path("old").iterdir()}, RemotePath.parse(url))
+    file = RemoteFile(RemotePath.parse(f"{url}/index.parquet"))
+    corpus = gs.Corpus(url)
+    corpus._view.stores.parts[0].index._remote.hold([])  # as of a large index, only the footer was read
+    assert Path("new/index.parquet").stat().st_size == file.size
+    upload({Path("new/index.parquet"): "index.parquet"}, RemotePath.parse(url))
+    with refused("index.parquet was replaced"):
+        corpus.column("text")
+
+
+@pytest.mark.parametrize("is_a_race", [False, True])
+def test_a_second_machine_cannot_convert_into_the_same_folder(proxy, monkeypatch, here, is_a_race):
+    url, inputs = f"s3://speech/{here.name}", manifest(2, 700)
+    proxy.intercept = lambda method, path, _: (403, "") if path.endswith("corpus.json") and method == "PUT" else None
+    with refused("was refused"):
+        gs.convert(inputs, url, workers=1)
+    before = bucket_bytes(url)
+    hidden = [(404, "")] if is_a_race else []  # as if it had looked just before the first one wrote
+    proxy.intercept = lambda _, path, __: hidden.pop() if hidden and path.endswith(".uploading") else None
+    with monkeypatch.context() as other, refused("Another conversion", r"delete .*\.uploading"):
+        other.setenv("XDG_CACHE_HOME", str(here / "other machine"))
+        gs.convert(manifest(2, 900, "other"), url, workers=1, overwrite=True)
+    assert bucket_bytes(url) == before and not hidden
+    gs.convert(inputs, url, workers=1)
+    assert_audio(gs.Corpus(url), [noise(700, i) for i in range(2)])
+
+
+def test_each_part_uploads_its_own_shards(proxy, monkeypatch):
+    monkeypatch.setattr(plan, "_TASK_BYTES", (1, 1))
+    monkeypatch.setattr(shards, "MOST_LISTED", 2)
+    url, inputs = "s3://speech/in-parts", manifest(5, 700)
+    write("m2.wav", "no audio, so this task has no shard")
+    for part, numbers in ((1, [1, 3]), (0, [0, 1, 3, 4])):
+        gs.convert(inputs, url, part=(part, 2), workers=1, on_error="skip")
+        assert sorted(bucket_bytes(url)) == [".uploading", *(f"audio-{number:05d}.array_record" for number in numbers)]
+        assert len(list(Path("cache").rglob("*.array_record"))) == (part == 0)  # only the empty one stays
+    proxy.paths.clear()
+    gs.convert(inputs, url, workers=1, on_error="skip")
+    assert not any("array_record" in path for path in proxy.paths)
+    assert_audio(gs.Corpus(url), [noise(700, i) for i in (0, 1, 3, 4)])
+
+
+def test_credentials_that_expire_are_renewed_and_the_request_is_tried_again(signed, proxy, monkeypatch):
+    """The process gives keys that end within the ten minutes in which boto3 asks for new ones."""
+    monkeypatch.setattr(credentials, "_AMAZON_LIFETIME", credentials._AMAZON_LIFETIME - datetime.timedelta(seconds=9.8))
+    expiry = (datetime.datetime.now(datetime.UTC) + datetime.timedelta(minutes=8)).isoformat()
+
+    def issue(key):
+        write("new.json", json.dumps({"Version": 1, "AccessKeyId": key, "SecretAccessKey": "x", "Expiration": expiry}))
+        os.replace("new.json", "keys.json")
+
+    issue("FIRST")
+    write(".aws/config", f"[default]\nregion = us-east-1\ncredential_process = cat {Path('keys.json').absolute()}\n")
+    assert len(gs.Corpus(signed)) == 1
+    issue("SECOND")
+    expired = 400, "<Code>ExpiredToken</Code>"
+    proxy.intercept = lambda _, __, headers: expired if "FIRST/" in headers["Authorization"] else None
+    assert_audio(gs.Corpus(signed), [noise(700)])
+    faults = [expired] * 3
+    proxy.intercept = lambda *_: faults.pop() if faults else None
+    assert_audio(gs.Corpus(signed), [noise(700)])
+    assert not faults
