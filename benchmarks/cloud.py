@@ -52,7 +52,7 @@ def fields() -> list[gs.Field]:
 
 def our_speed(path: str, run_length: int | None, steps: int | None = None) -> Speed:
     """An epoch or so many steps, from first to last, so that nothing is fetched outside the time or left unplayed."""
-    corpus = gs.Corpus([path] * COPIES)
+    corpus = gs.Corpus([gs.Corpus(path)] * COPIES)
     loader = gs.Loader(corpus, gs.Buckets(200, run_length=run_length), fields(), steps_per_epoch=steps)
     return timed(lambda: sum(map(seconds_in, loader)))
 
@@ -113,9 +113,10 @@ def play_on_hosts(url: str, is_mix: bool, hosts: int, seconds: float, steps: int
     examples = samples = 0
     for host in range(hosts):
         with tempfile.TemporaryDirectory() as os.environ["XDG_CACHE_HOME"]:
-            corpus = gs.Corpus([url] * COPIES)
             if is_mix:
-                corpus = gs.Mix([gs.Corpus(url), gs.Corpus([url] * 2), corpus], [1, 2, 5])
+                corpus = gs.Mix([gs.Corpus(url) for _ in range(3)], [1, 2, 5])
+            else:
+                corpus = gs.Corpus([gs.Corpus(url)] * COPIES)
             batching = gs.Buckets(seconds, shapes=2 if is_mix else 4, rows_multiple=24, run_length=RUN_LENGTH)
             for batch in gs.Loader(corpus, batching, fields(), shard=(host, hosts), steps_per_epoch=steps):
                 examples += int(batch["valid"].sum())
@@ -130,7 +131,7 @@ def count_requests(server: object_store.ObjectStore, name: str, mean_seconds: fl
     with own_process() as process:
         for is_mix, hosts in itertools.product((False, True), (1, 3, 8)):
             server.take_answers()
-            budget = (33 if is_mix or mean_seconds > 2 else 200) * mean_seconds
+            budget = 400 if mean_seconds > 2 else 150
             steps = 16 * RUN_LENGTH if is_mix else None
             played = process.submit(play_on_hosts, f"s3://speech/{name}", is_mix, hosts, budget, steps)
             examples, needed = played.result()

@@ -109,6 +109,8 @@ class _Traffic:
         self._bytes = 0
         self._times = collections.deque([_LEAST_PATIENCE / _PATIENCE], maxlen=64)  # of answers, by `_weight`
         self._is_watching = False
+        self._last_answered = 0.0  # the time of the latest answer
+        self._last_overtaker = 0.0  # when the latest attempt that has been answered was sent
 
     def add(self, answers: Answers, requests: Sequence[HttpRequest]) -> None:
         self._waiting.extend((answers, number, request) for number, request in enumerate(requests))
@@ -129,8 +131,16 @@ class _Traffic:
         self._bytes -= exchange.request.size or 0
         self._send_more()
 
-    def note_time(self, seconds: float, size: int) -> None:
-        self._times.append(seconds / _weight(size))
+    def note_answer(self, sent: float, size: int) -> None:
+        self._last_answered = time.monotonic()
+        self._last_overtaker = max(self._last_overtaker, sent)
+        self._times.append((self._last_answered - sent) / _weight(size))
+
+    def is_stalled(self, sent: float, patience: float) -> bool:
+        """Whether an attempt is late for a reason of its own. While all are slow, twins would only add to the queue."""
+        now = time.monotonic()
+        is_overtaken = self._last_overtaker - sent > patience / 2
+        return now - sent > patience and (is_overtaken or now - self._last_answered > patience)
 
     def _watch(self) -> None:
         """Looks for late answers. One timer for all costs less than one for each."""
@@ -186,7 +196,7 @@ class _Exchange:
             self._note_failure(error)
             return
         if self.request.size is not None:
-            self._traffic.note_time(time.monotonic() - started, self.request.size)
+            self._traffic.note_answer(started, self.request.size)
         self.answers.give(self._number, value)
         self.end()
 
@@ -219,7 +229,7 @@ class _Exchange:
             self._give_up()
         elif size is not None and not self._retry:
             patience = max(_LEAST_PATIENCE, _PATIENCE * usual_seconds * _weight(size))
-            if now - self._last_sent > patience * 2 ** (len(self._running) - 1):
+            if self._traffic.is_stalled(self._last_sent, patience * 2 ** (len(self._running) - 1)):
                 self._send()
 
     def _give_up(self) -> None:

@@ -89,7 +89,8 @@ class Download:
         self.requests = len(self.starts)
         if cached:
             starts, stops = places_of(blocks[is_cached])
-            self.starts, self.stops = np.append(self.starts, starts), np.append(self.stops, stops)
+            self.starts = np.append(self.starts, starts)
+            self.stops = np.append(self.stops, stops)
         self.size = int((self.stops - self.starts).sum())
         self._arrived: tuple[list[Any], Positions] | None = None
 
@@ -174,7 +175,8 @@ class FetchedBlocks:
 
     def payload(self, position: int) -> bytes | OSError | None:
         """A block's bytes, the error of its missing shard, or None if it is local."""
-        number, owner = int(self._ranges[position]), int(self._owners[position])
+        number = int(self._ranges[position])
+        owner = int(self._owners[position])
         if number < 0:
             return None
         data = self._arrived[owner][0][number - self._firsts[owner]]
