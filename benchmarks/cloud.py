@@ -24,7 +24,9 @@ from benchmarks.data import RATE, Files, write_files
 from benchmarks.harness import CORES, own_process
 
 RUN_LENGTH = 32
-COPIES = 4  # a corpus is listed so many times, so that a small one fills whole runs in every bucket
+# A corpus is opened so many times, so that a small one fills whole runs in every bucket. Copies that shared one opening
+# would have the same places in storage, and a run would fetch each example once for all of them.
+COPIES = 4
 IN_FLIGHT = 256
 SHUFFLED_EXAMPLES = 5000  # that are timed without runs
 
@@ -52,7 +54,7 @@ def fields() -> list[gs.Field]:
 
 def our_speed(path: str, run_length: int | None, steps: int | None = None) -> Speed:
     """An epoch or so many steps, from first to last, so that nothing is fetched outside the time or left unplayed."""
-    corpus = gs.Corpus([gs.Corpus(path)] * COPIES)
+    corpus = gs.Corpus([path] * COPIES)
     loader = gs.Loader(corpus, gs.Buckets(200, run_length=run_length), fields(), steps_per_epoch=steps)
     return timed(lambda: sum(map(seconds_in, loader)))
 
@@ -116,9 +118,10 @@ def play_on_hosts(url: str, is_mix: bool, hosts: int, seconds: float, steps: int
             if is_mix:
                 corpus = gs.Mix([gs.Corpus(url) for _ in range(3)], [1, 2, 5])
             else:
-                corpus = gs.Corpus([gs.Corpus(url)] * COPIES)
-            batching = gs.Buckets(seconds, shapes=2 if is_mix else 4, rows_multiple=24, run_length=RUN_LENGTH)
-            for batch in gs.Loader(corpus, batching, fields(), shard=(host, hosts), steps_per_epoch=steps):
+                corpus = gs.Corpus([url] * 2)
+            batching = gs.Buckets(seconds, shapes=2, rows_multiple=24, run_length=RUN_LENGTH)
+            length: dict[str, Any] = {"steps_per_epoch": steps} if steps else {"epochs": 2}
+            for batch in gs.Loader(corpus, batching, fields(), shard=(host, hosts), **length):
                 examples += int(batch["valid"].sum())
                 samples += int(batch["audio_lengths"][batch["valid"]].sum())
     return examples, 2 * samples
