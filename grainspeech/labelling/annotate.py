@@ -1,5 +1,6 @@
 """`annotate`: checks what a layer has, runs this rank's share of the rest, and opens the result."""
 
+import inspect
 import json
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -22,7 +23,7 @@ from grainspeech.labelling.outputs import Kinds, OutputReader
 from grainspeech.labelling.publish import publish
 from grainspeech.labelling.ranks import launched_rank, wait_for_others
 from grainspeech.labelling.runner import Runner
-from grainspeech.labelling.work import Work, refuse_other_inputs, refuse_other_settings
+from grainspeech.labelling.work import Work, refuse_other_inputs, refuse_other_settings, warn_of_other_code
 from grainspeech.loading.batches import Batches
 from grainspeech.store.folders import locate
 from grainspeech.store.layers import LayerJob, part_folder
@@ -82,6 +83,7 @@ def annotate(
     last = parts[-1] if parts else None
     if last:
         refuse_other_settings(layer, last.info.job.settings, settings)
+        warn_of_other_code(layer, last.info.job.code, _hash_code(function))
     if last and last.info.job.stop == len(view):
         job = last.info.job
         if job.corpus == view.stores.fingerprint:  # after an append, every column has a new checksum
@@ -99,6 +101,7 @@ def annotate(
         view=view.fingerprint,
         examples=hash_examples(view, first, len(view)),
         settings=settings,
+        code=_hash_code(function),
         inputs=_inputs(batches),
         tasks=math.ceil(batches.plan.steps / task_steps),
     )
@@ -178,11 +181,20 @@ def _describe_function(function: Any) -> str:
         elif isinstance(value, bool | int | float | str) and not str(value).startswith("cuda"):
             yield f"{name}={value!r}".removeprefix("=")
 
-    listed = []
+    listed: list[str] = []
     for name, value in sorted(bound_arguments(function).items()):
         if not name.startswith("__") and not name.endswith(("device", "rank")):
             listed += constants(name, value)
     return f"{function_name(function)}({', '.join(listed)})"
+
+
+def _hash_code(function: Any) -> str:
+    """A hash of its source, or nothing if that is not to be had."""
+    function = getattr(function, "func", function)
+    try:
+        return hash_texts(inspect.getsource(function if hasattr(function, "__name__") else type(function)))
+    except (OSError, TypeError):
+        return ""
 
 
 def _kinds_so_far(work: Work, left: set[int]) -> Kinds | None:

@@ -7,6 +7,7 @@ import contextlib
 import json
 import shutil
 import tempfile
+import warnings
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -36,6 +37,16 @@ def refuse_other_inputs(folder: Location, begun: str, now: str) -> None:
     refuse_other_settings(folder, {key: begun}, {key: now})
 
 
+def warn_of_other_code(folder: Location, begun: str, now: str) -> None:
+    """Other code is no error, since a function that failed must be mended before its job can go on."""
+    if begun and now and begun != now:
+        warnings.warn(
+            f"The function's code has changed since the layer {folder} was begun. The results that are there are kept. "
+            "To compute them again, delete the layer, or name another output.",
+            stacklevel=1,
+        )
+
+
 class Work:
     """The tasks of one job, as any rank sees them."""
 
@@ -56,7 +67,9 @@ class Work:
                 )
             self._put_json(_JOB_FILE, self.job.model_dump())
         try:
-            self.check(LayerJob.model_validate(self._read_json(_JOB_FILE)))
+            begun = LayerJob.model_validate(self._read_json(_JOB_FILE))
+            self.check(begun)
+            warn_of_other_code(self.folder, begun.code, self.job.code)
         except FileNotFoundError:
             if not self.is_published():
                 raise
@@ -92,17 +105,17 @@ class Work:
 
     def finish_task(self, task: int, shards: list[Path], result: dict[str, Any]) -> None:
         put_files(shards, self.folder)
-        self._put_json(_result_file(task), result | {"job": self.job.model_dump()})
+        self._put_json(_result_file(task), result | {"job": self.job.model_dump()}, is_relied_on=False)
 
     def result(self, task: int) -> dict[str, Any]:
         result = self._read_json(_result_file(task))
         self.check(LayerJob.model_validate(result["job"]))  # two jobs may have begun at the same moment
         return result
 
-    def _put_json(self, name: str, value: Any) -> None:
+    def _put_json(self, name: str, value: Any, is_relied_on: bool = True) -> None:
         with self.scratch() as scratch:
             (scratch / name).write_text(json.dumps(value, separators=(",", ":")))
-            put_files([scratch / name], self._hidden)
+            put_files([scratch / name], self._hidden, is_relied_on)
 
     def _read_json(self, name: str) -> Any:
         try:

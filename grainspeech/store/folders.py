@@ -43,14 +43,18 @@ def file_names(folder: Location) -> set[str]:
         return set()
 
 
-def put_files(files: Sequence[Path], folder: Location) -> None:
-    """Gives a folder these files, each whole or not at all. A local folder must exist, on the same file system."""
+def put_files(files: Sequence[Path], folder: Location, is_relied_on: bool = True) -> None:
+    """Gives a folder these files, each whole or not at all. A local folder must exist, on the same file system.
+
+    Files that are not `is_relied_on` may be missing after a power cut, even if later ones are there.
+    """
     if isinstance(folder, RemotePath):
         upload({file: file.name for file in files}, folder)
-    elif files:
-        for file in files:
-            sync(file)
-            file.replace(folder / file.name)
+        return
+    for file in files:
+        sync(file)
+        file.replace(folder / file.name)
+    if files and is_relied_on:
         sync(folder)
 
 

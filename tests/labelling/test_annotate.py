@@ -7,9 +7,13 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 import grainspeech as gs
 from grainspeech.labelling import publish, ranks
+from grainspeech.labelling.outputs import column_type
+from grainspeech.store.column_types import merge_types, type_of
 from helpers import (
     RATE,
     assert_same_batches,
@@ -152,10 +156,16 @@ def test_a_vad_cuts_recordings_and_the_segments_can_be_labelled():
 def test_new_supervisions_change_the_text_as_with_column_does():
     corpus = written({"audio": noise(RATE, i), "sample_rate": RATE, "text": f"old {i}"} for i in range(8))
     turns = [[{"start": 0.1, "duration": 0.5, "text": "new" if i == 6 else None}] for i in range(8)]
-    view = columns(corpus, lambda batch: {"supervisions": [turns[i] for i in batch["index"]]})
     expected = corpus.with_column("supervisions", turns)
-    assert view.column("text") == expected.column("text") and view.column("text")[5:7] == ["old 5", "new"]
-    assert view.column("supervisions") == expected.column("supervisions")
+
+    def find_turns(batch):
+        return {"supervisions": [turns[i] for i in batch["index"]]}
+
+    columns(corpus[:3], find_turns, output="in two parts")  # the first of which changes no text
+    for output in ("at once", "in two parts"):
+        view = columns(corpus, find_turns, output=output)
+        assert view.column("text") == expected.column("text") and view.column("text")[5:7] == ["old 5", "new"]
+        assert view.column("supervisions") == expected.column("supervisions")
 
 
 def test_windows_get_columns(corpus):
@@ -225,12 +235,25 @@ def test_a_finished_layer_is_not_taken_for_that_of_other_arguments_or_data(corpu
     def scaled(batch, by):
         return {"scaled": batch["snr"] * by}
 
-    fields = [gs.Label("snr")]
+    fields = [gs.Label("snr", kind="regression")]
     columns(corpus, functools.partial(scaled, by=2), fields=fields)
     with refused(r"was scaled\(by=2\) and is now scaled\(by=3\)"):
         columns(corpus, functools.partial(scaled, by=3), fields=fields)
     with refused("the data that the fields read"):
         columns(corpus.with_column("snr", [0.5] * 60), functools.partial(scaled, by=2), fields=fields)
+
+
+def test_a_function_whose_code_has_changed_gets_a_warning_with_the_old_results(corpus):
+    columns(corpus[:4], lambda batch: {"x": batch["index"]})
+    with pytest.warns(UserWarning, match="code has changed"):
+        assert columns(corpus[:4], lambda batch: {"x": -batch["index"]}).column("x") == [0, 1, 2, 3]
+
+
+@given(
+    st.lists(st.none() | st.booleans() | st.integers() | st.floats() | st.text(max_size=2)) | st.lists(st.integers())
+)
+def test_the_short_cuts_to_a_column_s_type_give_that_of_all_its_values(values):
+    assert column_type(values) == functools.reduce(merge_types, map(type_of, values), "null")
 
 
 @pytest.mark.parametrize(
@@ -317,7 +340,7 @@ def test_after_an_append_only_the_new_examples_are_annotated():
         assert sorted(seen) == list(numbers)
     assert_labels(grown.write("copy", workers=1))
     windows = columns(grown.windows(0.5), peak, output="peaks")
-    assert windows.column("peak") == [window["audio"].max() for window in windows]
+    assert windows.column("peak") == one_batch(windows, gs.Audio())["audio"].max(axis=1).tolist()
     for earlier in (gs.load_view("first.view"), gs.Corpus("corpus", as_of=6).with_layer("layer")):
         batches = iter(loader(earlier))
         batches.set_state(state)
