@@ -21,7 +21,7 @@ NAMES = [
         "samplers",
         "tts",
     ),
-    *("layouts", "scale", "labels", "growth", "labelling", "buckets", "start", "gpu"),
+    *("layouts", "scale", "labels", "growth", "labelling", "buckets", "cloud", "run_quality", "start", "gpu"),
 ]
 
 
@@ -36,6 +36,7 @@ def main() -> None:
     parser.add_argument(
         "--millions", type=float, nargs="+", default=[1, 10, 100], help="index sizes, for scale and labels"
     )
+    parser.add_argument("--fsdd", type=Path, help="the Free Spoken Digit Dataset's recordings, for run_quality")
     parser.add_argument("--revision", help="also race this git revision, or only that if no NAME is given")
     parser.add_argument("--device", choices=["cuda", "cpu"], default="cuda", help="cpu tries out the gpu benchmark")
     options = parser.parse_args()

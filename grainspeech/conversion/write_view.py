@@ -28,14 +28,20 @@ _AT_ONCE = 1024  # examples whose columns are in memory together
 
 
 def write_as_corpus(
-    view: View, folder: str | Path, codec: str | None, overwrite: bool, workers: int | None, progress: bool | None
+    view: View,
+    folder: str | Path,
+    layout: str | None,
+    codec: str | None,
+    overwrite: bool,
+    workers: int | None,
+    progress: bool | None,
 ) -> Summary:
     view.require_same_in_every_epoch("write")
     if view.partners:
         raise GrainspeechError("write cannot store pairs. Write the corpus that the trials name, and keep the list.")
     if not len(view):
         raise GrainspeechError(f"write: there are no examples: {view.history()}.")
-    settings = Settings(codec or "original", None, None, False)
+    settings = Settings(codec or "original", None, None, False, layout)
     job = pipeline.Job("write", locate(folder), settings, False, overwrite, workers, progress)
     try:
         return pipeline.run(job, _entries(view, job.workspace.root / "source.view"))
