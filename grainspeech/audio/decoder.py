@@ -2,6 +2,7 @@
 
 import abc
 from collections.abc import Iterator
+from typing import IO
 
 import numpy as np
 
@@ -21,6 +22,7 @@ class Decoder(abc.ABC):
     lossy = False
     is_unfinished = False  # the mark that ends such a file is missing
     declared: int | None = None  # the header's length, which only estimates may trust
+    start_seconds = 0.0  # where its first sample is on its container's clock
     position = 0
 
     @abc.abstractmethod
@@ -62,6 +64,59 @@ class ArrayDecoder(Decoder):
         piece = self._signal[self.position : self.position + samples]
         self.position += len(piece)
         return piece
+
+
+class AfterSilence(Decoder):
+    """Some silence, and then another decoder's samples."""
+
+    def __init__(self, rest: Decoder, seconds: float) -> None:
+        self._rest = rest
+        self._silent_samples = round(seconds * rest.rate)
+        self.rate, self.channels = rest.rate, rest.channels
+        self.dtype, self.lossy = rest.dtype, rest.lossy
+        self.declared = rest.declared and rest.declared + self._silent_samples
+
+    def read(self, samples: int) -> Signal:
+        silent = min(max(self._silent_samples - self.position, 0), samples)
+        piece = np.pad(self._rest.read(samples - silent), ((silent, 0), (0, 0)))
+        self.position += len(piece)
+        return piece
+
+
+class Replay(Decoder):
+    """Another decoder's samples, kept in a file as they come, so that they can be read again without decoding."""
+
+    def __init__(self, source: Decoder, file: IO[bytes]) -> None:
+        self._source = source
+        self._file = file
+        self._failure: BadEntryError | None = None
+        self.rate, self.channels = source.rate, source.channels
+        self.dtype, self.lossy = source.dtype, source.lossy
+        self.declared, self.is_unfinished = source.declared, source.is_unfinished
+
+    def rewound(self) -> "Replay":
+        self.position = 0
+        self._file.seek(0)
+        return self
+
+    def read(self, samples: int) -> Signal:
+        data = self._file.read(samples * self.channels * np.dtype(self.dtype).itemsize)
+        piece = np.frombuffer(data, self.dtype).reshape(-1, self.channels)
+        if len(piece) < samples:
+            fresh = self._decode(samples - len(piece))
+            self._file.write(fresh.tobytes())
+            piece = np.concatenate([piece, fresh])
+        self.position += len(piece)
+        return piece
+
+    def _decode(self, samples: int) -> Signal:
+        if self._failure:  # a decoder that has failed may go on from another place
+            raise self._failure
+        try:
+            return self._source.read(samples)
+        except BadEntryError as error:
+            self._failure = error
+            raise
 
 
 class JoinedChannels(Decoder):

@@ -40,6 +40,7 @@ class _FfmpegDecoder(Decoder):
         if first is None:
             raise BadEntryError("it holds no samples")
         self.rate = first.sample_rate
+        self.start_seconds = first.time or 0.0
         self.channels = len(first.layout.channels)
         self.lossy = stream.codec_context.name not in ("alac", "flac") and "pcm" not in stream.codec_context.name
         is_int16 = first.format.name.startswith("s16")

@@ -43,7 +43,11 @@ def _parse_part(context: click.Context, option: click.Parameter, value: str | No
 @click.option("--channel", type=int, multiple=True, metavar="N", help="Keep this channel, from 0. Repeatable.")
 @click.option("--float32", is_flag=True, help="Store lossy, resampled or averaged audio as float32, not int16.")
 @click.option("--encoding", metavar="NAME", help="Of text files without a byte-order mark. UTF-8 by default.")
-@click.option("--audio-root", metavar="FOLDER", help="Look here first for the files that a manifest names.")
+@click.option(
+    "--audio-root",
+    metavar="FOLDER",
+    help="Look here first for the files that a manifest names. 'FOLDER/**' finds them by name in any subfolder.",
+)
 @click.option(
     "--column",
     "columns",
@@ -58,7 +62,27 @@ def _parse_part(context: click.Context, option: click.Parameter, value: str | No
     multiple=True,
     metavar="NAME=COLUMN",
     callback=_parse_columns,
-    help="Store the files that a column or a Kaldi .scp names as a second recording. Repeatable.",
+    help="Store the files that a column or a Kaldi .scp names, or those of a parallel folder, as a second recording. "
+    "Repeatable.",
+)
+@click.option(
+    "--from-path", metavar="PATTERN", help="Take columns from each file's path, as in 'wav/{speaker}/{video}/*.wav'."
+)
+@click.option(
+    "--strict", is_flag=True, help="Stop at a guess that changes a value, and name the option that settles it."
+)
+@click.option("--decimal-mark", type=click.Choice([".", ","]), help="Of the numbers in a CSV.")
+@click.option(
+    "--time-unit",
+    type=click.Choice(["seconds", "samples", "100ns", "none"]),
+    help="Of the two numbers that open each line of a .txt or .lab. With none, they are words.",
+)
+@click.option(
+    "--tier",
+    "tiers",
+    multiple=True,
+    metavar="NAME",
+    help="A tier of the TextGrids that gives turns. '*' is all that have unknown names. Repeatable.",
 )
 @click.option(
     "--transcripts",
@@ -103,7 +127,10 @@ def _parse_part(context: click.Context, option: click.Parameter, value: str | No
 )
 @click.option("--overwrite", is_flag=True, help="Replace a corpus in OUTPUT.")
 @click.option("--append", is_flag=True, help="Add to the corpus in OUTPUT, without rewriting its audio.")
-@click.option("--dry-run", is_flag=True, help="Show the format, columns, sample rows, hours and sizes. Write nothing.")
+@click.option("--id-prefix", default="", metavar="TEXT", help="Put this before every id, to keep deliveries apart.")
+@click.option(
+    "--dry-run", is_flag=True, help="Show the format, columns, rows, guesses, hours and sizes. Write nothing."
+)
 @work_options
 @click.option("--scheduler", metavar="ADDRESS", help="Run the tasks on this Dask cluster.")
 @click.option(

@@ -1,40 +1,16 @@
-"""What adding to a corpus needs beyond converting: ids that are new, and one index of the old rows and the new."""
+"""What adding to a corpus needs beyond converting: one index of the old rows and the new."""
 
 import functools
-from collections.abc import Iterable, Iterator
-from typing import Any
+from collections.abc import Iterator
 
 import pyarrow as pa
 
-from grainspeech.conversion.scan import short_name
-from grainspeech.formats.entries.entry import Entry, Item, Rejected, name_from_path
 from grainspeech.store.column_types import ValueType, arrow_field, merge_types, to_arrow, to_python, type_of
 from grainspeech.store.index import RESERVED_COLUMNS, Index
 
 
 def _groups(index: Index, names: list[str] | None = None) -> Iterator[pa.Table]:
     return (index.read_group(group, names) for group in range(len(index.starts) - 1))
-
-
-def _is_namesake(name: str, stored_path: Any) -> bool:
-    """Whether a file has the stem of a stored one, and is known to lie in another folder."""
-    other = name_from_path(stored_path) if isinstance(stored_path, str) else ""
-    return "/" in name and "/" in other and name.split("/")[-2] != other.split("/")[-2]
-
-
-def only_new(items: Iterable[Item], index: Index) -> Iterator[Item]:
-    """So that the same append, run twice, does not double the examples."""
-    paths: dict[str, Any] = {}
-    for group in _groups(index, ["id", "path"] if "path" in index.fields else ["id"]):
-        paths.update(zip(group["id"].to_pylist(), group.columns[-1].to_pylist(), strict=True))
-    for item in items:
-        if isinstance(item, Entry) and not item.id and _is_namesake(item.name, paths.get(short_name(item.name))):
-            item.id = item.name
-        if isinstance(item, Entry) and (
-            taken := paths.keys() & ({item.id} if item.id else {item.name, short_name(item.name)})
-        ):
-            item = Rejected(item.place, f"the corpus already has the id {min(taken)!r}")
-        yield item
 
 
 def joined_types(index: Index, added: dict[str, ValueType]) -> dict[str, ValueType]:

@@ -11,13 +11,14 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-from grainspeech.base.errors import BadEntryError, brief
+from grainspeech.base.errors import BadEntryError
 from grainspeech.base.units import format_bytes, format_count, format_duration
 from grainspeech.conversion.recipe import Recipe, Settings
 from grainspeech.conversion.sources import Opener
 from grainspeech.conversion.space import measure
-from grainspeech.conversion.summary import describe_notes, describe_unread, tally
+from grainspeech.conversion.summary import describe_guesses, describe_notes, describe_unread, tally, tally_guesses
 from grainspeech.formats.entries.entry import Entry, Item, Rejected, Unread
+from grainspeech.formats.entries.guesses import show_values
 from grainspeech.formats.entries.paths import is_audio_name, walk_names
 from grainspeech.formats.parsing.text_files import find_unpacker
 from grainspeech.remote.mirror import open_file
@@ -46,6 +47,7 @@ class Preview:
     first_bad: str | None
     notes: dict[str, int]
     unread: list[dict[str, Any]]
+    guesses: list[dict[str, Any]]  # as in a summary, among the entries that were read
 
     def __str__(self) -> str:
         count = format_count(self.examples or self.read, "example")
@@ -56,7 +58,7 @@ class Preview:
         sizes = ", ".join(f"{codec} {format_bytes(size)}" for codec, size in self.bytes.items())
         names = (ours if ours == theirs else f"{ours} (from {theirs})" for ours, theirs in self.columns.items())
         lines = [f"Format: {', '.join(self.formats)}", f"Columns: {', '.join(names) or 'none'}"]
-        lines += ["  " + ", ".join(f"{key}={brief(value, 60)}" for key, value in row.items()) for row in self.rows]
+        lines += [f"  {show_values(row)}" for row in self.rows]
         if self.measured:
             lines += [
                 f"{count}, {format_duration(self.seconds)} of audio, judged by {self.measured:,}.",
@@ -65,10 +67,13 @@ class Preview:
         else:
             lines.append(f"{count}. No audio could be measured.")
         lines += [f"Bad entries: {self.bad:,}. The first: {self.first_bad}"] if self.bad else []
-        return "\n".join([*lines, *describe_notes(self.notes), *describe_unread(self.unread), "Nothing was written."])
+        lines += describe_notes(self.notes) + describe_guesses(self.guesses) + describe_unread(self.unread)
+        return "\n".join([*lines, "Nothing was written."])
 
 
-def preview(items: Iterable[Item], inputs: list[tuple[str, Path]], settings: Settings, output: str) -> Preview:
+def preview(
+    items: Iterable[Item], inputs: list[tuple[str, Path]], settings: Settings, output: str, id_prefix: str
+) -> Preview:
     first = list[Entry]()
     sample = list[Entry]()
     step = 1
@@ -76,6 +81,7 @@ def preview(items: Iterable[Item], inputs: list[tuple[str, Path]], settings: Set
     bad = list[str]()
     unread = dict[str, Unread]()
     notes = Counter[str]()
+    guesses = dict[str, dict[str, Any]]()
     columns = dict[str, str]()
     deadline = time.monotonic() + _READING_SECONDS
     stopped_at = None
@@ -94,6 +100,7 @@ def preview(items: Iterable[Item], inputs: list[tuple[str, Path]], settings: Set
                 sample, step = sample[::2], 2 * step
             read += 1
             notes.update(item.notes)
+            tally_guesses(guesses, item)
             columns |= {name: name for name in item.columns if name not in columns}
             columns |= {ours: theirs for ours, theirs in item.roles.items() if theirs}
         if read + len(bad) >= (_MOST_MEASURED if time.monotonic() > deadline else MOST_READ):
@@ -106,7 +113,7 @@ def preview(items: Iterable[Item], inputs: list[tuple[str, Path]], settings: Set
     return Preview(
         list(dict.fromkeys(format for format, _ in inputs)),
         columns,
-        [{"id": entry.id or entry.name, **entry.columns} for entry in first],
+        [{"id": id_prefix + (entry.id or entry.name), **entry.columns} for entry in first],
         read,
         measured,
         examples,
@@ -116,6 +123,7 @@ def preview(items: Iterable[Item], inputs: list[tuple[str, Path]], settings: Set
         bad[0] if bad else None,
         dict(notes),
         [each.report(output, settings.arguments()) for each in unread.values()],
+        list(guesses.values()),
     )
 
 

@@ -24,6 +24,8 @@ def store_original(
     source = recipes[0].sources[0]
     if len(recipes) > MAX_SEGMENTS or len(recipes[0].sources) > 1 or source.access in ("lhotse", "command"):
         return None
+    if source.lead_seconds:
+        return None
     try:
         with opener.open_bytes(source) as file:
             data = file.read(_MAX_BYTES + 1)

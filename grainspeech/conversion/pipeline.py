@@ -16,11 +16,11 @@ from tqdm import tqdm
 from grainspeech.audio.fastflac import require_encoder
 from grainspeech.base.errors import GrainspeechError
 from grainspeech.base.units import format_bytes
-from grainspeech.conversion.append import only_new
 from grainspeech.conversion.executors import run_locally, run_on_dask
 from grainspeech.conversion.moving_in import publish_appended, publish_new
 from grainspeech.conversion.publish import stage_corpus
 from grainspeech.conversion.recipe import Settings
+from grainspeech.conversion.repeats import only_new
 from grainspeech.conversion.scan import stop_at
 from grainspeech.conversion.space import check_space, smaller_output
 from grainspeech.conversion.summary import Summary
@@ -51,6 +51,7 @@ class Job(NamedTuple):
     scheduler: str | None = None
     reword: Callable[[str], str] = str  # for the places in reports
     append: bool = False
+    id_prefix: str = ""
 
     @property
     def workspace(self) -> Workspace:
@@ -71,14 +72,14 @@ def run(job: Job, items: Iterable[Item]) -> Summary:
         base = Store(job.output) if job.append else None
         bucket = Upload(job.output, workspace) if isinstance(job.output, RemotePath) else None
         folder = workspace.root / f"plan-{secrets.token_hex(8)}"
-        plan = _make_plan(job, only_new(items, base.index) if base else items, folder)
+        plan = _make_plan(job, only_new(items, base, job.settings, job.id_prefix) if base else items, folder)
         if bucket:
             _run_and_send(job, plan, bucket)
-            files, metadata, summary = stage_corpus(plan, job.output, job.reword, None, bucket.revision)
+            files, metadata, summary = stage_corpus(plan, job.output, job.reword, None, bucket.revision, job.id_prefix)
             bucket.finish(files, metadata)
         else:
             _run_tasks(job, plan, plan.tasks)
-            files, metadata, summary = stage_corpus(plan, workspace.output, job.reword, base, 0)
+            files, metadata, summary = stage_corpus(plan, workspace.output, job.reword, base, 0, job.id_prefix)
             publish = publish_appended if job.append else publish_new
             publish(workspace, files, metadata)
     return summary

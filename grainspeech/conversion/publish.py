@@ -7,7 +7,7 @@ import shutil
 from collections import Counter
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -48,7 +48,12 @@ class Staged(NamedTuple):
 
 
 def stage_corpus(
-    plan: TaskPlan, output: Location, reword: Callable[[str], str], base: Store | None, revision: int
+    plan: TaskPlan,
+    output: Location,
+    reword: Callable[[str], str],
+    base: Store | None,
+    revision: int,
+    id_prefix: str = "",
 ) -> Staged:
     """With `base`, the examples go after that corpus's. `revision` names the files of the streams that are new."""
     stage = plan.folder / "corpus"
@@ -85,7 +90,8 @@ def stage_corpus(
         second = np.load(stage / layout.spans_file(name, streams[name].revision), mmap_mode="r")
         odd += count_odd_recordings(name, second[before:], spans[before:])
     groups = itertools.chain(
-        old_groups(base.index, types) if base else (), _index_groups(plan, types, kept, spans[before:], blocks, odd)
+        old_groups(base.index, types) if base else (),
+        _index_groups(plan, types, kept, spans[before:], blocks, odd, id_prefix),
     )
     checksums = write_index(stage / layout.revised(layout.INDEX_FILE, revision), schema, groups)
     notes |= +odd
@@ -107,9 +113,13 @@ def stage_corpus(
     unread = [each.report(str(output), plan.tasks[0].settings.arguments()) for each in _reworded(plan.unread, reword)]
     unread = [group | {"command": None} for group in unread] if base else unread  # it would replace the corpus
     totals = len(spans), metadata.seconds, size, len(shards), len(skipped)
-    return Staged(
-        moves, metadata, Summary(folder, *totals, report if skipped else None, notes, unread, is_annotated(types))
-    )
+    guesses = [_reworded_guess(guess, reword) for guess in plan.guesses]
+    summary = Summary(folder, *totals, report if skipped else None, notes, unread, is_annotated(types), guesses)
+    return Staged(moves, metadata, summary)
+
+
+def _reworded_guess(guess: dict[str, Any], reword: Callable[[str], str]) -> dict[str, Any]:
+    return guess | {"example": reword(guess["example"]), "options": reword(guess["options"])}
 
 
 def _reworded(unread: list[Unread], reword: Callable[[str], str]) -> list[Unread]:
@@ -218,14 +228,20 @@ def _join_stream(
 
 
 def _index_groups(
-    plan: TaskPlan, types: dict[str, ValueType], kept: NDArray[np.bool_], spans: Table, blocks: Table, odd: Counter[str]
+    plan: TaskPlan,
+    types: dict[str, ValueType],
+    kept: NDArray[np.bool_],
+    spans: Table,
+    blocks: Table,
+    odd: Counter[str],
+    id_prefix: str,
 ) -> Iterator[list[pa.Array]]:
     """It adds to `odd` as it goes."""
     numbered = itertools.compress(zip(read_labels(plan.folder), plan.entries["repeat"], strict=True), kept)
     for first in range(0, len(spans), GROUP_ROWS):
         ids, rows = [], []
         for label, repeat in itertools.islice(numbered, GROUP_ROWS):
-            name = label.id or (short_name(label.name) if plan.short_names else label.name)
+            name = id_prefix + (label.id or (short_name(label.name) if plan.short_names else label.name))
             ids.append(f"{name}#{repeat + 1}" if repeat else name)
             rows.append(label.columns)
         if "supervisions" in types:

@@ -16,7 +16,7 @@ import xxhash
 
 from grainspeech.base.errors import BadEntryError, GrainspeechError
 from grainspeech.conversion.recipe import Recipe
-from grainspeech.conversion.summary import tally
+from grainspeech.conversion.summary import tally, tally_guesses
 from grainspeech.conversion.task import RECIPES_FILE
 from grainspeech.formats.entries.entry import ArraySource, Entry, Item, Rejected, Source, Unread
 from grainspeech.store.column_types import ValueType, merge_types, type_of
@@ -37,7 +37,7 @@ SCANNED = np.dtype(
             "name",  # of the id or the name to make one from,
             "short_name",  # and of that name without its folders
             "has_id",
-            "is_packed",
+            "is_packed",  # whether its container is read in one pass, and so stays in one task
             "member",  # where the recording starts in its container
             "size",  # of the recording, and of the arrays
             "array_size",
@@ -76,6 +76,7 @@ class Scan(NamedTuple):
     rejected: list[tuple[int, str, str]]  # entries before it, place, cause
     notes: dict[str, int]
     unread: list[Unread]
+    guesses: list[dict[str, Any]]
 
 
 def stop_at(place: str, cause: str) -> GrainspeechError:
@@ -101,6 +102,7 @@ def read_labels(folder: Path) -> Iterator[SpooledColumns]:
 def scan(items: Iterable[Item], folder: Path, skip_errors: bool) -> Scan:
     rejected = []
     unread = dict[str, Unread]()
+    guesses = dict[str, dict[str, Any]]()
     with open(folder / LABELS_FILE, "wb") as labels, open(folder / RECIPES_FILE, "wb") as recipes:
         spool = _Spool(labels, recipes)
         for item in items:
@@ -110,13 +112,15 @@ def scan(items: Iterable[Item], folder: Path, skip_errors: bool) -> Scan:
             if isinstance(item, Entry):
                 try:
                     spool.add(item)
+                    tally_guesses(guesses, item)
                     continue
                 except BadEntryError as error:
                     item = Rejected(item.place, str(error))
             if not skip_errors:
                 raise stop_at(*item)
             rejected.append((len(spool.numbers) // len(SCANNED.descr), *item))
-    return Scan(np.frombuffer(spool.numbers, SCANNED), spool.column_types, rejected, spool.notes, list(unread.values()))
+    entries = np.frombuffer(spool.numbers, SCANNED)
+    return Scan(entries, spool.column_types, rejected, spool.notes, list(unread.values()), list(guesses.values()))
 
 
 def free_column_names(columns: dict[str, Any]) -> dict[str, Any]:
@@ -183,7 +187,7 @@ class _Spool:
                 _hash(name),
                 _hash(short_name(name) if entry.id is None else name),
                 entry.id is not None,
-                first.access == "packed",
+                first.access == "packed" or (first.access == "file" and entry.channels is not None),
                 first.start,
                 sum(size for size, _ in stats[: len(entry.sources)]),
                 sum(size for size, _ in stats[len(entry.sources) :]),

@@ -111,7 +111,7 @@ class ShardBuilder:
         begun = list[int]()
         group = itertools.chain(taken, group)
         try:
-            with self._opener.open_audio(head.sources) as decoder:
+            with self._opener.open_channels(head.sources, head.channels) as decoder:
                 if is_main or decoder.channels > 1:
                     stored_format = StoredFormat(decoder, head.channels, self._settings)
                 else:  # a clean mono recording goes with any channel of a noisy one

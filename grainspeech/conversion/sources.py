@@ -13,7 +13,7 @@ from typing import Any, BinaryIO, cast
 import numpy as np
 
 from grainspeech.audio.decode import open_decoder
-from grainspeech.audio.decoder import ArrayDecoder, Decoder, JoinedChannels
+from grainspeech.audio.decoder import AfterSilence, ArrayDecoder, Decoder, JoinedChannels, Replay
 from grainspeech.audio.samples import narrowest
 from grainspeech.base.errors import BadEntryError, brief
 from grainspeech.conversion.downloads import Downloads
@@ -55,15 +55,25 @@ class Opener(contextlib.AbstractContextManager["Opener"]):
     def __init__(self, upcoming: Iterable[Source] = ()) -> None:
         self._downloads = Downloads(upcoming)
         self._open: tuple[object, Any] | None = None
+        self._shared: tuple[tuple[Source, ...], Replay] | None = None
+        self._shared_files = contextlib.ExitStack()
 
     def __exit__(self, *_: object) -> None:
+        self._stop_sharing()
+        self._close_container()
+
+    def _stop_sharing(self) -> None:
+        self._shared = None
+        self._shared_files.close()
+
+    def _close_container(self) -> None:
         if self._open:
             self._open[1].close()
         self._open = None
 
     def _container(self, key: object, open_it: Callable[[], Any]) -> Any:
         if not self._open or self._open[0] != key:
-            self.__exit__()
+            self._close_container()
             self._open = key, open_it()
         return self._open[1]
 
@@ -88,7 +98,7 @@ class Opener(contextlib.AbstractContextManager["Opener"]):
             if source.access in ("range", "packed", "inline"):
                 return _copy(self.seek(source), source.size)
         except UNPACK_ERRORS as error:
-            self.__exit__()
+            self._close_container()
             raise BadEntryError(f"it cannot be read ({getattr(error, 'strerror', None) or error})") from None
         raise BadEntryError("it is a special file, or a link to nothing earlier in the tar")
 
@@ -109,7 +119,7 @@ class Opener(contextlib.AbstractContextManager["Opener"]):
             cell = self._container((source.path, column), lambda: CellReader(source.path, column)).read(source.start)
             return cell[int(in_list[2])] if in_list else cell
         except (OSError, ValueError) as error:
-            self.__exit__()
+            self._close_container()
             raise BadEntryError(f"it cannot be read ({error})") from None
 
     def _open_cell(self, source: Source) -> BinaryIO:
@@ -138,13 +148,33 @@ class Opener(contextlib.AbstractContextManager["Opener"]):
                 self.open_bytes(source) as file,
                 open_decoder(file, trust_header=source.access != "command") as decoder,
             ):
-                yield decoder
+                yield AfterSilence(decoder, source.lead_seconds) if source.lead_seconds else decoder
 
     @contextlib.contextmanager
     def open_audio(self, sources: tuple[Source, ...]) -> Iterator[Decoder]:
         with contextlib.ExitStack() as stack:
             decoders = [stack.enter_context(self._open_one(source)) for source in sources]
             yield decoders[0] if len(decoders) == 1 else JoinedChannels(decoders)
+
+    @contextlib.contextmanager
+    def open_channels(self, sources: tuple[Source, ...], channels: tuple[int, ...] | None) -> Iterator[Decoder]:
+        """As `open_audio`, for a caller that keeps only `channels` and may come back for the others.
+
+        A lossy file can only be decoded from its start, so its samples are kept on disk until another is opened.
+        """
+        if self._shared and self._shared[0] == sources:
+            yield self._shared[1].rewound()
+            return
+        self._stop_sharing()
+        with contextlib.ExitStack() as stack:
+            decoder = stack.enter_context(self.open_audio(sources))
+            if not (decoder.lossy and channels and len(channels) < decoder.channels):
+                yield decoder
+                return
+            replay = Replay(decoder, stack.enter_context(tempfile.TemporaryFile()))
+            yield replay
+            self._shared = sources, replay
+            self._shared_files = stack.pop_all()
 
 
 def _scratch_file() -> BinaryIO:

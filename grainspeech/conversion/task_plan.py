@@ -38,6 +38,7 @@ class TaskPlan:
         self.rejected: list[tuple[int, str, str]] = fields["rejected"]
         self.notes: dict[str, int] = fields["notes"]
         self.unread = [Unread(*each) for each in fields["unread"]]
+        self.guesses: list[dict[str, Any]] = fields["guesses"]
         self.short_names: bool = fields["short_names"]
         self.entries = np.load(folder / _ENTRIES_FILE, mmap_mode="r").view(np.ndarray)
         self.tasks = [
@@ -82,6 +83,7 @@ def write_plan(items: Iterable[Item], folder: Path, settings: Settings, skip_err
         "rejected": scanned.rejected,
         "notes": scanned.notes,
         "unread": list(map(dataclasses.astuple, scanned.unread)),
+        "guesses": scanned.guesses,
         "short_names": short_names,
         "tasks": tasks,
     }

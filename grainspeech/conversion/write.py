@@ -2,6 +2,7 @@
 
 import io
 import os
+import warnings
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, BinaryIO, Literal
@@ -22,6 +23,7 @@ from grainspeech.formats.entries.entry import (
     ArraySource,
     Entry,
     Item,
+    Rule,
     Source,
     SourceRange,
     attempt,
@@ -33,6 +35,11 @@ from grainspeech.store.column_types import plain_value
 from grainspeech.store.folders import locate
 
 _MAX_CHANNELS = 256
+_SPAN_KEYS = ("file", "start", "end", "channel")
+_UNCUT = (
+    "Examples with a 'start' and an 'end' beside their file, which are stored as columns and cut nothing "
+    "(to cut, give 'audio' as {'file': ..., 'start': ..., 'end': ...})"
+)
 _CLOCK_RATE = 16000  # that times an example without audio
 
 
@@ -51,14 +58,16 @@ def write_corpus(
     overwrite: bool = False,
     workers: Count | None = None,
     progress: bool | None = None,
+    id_prefix: str = "",
 ) -> Summary:
     """Writes a corpus from dicts, one at a time. Other arguments are as for `convert`.
 
     Args:
       examples: Each has `audio`: a path, the bytes of an audio file, or an int16 or float array of shape
-        (samples,) or (samples, channels) with its `sample_rate`. With a path or bytes, an `offset`,
-        with or without `duration`, selects a segment. `id` is optional. Other numpy arrays become named arrays, frames
-        first, and everything else becomes a column. An example that has arrays needs no audio: it lasts its
+        (samples,) or (samples, channels) with its `sample_rate`. A part of a file is `{"file": path, "start": seconds,
+        "end": seconds, "channel": number or list}`, in which only `file` is needed. With a path or bytes, an `offset`,
+        with or without `duration`, selects a segment too. `id` is optional. Other numpy arrays become named arrays,
+        frames first, and everything else becomes a column. An example that has arrays needs no audio: it lasts its
         `duration`, or as long as its first array with a frame rate. One of text alone has `audio` None.
       frame_rates: Frames a second of the named arrays that are series in time.
       streams: The keys that hold second recordings, in any form that `audio` can have; or a mapping from names to keys.
@@ -69,9 +78,13 @@ def write_corpus(
     """
     settings = Settings(codec, sample_rate, channels, float32)
     job = pipeline.Job("write_corpus", locate(output), settings, on_error == "skip", overwrite, workers, progress)
+    job = job._replace(id_prefix=id_prefix)
     keys = streams if isinstance(streams, Mapping) else {name: name for name in streams}
     items = _items(examples, job.workspace.root / "inline.bin", frame_rates or {}, keys)
-    return pipeline.run(job, with_transcripts(items, settings))
+    summary = pipeline.run(job, with_transcripts(items, settings))
+    if _UNCUT in summary.notes:
+        warnings.warn(f"{_UNCUT}: {summary.notes[_UNCUT]:,}", stacklevel=1)
+    return summary
 
 
 def _items(
@@ -105,6 +118,24 @@ def _source(audio: Any, sample_rate: Any, file: BinaryIO) -> Source:
     return _spool(file, audio if isinstance(audio, bytes) else _to_file(audio, sample_rate))
 
 
+def _span(audio: Mapping[str, Any]) -> tuple[str, SourceRange, tuple[int, ...] | None]:
+    """The file, the stretch and the channels that a dict names."""
+    if not isinstance(audio.get("file"), str | os.PathLike) or audio.keys() - _SPAN_KEYS:
+        raise BadEntryError(
+            f"a part of a file has a path as 'file', and any of {_SPAN_KEYS[1:]}; this is {brief(audio)}"
+        )
+    start = parse_number("start", audio.get("start")) or 0.0
+    end = parse_number("end", audio.get("end"))
+    if start < 0 or (end is not None and end <= start):
+        raise BadEntryError(f"it starts at {start:g} s and ends at {end} s")
+    given = audio.get("channel")
+    channels = None if given is None else np.atleast_1d(given)
+    if channels is not None and (channels.ndim != 1 or channels.dtype.kind not in "iu" or not channels.size):
+        raise BadEntryError(f"channel is {brief(given)}; it must be a whole number, from 0, or a list of them")
+    picked = None if channels is None else tuple(channels.tolist())
+    return os.fspath(audio["file"]), SourceRange(Rule.ENDS, start, end), picked
+
+
 def _entry(
     place: str, name: str, example: Any, file: BinaryIO, frame_rates: Mapping[str, float], streams: Mapping[str, str]
 ) -> Entry:
@@ -121,6 +152,10 @@ def _entry(
         entry.rate, entry.notes = _CLOCK_RATE, ("Examples with no audio and no arrays, stored as columns alone",)
     elif audio is None:
         _time_by_arrays(entry, fields, frame_rates)
+    elif isinstance(audio, Mapping):
+        path, entry.segment, entry.channels = _span(audio)
+        entry.sources = (_source(path, None, file),)
+        entry.name = name_from_path(path, entry.segment.start)
     else:
         entry.sources = (_source(audio, sample_rate, file),)
     if _is_file(audio):
@@ -128,9 +163,11 @@ def _entry(
         if start is not None:
             fields.pop("duration", None)
             entry.segment = SourceRange(start=max(start, 0.0), extent=duration)
+        elif {"start", "end"} <= fields.keys():
+            entry.notes += (_UNCUT,)
         if not isinstance(audio, bytes):
             entry.name = name_from_path(os.fspath(audio), entry.segment.start)
-    else:
+    elif not isinstance(audio, Mapping):
         for measured in ("sample_rate", "num_samples", "channels", "duration"):  # as a Corpus's own examples have
             fields.pop(measured, None)
     for key, value in fields.items():
@@ -141,6 +178,9 @@ def _entry(
     for stream, recording in recordings.items():
         if recording is None:
             entry.notes += (f"Examples with no {streams[stream]!r}, stored without the recording {stream!r}",)
+        elif isinstance(recording, Mapping):
+            path, segment, picked = _span(recording)
+            entry.arrays[stream] = ArraySource("recording", _source(path, None, file), segment=segment, channels=picked)
         elif _is_file(recording) and audio is not None:
             entry.arrays[stream] = entry.recording_beside(_source(recording, sample_rate, file))
         else:

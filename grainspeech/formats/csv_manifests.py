@@ -8,8 +8,15 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from grainspeech.base.errors import BadEntryError, GrainspeechError
-from grainspeech.formats.entries.column_meanings import SYNONYMS, ColumnMap, meaning_of_stop
+from grainspeech.formats.entries.column_meanings import (
+    STOP_IS_SAMPLES,
+    STOP_IS_SECONDS,
+    SYNONYMS,
+    ColumnMap,
+    meaning_of_stop,
+)
 from grainspeech.formats.entries.entry import Entry, Item, ReadOptions, Rejected, attempt
+from grainspeech.formats.entries.guesses import Guess, repeated, show_values
 from grainspeech.formats.entries.paths import Finder, is_audio_name
 from grainspeech.formats.parsing.csv_file import CsvFile
 
@@ -21,7 +28,7 @@ def audio_column_names(options: ReadOptions) -> tuple[str, ...]:
 def read_csv(paths: list[Path], options: ReadOptions) -> Iterator[Item]:
     for path in paths:
         text_columns = [options.columns.get(ours, "") for ours in ("audio", "id", "text", "speaker")]
-        file = CsvFile(path, options.encoding, audio_column_names(options), text_columns)
+        file = CsvFile(path, options.encoding, audio_column_names(options), text_columns, options.decimal_mark)
         try:
             columns = ColumnMap(file.names, options.columns)
             columns.require("audio")
@@ -36,11 +43,20 @@ def read_csv(paths: list[Path], options: ReadOptions) -> Iterator[Item]:
         columns = ColumnMap(file.names, meaning | dict(options.columns))
         ignores_stop = meaning.get("start") == ""
         finder = Finder(path, options)
-        for row in file:
+        for row, number_guesses in file.rows_and_guesses():
             item = row if isinstance(row, Rejected) else attempt(row[0], columns.file_entry, *row, finder)
+            if isinstance(item, Entry):
+                item.guesses += number_guesses
             if ignores_stop and isinstance(item, Entry):
                 item.notes += ("stop_ignored",)
+                item.guesses += (_whole_file_guess(item, keys[1]),)
             yield item
+
+
+def _whole_file_guess(entry: Entry, stop: str) -> Guess:
+    example = f"{entry.place}: {show_values({stop: entry.columns[stop]})}"
+    others = (("it ends the example, in samples", STOP_IS_SAMPLES), ("it ends it in seconds", STOP_IS_SECONDS))
+    return Guess("stop cuts nothing, since every start is 0", example, repeated("--column", "start=", "stop="), others)
 
 
 def _refuse_headless(path: Path, file: CsvFile) -> None:

@@ -8,7 +8,14 @@ from pathlib import Path
 from grainspeech.base.errors import GrainspeechError
 from grainspeech.formats.csv_manifests import audio_column_names
 from grainspeech.formats.entries.entry import ReadOptions
-from grainspeech.formats.entries.paths import METADATA_NAMES, Finder, is_audio_name, walk_names
+from grainspeech.formats.entries.paths import (
+    LAYOUTS_PAGE,
+    METADATA_NAMES,
+    Finder,
+    count_endings,
+    is_audio_name,
+    walk_names,
+)
 from grainspeech.formats.entries.patterns import natural_order
 from grainspeech.formats.fairseq import is_fairseq
 from grainspeech.formats.filelists import find_delimiter
@@ -19,7 +26,7 @@ from grainspeech.formats.lhotse.manifests import manifest_type, manifests_in
 from grainspeech.formats.lhotse.shar import is_shar
 from grainspeech.formats.nemo.manifests import AUDIO_KEYS
 from grainspeech.formats.nemo.tarred import TARRED_MANIFEST
-from grainspeech.formats.parsing.csv_file import find_header
+from grainspeech.formats.parsing.csv_file import find_header, has_values
 from grainspeech.formats.parsing.json_objects import first_object, is_yaml, looks_like_json
 from grainspeech.formats.parsing.line_splitting import split_line
 from grainspeech.formats.parsing.tars import is_tar_name
@@ -32,6 +39,7 @@ from grainspeech.store.layout import METADATA_FILE
 Found = list[tuple[str, Path]]  # each input, after the name of its format
 _READ_FOLDERS = ("folder", "kaldi", "lhotse", "rttm", "shar")
 _MANIFEST_NAME = re.compile(r"wav\.scp|metadata\.(csv|parquet)|.*\.jsonl(\.gz)?|.*manifest.*\.json")
+_TRANSCRIPTS = (".stm", ".ctm")
 _LISTED = (".json", ".jsonl", ".gz", ".tar", ".tgz", ".txt", ".csv", ".tsv", ".parquet", ".list", ".cleaned")
 
 
@@ -104,7 +112,11 @@ def _open_up(path: Path, format: str | None, options: ReadOptions) -> list[Path]
     if has_audio:
         return [path]
     if not containers and not zips:
-        raise GrainspeechError(f"{path} holds no audio files, tars, zips, Parquet files, wav.scp or Lhotse manifests.")
+        raise GrainspeechError(
+            f"{path} holds no audio files, tars, zips, Parquet files, wav.scp or Lhotse manifests. "
+            f"Its files end in: {count_endings(walk_names(path)) or 'it has none'}. "
+            f"{LAYOUTS_PAGE} converts other files, such as headerless PCM, in a few lines of Python."
+        )
     return sorted(containers or zips, key=natural_order)
 
 
@@ -164,6 +176,10 @@ def detect_file(path: Path, options: ReadOptions) -> str | None:
         return name
     if path.suffix == ".scp":
         return "kaldi"
+    if path.suffix.lower() in _TRANSCRIPTS:
+        raise GrainspeechError(
+            f"{path} holds transcripts. Give the audio's folder as the input, and this as --transcripts."
+        )
     if is_shar(path):
         return "shar"
     if is_yaml(path) or looks_like_json(path, options.encoding):
@@ -183,7 +199,7 @@ def detect_file(path: Path, options: ReadOptions) -> str | None:
     if all(map(is_trial_line, lines)):
         return "pairs"
     header = find_header(path, options.encoding, audio_column_names(options))
-    starts_with_header = header.has_wanted and header.line == lines[0] and not any(map(is_audio_name, header.names))
+    starts_with_header = header.has_wanted and header.line == lines[0] and not has_values(header.names)
     if not starts_with_header and find_delimiter(path, options):
         return "filelist"
     is_piped = sum("|" in line for line in lines) * 2 >= len(lines)

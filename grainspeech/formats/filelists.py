@@ -9,6 +9,7 @@ from pathlib import Path
 
 from grainspeech.base.errors import BadEntryError, GrainspeechError
 from grainspeech.formats.entries.entry import Entry, Item, ReadOptions, Rejected, attempt, name_from_path
+from grainspeech.formats.entries.guesses import Guess, repeated, show_values
 from grainspeech.formats.entries.paths import Finder, is_audio_name
 from grainspeech.formats.parsing.line_splitting import Delimited, split_line
 from grainspeech.formats.parsing.text_files import read_lines
@@ -47,29 +48,37 @@ def read_filelist(paths: list[Path], options: ReadOptions) -> Iterator[Item]:
         count = max(sorted(counts, key=lambda count: (count == 1, count)), key=counts.__getitem__)
         columns = list(zip(*(fields for fields in sample if len(fields) == count), strict=True)) or [("",)]
         names = _given_names(path, count, options) if options.columns else _guess_names(columns, finder)
+        layout = None if options.columns else _layout_guess(names)
         for number, fields in records:
             place = f"{path}:{number}"
-            yield (
-                Rejected(place, fields)
-                if isinstance(fields, str)
-                else attempt(place, _entry, place, fields, names, finder)
-            )
+            if isinstance(fields, str):
+                yield Rejected(place, fields)
+            else:
+                yield attempt(place, _entry, place, fields, names, finder, layout)
 
 
-def _entry(place: str, fields: list[str], names: list[str], finder: Finder) -> Entry:
+def _layout_guess(names: list[str]) -> Guess | None:
+    """The guess that the fields have these names, as yet without an example. A path alone leaves nothing to guess."""
+    if len(names) == 1:
+        return None
+    numbers = {"audio" if name == "path" else name: number for number, name in enumerate(names, 1)}
+    stated = (f"{name}={number}" for name, number in numbers.items() if not name.startswith("field_"))
+    others = tuple(
+        (f"the text is field {number}", repeated("--column", f"audio={numbers['audio']}", f"text={number}"))
+        for name, number in numbers.items()
+        if name not in ("audio", "text")
+    )
+    return Guess(f"the lines are {'|'.join(names)}", "", repeated("--column", *stated), others)
+
+
+def _entry(place: str, fields: list[str], names: list[str], finder: Finder, layout: Guess | None) -> Entry:
     if len(fields) != len(names):
         raise BadEntryError(f"the line has {len(fields)} fields, and the others have {len(names)}")
     row = {name: field.strip() for name, field in zip(names, fields, strict=True)}
     written = row["path"]
     name = name_from_path(written) if is_audio_name(written) else written
-    return Entry(
-        place,
-        (finder.clip(written),),
-        row,
-        row.pop("id", None) or None,
-        name,
-        notes=(f"Lines read as {'|'.join(names)}",),
-    )
+    guesses = (layout._replace(example=f"{place}: {show_values(row)}"),) if layout else ()
+    return Entry(place, (finder.clip(written),), row, row.pop("id", None) or None, name, guesses=guesses)
 
 
 def _given_names(path: Path, count: int, options: ReadOptions) -> list[str]:

@@ -18,10 +18,11 @@ _SPEECH = re.compile(r"<\|startofspeech\|>!(.*?)<\|endofspeech\|>")
 
 def read_json(paths: list[Path], options: ReadOptions) -> Iterator[Item]:
     @functools.lru_cache(64)
-    def column_map(names: tuple[str, ...], is_in_seconds: bool = False) -> ColumnMap:
+    def column_map(names: tuple[str, ...], unit: str | None = None) -> ColumnMap:
         is_funasr = "source" in names and "target" in names
         known = {"audio": "source", "text": "target"} if is_funasr else {}
-        known |= {"end": "stop", "stop": ""} if is_in_seconds else {}
+        known |= {"end": "stop", "stop": ""} if unit == "seconds" else {}
+        known |= {"stop": "stop"} if unit == "samples" and "stop" in names else {}
         if "audio_filepath" in names:  # NeMo's, read here for --column; only its own keys select audio
             known |= {"start": "offset" if "offset" in names else "", "end": "", "stop": ""}
         # A key may be absent from some lines; only the audio must be in each.
@@ -38,7 +39,7 @@ def read_json(paths: list[Path], options: ReadOptions) -> Iterator[Item]:
         row = _unpack_chat(row) if "messages" in row and "source" not in row else row
         columns = column_map(tuple(row))
         if columns.theirs.get("stop") == "stop" and "end" not in columns.theirs and "stop" not in options.columns:
-            columns = column_map(tuple(row), stops_in_seconds(path))
+            columns = column_map(tuple(row), "seconds" if stops_in_seconds(path) else None)
         written = columns.get(row, "audio")
         if isinstance(written, dict) and "file" in written:  # SpeechBrain's {"file", "start", "stop"}
             row = {
@@ -46,7 +47,7 @@ def read_json(paths: list[Path], options: ReadOptions) -> Iterator[Item]:
                 **{key: written[key] for key in written if key != "file"},
                 columns.theirs["audio"]: written["file"],
             }
-            columns = column_map(tuple(row))
+            columns = column_map(tuple(row), "samples")
             if isinstance(start := written.get("start"), int) and columns.get(row, "stop") is None:
                 return dataclasses.replace(
                     columns.file_entry(place, row, finder), segment=SourceRange(Rule.SAMPLES, start)

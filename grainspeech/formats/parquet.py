@@ -12,7 +12,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from grainspeech.base.errors import BadEntryError, GrainspeechError
-from grainspeech.formats.entries.column_meanings import ColumnMap
+from grainspeech.formats.entries.column_meanings import ColumnMap, column_guess
 from grainspeech.formats.entries.entry import ArraySource, Entry, Item, ReadOptions, Source, attempt
 from grainspeech.formats.entries.paths import Finder
 from grainspeech.remote.mirror import open_file, remote_of
@@ -64,6 +64,8 @@ class _File:
             name for name in binary if name.lower().startswith(("audio", "wav", "bytes"))
         ]
         guessed = {"audio": "audio" if "audio" in guess else guess[0]} if guess else {}
+        is_in_doubt = len(guess) > 1 and "audio" not in guess and "audio" not in options.columns
+        self._guesses = (column_guess("audio", guess, f"{path}, which has {', '.join(guess)}"),) if is_in_doubt else ()
         # Embedded audio is already cut: its `start` and `end` say where it came from.
         uncut = dict.fromkeys(("start", "end", "stop"), "") if guess else {}
         self._columns = ColumnMap(schema.names, {**guessed, **uncut, **options.columns})
@@ -112,6 +114,7 @@ class _File:
         else:
             entry = self._columns.file_entry(place, row, self._finder)
         entry.arrays |= arrays
+        entry.guesses += self._guesses
         return entry
 
 

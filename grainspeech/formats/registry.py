@@ -1,23 +1,31 @@
 """The input formats by name, and reading any mix of them."""
 
 import contextlib
+import dataclasses
 import functools
 import itertools
 import os
+import shlex
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from grainspeech.base.errors import GrainspeechError, suggest
 from grainspeech.formats.csv_manifests import read_csv
 from grainspeech.formats.detect import Found, detect_file, detect_formats
+from grainspeech.formats.entries.column_meanings import SYNONYMS
 from grainspeech.formats.entries.entry import Entry, Item, ReadOptions
+from grainspeech.formats.entries.guesses import Options
+from grainspeech.formats.entries.path_columns import PathPattern, with_path_columns
+from grainspeech.formats.entries.paths import is_audio_name
 from grainspeech.formats.entries.second_recordings import with_streams
 from grainspeech.formats.entries.splits import splits_of
 from grainspeech.formats.fairseq import read_fairseq
 from grainspeech.formats.filelists import read_filelist
 from grainspeech.formats.folders.audio_folder import read_folder
+from grainspeech.formats.folders.remedies import try_transcripts
+from grainspeech.formats.folders.shared_files import is_named_as_transcripts
 from grainspeech.formats.folders.trees import Folder
-from grainspeech.formats.folders.unread import count_unread
+from grainspeech.formats.folders.unread import Remedy, count_unread
 from grainspeech.formats.folders.zips import read_zip
 from grainspeech.formats.gigaspeech import read_gigaspeech
 from grainspeech.formats.json_manifests import read_json
@@ -26,6 +34,7 @@ from grainspeech.formats.lhotse.manifests import read_lhotse
 from grainspeech.formats.lhotse.shar import read_shar
 from grainspeech.formats.nemo.manifests import read_nemo
 from grainspeech.formats.parquet import read_parquet
+from grainspeech.formats.parsing.csv_file import find_header
 from grainspeech.formats.rttm import read_rttm
 from grainspeech.formats.trials import read_pairs
 from grainspeech.formats.webdataset import read_webdataset
@@ -44,16 +53,52 @@ def _read_manifest(path: Path, options: ReadOptions) -> Iterator[Item]:
     return READERS[format]([path], options)
 
 
-def _is_manifest(path: Path, root: Path, encoding: str | None) -> bool:
-    """Whether converting the file would find audio under `root`, and say something about it."""
+def _first_described(path: Path, options: ReadOptions) -> Entry | None:
+    """One of a manifest's first entries whose audio is found and that says something about it."""
     with contextlib.suppress(GrainspeechError, OSError):
-        items = itertools.islice(_read_manifest(path, ReadOptions(encoding, root)), 20)
-        return any(isinstance(item, Entry) and len(item.columns) > 1 for item in items)
-    return False
+        items = itertools.islice(_read_manifest(path, options), 20)
+        return next((item for item in items if isinstance(item, Entry) and len(item.columns) > 1), None)
+    return None
+
+
+def _try_manifest(path: Path, root: Path, given: ReadOptions) -> Remedy | None:
+    """The options under which a file converts as a manifest of the audio under `root`."""
+    options = ReadOptions(given.encoding, root, decimal_mark=given.decimal_mark)
+    if entry := _first_described(path, options):
+        return Remedy(("--audio-root", str(root)), entry.show())
+    if not is_named_as_transcripts(path.name):
+        return None
+    # A table of ids, texts and more is a manifest whose first column names the audio.
+    options = dataclasses.replace(options, searches_audio_root=True)
+    words = ("--audio-root", f"{root}/**")
+    if entry := _first_described(path, options):
+        return Remedy(words, entry.show())
+    with contextlib.suppress(GrainspeechError, OSError):
+        first = find_header(path, options.encoding, SYNONYMS["id"]).names[0]
+        if entry := _first_described(path, dataclasses.replace(options, columns={"audio": first})):
+            return Remedy((*words, "--column", f"audio={first}"), entry.show())
+    return None
+
+
+def advice_on_transcripts(paths: list[Path], options: ReadOptions, output: str, kept: Options) -> str:
+    """The command that reads the inputs, if they are no manifests but transcripts of what is under `--audio-root`."""
+    root = options.audio_root
+    if not root or not root.is_dir() or not all(map(Path.is_file, paths)):
+        return ""
+    if paths[0].suffix.lower() not in _TRANSCRIPT_SUFFIXES or _first_described(paths[0], options):
+        return ""
+    tree = Folder.walked(root)
+    as_transcripts = ReadOptions(options.encoding, transcripts=tuple(map(str, paths)))
+    if not (remedy := try_transcripts(tree, list(filter(is_audio_name, tree.names)), as_transcripts, None)):
+        return ""
+    command = shlex.join(["grainspeech", "convert", str(root), output, *remedy.options, *kept])
+    return (
+        f"\n{paths[0]} has transcripts of the audio in {root}.\n  To read them: {command}\n  That gives: {remedy.row}"
+    )
 
 
 def _read_folder(paths: list[Path], options: ReadOptions) -> Iterator[Item]:
-    return read_folder(paths, options, functools.partial(_is_manifest, encoding=options.encoding))
+    return read_folder(paths, options, functools.partial(_try_manifest, given=options))
 
 
 Reader = Callable[[list[Path], ReadOptions], Iterator[Item]]
@@ -77,6 +122,7 @@ READERS: dict[str, Reader] = {
     "zip": functools.partial(read_zip, read_manifest=_read_manifest),
 }
 _MANIFESTS = ("csv", "fairseq", "filelist", "gigaspeech", "json", "nemo", "parquet")
+_TRANSCRIPT_SUFFIXES = (".txt", ".tsv", ".csv", ".trans", "", ".stm", ".ctm")
 _TAKE_COLUMNS = ("csv", "filelist", "funasr", "json", "parquet", "zip")
 
 
@@ -95,12 +141,11 @@ def find_inputs(paths: list[Path], format: str | None, options: ReadOptions) -> 
     formats, said = {name for name, _ in found}, f"{paths[0]} is in {found[0][0]} format"
     if options.columns and formats.isdisjoint(_TAKE_COLUMNS):
         raise GrainspeechError(f"{said}, and --column is for {', '.join(_TAKE_COLUMNS)}.")
-    is_for_folders = (
-        options.ignore_endings or options.label != "top" or (options.transcripts and formats != {"fairseq"})
-    )
-    if is_for_folders and formats - {"folder", "zip"}:
+    checked = dataclasses.replace(options, transcripts=()) if formats == {"fairseq"} else options
+    if checked.folder_arguments() and formats - {"folder", "zip"}:
         raise GrainspeechError(
-            f"{said}, and --transcripts, --ignore-ending and --label are for folders and zips of audio."
+            f"{said}, and --transcripts, --ignore-ending, --label, --tier and --time-unit "
+            "are for folders and zips of audio."
         )
     return found
 
@@ -122,8 +167,23 @@ def read_inputs(
     items: Iterator[Item] = itertools.chain.from_iterable(
         _read(format, [path for _, path in group], split, options) for (format, split), group in groups
     )
-    items = with_streams(cut(items), options)
+    items = _with_path_guesses(items, options)
+    if options.from_path:
+        items = with_path_columns(items, PathPattern(options.from_path))
+    is_from_folders = all(format in ("folder", "zip") for format, _ in found)
+    items = with_streams(cut(items), options, is_from_folders)
+    if options.streams:
+        items = _with_path_guesses(items, options)
     return _counting_the_rest(items, opened, list(files), options) if opened else items
+
+
+def _with_path_guesses(items: Iterator[Item], options: ReadOptions) -> Iterator[Item]:
+    """Gives each entry the guesses by which its files were found."""
+    for item in items:
+        if options.path_guesses and isinstance(item, Entry):
+            guesses = (options.path_guesses.pop(source.path, None) for source in item.all_sources())
+            item.guesses += tuple(filter(None, guesses))
+        yield item
 
 
 def _read(format: str, paths: list[Path], split: str | None, options: ReadOptions) -> Iterator[Item]:
@@ -148,4 +208,4 @@ def _counting_the_rest(
         yield item
     for tree in map(Folder.walked, folders):
         left = [name for name in tree.names if tree.source(name).path not in used]
-        yield from count_unread(tree, left, functools.partial(_is_manifest, encoding=options.encoding))
+        yield from count_unread(tree, left, functools.partial(_try_manifest, given=options))

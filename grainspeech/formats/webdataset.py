@@ -7,11 +7,22 @@ from pathlib import Path
 
 from grainspeech.base.errors import BadEntryError
 from grainspeech.formats.entries.entry import Entry, Item, ReadOptions, Rejected, attempt
-from grainspeech.formats.entries.paths import AUDIO_SUFFIXES, is_audio_name, is_documentation
+from grainspeech.formats.entries.paths import (
+    AUDIO_SUFFIXES,
+    LAYOUTS_PAGE,
+    count_endings,
+    is_audio_name,
+    is_documentation,
+)
 from grainspeech.formats.entries.side_files import attach, is_text_name
 from grainspeech.formats.parsing.tars import Member, list_tar
 
-_NO_AUDIO = f"the tar has no audio member, which is one that ends in {', '.join(sorted(AUDIO_SUFFIXES))}"
+
+def _no_audio(names: list[str]) -> str:
+    return (
+        f"the tar has no audio member: its members end in {count_endings(names)}, and audio ends in "
+        f"{', '.join(sorted(AUDIO_SUFFIXES))}. Rename them, or write them from Python as in {LAYOUTS_PAGE}"
+    )
 
 
 def _prefixes(name: str) -> list[str]:
@@ -35,13 +46,14 @@ def read_webdataset(paths: list[Path], options: ReadOptions) -> Iterator[Item]:
             by_key[_prefixes(name)[-1]].append(name)
         sides: dict[str, list[tuple[str, str, Member]]] = defaultdict(list)
         orphans = []
+        why_orphaned = "no audio member has this name" if audio else _no_audio([name for name, _ in members])
         for name, member in members:
             if not is_audio_name(name):
                 stem, owners = _find_owners(name, by_stem, by_key)
                 for owner in owners:
                     sides[owner].append((name, name[len(stem) + 1 :], member))
                 if not owners and not is_documentation(name):
-                    orphans.append(Rejected(f"{path}:{name}", "no audio member has this name" if audio else _NO_AUDIO))
+                    orphans.append(Rejected(f"{path}:{name}", why_orphaned))
         if damage:
             # The last example may have lost members to the damage, so it goes too.
             yield Rejected(f"{path}:{audio.pop()[0]}" if audio else str(path), damage)

@@ -4,13 +4,19 @@ import io
 import json
 import zipfile
 
-from helpers import RATE, audio_bytes, noise
+from helpers import RATE, audio_bytes, noise, write
 
 A, B, LONG = noise(4000, 1), noise(6000, 2), noise(5 * RATE, 3)
 TURNS = [(0.5, 1.75, "good morning"), (2.5, 4.0, "shall we start")]
 SEGMENTS = [(LONG[round(start * RATE) : round(end * RATE)], text) for start, end, text in TURNS]
 TEXTS = [(A, "Hello there, world."), (B, "Ça va bien")]
 ONE, TWO = (text for _, text in TEXTS)
+
+
+def lay_out(files, root="my corpus"):
+    for name, content in files.items():
+        write(f"{root}/{name}", content)
+    return root
 
 
 def flac(signal):

@@ -12,18 +12,30 @@ import zipfile
 import hypothesis
 import pytest
 from hypothesis import strategies as st
-from layouts import ALL, GRID, LONG, OTHERS, SEGMENTS, SRT, STM, TEXTS, TIMED, TURNS, VTT, WHOLE, A, B, textgrid, zipped
+from layouts import (
+    ALL,
+    GRID,
+    LONG,
+    OTHERS,
+    SEGMENTS,
+    SRT,
+    STM,
+    TEXTS,
+    TIMED,
+    TURNS,
+    VTT,
+    WHOLE,
+    A,
+    B,
+    lay_out,
+    textgrid,
+    zipped,
+)
 
 import grainspeech as gs
 from helpers import assert_audio, audio_bytes, command, converted, noise, refused, write, write_yesno
 
 pytestmark = pytest.mark.usefixtures("here")
-
-
-def lay_out(files, root="my corpus"):
-    for name, content in files.items():
-        write(f"{root}/{name}", content)
-    return root
 
 
 def printed_commands(output):

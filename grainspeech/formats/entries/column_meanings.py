@@ -5,12 +5,13 @@ It parses no file. The rows come from the CSV, JSON and Parquet formats.
 
 import contextlib
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 from grainspeech.base.errors import BadEntryError, GrainspeechError, brief
 from grainspeech.formats.entries.entry import Entry, Rule, Source, SourceRange, name_from_path, parse_id, parse_number
+from grainspeech.formats.entries.guesses import Guess, repeated, show_values
 from grainspeech.formats.entries.paths import Finder, is_audio_name
 
 # Our name for a column, and what others call it, likeliest first.
@@ -32,11 +33,19 @@ KNOWN_NAMES = frozenset(name for names in SYNONYMS.values() for name in names)
 FILE_NAME = "_file_name"  # ends the name of a column of paths, in Hugging Face's metadata
 _ROLES = ("audio", "id", "start", "end", "stop", "duration")
 _SHORTEST_IN_SAMPLES = 100
+STOP_IS_SAMPLES = repeated("--column", "stop=stop")
+STOP_IS_SECONDS = repeated("--column", "end=stop")
 _PLACEHOLDER = re.compile(r"^(\$\w+|\$?\{\w+\})/")  # SpeechBrain's `{data_root}/`
 
 
 def without_placeholder(written: Any) -> Any:
     return _PLACEHOLDER.sub("", written) if isinstance(written, str) else written
+
+
+def column_guess(ours: str, names: list[str], example: str) -> Guess:
+    """The guess that the first of these columns has this meaning, and none of the others."""
+    others = tuple((f"it is {name!r}", ("--column", f"{ours}={name}")) for name in names[1:])
+    return Guess(f"the {ours} is the column {names[0]!r}", example, ("--column", f"{ours}={names[0]}"), others)
 
 
 class ColumnMap:
@@ -45,13 +54,16 @@ class ColumnMap:
     def __init__(self, names: Iterable[str], given: Mapping[str, str]) -> None:
         self.names = list(names)
         spelled = {name.lower(): name for name in reversed(self.names)} | {name: name for name in self.names}
-        self.theirs: dict[str, str] = {}
-        for ours, candidates in SYNONYMS.items():
-            if theirs := next((spelled[name] for name in candidates if name in spelled), None):
-                self.theirs[ours] = theirs
         self._files = [name for name in self.names if name.endswith(FILE_NAME)]
-        if self._files:
-            self.theirs.setdefault("audio", min(self._files, key=lambda name: not name.startswith("audio")))
+        fitting = {ours: [spelled[name] for name in names if name in spelled] for ours, names in SYNONYMS.items()}
+        fitting["audio"] = fitting["audio"] or sorted(self._files, key=lambda name: not name.startswith("audio"))
+        self.theirs = {ours: names[0] for ours, names in fitting.items() if names}
+        self._rivals = {  # the other columns that fit, where neither the user nor our own name has decided
+            ours: names[1:]
+            for ours, names in fitting.items()
+            if len(names) > 1 and ours not in given and names[0].lower() != ours
+        }
+        self._is_stop_given = "stop" in given
         for ours, theirs in given.items():
             self.theirs.pop(ours, None)
             if theirs:
@@ -99,6 +111,21 @@ class ColumnMap:
         in_samples = end is None and "." not in f"{self.get(row, 'start')}{self.get(row, 'stop')}"
         return SourceRange(Rule.SAMPLES if in_samples else Rule.ENDS, start or 0.0, last if last > 0 else None)
 
+    def _guesses(self, place: str, row: Mapping[str, Any], segment: SourceRange) -> Iterator[Guess]:
+        for ours, rivals in self._rivals.items():
+            chosen = self.theirs.get(ours, "")
+            differing = [name for name in rivals if row.get(name) not in (row.get(chosen), None, "")]
+            if ours == "audio":  # FunASR's `source` is a path, and GigaSpeech's is a word such as `podcast`
+                differing = [name for name in differing if is_audio_name(str(row[name]))]
+            if chosen and differing:
+                values = {name: row.get(name) for name in (chosen, *differing)}
+                yield column_guess(ours, list(values), f"{place}: {show_values(values)}")
+        if segment.rule == Rule.SAMPLES and not self._is_stop_given:
+            example = f"{place}: {show_values({ours: self.get(row, ours) for ours in ('start', 'stop')})}"
+            yield Guess(
+                "start and stop count samples", example, STOP_IS_SAMPLES, (("they are seconds", STOP_IS_SECONDS),)
+            )
+
     def entry(self, place: str, row: Mapping[str, Any], sources: tuple[Source, ...], name: str) -> Entry:
         segment = self.segment(row)
         return Entry(
@@ -108,6 +135,7 @@ class ColumnMap:
             parse_id(self.get(row, "id")),
             name_from_path(name, segment.start),
             segment,
+            guesses=tuple(self._guesses(place, row, segment)),
             roles=self.theirs,
         )
 

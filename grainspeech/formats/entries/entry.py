@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any, NamedTuple, ParamSpec
 
 from grainspeech.base.errors import BadEntryError, brief
+from grainspeech.formats.entries.guesses import Guess, Options, repeated, show_values
 from grainspeech.remote.mirror import Mirror
 
 P = ParamSpec("P")
@@ -28,6 +29,7 @@ class Source(NamedTuple):
     start: int = 0
     size: int = 0
     detail: str = ""  # the name of a tar member, or whatever else the access needs
+    lead_seconds: float = 0.0  # of silence to put before its audio
 
 
 class Rule(enum.IntEnum):
@@ -85,10 +87,16 @@ class Entry:
     channel_ids: dict[int, int] = dataclasses.field(default_factory=dict)  # a supervision's channel, in the sources
     has_turns_by_channel: bool = False  # whether its recording's supervisions name channels, even if its own do not
     notes: tuple[str, ...] = ()  # to count in the summary
+    guesses: tuple[Guess, ...] = ()  # that decided any of its values
     roles: Mapping[str, str] = dataclasses.field(default_factory=dict)  # our names for a table's columns, to show
 
     def all_sources(self) -> list[Source]:
         return [*self.sources, *(array.source for array in self.arrays.values())]
+
+    def show(self) -> str:
+        """Its name and its plain columns, for a message."""
+        plain = {key: value for key, value in self.columns.items() if isinstance(value, str | int | float)}
+        return show_values(plain if "path" in plain else {"id": self.id or self.name} | plain)
 
     def set_split(self, split: str) -> None:
         if "split" not in self.columns:
@@ -117,6 +125,7 @@ class Unread:
     example: str
     arguments: tuple[str, ...] = ()  # of a conversion that would read it: the input, then options
     output_ending: str = ""  # if that would be a corpus of its own
+    row: str = ""  # one that this conversion gave when it was tried
 
     def report(self, output: str, options: Sequence[str]) -> dict[str, Any]:
         words = ["grainspeech", "convert", *self.arguments[:1], output + self.output_ending, *self.arguments[1:]]
@@ -124,7 +133,7 @@ class Unread:
         if not self.output_ending:
             words.append("--overwrite")
         command = shlex.join(words) if self.arguments else None
-        return {"what": self.what, "count": self.count, "example": self.example, "command": command}
+        return {"what": self.what, "count": self.count, "example": self.example, "command": command, "row": self.row}
 
 
 Item = Entry | Rejected | Unread
@@ -147,6 +156,23 @@ class ReadOptions:
     label: str = "top"
     most_audio: int | None = None  # of a folder's files, for a dry run
     zip_members: Mapping[str, Source] | None = None  # where the paths of a manifest in a zip lead
+    searches_audio_root: bool = False  # whether it was given as `FOLDER/**`
+    from_path: str | None = None
+    decimal_mark: str | None = None
+    time_unit: str | None = None
+    tiers: tuple[str, ...] = ()
+    # By absolute path. A `Finder` leaves its guesses here, and `read_inputs` moves each to the entry that has the file.
+    path_guesses: dict[str, Guess] = dataclasses.field(default_factory=dict, repr=False)
+
+    def folder_arguments(self) -> Options:
+        """The options that are for folders alone, as the command line spells them."""
+        words = repeated("--transcripts", *self.transcripts) + repeated("--tier", *self.tiers)
+        words += tuple(f"--ignore-ending={ending}" for ending in self.ignore_endings)
+        if self.label != "top":
+            words += ("--label", self.label)
+        if self.time_unit:
+            words += ("--time-unit", self.time_unit)
+        return words
 
 
 def command_source(command: str, options: ReadOptions) -> Source:

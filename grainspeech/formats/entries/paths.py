@@ -7,12 +7,14 @@ import posixpath
 import re
 import sys
 import unicodedata
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
 from grainspeech.base.errors import BadEntryError, GrainspeechError, StorageError, brief
 from grainspeech.formats.entries.entry import ReadOptions, Source
+from grainspeech.formats.entries.guesses import Guess
 from grainspeech.remote.mirror import remote_of
 from grainspeech.remote.paths import is_bucket_url
 
@@ -21,6 +23,7 @@ AUDIO_SUFFIXES = {
     *(".au", ".caf", ".w64", ".rf64", ".voc", ".m4a", ".mp4", ".aac", ".webm", ".m4b", ".mka", ".wma", ".amr", ".3gp"),
 }
 METADATA_NAMES = ("metadata.csv", "metadata.jsonl", "metadata.parquet")  # Hugging Face's, and LJSpeech's
+LAYOUTS_PAGE = "docs/layouts.md"
 _IN_ZIP = re.compile(r"(.+\.zip):([0-9]{1,15}):([1-9][0-9]{0,14})")  # fairseq's offset and size
 
 
@@ -37,6 +40,12 @@ def is_clutter(name: str) -> bool:
 
 def is_documentation(name: str) -> bool:
     return os.path.basename(name).upper().startswith(("README", "LICENSE", "LICENCE", "NOTICE"))
+
+
+def count_endings(names: Iterable[str]) -> str:
+    """The commonest endings of some files, for a message."""
+    endings = Counter("".join(Path(name).suffixes[-2:]) or "no ending" for name in names)
+    return ", ".join(f"{ending} ({count:,})" for ending, count in endings.most_common(5))
 
 
 def walk_names(folder: str | Path, prefix: str = "", above: frozenset[str] = frozenset()) -> Iterator[str]:
@@ -69,6 +78,8 @@ class Finder:
         self._near = list(dict.fromkeys([self._root, *near] if self._root else near))
         self._parents = [str(parent) for parent in folder.parents if remote_of(parent) or not remote_of(folder)]
         self._mirror, self._zip_members = options.mirror, options.zip_members
+        self._manifest = manifest
+        self._options = options
         self._found_by_name: dict[str, str] = {}
         self._dropped: set[tuple[str, ...]] = set()  # leading folders that earlier audio was found without
 
@@ -114,7 +125,10 @@ class Finder:
                     if is_audio and folder in self._near:
                         self._dropped.add(())
                     # Dropping `..` by text alone is wrong if a link comes before it.
-                    return os.path.realpath(path) if ".." in text else os.path.normpath(path)
+                    path = os.path.realpath(path) if ".." in text else os.path.normpath(path)
+                    if is_audio and folder not in self._near:
+                        self._guess("the paths start in a folder above the manifest's", written, path, folder)
+                    return path
         return self._find_moved(written, exists)
 
     def _find_moved(self, written: str, exists: Any) -> str | None:
@@ -131,7 +145,14 @@ class Finder:
         if len(found := self._below_root(parts)) != 1:
             return None
         self._found_by_name.setdefault(found[0], written)
+        if not self._options.searches_audio_root:
+            what = "a file of the same name, in another folder under --audio-root, is the same recording"
+            self._guess(what, written, found[0], f"{self._options.audio_root}/**")
         return found[0]
+
+    def _guess(self, what: str, written: str, path: str, audio_root: str) -> None:
+        example = f"{self._manifest}: {written} is taken to be {path}"
+        self._options.path_guesses[path] = Guess(what, example, ("--audio-root", audio_root))
 
     @functools.cached_property
     def _folders_by_file(self) -> dict[str, list[str]]:
@@ -188,4 +209,7 @@ class Finder:
             for base, folder, suffix in itertools.product(self._near, ("", "clips", "wavs"), suffixes):
                 if self._exists(os.path.isfile, path := os.path.join(base, folder, written + suffix)):
                     return Source("file", path)
+            for suffix in suffixes if self._options.searches_audio_root else ():
+                if by_name := self.find(written + suffix):
+                    return Source("file", by_name)
         return self.source(written)

@@ -11,15 +11,17 @@ from pathlib import Path
 
 from grainspeech.base.errors import BadEntryError, GrainspeechError
 from grainspeech.formats.entries.entry import Entry, ReadOptions, Rejected, Unread
+from grainspeech.formats.entries.guesses import Guess, repeated, show_values
 from grainspeech.formats.entries.paths import is_documentation
 from grainspeech.formats.folders.own_files import OWN_SUFFIXES, describe_by_files, set_turns
 from grainspeech.formats.folders.shared_files import TURN_READERS, ById, judge_table
 from grainspeech.formats.folders.trees import Tree
-from grainspeech.formats.parsing.timed_transcripts import audacity_turns, outside_regions
+from grainspeech.formats.parsing.timed_transcripts import is_audacity, outside_regions
 from grainspeech.supervisions.supervision import SUPERVISIONS, TEXT, UNANNOTATED
 
 _TABLE_SUFFIXES = ("txt", "tsv", "csv", "trans", "")
 _MOST_ENDINGS = 4
+_MOST_RIVALS = 3
 
 
 def stem_of(name: str) -> str:
@@ -34,6 +36,15 @@ def _folders(name: str) -> set[str]:
     return set(name.split("/")[:-1])
 
 
+def _patterns_of(chosen: list[str], names: list[str]) -> list[str]:
+    """One pattern for just the chosen files if they end alike, as LibriSpeech's tables do, or else their names."""
+    if len(chosen) > 1:
+        ending = os.path.commonprefix([name[::-1] for name in chosen])[::-1]  # noqa: RUF071 - by character
+        if sum(name.endswith(ending) for name in names) == len(chosen):
+            return [f"*{ending}"]
+    return chosen
+
+
 class Annotations:
     """`unread` is what remains of the other files, once every audio file has been described."""
 
@@ -41,19 +52,21 @@ class Annotations:
         self._tree = tree
         self._options = options
         self.unread = dict.fromkeys(others)
-        self._stems = Counter(map(self._id_of, audio)) if others or options.transcripts else Counter()
+        self._stems = Counter(map(self.id_of, audio)) if others or options.transcripts else Counter()
         self._audio_folders = {posixpath.dirname(name) for name in audio}
         self._folder_names = {part for folder in self._audio_folders for part in folder.split("/") if part}
         self._chosen, self._outside = self._choose(others)
         self._own: dict[str, list[str]] = defaultdict(list)
         for name in others:
-            if (owner := self._owner(name)) and self._is_wanted(name):
+            if (owner := self.owner(name)) and self._is_wanted(name):
                 self._own[owner].append(name)
         self._by_id = {role: ById(self._stems, options.encoding) for role in ("text", *TURN_READERS)}
-        self._unsure = set[str]()
-        self._guessed = set[str]()
+        self._unsure = dict[str, str]()  # tables that may hold transcripts, each with a pattern for its like
+        self._rival_tables = list[str]()  # that have the audio's ids too, and were passed over
+        self._is_text_guessed = False
+        self._table_patterns = list[str]()  # for `--transcripts`, of the tables that were read
 
-    def _id_of(self, audio: str) -> str:
+    def id_of(self, audio: str) -> str:
         stem = stem_of(audio)
         return next((stem.removesuffix(end) for end in self._options.ignore_endings if stem.endswith(end)), stem)
 
@@ -73,7 +86,7 @@ class Annotations:
                 raise GrainspeechError(f"--transcripts {given} is no file, and matches none in {self._tree.root}.")
         return chosen, outside
 
-    def _owner(self, name: str) -> str | None:
+    def owner(self, name: str) -> str | None:
         """The id that a file is named after, as `a.txt` and `a.en.vtt` are after `a`."""
         stems = stem_of(name), stem_of(stem_of(name))
         return next((stem for stem in stems if stem in self._stems), None) if suffix_of(name) in OWN_SUFFIXES else None
@@ -86,7 +99,7 @@ class Annotations:
         return name in self._chosen if self._options.transcripts else is_plain or suffix_of(name) in ("vtt", "srt")
 
     def read_tables(self) -> Iterator[Rejected | Unread]:
-        tables = [name for name in self.unread if not self._owner(name)]
+        tables = [name for name in self.unread if not self.owner(name)]
         if self._options.transcripts:
             tables = [
                 name
@@ -97,9 +110,15 @@ class Annotations:
         else:
             verdicts = {name: self._judge(name) for name in tables if suffix_of(name) in _TABLE_SUFFIXES}
             best = "named" if "named" in verdicts.values() else "prose"
-            self._unsure = {name for name, verdict in verdicts.items() if verdict and best != "named"}
-            self._guessed = {name for name, verdict in verdicts.items() if verdict == best == "prose"}
+            unsure = [name for name, verdict in verdicts.items() if verdict and best != "named"]
+            namesakes = Counter(map(posixpath.basename, unsure))
+            for name in unsure:
+                base = posixpath.basename(name)
+                self._unsure[name] = f"*/{base}" if "/" in name and namesakes[base] > 1 else name
+            self._rival_tables = [name for name, verdict in verdicts.items() if verdict and verdict != best]
+            self._is_text_guessed = best == "prose" or bool(self._rival_tables)
             tables = [name for name in tables if verdicts.get(name) == best or suffix_of(name) in TURN_READERS]
+            self._table_patterns = _patterns_of([name for name in tables if suffix_of(name) != "uem"], self._tree.names)
         for name in tables:
             try:
                 with self._tree.on_disk(name) as path:
@@ -129,7 +148,7 @@ class Annotations:
     def _is_transcript(self, name: str) -> bool:
         """Folders of `.txt` and `.lab` files also hold face tracks and phone times, which take many lines."""
         text = (self._tree.read(name) or b"").decode("latin-1").replace("\0", "").lstrip("\xef\xbb\xbf\xff\xfe")
-        return len(text.strip().splitlines()) <= 1 or bool(audacity_turns(text))
+        return len(text.strip().splitlines()) <= 1 or is_audacity(text)
 
     def _files_of(self, audio: str, key: str) -> dict[str, str]:
         """By suffix: the file beside it, or else one in a folder without audio, where there is no doubt which."""
@@ -154,9 +173,11 @@ class Annotations:
         return files
 
     def describe(self, entry: Entry, audio: str) -> None:
-        key = self._id_of(audio)
+        key = self.id_of(audio)
         files = self._files_of(audio, key)
-        used = describe_by_files(entry, self._tree, audio, files, self._options.encoding) if files else []
+        used = describe_by_files(entry, self._tree, audio, files, self._options) if files else []
+        if not self._options.transcripts:
+            entry.guesses += tuple(self._own_file_guesses(entry, audio, list(files.values()), used))
         for role, table in self._by_id.items():
             tables, value = table.find(key, audio, self._is_of_others)
             if tables and (role == "uem" or (TEXT if role == "text" else SUPERVISIONS) not in entry.columns):
@@ -168,21 +189,44 @@ class Annotations:
                 else:
                     set_turns(entry, value)
                     entry.has_turns_by_channel = tables[0] in table.tables_with_channels
-                entry.notes += tuple(
-                    f"Texts from {name}, which was taken for transcripts"
-                    for name in tables[:1]
-                    if name in self._guessed
-                )
+                if role == "text" and self._is_text_guessed:
+                    entry.guesses += (self._table_guess(tables[0], key, value),)
                 if self._stems[key] > 1 and not self._options.ignore_endings:
                     entry.notes += ("shared_id",)
         for name in used:
             self.unread.pop(name, None)
 
-    def pattern_of(self, name: str) -> tuple[str, tuple[str, ...]]:
-        """What an unread file is counted as, and the options that would read it as a transcript."""
+    def _table_guess(self, table: str, key: str, text: str) -> Guess:
+        example = f"{self._tree.place(table)}: {show_values({key: text})}"
+        others = tuple((f"they are in {name}", ("--transcripts", name)) for name in self._rival_tables[:_MOST_RIVALS])
+        what = f"the texts are in {', '.join(self._table_patterns[:_MOST_RIVALS])}"
+        return Guess(what, example, repeated("--transcripts", *self._table_patterns), others)
+
+    def _own_file_guesses(self, entry: Entry, audio: str, files: list[str], used: list[str]) -> Iterator[Guess]:
+        """The guess that a file is the audio's transcript, if it lies in another folder or was one of several."""
+        used = [name for name in used if suffix_of(name) != "json"]
+        passed_over = [name for name in files if name not in used and suffix_of(name) != "json"]
+        are_beside = all(posixpath.dirname(name) == posixpath.dirname(audio) for name in used)
+        if not used or (are_beside and not passed_over) or self._options.ignore_endings:
+            return
+        patterns = [self._own_pattern(name, audio) for name in used]
+        example = f"{self._tree.place(audio)} has {used[0]}: {show_values({TEXT: entry.columns.get(TEXT)})}"
+        rivals = [self._own_pattern(name, audio) for name in passed_over]
+        others = tuple((f"they are {pattern}", ("--transcripts", pattern)) for pattern in rivals)
+        options = repeated("--transcripts", *patterns, *self._table_patterns)
+        yield Guess(f"the transcripts are the files {' and '.join(patterns)}", example, options, others)
+
+    def _own_pattern(self, name: str, audio: str) -> str:
+        """As `txt/*.txt`: a pattern for the files that are to other audio what this one is to its own."""
+        top = name.partition("/")[0]
+        folder = f"{top}/" if "/" in name and top != audio.partition("/")[0] else ""
+        return f"{folder}*{posixpath.basename(name).removeprefix(self.id_of(audio))}"
+
+    def pattern_of(self, name: str) -> tuple[str, bool]:
+        """The pattern that an unread file is counted under, and whether `--transcripts` may read it by that."""
         if name in self._unsure:
-            return posixpath.basename(name), ("--transcripts", name)
-        owner = self._owner(name)
+            return self._unsure[name], True
+        owner = self.owner(name)
         suffix = suffix_of(name)
         if owner:
             pattern = "*" + posixpath.basename(name).removeprefix(owner)
@@ -191,7 +235,7 @@ class Annotations:
         else:
             pattern = ""
         would_help = (owner and suffix != "json") or (suffix in TURN_READERS and stem_of(name) in self._stems)
-        return pattern, ("--transcripts", pattern) if would_help and not self._options.transcripts else ()
+        return pattern, bool(would_help) and not self._options.transcripts
 
     def endings_to_ignore(self) -> list[str]:
         """As `_mic1`, if audio files are named after unread transcripts with one of a few such endings added."""

@@ -1,28 +1,30 @@
 """A folder or a zip of audio files. A subfolder is the split or the label, and every other file is read or counted."""
 
-import dataclasses
 import os
 from collections.abc import Iterator
 from pathlib import Path
 
 from grainspeech.formats.entries.entry import Entry, Item, ReadOptions, Unread, attempt, name_from_path
+from grainspeech.formats.entries.guesses import Guess, show_values
+from grainspeech.formats.entries.path_columns import PathPattern
 from grainspeech.formats.entries.paths import is_audio_name
 from grainspeech.formats.entries.splits import split_level
-from grainspeech.formats.folders.annotations import Annotations, suffix_of
+from grainspeech.formats.folders.annotations import Annotations
 from grainspeech.formats.folders.own_files import OWN_SUFFIXES
+from grainspeech.formats.folders.remedies import Remedies
 from grainspeech.formats.folders.trees import Folder, Tree
-from grainspeech.formats.folders.unread import IsManifest, count_unread
+from grainspeech.formats.folders.unread import TryManifest, count_unread
 
 _SPELLINGS = [spelling for suffix in (*OWN_SUFFIXES, "stm", "ctm", "uem") for spelling in (suffix, suffix.upper())] + [
     "TextGrid"
 ]
 
 
-def read_folder(paths: list[Path], options: ReadOptions, is_manifest: IsManifest) -> Iterator[Item]:
+def read_folder(paths: list[Path], options: ReadOptions, try_manifest: TryManifest) -> Iterator[Item]:
     """`paths` are folders, or single audio files."""
     for path in paths:
         if path.is_dir():
-            yield from read_tree(Folder.walked(path), options, is_manifest)
+            yield from read_tree(Folder.walked(path), options, try_manifest)
             continue
         sides = (f"{path.stem}.{suffix}" for suffix in _SPELLINGS)
         beside = {name.lower(): name for name in sides if os.path.isfile(os.path.join(path.parent, name))}
@@ -30,10 +32,10 @@ def read_folder(paths: list[Path], options: ReadOptions, is_manifest: IsManifest
         annotations = Annotations(tree, tree.names[:1], tree.names[1:], options)
         yield from annotations.read_tables()
         yield attempt(str(path), _entry, tree, path.name, {"path": path.as_posix()}, annotations)
-        yield from count_unread(tree, annotations.unread, lambda *_: False)
+        yield from count_unread(tree, annotations.unread)
 
 
-def read_tree(tree: Tree, options: ReadOptions, is_manifest: IsManifest) -> Iterator[Item]:
+def read_tree(tree: Tree, options: ReadOptions, try_manifest: TryManifest | None = None) -> Iterator[Item]:
     audio = list(filter(is_audio_name, tree.names))
     if not audio:
         return
@@ -46,18 +48,23 @@ def read_tree(tree: Tree, options: ReadOptions, is_manifest: IsManifest) -> Iter
         others = [name for name in others if name.rpartition("/")[0] not in later]
     annotations = Annotations(tree, audio, others, options)
     yield from annotations.read_tables()
-    has_text, without_text, unlabelled = False, [], []
+    takes_top_folder = options.label == "top" and not options.from_path
+    has_text = False
+    without_text = []
     for name in audio:
         folders = name.split("/")[:-1]
         columns = {"path": name}
         if level is not None:
             columns["split"] = folders[level]
-        if folders and (options.label == "parent" or (options.label == "top" and level != 0)):
-            columns["label"] = folders[-1 if options.label == "parent" else 0]
-        elif len(folders) > 1 and options.label == "top":
-            unlabelled.append(name)
+        if folders and options.label == "parent":
+            columns["label"] = folders[-1]
+        guesses_label = bool(folders) and takes_top_folder and level != 0
+        if guesses_label:
+            columns["label"] = folders[0]
         item = attempt(tree.place(name), _entry, tree, name, columns, annotations)
         if isinstance(item, Entry):
+            if guesses_label:
+                item.guesses += (_label_guess(item.place, folders),)
             if level is not None:
                 item.notes += ("split",)
             if "text" in item.columns:
@@ -67,21 +74,44 @@ def read_tree(tree: Tree, options: ReadOptions, is_manifest: IsManifest) -> Iter
         yield item
     if has_text and without_text:
         yield Unread("Audio files without a transcript", len(without_text), tree.place(without_text[0]))
-    if unlabelled and not has_text:
-        what = "Files whose folder was not taken as their label"
-        arguments = (str(tree.root), "--label", "parent")
-        yield Unread(what, len(unlabelled), tree.place(unlabelled[0]), arguments)
-    endings = [f"--ignore-ending={ending}" for ending in annotations.endings_to_ignore()]
-    unread_files = list(count_unread(tree, annotations.unread, is_manifest, annotations.pattern_of))
-    is_described = has_text or endings or any(unread.arguments for unread in unread_files)
-    if options.label == "top" and level is None and not is_described and (only := _only_top_folder(audio)):
-        has_classes = len({name.split("/")[-2] for name in audio}) > 1
-        what = f"Files that all got the label {only!r}"
-        remedy = (str(tree.root), "--label", "parent") if has_classes else ()
-        yield Unread(what, len(audio), tree.place(audio[0]), remedy)
-    for unread in unread_files:
-        helps = endings and not unread.arguments and suffix_of(unread.example) in OWN_SUFFIXES
-        yield dataclasses.replace(unread, arguments=(str(tree.root), *endings)) if helps else unread
+    remedies = Remedies(tree, audio, annotations, options)
+    unread_files = list(count_unread(tree, annotations.unread, try_manifest, remedies.pattern_of))
+    if takes_top_folder and not has_text:
+        is_described = any(unread.arguments for unread in unread_files)
+        nested = [name for name in audio if name.count("/") > 1]
+        if level == 0 and nested:
+            yield from _other_labels(tree, nested, "Files whose folder was not taken as their label", options)
+        elif level is None and not is_described and (only := _only_top_folder(audio)):
+            yield from _other_labels(tree, audio, f"Files that all got the label {only!r}", options)
+    yield from unread_files
+
+
+def _label_guess(place: str, folders: list[str]) -> Guess:
+    example = f"{place}: {show_values({'label': folders[0]})}"
+    others = [("there is none", ("--label", "none"))]
+    if len(folders) > 1:
+        others.append((f"it is {folders[-1]!r}", ("--label", "parent")))
+    return Guess("the label is the first folder", example, ("--from-path", "{label}/**"), tuple(others))
+
+
+def _other_labels(tree: Tree, names: list[str], what: str, options: ReadOptions) -> Iterator[Unread]:
+    """Offers each level of folders that may be the classes, with the label that it gives."""
+    paths = [name.split("/")[:-1] for name in names]
+    depth = min(map(len, paths))
+    remedies = {}
+    for level in range(1, depth - 1):
+        if len({folders[level] for folders in paths}) > 1:
+            pattern = "*/" * level + "{label}/**"
+            remedies["--from-path", pattern] = PathPattern(pattern).values(names[0], names[0])["label"]
+    if len({folders[-1] for folders in paths}) > 1:
+        remedies["--label", "parent"] = paths[0][-1]
+    if not remedies:
+        yield Unread(what, len(names), tree.place(names[0]))
+    for words, label in remedies.items():
+        arguments = (str(tree.root), *options.folder_arguments(), *words)
+        told = f"{what}, if the classes are folders like {label!r}" if len(remedies) > 1 else what
+        row = show_values({"path": names[0], "label": label})
+        yield Unread(told, len(names), tree.place(names[0]), arguments, row=row)
 
 
 def _only_top_folder(names: list[str]) -> str | None:

@@ -19,7 +19,7 @@ from grainspeech.supervisions.supervision import names_channels
 
 TURN_READERS = {"stm": stm_turn, "ctm": ctm_turn, "uem": uem_region}
 _SAMPLE = 50
-_NAMED = re.compile(r"transcri|(^|[^a-z])trans([^a-z]|$)|^text(\.txt)?$")
+_NAMED = re.compile(r"transcrip|(^|[^a-z])trans([^a-z]|$)|^text(\.txt)?$")
 _OTHER_THINGS = re.compile("transl|spk|speaker|label|phon|note")
 
 
@@ -47,6 +47,10 @@ def _is_prose(text: str) -> bool:
     return is_unspaced or (len(words) > 2 and 2 * len(words) > len(text.split()))
 
 
+def is_named_as_transcripts(name: str) -> bool:
+    return bool(_NAMED.search(posixpath.basename(name).lower()))
+
+
 def judge_table(path: Path, name: str, encoding: str | None, stems: Mapping[str, int]) -> str | None:
     """`named` or `prose` if the name or the values show it to hold transcripts, `unsure` if it has ids and one
     value."""
@@ -55,7 +59,7 @@ def judge_table(path: Path, name: str, encoding: str | None, stems: Mapping[str,
     if 2 * len(pairs) <= len(rows):
         return None
     has_ids = any(_key(key) in stems for key, _ in pairs)
-    if _is_header(rows[0]) or _NAMED.search(posixpath.basename(name).lower()):
+    if _is_header(rows[0]) or is_named_as_transcripts(name):
         # A table of a whole corpus may come to the ids of this part late.
         keys = (_key(fields[0]) for _, fields in _records(path, encoding) if fields)
         return "named" if has_ids or any(key in stems for key in keys) else None

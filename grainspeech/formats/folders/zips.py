@@ -21,7 +21,7 @@ def read_zip(paths: list[Path], options: ReadOptions, read_manifest: ReadManifes
         with open_zip(path) as tree:
             manifests = [name for name in tree.names if posixpath.basename(name).lower() in METADATA_NAMES]
             if not manifests:
-                yield from read_tree(tree, options, lambda *_: False)
+                yield from read_tree(tree, options)
                 continue
             used = set[str]()
             splits = splits_of(list(map(Path, manifests)), Path())
@@ -33,7 +33,7 @@ def read_zip(paths: list[Path], options: ReadOptions, read_manifest: ReadManifes
                             item.set_split(splits[Path(name)])
                     yield item
             left = (name for name in tree.names if name not in manifests and tree.source(name).detail not in used)
-            yield from count_unread(tree, left, lambda *_: False)
+            yield from count_unread(tree, left)
 
 
 def _read_member(tree: Zip, manifest: str, options: ReadOptions, read_manifest: ReadManifest) -> Iterator[Item]:

@@ -14,6 +14,8 @@ from typing import Any, NamedTuple
 from grainspeech.base.errors import GrainspeechError
 from grainspeech.formats.entries.column_meanings import FILE_NAME, KNOWN_NAMES, SYNONYMS
 from grainspeech.formats.entries.entry import Rejected
+from grainspeech.formats.entries.guesses import Guess
+from grainspeech.formats.entries.paths import is_audio_name
 from grainspeech.formats.parsing.line_splitting import DELIMITERS, Delimited, split_line
 from grainspeech.formats.parsing.text_files import read_lines
 
@@ -25,6 +27,7 @@ _GROUPED = {  # by decimal mark. With points, `1,200` alone could be either, and
     ",": re.compile(r"-?[1-9][0-9]{0,2}([.\s][0-9]{3})+(,[0-9]+)?"),
     ".": re.compile(r"-?[1-9][0-9]{0,2}([,\s][0-9]{3})+\.[0-9]+"),
 }
+_EITHER_MARK = re.compile(r"-?[1-9][0-9]{0,2}\.[0-9]{3}")  # 12.500 is twelve and a half, or a German 12,500
 _ALWAYS_TEXT = {name for ours in ("audio", "id", "text", "speaker") for name in SYNONYMS[ours]}
 
 Row = tuple[str, dict[str, Any]]
@@ -44,13 +47,22 @@ def _plain_name(name: str) -> str:
     return plain if plain in KNOWN_NAMES else name
 
 
+def has_values(fields: list[str]) -> bool:
+    """Whether a line has what no header has: an audio file, a number, or one word twice."""
+    filled = list(filter(None, fields))
+    return len(set(filled)) < len(filled) or any(is_audio_name(field) or _DECIMAL.fullmatch(field) for field in filled)
+
+
 def find_header(path: Path, encoding: str | None, wanted: Collection[str]) -> Header:
     """The first line with a wanted name, since a title may lie above it; failing that, the widest."""
-    candidates = []
+    candidates = list[Header]()
     for number, line in itertools.islice(read_lines(path, encoding), _TITLE_LINES):
         delimiter = max(DELIMITERS, key=lambda delimiter: len(split_line(line, delimiter)))
         names = list(map(_plain_name, split_line(line, delimiter)))
         has_wanted = any(name.lower() in wanted or name.endswith(FILE_NAME) for name in names)
+        is_below_its_like = any(sum(map(bool, above.names)) >= len(names) > 1 for above in candidates)
+        if is_below_its_like and has_values(names):  # a row in which a value is `wav` or `file`
+            has_wanted = False
         candidates.append(Header(number, line, delimiter, names, has_wanted))
     if not candidates:
         raise GrainspeechError(f"{path}: there are no entries.")
@@ -64,7 +76,12 @@ class CsvFile:
     """A column whose values are all plain numbers is numeric. Paths, ids, texts and speakers never are."""
 
     def __init__(
-        self, path: Path, encoding: str | None, wanted: Collection[str], text_columns: Collection[str] = ()
+        self,
+        path: Path,
+        encoding: str | None,
+        wanted: Collection[str],
+        text_columns: Collection[str] = (),
+        decimal_mark: str | None = None,
     ) -> None:
         header = find_header(path, encoding, {name.lower() for name in wanted})
         self._path, self.line = path, header.number
@@ -76,7 +93,9 @@ class CsvFile:
         self._numeric = {i for i, name in enumerate(self.names) if name.lower() not in text}
         self._margin = {i for i, name in enumerate(header.names) if not name}  # nameless and, so far, empty
         cells = (fields[i].strip() for fields in self._whole_rows() for i in self._numeric)
-        self._decimal_mark = "," if header.delimiter == ";" and any(map(_DECIMAL_COMMA.fullmatch, cells)) else "."
+        self._is_mark_guessed = header.delimiter == ";" and not decimal_mark
+        has_commas = self._is_mark_guessed and any(map(_DECIMAL_COMMA.fullmatch, cells))
+        self._decimal_mark = decimal_mark or ("," if has_commas else ".")
         self._survey()
 
     def _whole_rows(self) -> Iterator[list[str]]:
@@ -105,13 +124,28 @@ class CsvFile:
             return int(text)
         return float(text) if _DECIMAL.fullmatch(text) else None
 
-    def __iter__(self) -> Iterator[Row | Rejected]:
+    def _mark_guesses(self, place: str, fields: list[str]) -> tuple[Guess, ...]:
+        for column in sorted(self._numeric) if self._is_mark_guessed else ():
+            if _EITHER_MARK.fullmatch(written := fields[column].strip()):
+                other = "." if self._decimal_mark == "," else ","
+                example = f"{place}: {self.names[column]} {written} is read as {self._number(written)}"
+                others = ((f"it is {other!r}", ("--decimal-mark", other)),)
+                what = f"the decimal mark is {self._decimal_mark!r}"
+                return (Guess(what, example, ("--decimal-mark", self._decimal_mark), others),)
+        return ()
+
+    def rows_and_guesses(self) -> Iterator[tuple[Row | Rejected, tuple[Guess, ...]]]:
+        """Each row, with what was guessed in reading its numbers."""
         for number, fields in self._records:
             place = f"{self._path}:{number}"
             if isinstance(fields, str):
-                yield Rejected(place, fields)
+                yield Rejected(place, fields), ()
             elif len(fields) != len(self.names):
-                yield Rejected(place, f"the row has {len(fields)} fields, and the header has {len(self.names)}")
+                yield Rejected(place, f"the row has {len(fields)} fields, and the header has {len(self.names)}"), ()
             else:
                 values = (self._number(field) if i in self._numeric else field for i, field in enumerate(fields))
-                yield place, {self.names[i]: value for i, value in enumerate(values) if i not in self._margin}
+                row = {self.names[i]: value for i, value in enumerate(values) if i not in self._margin}
+                yield (place, row), self._mark_guesses(place, fields)
+
+    def __iter__(self) -> Iterator[Row | Rejected]:
+        return (row for row, _ in self.rows_and_guesses())

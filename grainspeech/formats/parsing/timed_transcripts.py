@@ -1,32 +1,22 @@
-"""Timed transcripts as supervisions: STM, CTM, UEM, WebVTT, SRT, TextGrid, Audacity's labels and TIMIT's."""
+"""Timed transcripts as supervisions: STM, CTM, UEM, and lines that open with two times, such as Audacity's."""
 
 import bisect
-import html
-import io
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from typing import Any
 
 from grainspeech.base.errors import BadEntryError, brief
 from grainspeech.formats.entries.entry import parse_number
 from grainspeech.supervisions.supervision import OPEN_END_SECONDS, AlignedItem, Supervision, gaps_between
 
-_AUDACITY = re.compile(r"([0-9]+[.,][0-9]+)\t([0-9]+[.,][0-9]+)(?:\t(.*))?")
-_IN_SAMPLES = re.compile(r"([0-9]{1,12})[ \t]+([0-9]{1,12})[ \t]+(.+)")
-_CUE_WITH_TEXT = re.compile(r"^.*(?:-->|[0-9] *->).*\n[ \t]*\S", re.MULTILINE)
-_WORD_TIME = re.compile(r"<[0-9:.]{9,12}><c>")
-_MARKUP = re.compile(
-    r"</?(?:[biuc]|v|font|lang|ruby|rt|span)(?:[ .][^<>]*)?>|<[0-9:.]{9,12}>|\{\\[^{}]*\}", re.IGNORECASE
-)
-_LEVELS = {  # of a TextGrid's tiers, by their names. Any other name is a speaker's
-    "turn": "(sentence|utterance|phrase|transcript|transcription|text)s?",
-    "word": "words?|ort(-mau)?",
-    "phone": "phone(me)?s?|mau",
-    "other": "(syllable|noise|note|comment|translation|tone|break|event)s?|gloss|misc|kan(-mau)?|mas|trn",
-}
+_AUDACITY = re.compile(r"([0-9]+(?:[.,][0-9]+)?)\t([0-9]+(?:[.,][0-9]+)?)(?:\t(.*))?")
+_TWO_TIMES = re.compile(r"\s*([0-9]{1,15}(?:[.,][0-9]+)?)[ \t]+([0-9]{1,15}(?:[.,][0-9]+)?)(?:[ \t]+(.+))?")
+# What aligners write where nobody speaks. `Sil` and `Sp` are left alone, since they can be names.
+_SILENCE = re.compile(r"sp|sil|SP|!?SIL|inter_segment_gap|(?i:[<\[](sp|sil|silence|eps|p:)[>\]])")
+_GAP_SPEAKER = "inter_segment_gap"
 
 
-def _turn(start: Any, end: Any, text: str, **fields: Any) -> Supervision:
+def make_turn(start: Any, end: Any, text: str, **fields: Any) -> Supervision:
     first = parse_number("the start", start)
     last = parse_number("the end", end)
     if first is None or last is None or not 0 <= first <= last:
@@ -34,7 +24,7 @@ def _turn(start: Any, end: Any, text: str, **fields: Any) -> Supervision:
     return Supervision(first, round(last - first, 8), " ".join(text.split()), **fields)
 
 
-def _lines(text: str) -> list[str]:
+def filled_lines(text: str) -> list[str]:
     return [line.rstrip() for line in text.split("\n") if line.strip()]
 
 
@@ -62,11 +52,11 @@ def stm_turn(line: str) -> Supervision:
         text = text[labels.end() :]
         custom = {"labels": labels[1]}
     if text.strip().lower() == "ignore_time_segment_in_scoring":
-        return _turn(fields[3], fields[4], text, recording_id=fields[0], channel=nist_channel(fields[1]))._replace(
+        return make_turn(fields[3], fields[4], text, recording_id=fields[0], channel=nist_channel(fields[1]))._replace(
             text=None
         )
     about = {"recording_id": fields[0], "channel": nist_channel(fields[1]), "speaker": fields[2], "custom": custom}
-    return _turn(fields[3], fields[4], text, **about)
+    return make_turn(fields[3], fields[4], text, **about)
 
 
 def ctm_turn(line: str) -> Supervision:
@@ -77,14 +67,14 @@ def ctm_turn(line: str) -> Supervision:
     custom = {"confidence": fields[5]} if len(fields) > 5 else None
     speaker = fields[7] if len(fields) == 8 and fields[7] != "NA" else None  # NeMo's
     about = {"recording_id": fields[0], "channel": nist_channel(fields[1]), "speaker": speaker, "custom": custom}
-    return _turn(start, start + duration, fields[4], **about)
+    return make_turn(start, start + duration, fields[4], **about)
 
 
 def uem_region(line: str) -> Supervision:
     """A stretch that is annotated."""
     if len(fields := line.split()) != 4:
         raise BadEntryError("expected a recording, a channel, a start and an end")
-    return _turn(fields[2], fields[3], "the region", recording_id=fields[0], channel=nist_channel(fields[1]))
+    return make_turn(fields[2], fields[3], "the region", recording_id=fields[0], channel=nist_channel(fields[1]))
 
 
 def outside_regions(regions: list[Supervision]) -> list[Supervision]:
@@ -98,70 +88,39 @@ def outside_regions(regions: list[Supervision]) -> list[Supervision]:
     return stretches
 
 
-def subtitle_turns(text: str, format: str) -> list[Supervision]:
-    import webvtt
+def is_silence(turn: Supervision) -> bool:
+    """Whether a turn or a word only marks a pause."""
+    return turn.text is not None and (turn.speaker == _GAP_SPEAKER or bool(_SILENCE.fullmatch(turn.text)))
 
-    def seconds(time: Any) -> float:
-        hours, minutes, whole, thousandths = time.to_tuple()
-        return round(3600 * hours + 60 * minutes + whole + thousandths / 1000, 3)
 
-    # Cues are set apart anew, so that stray blank lines neither split nor join them.
-    lines = [line.strip() for line in _lines(text)]
-    for number in [number for number, line in enumerate(lines) if "-->" in line and number]:
-        before = lines[number - 1]
-        is_named = before.isdecimal() or (format == "vtt" and f"\n\n{before}\n{lines[number]}" in text)
-        cue_start = number - 1 if is_named else number
-        lines[cue_start] = "\n" + lines[cue_start]
-    for number, line in enumerate(lines):
-        if format == "vtt" and re.match(r"(NOTE|STYLE|REGION)\b", line) and f"\n\n{line}" in text:
-            lines[number] = "\n" + line
-    text = re.sub(r"(?i)^webvtt", "WEBVTT", "\n".join(lines).strip()) + "\n"
+def _label_lines(text: str) -> list[str]:
+    """In Audacity's files, a line that starts with a backslash gives a label's frequencies."""
+    return [line for line in filled_lines(text) if not line.startswith("\\\t")]
+
+
+def is_audacity(text: str) -> bool:
+    """Whether a text opens with two times between tabs, and some time has a fraction, so that all are seconds."""
+    labels = list(map(_AUDACITY.fullmatch, _label_lines(text)))
+    return bool(labels and labels[0]) and any(not (label[1] + label[2]).isdecimal() for label in labels if label)
+
+
+def opens_with_times(text: str) -> bool:
+    """Whether every line of a text opens with two numbers, of which the second is not the smaller."""
     try:
-        cues = webvtt.from_buffer(io.StringIO(text), format=format).captions if lines else []
-    except Exception as error:  # the library has no one type for bad input
-        raise BadEntryError(f"it is not {format.upper()} ({error})") from None
-    cues = [cue for cue in cues if cue.lines]
-    if len(cues) != (written := len(_CUE_WITH_TEXT.findall(text))):  # the library passes over a broken cue
-        raise BadEntryError(f"{abs(written - len(cues))} of its {written} cues have times that cannot be read")
+        return any(turn.text for turn in label_turns(text, 1))
+    except BadEntryError:
+        return False
+
+
+def label_turns(text: str, units_per_second: float) -> list[Supervision]:
+    """Lines of a start, an end and a label, as Audacity, TIMIT and HTK write them."""
     turns = []
-    is_rolling = bool(_WORD_TIME.search(text))
-    last_line = ""
-    for cue in cues:
-        # YouTube's automatic captions show each line again above the next.
-        repeats_last_line = is_rolling and _plain(cue.lines[0]) == last_line
-        said = cue.lines[1:] if repeats_last_line else cue.lines
-        last_line = _plain(cue.lines[-1])
-        parts = re.split(r"<v(?:\.[^\s>]*)? ([^<>]*)>", " ".join(said))
-        for voice, words in zip([None, *parts[1::2]], map(_plain, parts[::2]), strict=True):
-            turns += [_turn(seconds(cue.start_time), seconds(cue.end_time), words, speaker=voice)] if words else []
-    return turns
-
-
-def _plain(line: str) -> str:
-    return " ".join(html.unescape(_MARKUP.sub("", line)).split())
-
-
-def audacity_turns(text: str) -> list[Supervision] | None:
-    """None if it is some other text. A line that starts with a backslash gives a label's frequencies."""
-    lines = [line for line in _lines(text) if not line.startswith("\\\t")]
-    if not lines or not _AUDACITY.fullmatch(lines[0]):
-        return None
-    turns = []
-    for line in lines:
-        if not (label := _AUDACITY.fullmatch(line)):
+    for line in _label_lines(text):
+        if not (label := _TWO_TIMES.fullmatch(line)):
             raise BadEntryError(f"{brief(line)} is not a start, an end and a label, as the first line is")
-        turns.append(_turn(label[1].replace(",", "."), label[2].replace(",", "."), label[3] or ""))
+        start, end = (float(time.replace(",", ".")) / units_per_second for time in label.group(1, 2))
+        turns.append(make_turn(start, end, label[3] or ""))
     return turns
-
-
-def is_in_samples(text: str) -> bool:
-    return all(map(_IN_SAMPLES.fullmatch, _lines(text) or [""]))
-
-
-def sample_turns(text: str, rate: int) -> list[Supervision]:
-    """TIMIT's lines: the first sample, the last, and the text."""
-    matches = filter(None, map(_IN_SAMPLES.fullmatch, _lines(text)))
-    return [_turn(int(match[1]) / rate, int(match[2]) / rate, match[3]) for match in matches]
 
 
 def align(turns: list[Supervision], kind: str, parts: Iterable[Supervision]) -> None:
@@ -172,53 +131,3 @@ def align(turns: list[Supervision], kind: str, parts: Iterable[Supervision]) -> 
         alignment = turns[place].alignment or {}
         alignment.setdefault(kind, []).append(AlignedItem(part.text, part.start, part.duration))
         turns[place] = turns[place]._replace(alignment=alignment)
-
-
-def _tiers(text: str) -> Iterator[tuple[str, list[Supervision]]]:
-    from praatio.utilities import textgrid_io
-
-    # The library does not read exponents.
-    text = re.sub(r"(?m)(?<== )[0-9.]{1,20}[eE]-[0-9]{1,2}(?= *$)", lambda number: f"{float(number[0]):.12f}", text)
-    lines = _lines(text)
-    text = "\n".join([*lines[:2], "", *lines[2:], ""])  # the library counts on Praat's one blank line
-    if "ootextfile" not in text[:100].lower():
-        raise BadEntryError("it is not a TextGrid in one of Praat's text formats")
-    try:
-        tiers = textgrid_io.parseTextgridStr(text, includeEmptyIntervals=True)["tiers"]
-    except Exception as error:  # the library has no one type for bad input
-        raise BadEntryError(f"it is a broken TextGrid ({error!r})") from None
-    sizes = re.findall(r'(?:intervals|points): size ?= ?([0-9]+)|Tier"\n.*\n.*\n.*\n([0-9]+)\n', text)
-    if [(long or short).lstrip("0") or "0" for long, short in sizes] != [str(len(tier["entries"])) for tier in tiers]:
-        raise BadEntryError("it is truncated: its tiers do not have as many intervals as they declare")
-    for tier in tiers:  # a point has one time, and makes a turn of no length
-        yield tier["name"], [_turn(entry[0], entry[-2], entry[-1]) for entry in tier["entries"] if entry[-1].strip()]
-
-
-def textgrid_turns(text: str) -> tuple[list[Supervision], list[str]]:
-    """Each speaker's coarsest tier gives the turns, and the finer ones their alignment. Also the tiers left out."""
-    by_speaker: dict[str | None, dict[str, list[Supervision]]] = {}
-    left_out = []
-    for name, turns in _tiers(text):
-        if not turns:
-            continue
-        owner, _, last = name.rpartition(" - ")
-        level = next((level for level, names in _LEVELS.items() if re.fullmatch(names, last.lower())), None)
-        if level == "other":
-            left_out.append(name)
-            continue
-        speaker = (owner or None) if level else name  # a tier that names no level is a speaker's turns
-        tiers = by_speaker.setdefault(speaker, {})
-        if (level or "turn") in tiers:
-            left_out.append(name)
-        else:
-            tiers[level or "turn"] = turns
-    if len(by_speaker) > 1 and (shared := by_speaker.pop(None, None)):  # as `words` beside a speaker's tier
-        only = next(iter(by_speaker.values())) if len(by_speaker) == 1 else {level: [] for level in shared}
-        left_out += [f"{level}s" for level, turns in shared.items() if only.setdefault(level, turns) is not turns]
-    found = []
-    for speaker, tiers in by_speaker.items():
-        coarsest, *finer = (level for level in _LEVELS if level in tiers)
-        for level in finer:
-            align(tiers[coarsest], level, tiers[level])
-        found += [turn._replace(speaker=speaker) for turn in tiers[coarsest]]
-    return sorted(found, key=lambda turn: turn.start), left_out
