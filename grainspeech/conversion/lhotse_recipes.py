@@ -11,12 +11,14 @@ import sys
 import tempfile
 from collections.abc import Iterator, Mapping
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
 from unittest import mock
 
 import xxhash
 
-from grainspeech.base.errors import GrainspeechError, import_extra, suggest
+from grainspeech.audio.decode import open_decoder
+from grainspeech.base.errors import BadEntryError, GrainspeechError, import_extra, suggest
 from grainspeech.conversion.convert import convert
 from grainspeech.conversion.summary import Summary
 from grainspeech.conversion.to_bucket import scratch_for
@@ -114,7 +116,8 @@ def _audio_left_out(root: Path, splits: dict[str, list[Path]]) -> Unread | None:
     used = set[str]()
     for manifests in splits.values():
         for fields in _objects(manifests[0]):
-            used.update(source["source"] for source in (fields.get("recording") or fields).get("sources", ()))
+            sources = (fields.get("recording") or fields).get("sources", ())
+            used.update(os.path.abspath(source["source"]) for source in sources)
     files = walk_files(root) if root.is_dir() else ()
     left = [str(file) for file in files if is_audio_name(file.name) and str(file) not in used]
     return Unread("Audio files that the recipe put in no split", len(left), left[0]) if left and used else None
@@ -133,6 +136,29 @@ def _offline(name: str, recipe: str, root: Path, folder: Path) -> Iterator[None]
         if recipe == "voxpopuli":  # it fetches its annotations unless they lie among its manifests
             for table in root.glob("asr_*.tsv.gz"):
                 (folder / table.name).symlink_to(table)
+        yield
+
+
+@contextlib.contextmanager
+def _measuring_audio_ourselves() -> Iterator[None]:
+    """Lhotse needs sph2pipe to measure SPHERE files, and FFmpeg or torchaudio for Opus and m4a."""
+    module = sys.modules["lhotse.audio.recording"]
+    lhotses_own = module.info
+
+    def measure(path: Any, **options: Any) -> Any:
+        if not str(path).lower().endswith((".sph", ".opus", ".m4a")):
+            return lhotses_own(path, **options)
+        try:
+            with open(path, "rb") as file, open_decoder(file) as decoder:
+                frames = decoder.declared or sum(map(len, decoder.pieces()))
+        except BadEntryError as error:
+            raise GrainspeechError(f"{path}: {error}. Mend or remove it, and run the same command again.") from None
+        seconds = frames / decoder.rate
+        return SimpleNamespace(
+            channels=decoder.channels, frames=frames, samplerate=decoder.rate, duration=seconds, video=None
+        )
+
+    with mock.patch.object(module, "info", measure):
         yield
 
 
@@ -157,7 +183,7 @@ def _prepare(name: str, root: Path, folder: Path, arguments: Mapping[str, Any]) 
         raise GrainspeechError(f"The recipe {name}: {error}. {advice}") from None
     try:
         # Some recipes print their progress, which would spoil the output of --json.
-        with _offline(name, plain, root, folder), contextlib.redirect_stdout(sys.stderr):
+        with _offline(name, plain, root, folder), _measuring_audio_ourselves(), contextlib.redirect_stdout(sys.stderr):
             prepare(**bound.arguments)
     except GrainspeechError:
         raise

@@ -15,13 +15,15 @@ from grainspeech.conversion.segments import bounds
 from grainspeech.conversion.sources import Opener
 from grainspeech.corpus.views.view import Everything
 from grainspeech.formats.entries.entry import Entry, Item, Rejected
-from grainspeech.store.layout import AUDIO, Encoding
+from grainspeech.store.framing import cut_out, file_offset
+from grainspeech.store.layout import AUDIO, Encoding, Table
 from grainspeech.store.store import Store
 from grainspeech.store.stores import Stores
 
 _COMPARED_SECONDS = 30
 _LENGTH_SLACK_SECONDS = 0.1  # a stated duration is rounded, and Lhotse's cuts are completed by mirroring
 _EDGE_SAMPLES = 64  # which a resampler makes from the samples beyond a segment
+_HEAD_BYTES = 64
 _ROUNDING = 2 / 32768
 # The error, as a share of the signal's amplitude, up to which two recordings are the same.
 _SAME_WITHOUT_LOSS = 0.003
@@ -33,6 +35,7 @@ class _StoredExamples:
 
     def __init__(self, store: Store, settings: Settings, opener: Opener) -> None:
         self._view = Everything(Stores([store]))
+        self._store = store
         self._settings = settings
         self._opener = opener
         ids = (name for chunk in self._view.chunks() for name in self._view.column("id", chunk).to_pylist())
@@ -51,8 +54,18 @@ class _StoredExamples:
         old = to_float(next(signals(compared.on(AUDIO, clock.spans)))[1]).mean(axis=1)
         inner = slice(_EDGE_SAMPLES, len(old) - _EDGE_SAMPLES) if len(old) > 4 * _EDGE_SAMPLES else slice(len(old))
         error = np.sqrt(np.mean((old[inner] - new[inner]) ** 2))
-        share = _SAME_AFTER_OPUS if self._settings.codec == "opus" else _SAME_WITHOUT_LOSS
+        share = _SAME_AFTER_OPUS if self._is_opus(clock.spans) else _SAME_WITHOUT_LOSS
         return bool(error <= share * np.sqrt(np.mean(old**2)) + _ROUNDING)
+
+    def _is_opus(self, spans: Table) -> bool:
+        """Whether a stored example lost detail when it was stored."""
+        stream = self._store.streams[AUDIO]
+        block = stream.extents(spans)[0]
+        offset = int(block["offset"])
+        with open(str(stream.paths[block["shard"]]), "rb") as file:
+            start = file.seek(file_offset(offset))
+            head = cut_out(file.read(2 * _HEAD_BYTES), start, offset, min(_HEAD_BYTES, int(block["size"])))
+        return head.startswith(b"OggS") and b"OpusHead" in head
 
     def _opening(self, entry: Entry, rate: int) -> Signal:
         """The first seconds of an entry's audio, in mono at this rate."""

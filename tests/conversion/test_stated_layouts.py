@@ -64,7 +64,7 @@ def test_parts_of_a_name_and_a_path_that_does_not_match():
             converted("in", from_path=bad)
 
 
-NAMES = st.text("ab.+(1 é", min_size=1, max_size=4)
+NAMES = st.text("ab.+(1 é", min_size=1, max_size=4).filter(lambda name: name != ".")
 
 
 @hypothesis.given(NAMES, NAMES, NAMES, st.lists(NAMES, max_size=2))

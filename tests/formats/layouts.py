@@ -23,6 +23,19 @@ def flac(signal):
     return audio_bytes(signal, format="FLAC")
 
 
+def mp4(signal, rate=RATE, start_seconds=0):
+    """Without loss, as ALAC."""
+    import av
+
+    file = io.BytesIO()
+    with av.open(file, "w", format="mp4") as container:
+        stream = container.add_stream("alac", rate=rate, layout="mono")
+        frame = av.AudioFrame.from_ndarray(signal[None], format="s16p", layout="mono")
+        frame.sample_rate, frame.pts = rate, start_seconds * rate
+        container.mux([*stream.encode(frame), *stream.encode(None)])
+    return file.getvalue()
+
+
 def zipped(members, compression=zipfile.ZIP_DEFLATED):
     file = io.BytesIO()
     with zipfile.ZipFile(file, "w", compression) as archive:

@@ -5,7 +5,7 @@ import json
 from typing import NamedTuple
 
 import numpy as np
-from layouts import textgrid
+from layouts import mp4, textgrid
 
 from helpers import audio_bytes, noise
 
@@ -134,12 +134,12 @@ def libritts():
     return Tree(files, {"dev-clean": [(ONE, "Number one")]}, recipe_arguments(dataset_parts="dev-clean"))
 
 
-def mls():
-    files = {"mls_polish/metainfo.txt": "SPEAKER | GENDER | PARTITION\n10 | F | train\n"}
+def mls(folder, suffix, content, signal, **arguments):
+    files = {f"{folder}/metainfo.txt": "SPEAKER | GENDER | PARTITION\n10 | F | train\n"}
     for split in SPLITS:
-        files[f"mls_polish/{split}/audio/10/20/10_20_0.flac"] = wav(ONE, "FLAC")
-        files[f"mls_polish/{split}/transcripts.txt"] = "10_20_0\tdzień dobry\n"
-    return Tree(files, dict.fromkeys(SPLITS, ((ONE, "dzień dobry"),)), recipe_arguments(opus="false"))
+        files[f"{folder}/{split}/audio/10/20/10_20_0.{suffix}"] = content
+        files[f"{folder}/{split}/transcripts.txt"] = "10_20_0\tdzień dobry\n"
+    return Tree(files, dict.fromkeys(SPLITS, ((signal, "dzień dobry"),)), recipe_arguments(**arguments))
 
 
 def musan():
@@ -201,6 +201,11 @@ def voxceleb():
     return Tree(files, {"train": [(ONE, None)], "test": [(TWO, None)]})
 
 
+def voxceleb2():
+    files = {"vox2_meta.csv": "ID, Face, Gender, Set\nid3, n3, f, dev\n", "dev/aac/id3/video/00001.m4a": mp4(ONE, RATE)}
+    return Tree(files, {"train": [(ONE, None)]}, recipe_arguments(voxceleb1_root="null", voxceleb2_root="my corpus"))
+
+
 def voxpopuli():
     table = "session_id|start_time|end_time|speaker_id|gender|normed_text|original_text|split\n"
     table += "".join(f"s1|0.25|1.0|7|female|{split}|So.|{split}\n" for split in SPLITS)
@@ -226,7 +231,8 @@ TREES = {
     "gigaspeech": gigaspeech(),
     "libritts": libritts(),
     "ljspeech": Tree({"wavs/LJ1.wav": wav(ONE), "metadata.csv": "LJ1|In 1|In one\n"}, {"all": [(ONE, "In 1")]}),
-    "mls": mls(),
+    "mls": mls("mls_polish", "flac", wav(ONE, "FLAC"), ONE, opus="false"),
+    "mls opus": mls("mls_polish_opus", "opus", audio_bytes(np.zeros(RATE), RATE, "OGG", "OPUS"), np.zeros(RATE)),
     "musan": musan(),
     "peoples_speech": peoples_speech(),
     "rir_noise": rir_noise(),
@@ -234,5 +240,6 @@ TREES = {
     "tedlium": tedlium(),
     "vctk": vctk(),
     "voxceleb": voxceleb(),
+    "voxceleb 2": voxceleb2(),
     "voxpopuli": voxpopuli(),
 }

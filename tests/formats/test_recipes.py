@@ -3,13 +3,14 @@
 import os
 
 import lhotse.recipes
+import numpy as np
 import pytest
 from layouts import lay_out
 from recipe_trees import TREES
 
 import grainspeech as gs
 from grainspeech.conversion import lhotse_recipes
-from helpers import assert_audio, command, folder_bytes, is_slow, refused, write
+from helpers import command, folder_bytes, is_slow, pcm, refused, write
 
 pytestmark = pytest.mark.usefixtures("here")
 NOWHERE = "http://127.0.0.1:9"
@@ -32,9 +33,12 @@ def test_a_recipe_gives_each_split_its_audio_and_text(name):
     assert report.keys() == splits.keys()
     assert sorted(os.listdir()) == ["my corpus", "out"]
     for split, expected in splits.items():
-        corpus = gs.Corpus(f"out/{split}")
-        assert_audio(corpus, [signal for signal, _ in expected])
-        assert [example.get("text") for example in corpus] == [text for _, text in expected]
+        # A recipe's order is that of the file system.
+        examples = sorted(gs.Corpus(f"out/{split}"), key=lambda example: example.get("text") or "")
+        expected = sorted(expected, key=lambda pair: pair[1] or "")
+        assert [example.get("text") for example in examples] == [text for _, text in expected]
+        for example, (signal, _) in zip(examples, expected, strict=True):
+            np.testing.assert_allclose(pcm(example["audio"]), signal, atol=0.5 if signal.any() else 1)  # lossy silence
 
 
 def test_audio_that_a_recipe_passes_over_is_counted():
@@ -76,14 +80,16 @@ def test_an_interrupted_recipe_continues_with_the_same_call(is_published, monkey
 
 
 def test_a_recipe_continues_after_a_bad_file_but_never_takes_over_another_corpus():
-    files = TREES["tedlium"].files
+    files = TREES["aishell"].files
     root = lay_out(files)
-    broken = write(f"{root}/legacy/train/sph/Talk.sph", files["legacy/train/sph/Talk.sph"][:5000])
-    with refused("train"):
-        gs.convert_recipe("tedlium", root, "out", workers=1)
+    broken = write(
+        f"{root}/data_aishell/wav/train/S1/train1.wav", (whole := files["data_aishell/wav/train/S1/train1.wav"])[:5000]
+    )
+    with refused("train1.wav", "truncated"):
+        gs.convert_recipe("aishell", root, "out", workers=1)
     assert sorted(os.listdir("out")) == ["dev", "test"]
-    write(broken, files["legacy/train/sph/Talk.sph"])
-    assert list(gs.convert_recipe("tedlium", root, "out", workers=1)) == ["dev", "test", "train"]
+    write(broken, whole)
+    assert list(gs.convert_recipe("aishell", root, "out", workers=1)) == ["dev", "test", "train"]
     for _ in range(2):
         with refused("already holds a corpus"):
-            gs.convert_recipe("tedlium", root, "out", workers=1)
+            gs.convert_recipe("aishell", root, "out", workers=1)

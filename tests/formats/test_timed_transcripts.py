@@ -1,13 +1,10 @@
 """Subtitles, tiers and labels give each word once, at its time, and no pause as a word."""
 
-import io
-
-import av
 import hypothesis
 import numpy as np
 import pytest
 from hypothesis import strategies as st
-from layouts import LONG, lay_out, textgrid
+from layouts import LONG, lay_out, mp4, textgrid
 
 import grainspeech as gs
 from grainspeech.formats.parsing.subtitles import subtitle_turns
@@ -66,23 +63,13 @@ def test_no_markup_is_left():
     assert texts(subtitles([cue], "srt"), "srt") == ["a b c d e & f"]
 
 
-def late_mp4(signal, seconds):
-    file = io.BytesIO()
-    with av.open(file, "w", format="mp4") as container:
-        stream = container.add_stream("alac", rate=RATE, layout="mono")
-        frame = av.AudioFrame.from_ndarray(signal[None], format="s16p", layout="mono")
-        frame.sample_rate, frame.pts = RATE, seconds * RATE
-        container.mux([*stream.encode(frame), *stream.encode(None)])
-    return file.getvalue()
-
-
 @pytest.mark.parametrize("codec", ["pcm", "original"])
 def test_audio_that_starts_late_in_its_container_is_where_its_subtitles_say(codec):
     signal = (tone(3 * RATE) * 2**15).astype(np.int16) + LONG[: 3 * RATE] // 8
-    root = lay_out({"a.mp4": late_mp4(signal, 2), "a.srt": "1\n00:00:02,500 --> 00:00:03,000\nhi\n"})
+    root = lay_out({"a.mp4": mp4(signal, start_seconds=2), "a.srt": "1\n00:00:02,500 --> 00:00:03,000\nhi\n"})
     assert_audio(converted(root, per_supervision=True, codec=codec), [signal[RATE // 2 : RATE]])
     assert_audio(converted(root, codec=codec), [np.pad(signal, (2 * RATE, 0))])
-    assert_audio(converted(lay_out({"a.mp4": late_mp4(signal, 2)}, "bare"), codec=codec), [signal])
+    assert_audio(converted(lay_out({"a.mp4": mp4(signal, start_seconds=2)}, "bare"), codec=codec), [signal])
 
 
 WORDS = [(0, 1, "sil"), (1, 2, "hi"), (2, 3, "sp"), (3, 4, "Sil"), (4, 5, "<SIL>")]

@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 from grainspeech.base.errors import BadEntryError
 from grainspeech.formats.parsing.timed_transcripts import make_turn
+from grainspeech.supervisions.spacing import join_texts
 from grainspeech.supervisions.supervision import Supervision
 
 _TIME = r"(?:([0-9]{1,4}):)?([0-9]{1,2}):([0-9]{2})[.,]([0-9]{1,3})"
@@ -87,21 +88,40 @@ def _without_next_name(lines: list[str], is_vtt: bool, is_numbered: bool) -> lis
     return lines
 
 
-def _lines_shown_again(before: _Cue, cue: _Cue) -> int:
-    """How many lines at the top of a cue were at the bottom of the one before."""
-    old, new = list(map(_plain, before.lines)), list(map(_plain, cue.lines))
+def _new_lines(before: _Cue, cue: _Cue) -> list[str]:
+    """A cue's lines, without those at its top that were at the bottom of the one before. The last may have grown."""
+    old = list(map(_plain, before.lines))
+    new = list(map(_plain, cue.lines))
     counts = range(min(len(old), len(new)), 0, -1)
-    return next((count for count in counts if old[-count:] == new[:count]), 0)
+    for count in counts:
+        if old[-count:] == new[:count]:
+            return cue.lines[count:]
+    for count in counts if _are_touching(before, cue) else ():
+        added = new[count - 1].removeprefix(old[-1])
+        has_grown = added != new[count - 1] and join_texts([old[-1], added.strip()]) == new[count - 1]
+        if has_grown and old[-count:-1] == new[: count - 1]:
+            return [html.escape(added), *cue.lines[count:]]
+    return cue.lines
+
+
+def _are_touching(before: _Cue, cue: _Cue) -> bool:
+    return cue.start - before.end <= _TOUCHING_SECONDS
 
 
 def _are_rolling(cues: list[_Cue]) -> bool:
-    """Whether captions scroll, so that most cues show a line of the one before, above a new line."""
-    repeats = scrolls = 0
+    """Whether most cues show again what the one before showed, and some add to it."""
+    repeats = scrolled = grown = 0
     for before, cue in itertools.pairwise(cues):
-        count = _lines_shown_again(before, cue) if cue.start - before.end <= _TOUCHING_SECONDS else 0
-        repeats += 1 if count else 0
-        scrolls += 1 if 0 < count < len(cue.lines) else 0
-    return scrolls > 0 and 2 * repeats >= len(cues) - 1
+        new = _new_lines(before, cue)
+        if new == cue.lines or not _are_touching(before, cue):
+            continue
+        repeats += 1
+        if new and new == cue.lines[-len(new) :]:
+            scrolled += 1
+        elif new:
+            grown += 1
+    # One line that grows is as likely to be a false start: "I", and then "I know".
+    return (scrolled > 0 or grown > 1) and 2 * repeats >= len(cues) - 1
 
 
 def subtitle_turns(text: str, format: str) -> tuple[list[Supervision], bool]:
@@ -111,8 +131,8 @@ def subtitle_turns(text: str, format: str) -> tuple[list[Supervision], bool]:
     is_rolling = bool(_WORD_TIME.search(text)) or _are_rolling(cues)
     turns = []
     for number, cue in enumerate(cues):
-        shown_again = _lines_shown_again(cues[number - 1], cue) if is_rolling and number else 0
-        parts = _VOICE.split(" ".join(cue.lines[shown_again:]))
+        lines = _new_lines(cues[number - 1], cue) if is_rolling and number else cue.lines
+        parts = _VOICE.split(" ".join(lines))
         for voice, words in zip([None, *parts[1::2]], map(_plain, parts[::2]), strict=True):
             if words:
                 turns.append(make_turn(cue.start, cue.end, words, speaker=voice))
