@@ -14,12 +14,13 @@ from typing import NoReturn
 import numpy as np
 from numpy.typing import NDArray
 
-from grainspeech.base.errors import ReplacedError
+from grainspeech.base.errors import ReplacedError, StorageError
 
 _COPIED_BYTES = 1 << 20  # a file up to this size is read, and then nothing that happens to it matters
 _LIBC = ctypes.PyDLL(None, use_errno=True)  # keeps the GIL, which could take milliseconds to get back
 _LIBC.mmap.restype = ctypes.c_void_p
 _LIBC.mmap.argtypes = [ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int, ctypes.c_int, ctypes.c_int, ctypes.c_int64]
+_LIBC.pread.argtypes = [ctypes.c_int, ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int64]
 _LIBC.munmap.argtypes = [ctypes.c_void_p, ctypes.c_size_t]
 _LIBC.madvise.argtypes = [ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int]
 
@@ -33,17 +34,28 @@ def _map(descriptor: int, size: int) -> NDArray[np.uint8]:
     return np.frombuffer(memoryview(memory).toreadonly(), np.uint8)
 
 
+def read_at(descriptor: int, offsets: NDArray[np.integer], size: int) -> NDArray[np.uint8]:
+    """So many bytes from each offset, end to end. What lies past the file's end is left as it happens to be."""
+    data = np.empty(len(offsets) * size, np.uint8)
+    first = data.ctypes.data
+    for address, offset in zip(range(first, first + len(data), size), offsets.tolist(), strict=True):
+        if _LIBC.pread(descriptor, address, size, offset) < 0:
+            raise StorageError(f"A table cannot be read: {os.strerror(ctypes.get_errno())}.")
+    return data
+
+
 class MappedFile:
     """A file's content, in `bytes`.
 
     `bytes` is read-only, and stays as it is when the file is deleted or another is moved to its name.
     """
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, is_written_to: bool = False) -> None:
+        """With `is_written_to`, even a small file is mapped, so that `bytes` shows what is written later."""
         self._path = path
         with open(path, "rb") as file:
             self._status = os.fstat(file.fileno())
-            self._is_mapped = self._status.st_size > _COPIED_BYTES
+            self._is_mapped = is_written_to or self._status.st_size > _COPIED_BYTES
             self.bytes = (
                 _map(file.fileno(), self._status.st_size) if self._is_mapped else np.frombuffer(file.read(), np.uint8)
             )
