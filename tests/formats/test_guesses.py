@@ -134,6 +134,12 @@ GUESSES = {
         "text",
         [["0\t2\thello"], ["hello"], ["hello"], ["hello"]],
     ),
+    "labels below a header": (
+        {"a.wav": WAV, "a.txt": "from,to,word\n0,2.5,hello"},
+        ["in"],
+        "text",
+        [["from,to,word\n0,2.5,hello"]],
+    ),
     "TIMIT's samples": ({"a.wav": SHORT, "a.txt": "0 4000 Hi."}, ["in"], "text", [["Hi."], ["0 4000 Hi."], ["Hi."]]),
     "the first folder": ({"ann/yes/a.wav": SHORT}, ["in"], "label", [["ann"], [None], ["yes"]]),
 }

@@ -105,10 +105,16 @@ class _OwnFileReader:
         unit = self._options.time_unit
         if not unit and timed.is_audacity(text):
             return self._label_turns(text, "seconds")
-        if unit == "none" or not timed.opens_with_times(text):
+        is_readable = timed.opens_with_times(text)
+        if unit == "none" or not (is_readable or timed.looks_like_labels(text)):
             return None
         if unit:
             return self._label_turns(text, unit)
+        example = f"{self._tree.place(name)}: {brief(text.strip())}"
+        if not is_readable:
+            what = "the numbers are words of the text, since not every line is a start, an end and a label"
+            self._entry.guesses += (Guess(what, example, ("--time-unit", "none")),)
+            return None
         header = self._header()
         seconds = (header.declared or 0) / header.rate
         last = timed.label_turns(text, 1)[-1]
@@ -122,7 +128,6 @@ class _OwnFileReader:
         chosen = "samples" if is_in_samples else "none"
         what = f"the two numbers that open each line {'count samples' if is_in_samples else 'are words of the text'}"
         others = tuple((reading, ("--time-unit", unit)) for unit, reading in readings.items() if unit != chosen)
-        example = f"{self._tree.place(name)}: {brief(text.strip())}"
         self._entry.guesses += (Guess(what, example, ("--time-unit", chosen), others),)
         return self._label_turns(text, "samples") if is_in_samples else None
 

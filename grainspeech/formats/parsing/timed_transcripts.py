@@ -11,6 +11,7 @@ from grainspeech.supervisions.supervision import OPEN_END_SECONDS, AlignedItem, 
 
 _AUDACITY = re.compile(r"([0-9]+(?:[.,][0-9]+)?)\t([0-9]+(?:[.,][0-9]+)?)(?:\t(.*))?")
 _TWO_TIMES = re.compile(r"\s*([0-9]{1,15}(?:[.,][0-9]+)?)[ \t]+([0-9]{1,15}(?:[.,][0-9]+)?)(?:[ \t]+(.+))?")
+_TIMES_IN_A_TABLE = re.compile(r'(?:"?[0-9]+(?:[.,][0-9]+)?"?[\t,; ] *){2}')
 # What aligners write where nobody speaks. `Sil` and `Sp` are left alone, since they can be names.
 _SILENCE = re.compile(r"sp|sil|SP|!?SIL|inter_segment_gap|(?i:[<\[](sp|sil|silence|eps|p:)[>\]])")
 _GAP_SPEAKER = "inter_segment_gap"
@@ -112,12 +113,18 @@ def opens_with_times(text: str) -> bool:
         return False
 
 
+def looks_like_labels(text: str) -> bool:
+    """Whether a text has several lines, and half of them open with two numbers, as a table with a header does."""
+    lines = filled_lines(text)
+    return 2 * sum(1 for line in lines if _TIMES_IN_A_TABLE.match(line)) >= len(lines) > 1
+
+
 def label_turns(text: str, units_per_second: float) -> list[Supervision]:
     """Lines of a start, an end and a label, as Audacity, TIMIT and HTK write them."""
     turns = []
     for line in _label_lines(text):
         if not (label := _TWO_TIMES.fullmatch(line)):
-            raise BadEntryError(f"{brief(line)} is not a start, an end and a label, as the first line is")
+            raise BadEntryError(f"{brief(line)} is not a start, an end and a label")
         start, end = (float(time.replace(",", ".")) / units_per_second for time in label.group(1, 2))
         turns.append(make_turn(start, end, label[3] or ""))
     return turns
