@@ -120,7 +120,7 @@ class ShardBuilder:
         begun = list[int]()
         group = itertools.chain(taken, group)
         try:
-            with self._opener.open_audio(head.sources) as decoder:
+            with self._opener.open_channels(head.sources, head.channels) as decoder:
                 if settings.codec == "original" and is_of_a_view:
                     stored_audio = cast("ViewDecoder", decoder)
                     if copied := stored_audio.copy_blocks(shard):
