@@ -116,7 +116,7 @@ class Loader(_Mappable):
       on_error: With `skip`, an example that cannot be read becomes a filler row, and its id and the cause
         go into the dict `damaged`.
       threads: That read ahead; 0 reads in the caller. By default one for each core, from 2 to 16, and at least 16 for
-        a bucket.
+        cloud storage.
       prefetch: Batches made ahead of their use. By default `2 * threads + 2`, or as many as fit in 1 GiB.
 
     >>> loader = gs.Loader(corpus, gs.Fixed(8), [gs.Audio(), gs.Label("speaker")], epochs=2)

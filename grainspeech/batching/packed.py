@@ -52,8 +52,8 @@ class Packed(Batching):
       frames: The length of a row in frames, in place of `seconds`.
       tokens: The same in tokens. Then only that array is joined, with those that are like it.
       of: The array whose frames or tokens count, if the batch has several.
-      regroup: Each epoch, examples of about one length swap places, so row-mates change in a corpus of any size. It is
-        the default unless release 0.1.0 could make the loader.
+      regroup: Each epoch, examples of about one length swap places, so row-mates change in a corpus of any size.
+        Pass True; docs/upgrading.md says where that is not the default.
 
     >>> batch = gs.Loader(corpus, gs.Packed(tokens=10, rows=2), [gs.Tokens()]).batches[0]
     >>> batch["text_segment_ids"][0].tolist()

@@ -14,6 +14,7 @@ from typing import Any
 from grainspeech.base.errors import BadEntryError
 from grainspeech.base.units import format_bytes, format_count, format_duration
 from grainspeech.conversion.recipe import Recipe, Settings
+from grainspeech.conversion.scan import short_name
 from grainspeech.conversion.sources import Opener
 from grainspeech.conversion.space import measure
 from grainspeech.conversion.summary import describe_guesses, describe_notes, describe_unread, tally, tally_guesses
@@ -83,6 +84,7 @@ def preview(
     notes = Counter[str]()
     guesses = dict[str, dict[str, Any]]()
     columns = dict[str, str]()
+    names = set[str]()
     deadline = time.monotonic() + _READING_SECONDS
     stopped_at = None
     for item in items:
@@ -99,6 +101,7 @@ def preview(
             if len(sample) > _MOST_MEASURED:
                 sample, step = sample[::2], 2 * step
             read += 1
+            names.add(item.name if item.id is None else item.id)
             notes.update(item.notes)
             tally_guesses(guesses, item)
             columns |= {name: name for name in item.columns if name not in columns}
@@ -110,10 +113,11 @@ def preview(
     examples = round(read / share) if share else None
     measured, seconds, sizes = _measure_sample(sample, settings, bad)
     scale = (examples or read) / max(measured, 1)
+    ids = [id_prefix + (entry.id or name) for entry, name in zip(first, _stored_names(first, names), strict=True)]
     return Preview(
         list(dict.fromkeys(format for format, _ in inputs)),
         columns,
-        [{"id": id_prefix + (entry.id or entry.name), **entry.columns} for entry in first],
+        [{"id": id, **entry.columns} for id, entry in zip(ids, first, strict=True)],
         read,
         measured,
         examples,
@@ -125,6 +129,12 @@ def preview(
         [each.report(output, settings.arguments()) for each in unread.values()],
         list(guesses.values()),
     )
+
+
+def _stored_names(entries: list[Entry], names: set[str]) -> list[str]:
+    """As the conversion does, this leaves out the folders if the `names` that were read are distinct without them."""
+    are_distinct = len({short_name(name) for name in names}) == len(names)
+    return [short_name(entry.name) if are_distinct else entry.name for entry in entries]
 
 
 def _measure_sample(sample: list[Entry], settings: Settings, bad: list[str]) -> tuple[int, float, dict[str, float]]:

@@ -61,7 +61,7 @@ class Mix(Corpus):
       temperature: Each weight is raised to 1 / temperature, so above 1 evens them out.
       schedule: From a step to the weights that hold from there on.
       order: With `shuffled`, every pair of corpora meets in a batch, and buckets go by tokens too. With `even`,
-        corpora take turns in a fixed pattern. That is the default only for a loader that release 0.1.0 could make.
+        corpora take turns in a fixed pattern. Always pass `shuffled`, which is not always the default.
 
     >>> mix = gs.Mix([corpus[:10], corpus[10:]], weights=[3, 1], order="shuffled")
     >>> sorted(gs.Loader(mix, gs.Fixed(400)).batches[0]["corpus"].tolist()).count(0)
