@@ -156,6 +156,15 @@ def test_a_dry_run_says_what_a_conversion_would_make_and_writes_nothing(here):
     assert report["bytes"]["pcm"] == pytest.approx(2 * sum(map(len, clips.signals)), rel=0.01)
 
 
+@pytest.mark.parametrize(("second", "ids"), [("b/2", ["1", "2"]), ("b/1", ["a/1", "b/1"])])
+def test_a_dry_run_shows_the_ids_that_are_stored(second, ids):
+    for name in ("a/1", second):
+        write_wav(f"in/{name}.wav", SIGNALS[0])
+    assert [row["id"] for row in gs.convert("in", "out", dry_run=True).rows] == ids
+    gs.convert("in", "out", workers=1)
+    assert gs.Corpus("out").column("id") == ids
+
+
 def test_a_dry_run_of_a_long_input_stops_and_estimates_the_rest(monkeypatch):
     monkeypatch.setattr(dry_run, "_READING_SECONDS", 0)
     write_wav("a.wav", noise(RATE))
