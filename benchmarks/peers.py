@@ -114,7 +114,7 @@ def write_tars(files: Files, shards: int = 16) -> None:
                 tar.add(path, Path(path).name)
 
 
-def _read_sample(sample: dict[str, Any], dtype: str) -> np.ndarray:
+def read_sample(sample: dict[str, Any], dtype: str) -> np.ndarray:
     return read_wav(next(value for key, value in sample.items() if not key.startswith("__")), dtype)
 
 
@@ -124,7 +124,7 @@ def webdataset(files: Files, workers: int, dtype: str) -> Iterator[float]:
     dataset = (
         wds.WebDataset(sorted(map(str, files.folder.glob("*.tar"))), shardshuffle=16, empty_check=False)
         .shuffle(100)
-        .map(functools.partial(_read_sample, dtype=dtype))
+        .map(functools.partial(read_sample, dtype=dtype))
         .batched(rows_per_batch(files), collation_fn=pad_to_tensors)
     )
     for _, lengths in run_dataloader(dataset, workers, batch_size=None):
@@ -197,7 +197,7 @@ def write_arrow(files: Files) -> None:
     table.save_to_disk(files.folder / "arrow")
 
 
-def _decode_rows(rows: list[dict[str, bytes]]) -> tuple[Any, ...]:
+def decode_rows(rows: list[dict[str, bytes]]) -> tuple[Any, ...]:
     return pad_to_tensors([read_wav(row["audio"], "int16") for row in rows])
 
 
@@ -206,11 +206,11 @@ def hugging_face(files: Files, workers: int) -> Iterator[float]:
     import datasets
 
     table = datasets.load_from_disk(files.folder / "arrow")
-    for _, lengths in run_dataloader(table, workers, batch_sampler=sorted_batches(files), collate_fn=_decode_rows):
+    for _, lengths in run_dataloader(table, workers, batch_sampler=sorted_batches(files), collate_fn=decode_rows):
         yield int(lengths.sum()) / RATE
 
 
-def _mosaic() -> Any:
+def import_mosaic() -> Any:
     sys.modules.setdefault("streaming.vision", types.ModuleType("vision"))  # it would need torchvision, and is not used
     import streaming
 
@@ -218,7 +218,7 @@ def _mosaic() -> Any:
 
 
 def write_mosaic(files: Files) -> None:
-    with _mosaic().MDSWriter(out=str(files.folder / "mds"), columns={"audio": "bytes"}) as writer:
+    with import_mosaic().MDSWriter(out=str(files.folder / "mds"), columns={"audio": "bytes"}) as writer:
         for path in files.paths:
             writer.write({"audio": Path(path).read_bytes()})
 
@@ -227,11 +227,14 @@ def mosaic(files: Files, workers: int, kind: str) -> Iterator[float]:
     """Its `LocalDataset` has random access, and so can be given sorted batches."""
     local, rows = str(files.folder / "mds"), rows_per_batch(files)
     if kind == "Local":
-        dataset, options = _mosaic().LocalDataset(local), {"batch_sampler": sorted_batches(files)}
+        dataset, options = import_mosaic().LocalDataset(local), {"batch_sampler": sorted_batches(files)}
     else:
-        _mosaic().base.util.clean_stale_shared_memory()
-        dataset, options = _mosaic().StreamingDataset(local=local, shuffle=True, batch_size=rows), {"batch_size": rows}
-    for _, lengths in run_dataloader(dataset, workers, collate_fn=_decode_rows, **options):
+        import_mosaic().base.util.clean_stale_shared_memory()
+        dataset, options = (
+            import_mosaic().StreamingDataset(local=local, shuffle=True, batch_size=rows),
+            {"batch_size": rows},
+        )
+    for _, lengths in run_dataloader(dataset, workers, collate_fn=decode_rows, **options):
         yield int(lengths.sum()) / RATE
 
 
@@ -249,7 +252,7 @@ def litdata(files: Files, workers: int) -> Iterator[float]:
     from litdata import StreamingDataLoader, StreamingDataset
 
     dataset = StreamingDataset(str(files.folder / "litdata"), shuffle=True)
-    options = {"num_workers": workers, "persistent_workers": workers > 0, "collate_fn": _decode_rows}
+    options = {"num_workers": workers, "persistent_workers": workers > 0, "collate_fn": decode_rows}
     loader = StreamingDataLoader(dataset, batch_size=rows_per_batch(files), **options)
     while True:
         for _, lengths in loader:

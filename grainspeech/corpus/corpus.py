@@ -473,6 +473,7 @@ class Corpus:
         self,
         folder: str | Path,
         *,
+        layout: Literal["runs", "shuffled_runs"] | None = None,
         codec: Literal["pcm", "fastflac", "flac", "opus"] | None = None,
         overwrite: bool = False,
         workers: Count | None = None,
@@ -491,7 +492,8 @@ class Corpus:
         """
         from grainspeech.conversion.write_view import write_as_corpus  # which is built on this module
 
-        return Corpus(write_as_corpus(unweighted_view(self), folder, codec, overwrite, workers, progress).output)
+        summary = write_as_corpus(unweighted_view(self), folder, layout, codec, overwrite, workers, progress)
+        return Corpus(summary.output)
 
     def _description(self) -> Any:
         return self._view
