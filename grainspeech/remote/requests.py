@@ -187,7 +187,7 @@ class _Exchange:
             try:
                 value = await self.request.call()
             finally:
-                self._running.discard(asyncio.current_task())  # type: ignore[arg-type]
+                self._running.discard(asyncio.current_task())
         except asyncio.CancelledError:
             raise
         except FileNotFoundError as error:
