@@ -4,7 +4,7 @@ import io
 import json
 import zipfile
 
-from helpers import RATE, audio_bytes, noise
+from helpers import RATE, audio_bytes, noise, write
 
 A, B, LONG = noise(4000, 1), noise(6000, 2), noise(5 * RATE, 3)
 TURNS = [(0.5, 1.75, "good morning"), (2.5, 4.0, "shall we start")]
@@ -13,8 +13,27 @@ TEXTS = [(A, "Hello there, world."), (B, "Ça va bien")]
 ONE, TWO = (text for _, text in TEXTS)
 
 
+def lay_out(files, root="my corpus"):
+    for name, content in files.items():
+        write(f"{root}/{name}", content)
+    return root
+
+
 def flac(signal):
     return audio_bytes(signal, format="FLAC")
+
+
+def mp4(signal, rate=RATE, start_seconds=0):
+    """Without loss, as ALAC."""
+    import av
+
+    file = io.BytesIO()
+    with av.open(file, "w", format="mp4") as container:
+        stream = container.add_stream("alac", rate=rate, layout="mono")
+        frame = av.AudioFrame.from_ndarray(signal[None], format="s16p", layout="mono")
+        frame.sample_rate, frame.pts = rate, start_seconds * rate
+        container.mux([*stream.encode(frame), *stream.encode(None)])
+    return file.getvalue()
 
 
 def zipped(members, compression=zipfile.ZIP_DEFLATED):
