@@ -112,3 +112,13 @@ def audio_language_model(seconds=2):
 def save_tokenizers(folder):
     whisper_tokenizer().save_pretrained(folder / "whisper")
     chat_tokenizer().save_pretrained(folder / "llm")
+
+
+def save_tiny_namesakes(folder):
+    """Random models in folders that are named as the manual's pretrained ones. transformers looks for a folder first."""
+    tokenizer = whisper_tokenizer()
+    processor = transformers.WhisperProcessor(transformers.WhisperFeatureExtractor(chunk_length=1), tokenizer)
+    for part in (processor, generating_whisper(tokenizer, seconds=1)):
+        part.save_pretrained(folder / "openai/whisper-tiny")
+    for part in (chat_tokenizer(), language_model()):
+        part.save_pretrained(folder / "HuggingFaceTB/SmolLM2-135M-Instruct")

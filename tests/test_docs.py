@@ -8,7 +8,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from speech_models import save_tokenizers
+from speech_models import save_tiny_namesakes, save_tokenizers
 from tts_inputs import tiny_wav2vec2, write_utterance
 
 from helpers import ROOT, run_python, tone, write, write_wav
@@ -34,7 +34,7 @@ def check_printed_output(code, page, names):
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_every_block_runs(page, here):
+def test_every_block_runs(page, here, monkeypatch):
     if page.name == "README.md":  # which speaks of the reader's own manifest
         run_python(ROOT / "examples/sample_data.py")
     for take in range(8):
@@ -42,10 +42,13 @@ def test_every_block_runs(page, here):
     if page.name == "tts.md":
         tiny_wav2vec2("wav2vec2-folder")
         for number in range(3):
-            write_utterance(f"speech/{number}.wav", number, 60, dur_seconds=[0.3] * 4, missing=["mel"])
-        write("filelist.txt", "".join(f"speech/{number}.wav|0|sil m a1 .\n" for number in range(3)))
-    if page.name == "models.md":
+            write_utterance(f"clips/{number}.wav", number, 60, dur_seconds=[0.3] * 4, missing=["mel"])
+        write("filelist.txt", "".join(f"clips/{number}.wav|0|sil m a1 .\n" for number in range(3)))
+    if page.name == "targets.md":
         save_tokenizers(here)
+    if page.name in ("whisper.md", "speech-llms.md"):
+        save_tiny_namesakes(here)
+        monkeypatch.syspath_prepend(here)  # as for a script in the clone's root, which imports from `examples`
     for folder in ("converters", "examples"):
         (here / folder).symlink_to(ROOT / folder)
     environment = {**os.environ, "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
