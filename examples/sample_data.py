@@ -4,6 +4,7 @@ python examples/sample_data.py            `train.jsonl`, and forty tones of up t
 python examples/sample_data.py speakers   `vox/` in VoxCeleb's layout, with a trial list, and `noise/`
 python examples/sample_data.py meetings   `meetings/`, with an RTTM file beside each recording
 python examples/sample_data.py units      `units/`, with fairseq's lists and HuBERT's cluster ids
+python examples/sample_data.py words      `speech/`, with a `metadata.csv` of texts and speakers, and `noise/`
 """
 
 import argparse
@@ -98,7 +99,32 @@ def write_units():
                 print(*[unit] * frames, file=clusters)
 
 
-WRITERS = {"clips": write_clips, "speakers": write_speakers, "meetings": write_meetings, "units": write_units}
+def write_words():
+    """Each word is a tone of 0.15 s and a pause. Ann's tones are all higher than Bo's."""
+    Path("speech").mkdir()
+    Path("noise").mkdir()
+    intervals = {"do": 1, "re": 1.5, "mi": 2.25}
+    times = np.arange(round(0.15 * RATE)) / RATE
+    with open("speech/metadata.csv", "w") as metadata:
+        print("file_name,text,speaker,lang", file=metadata)
+        for number in range(48):
+            speaker, lowest = [("ann", 1500), ("bo", 300)][number % 2]
+            language = ["en", "de"][number // 2 % 2]
+            words = random.choice(list(intervals), random.integers(2, 5))
+            tones = [0.3 * np.sin(2 * np.pi * lowest * intervals[word] * times) for word in words]
+            save(Path(f"speech/{number}.wav"), np.concatenate([np.pad(tone, (0, RATE // 20)) for tone in tones]))
+            print(f"{number}.wav", " ".join(words), speaker, language, sep=",", file=metadata)
+    for number in range(3):
+        save(Path(f"noise/{number}.wav"), random.normal(0, 0.1, 2 * RATE))
+
+
+WRITERS = {
+    "clips": write_clips,
+    "speakers": write_speakers,
+    "meetings": write_meetings,
+    "units": write_units,
+    "words": write_words,
+}
 
 parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
 parser.add_argument("kind", nargs="?", choices=WRITERS, default="clips")

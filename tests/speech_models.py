@@ -115,7 +115,7 @@ def save_tokenizers(folder):
 
 
 def save_tiny_namesakes(folder):
-    """Random models in folders that are named as the manual's pretrained ones. transformers looks for a folder first."""
+    """Random models in folders named as the manual's pretrained ones. transformers looks for a folder first."""
     tokenizer = whisper_tokenizer()
     processor = transformers.WhisperProcessor(transformers.WhisperFeatureExtractor(chunk_length=1), tokenizer)
     for part in (processor, generating_whisper(tokenizer, seconds=1)):

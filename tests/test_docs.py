@@ -46,7 +46,7 @@ def test_every_block_runs(page, here, monkeypatch):
         write("filelist.txt", "".join(f"clips/{number}.wav|0|sil m a1 .\n" for number in range(3)))
     if page.name == "targets.md":
         save_tokenizers(here)
-    if page.name in ("whisper.md", "speech-llms.md"):
+    if page.name in ("whisper.md", "speech-llms.md"):  # no model is downloaded
         save_tiny_namesakes(here)
         monkeypatch.syspath_prepend(here)  # as for a script in the clone's root, which imports from `examples`
     for folder in ("converters", "examples"):
