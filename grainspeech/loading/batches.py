@@ -1,6 +1,7 @@
 """`batch = read(plan(index, config, seed)[step])`, with no threads, state or Grain."""
 
 import copy
+import functools
 import math
 import time
 from collections.abc import Callable, Sequence
@@ -22,6 +23,7 @@ from grainspeech.loading.binding import Binding
 from grainspeech.loading.damage import DamagePolicy
 from grainspeech.loading.length_measure import LengthMeasure, budget_of
 from grainspeech.loading.packing import Packer
+from grainspeech.loading.plain_start import describe_examples, plain_start
 from grainspeech.loading.plan_input import mix_input, plan_input
 from grainspeech.loading.shapes import ArrayType, ShapeLimits
 from grainspeech.loading.timings import Timings
@@ -92,7 +94,7 @@ class Batches:
         self.measure = LengthMeasure(self.binding, budget_of(batching, self.binding), batching.extra_padding())
         self.examples = plan_input(self.binding, self.measure)
         if weighting := view.weighting:
-            self.plan = self._plan_mix(weighting, mix_start)
+            self.plan = self._plan_mix(weighting, mix_start, fields)
         else:
             self.plan = batching.plan(self.examples, seed, shuffle)
         self.calendar = Calendar(self.plan)
@@ -106,17 +108,19 @@ class Batches:
         """The batches of the same Mix, had it been given this start."""
         assert self.view.weighting
         batches = copy.copy(self)
-        batches.plan = self._plan_mix(self.view.weighting, start)
+        batches.plan = self._plan_mix(self.view.weighting, start, self._fields)
         batches.calendar = Calendar(batches.plan)
         batches.fingerprint = batches._fingerprint(self._fields)
         return batches
 
-    def _plan_mix(self, weighting: Weighting, start: MixStart | None) -> Plan:
+    def _plan_mix(self, weighting: Weighting, start: MixStart | None, fields: Sequence[Field]) -> Plan:
         if not self.shuffle:
             raise GrainspeechError(
                 "A Mix draws at random, so it needs shuffle=True. To evaluate, use gs.Corpus([mix])."
             )
+        load_alone = functools.partial(Batches, batching=self.batching, fields=fields, skip_damaged=False)
         mix = mix_input(self.binding, self.measure, weighting, start)
+        mix = mix._replace(plain=plain_start(start, weighting.parts, load_alone))
         return self.batching.plan_mix(self.examples, mix, self.seed) or WholeBatchMix(
             mix, self.seed, lambda part, seed: self.batching.plan(part, seed, True)
         )
@@ -127,8 +131,7 @@ class Batches:
         checksums = self.binding.checksums()
         listed = [*checksums.items(), *((name, view.column_checksum(name)) for name in batching.columns())]
         fingerprint = {
-            "corpus": f"{len(view.stores)} examples <{view.stores.fingerprint}>",
-            "selection": f"{len(view)} examples <{view.fingerprint}>" if view.fingerprint else "everything",
+            **describe_examples(view),
             "batching": batching.describe() + (f" <{self.plan.checksum}>" if self.plan.checksum else ""),
             "fields": ", ".join(field.describe() for field in fields),
             "columns": ", ".join(f"{name} <{checksum}>" for name, checksum in listed if checksum),
