@@ -6,7 +6,7 @@ package takes them from here, so it can be renamed and rearranged freely. Only a
 
 from typing import NamedTuple
 
-RELEASE = "0.3.0.dev0"  # which new states and view files record
+RELEASE = "0.3.0"  # which new states and view files record
 LAST_UNRECORDED_RELEASE = "0.2.0"  # what a state or a view file that records none is taken for
 
 # A Mix's state names its plan, and holds the arguments of its `Deal` in this order.
