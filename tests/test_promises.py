@@ -19,11 +19,11 @@ from docs import make_reference
 from grainspeech.base import frozen
 from grainspeech.compat.nemo import bins, loader
 from helpers import ROOT, command
-from released import programs, programs_0_2, record, side_by_side
+from released import programs, programs_0_2, programs_0_3, record, side_by_side
 
 RELEASED = Path(__file__).parent / "released"
 STATES = json.loads((RELEASED / "v1/states.json").read_text())
-PROGRAMS = {"v1_programs": programs.PROGRAMS, "v2_programs": programs_0_2.PROGRAMS}
+PROGRAMS = {"v1_programs": programs.PROGRAMS, "v2_programs": programs_0_2.PROGRAMS, "v3": programs_0_3.PROGRAMS}
 PINS = {folder: record.read_pins(RELEASED / folder) for folder in PROGRAMS}
 
 
@@ -142,7 +142,7 @@ def test_every_byte_of_the_pinned_programs_is_the_release_s(tmp_path):
     if not side_by_side.check_out(side_by_side.RELEASE, tmp_path / "release"):
         pytest.skip("needs a clone that has the release's commit")
     count, found = side_by_side.compare(tmp_path / "release", "programs", tmp_path)
-    assert count == sum(map(len, PROGRAMS.values()))
+    assert count == len(programs.PROGRAMS) + len(programs_0_2.PROGRAMS)
     assert found == {case: keys for case, keys in side_by_side.CORRECTED.items() if "_programs: " in case}
 
 
@@ -170,3 +170,22 @@ def test_a_version_3_corpus_opens_whole():
         assert example["text"] == f"take {number}"
         np.testing.assert_array_equal(example["audio"] * 32768, np.arange(40) * (number + 1))
     assert number == 4
+
+
+def test_a_version_1_layer_opens_whole(monkeypatch):
+    monkeypatch.chdir(RELEASED / "v3")
+    layered = programs_0_3.layered()
+    samples = np.load("../v2_programs/examples.npz")["audio"]
+    sources = np.split(samples, np.cumsum(layered.column("num_samples"))[:-1])
+    assert gs.verify("layer")["ok"]
+    for example, source in zip(layered, sources, strict=True):
+        assert example["peak"] == np.abs(source).max()
+        np.testing.assert_array_equal(example["levels"].ravel(), source[::160])
+
+
+def test_a_corpus_that_is_laid_out_for_runs_opens_whole():
+    corpus = gs.Corpus(RELEASED / "v3/runs")
+    expected = np.load(RELEASED / "v2_programs/examples.npz")
+    assert corpus.column("text") == expected["text"].tolist()
+    for name, scale in {"audio": 32768, "clean": 32768, "codes": 1}.items():
+        np.testing.assert_array_equal(np.concatenate([example[name] for example in corpus]) * scale, expected[name])
