@@ -115,10 +115,8 @@ def play_on_hosts(url: str, is_mix: bool, hosts: int, seconds: float, steps: int
     examples = samples = 0
     for host in range(hosts):
         with tempfile.TemporaryDirectory() as os.environ["XDG_CACHE_HOME"]:
-            if is_mix:
-                corpus = gs.Mix([gs.Corpus(url) for _ in range(3)], [1, 2, 5])
-            else:
-                corpus = gs.Corpus([url] * 2)
+            parts = [gs.Corpus(url) for _ in range(3 if is_mix else 2)]
+            corpus = gs.Mix(parts, [1, 2, 5]) if is_mix else gs.Corpus(parts)
             batching = gs.Buckets(seconds, shapes=2, rows_multiple=24, run_length=RUN_LENGTH)
             length: dict[str, Any] = {"steps_per_epoch": steps} if steps else {"epochs": 2}
             for batch in gs.Loader(corpus, batching, fields(), shard=(host, hosts), **length):
