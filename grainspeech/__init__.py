@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from grainspeech.corpus.load_view import load_view as load_view
     from grainspeech.corpus.mix import Mix as Mix
     from grainspeech.fields.computed import Computed as Computed
+    from grainspeech.fields.crop_start import CropStart as CropStart
     from grainspeech.fields.examples import Examples as Examples
     from grainspeech.fields.field import Field as Field
     from grainspeech.fields.labels.label import Label as Label
@@ -67,6 +68,7 @@ _HOMES = {
     "Packed": "batching.packed",
     "Rows": "fields.rows",
     "Seeds": "fields.seeds",
+    "CropStart": "fields.crop_start",
     "Spec": "fields.specs",
     "StoredArray": "fields.signals.stored",
     "Tokens": "fields.text.tokens",

@@ -57,6 +57,7 @@ class NemoLogMel(FrontEnd):
         check_band(self.lowfreq, self.highfreq or self.sample_rate / 2, self.sample_rate, self.describe())
         if not max(self._span, self.framing.hop * self.exact_pad) <= self.framing.size:
             raise GrainspeechError(f"{self.describe()}: n_fft cannot be shorter than the window.")
+        self._build_tables()
 
     @property
     def _span(self) -> int:
@@ -147,6 +148,10 @@ class WhisperLogMel(FrontEnd):
     features: Count = 80
     seconds: Count | None = 30
 
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self._build_tables()
+
     @property
     def framing(self) -> Framing:
         return Framing(16000, 400, 160, self.features)
@@ -160,7 +165,8 @@ class WhisperLogMel(FrontEnd):
         return -(-samples // self.framing.hop)
 
     def width(self, samples: Any) -> Any:
-        if self.seconds and (longest := np.max(samples)) > self.seconds * self.framing.rate:
+        longest = samples if isinstance(samples, int) else np.max(samples)  # torch.compile would trace numpy's
+        if self.seconds and longest > self.seconds * self.framing.rate:
             raise GrainspeechError(
                 f"{self.describe()} takes up to {self.seconds} s, and the audio has {longest / self.framing.rate:g} s. "
                 "Filter or window the corpus, or pass seconds=None."

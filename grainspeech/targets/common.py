@@ -1,7 +1,8 @@
 """What several targets need."""
 
+from collections.abc import Callable
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, NamedTuple
 
 import pydantic
 import xxhash
@@ -25,6 +26,27 @@ def require_padded(examples: gs.Examples, name: str, user: gs.Field) -> gs.Spec:
         padded = [other for other in examples.specs if f"{other}_lengths" in examples.specs]
         raise gs.GrainspeechError(f"{user.describe()} needs a field that makes {name!r}. The others make {padded}.")
     return examples.specs[name]
+
+
+def partners_texts(examples: gs.Examples, partner: str | None) -> list[str]:
+    """The arrays of the batch that hold the tokens of a partner's text."""
+    padded = [name for name in examples.specs if f"{name}_lengths" in examples.specs]
+    makers = {name: examples.maker_of(name) for name in padded}
+    own = [name for name in padded if partner and getattr(makers[name], "partner", None) == partner]
+    return [name for name in own if hasattr(makers[name], "decode")]
+
+
+class TokenCounts(NamedTuple):
+    """What `Corpus.filter(tokens=...)` asks of a field: from indices to those examples' token counts."""
+
+    counts: Callable[[Any], Any]
+    checksum: str
+
+    def __call__(self, indices: Any) -> Any:
+        return self.counts(indices)
+
+    def ctc_frames(self, indices: Any) -> Any:
+        raise gs.GrainspeechError("filter: ctc needs a Tokens field as tokens=.")
 
 
 class Pretrained:
