@@ -208,6 +208,14 @@ def cut_with(*texts):
     return {"id": "+".join(texts) + "!", "supervisions": turns, **keys}
 
 
+def test_relabel_warns_once_of_a_guessed_decimal_mark(here):
+    gs.convert(make_clips(Path("clips"), 2).manifest, "corpus", workers=1)
+    with pytest.warns(UserWarning, match="score 12.500 is read as 12500") as caught:
+        gs.relabel("corpus", write("new.csv", "id;score;snr\nclip0;12.500;1,5\nclip1;13.500;2\n"))
+    assert len(caught) == 1
+    assert gs.Corpus("corpus").column("score") == [12500, 13500]
+
+
 def test_relabelled_text_reaches_the_supervisions_where_it_can(here):
     gs.convert(write_jsonl("cuts.jsonl", [cut_with("old"), cut_with("one", "two")]), "corpus")
     rows = [{"id": "old!", "text": "new"}, {"id": "one+two!", "text": "both", "speaker": "q"}]

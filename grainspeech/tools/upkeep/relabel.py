@@ -1,6 +1,7 @@
 """Adds or replaces columns from a manifest, joined on id. Only the index is rewritten."""
 
 import json
+import warnings
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, Literal
@@ -104,7 +105,22 @@ def _given_rows(labels: Any) -> Iterator[tuple[str, dict[str, Any]] | Rejected]:
 def _rows(manifest: Path, encoding: str | None) -> Iterator[tuple[str, dict[str, Any]] | Rejected]:
     if looks_like_json(manifest, encoding):
         return read_objects(manifest, encoding)
-    return iter(CsvFile(manifest, encoding, SYNONYMS["id"] + SYNONYMS["audio"]))
+    return _table_rows(CsvFile(manifest, encoding, SYNONYMS["id"] + SYNONYMS["audio"]))
+
+
+def _table_rows(table: CsvFile) -> Iterator[tuple[str, dict[str, Any]] | Rejected]:
+    """Its rows, with one warning for each thing that was guessed in reading their numbers."""
+    told = set[str]()
+    for row, guesses in table.rows_and_guesses():
+        for guess in guesses:
+            if guess.what not in told:
+                told.add(guess.what)
+                warnings.warn(
+                    f"relabel guessed that {guess.what} ({guess.example}). If that is wrong, relabel again from a "
+                    "JSON file, or from a table with commas or tabs between its columns and decimal points.",
+                    stacklevel=1,
+                )
+        yield row
 
 
 def _new_values(row: dict[str, Any], columns: ColumnMap, existing: list[str], is_table: bool) -> dict[str, Any]:
