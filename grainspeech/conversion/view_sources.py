@@ -19,6 +19,7 @@ from grainspeech.conversion.run_writer import Span
 from grainspeech.corpus.corpus import view_of
 from grainspeech.corpus.example import ExampleList
 from grainspeech.corpus.load_view import load_view
+from grainspeech.corpus.views.example_map import Draw
 from grainspeech.corpus.views.view import View
 from grainspeech.formats.entries.entry import Source
 from grainspeech.store.layout import Encoding, Table, narrow_spans
@@ -38,7 +39,9 @@ def open_view(path: str, changed: int) -> View:
 
 def _example(source: Source) -> tuple[ExampleList, str]:
     view = open_view(source.path, os.stat(source.path).st_mtime_ns)
-    return ExampleList(view, np.array([source.start]), None), source.detail.partition(" ")[0]
+    indices = np.array([source.start])
+    draw = Draw.of(0, 0, indices)  # any will do. Without one, windows are not normalised
+    return ExampleList(view, indices, draw), source.detail.partition(" ")[0]
 
 
 def read_view_array(source: Source) -> NDArray[Any]:

@@ -8,6 +8,7 @@ import numpy as np
 
 from grainspeech.base.errors import GrainspeechError
 from grainspeech.base.fingerprints import hash_texts
+from grainspeech.base.passes import warn
 from grainspeech.clock.pieces import Pieces
 from grainspeech.conversion import pipeline
 from grainspeech.conversion.recipe import Settings
@@ -16,13 +17,16 @@ from grainspeech.conversion.view_sources import open_view, view_source
 from grainspeech.corpus.columns.shown import shown_texts, shown_values, transcripts_of, warn_of_unknown_words
 from grainspeech.corpus.example import NoFrameRateError
 from grainspeech.corpus.view_files import write_view
+from grainspeech.corpus.views.concatenation import Concatenation
+from grainspeech.corpus.views.derived import Derived, OneToOne
 from grainspeech.corpus.views.view import View
 from grainspeech.formats.entries.entry import ArraySource, Entry, SourceRange
 from grainspeech.store.folders import locate
 from grainspeech.store.index import RESERVED_COLUMNS
 from grainspeech.store.layout import AUDIO, Encoding
 from grainspeech.store.stores import Indices
-from grainspeech.supervisions.supervision import TEXT
+from grainspeech.supervisions.labels import SUMMARY_COLUMNS
+from grainspeech.supervisions.supervision import SUPERVISIONS, TEXT, UNANNOTATED
 
 _AT_ONCE = 1024  # examples whose columns are in memory together
 
@@ -41,6 +45,12 @@ def write_as_corpus(
         raise GrainspeechError("write cannot store pairs. Write the corpus that the trials name, and keep the list.")
     if not len(view):
         raise GrainspeechError(f"write: there are no examples: {view.history()}.")
+    for name in (SUPERVISIONS, UNANNOTATED):
+        if _has_outdated_times(view, name):
+            raise GrainspeechError(
+                f"write: the times in {name!r} were given for examples that are not distinct stored ones, so they "
+                "cannot follow a later cut, join or speed. Write those examples first, and go on from that corpus."
+            )
     settings = Settings(codec or "original", None, None, False, layout)
     job = pipeline.Job("write", locate(folder), settings, False, overwrite, workers, progress)
     try:
@@ -52,6 +62,16 @@ def write_as_corpus(
         raise GrainspeechError(f"{cause} Leave it out of the view, with filter or select.") from None
     finally:
         open_view.cache_clear()
+
+
+def _has_outdated_times(view: View, name: str) -> bool:
+    """Whether a column that cannot follow the clock was given before a change of the examples' time."""
+    if isinstance(view, Concatenation):
+        return any(_has_outdated_times(part, name) for part in view.parts)
+    is_given_here = isinstance(view, OneToOne) and name in view.made_columns
+    if is_given_here or name not in view.unstored_columns or not isinstance(view, Derived):
+        return False
+    return view.own_time.is_edited or _has_outdated_times(view.parent, name)
 
 
 def _entries(view: View, view_file: Path) -> Iterator[Entry]:
@@ -78,11 +98,25 @@ def _entries(view: View, view_file: Path) -> Iterator[Entry]:
 def _column(view: View, name: str, indices: Indices, clock: Pieces) -> list[Any]:
     """What the examples show of a column. A source's whole text must never be stored as that of a part of it."""
     if name != TEXT or not view.is_cut_from_longer(name):
-        return shown_values(view, name, indices, clock)
+        values = shown_values(view, name, indices, clock)
+        _warn_of_whole_texts(view, name, values, clock)
+        return values
     texts = shown_texts(view, name, transcripts_of(view, indices, clock))
     if fault := next((text.fault for text in texts if text.fault), None):
         warn_of_unknown_words(view, fault, "None in the corpus that is written")
     return [None if text.fault else text.text for text in texts]
+
+
+def _warn_of_whole_texts(view: View, name: str, values: list[Any], clock: Pieces) -> None:
+    """Fields refuse such a column of the view, and nothing will tell them in the new corpus. It may be only a label."""
+    if name in SUMMARY_COLUMNS or not view.is_cut_from_longer(name):
+        return
+    of_parts = (values[place] for place in clock.owners[~clock.is_whole_row].tolist())
+    if any(isinstance(value, str) and (" " in value or not value.isascii()) for value in of_parts):
+        warn(
+            f"write: examples that are cut from a longer one are stored with all of its {name!r}. If that is a "
+            f"transcript or a translation, clear it first, with with_column({name!r}, [None] * len(corpus))."
+        )
 
 
 def _add_stream(

@@ -94,6 +94,27 @@ def test_a_window_is_not_given_its_source_s_text():
         assert corpus.windows(1).write("out", workers=1).column("text") == [None, None]
 
 
+def test_normalised_windows_are_written_normalised():
+    view = written([{"audio": noise(2 * RATE), "sample_rate": RATE}], codec="flac").windows(1, normalize=True)
+    assert_same_examples(view.write("out", workers=1), view, tolerance=2**-14)  # a peak of 1 is stored as 32767
+
+
+def test_a_segment_with_its_source_s_translation_is_warned_of():
+    corpus = talks().with_column("german", ["eins zwei"] * 4)
+    with pytest.warns(UserWarning, match="all of its 'german'"):
+        corpus.segments(0.4).write("out", workers=1)
+
+
+@pytest.mark.parametrize("name", ["supervisions", "unannotated"])
+def test_times_that_cannot_follow_the_clock_are_refused(name):
+    segments = talks()[:1].segments(0.4).with_column(name, [[{"start": 0.1, "duration": 0.1}]] * 2)
+    for view in (segments.windows(0.2), segments.speeds([0.5])[:1], segments.join(1)):
+        with refused(name, "Write those examples first"):
+            view.write("out", workers=1)
+    slow = segments[:1].write("out", workers=1).speeds([0.5]).write("slow", workers=1)
+    assert slow[0][name][0]["start"] == 0.2
+
+
 def test_an_interrupted_write_continues(monkeypatch):
     monkeypatch.setattr(task_plan, "_TASK_BYTES", (1, 1))
     corpus, run_task, done = talks(), pipeline.run_task, []
