@@ -14,11 +14,15 @@ from grainspeech.conversion import pipeline
 from grainspeech.conversion.recipe import Settings
 from grainspeech.conversion.summary import Summary
 from grainspeech.conversion.view_sources import open_view, view_source
-from grainspeech.corpus.columns.shown import shown_texts, shown_values, transcripts_of, warn_of_unknown_words
+from grainspeech.corpus.columns.shown import (
+    has_outdated_times,
+    shown_texts,
+    shown_values,
+    transcripts_of,
+    warn_of_unknown_words,
+)
 from grainspeech.corpus.example import NoFrameRateError
 from grainspeech.corpus.view_files import write_view
-from grainspeech.corpus.views.concatenation import Concatenation
-from grainspeech.corpus.views.derived import Derived, OneToOne
 from grainspeech.corpus.views.view import View
 from grainspeech.formats.entries.entry import ArraySource, Entry, SourceRange
 from grainspeech.store.folders import locate
@@ -46,7 +50,7 @@ def write_as_corpus(
     if not len(view):
         raise GrainspeechError(f"write: there are no examples: {view.history()}.")
     for name in (SUPERVISIONS, UNANNOTATED):
-        if _has_outdated_times(view, name):
+        if has_outdated_times(view, name):
             raise GrainspeechError(
                 f"write: the times in {name!r} were given for examples that are not distinct stored ones, so they "
                 "cannot follow a later cut, join or speed. Write those examples first, and go on from that corpus."
@@ -62,16 +66,6 @@ def write_as_corpus(
         raise GrainspeechError(f"{cause} Leave it out of the view, with filter or select.") from None
     finally:
         open_view.cache_clear()
-
-
-def _has_outdated_times(view: View, name: str) -> bool:
-    """Whether a column that cannot follow the clock was given before a change of the examples' time."""
-    if isinstance(view, Concatenation):
-        return any(_has_outdated_times(part, name) for part in view.parts)
-    is_given_here = isinstance(view, OneToOne) and name in view.made_columns
-    if is_given_here or name not in view.unstored_columns or not isinstance(view, Derived):
-        return False
-    return view.own_time.is_edited or _has_outdated_times(view.parent, name)
 
 
 def _entries(view: View, view_file: Path) -> Iterator[Entry]:

@@ -97,7 +97,7 @@ class ExampleList:
         if not follows_clock(view, name):
             return python_values(view, name, self.indices)
         if self._is_for_a_field:
-            require_stored(view, name, "A view that cuts examples")
+            require_stored(view, name, "A view that cuts, joins or speeds up examples")
         if self._is_for_a_field and name == TEXT and view.is_cut_from_longer(name):
             texts = shown_texts(view, name, self.transcripts())
             return [_UnknownText(text.fault) if text.fault else text.text for text in texts]

@@ -25,6 +25,7 @@ from grainspeech.labelling.ranks import launched_rank, wait_for_others
 from grainspeech.labelling.runner import Runner
 from grainspeech.labelling.work import Work, refuse_other_inputs, refuse_other_settings, warn_of_other_code
 from grainspeech.loading.batches import Batches
+from grainspeech.loading.binding import Binding
 from grainspeech.store.folders import locate
 from grainspeech.store.layers import LayerJob, part_folder
 
@@ -131,7 +132,10 @@ def annotate(
 
 def _plan(view: View, first: int, batching: Batching, fields: Sequence[Field], static: bool) -> Batches:
     """The batches of the examples from `first` on."""
-    examples = Picked(view, np.arange(first, len(view)), None) if first else view
+    examples = view
+    if first:
+        Binding(view, fields)  # refuses new examples that the function would get at another rate than the old ones
+        examples = Picked(view, np.arange(first, len(view)), None)
     batches = Batches(examples, batching, fields, seed=0, shuffle=False, skip_damaged=False)
     if not batches.plan.is_a_cover or any(shape.segments for shape in batches.plan.steps_by_shape):
         raise GrainspeechError(

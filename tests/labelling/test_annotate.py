@@ -345,3 +345,21 @@ def test_after_an_append_only_the_new_examples_are_annotated():
         batches = iter(loader(earlier))
         batches.set_state(state)
         assert_same_batches(batches, rest)
+
+
+def test_appended_examples_at_another_rate_are_refused():
+    gs.convert(write_wav("old.wav", noise(RATE)), "corpus", sample_rate=2 * RATE, workers=1)
+    columns(gs.Corpus("corpus"), lambda batch: {"samples": batch["audio_lengths"]})
+    gs.convert(write_wav("new.wav", noise(RATE, 1)), "corpus", append=True, workers=1)
+    with refused("mixes sample rates"):
+        columns(gs.Corpus("corpus"), lambda batch: {"samples": batch["audio_lengths"]})
+
+
+def test_turns_of_windows_are_never_shown_at_another_speed_in_silence():
+    windows = written([{"audio": noise(2 * RATE), "sample_rate": RATE}]).windows(1)
+    faster = windows.with_column("supervisions", [[{"start": 0.5, "duration": 0.5}]] * 2).speeds([2])
+    with pytest.warns(UserWarning, match="does not follow its cut, join or speed"):
+        faster[0]
+    start = gs.Computed("start", lambda example, rng: example["supervisions"][0]["start"])
+    with refused("cannot follow the column 'supervisions'"):
+        one_batch(faster, start)

@@ -61,7 +61,8 @@ def _durations(source: Source) -> NDArray[np.float64]:
     count = len(json.loads(source.detail))
     if values.ndim != 2 or len(values) != count:
         raise BadEntryError(
-            f"it has shape {values.shape}, and should have a row for each of the text's {count} symbols"
+            f"it has shape {values.shape}, and should have a row for each of the text's {count} symbols, "
+            f"with that symbol's seconds in the last column, as in shape ({count}, 1)"
         )
     seconds = values[:, -1].astype(np.float64)
     if not (np.isfinite(seconds) & (seconds >= 0)).all():

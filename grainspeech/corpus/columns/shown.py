@@ -11,6 +11,8 @@ from grainspeech.clock.stored_turns import BadSupervisionsError, stored_turns
 from grainspeech.clock.timeline import Timeline
 from grainspeech.clock.transcripts import Transcripts
 from grainspeech.clock.turns import ShownText
+from grainspeech.corpus.views.concatenation import Concatenation
+from grainspeech.corpus.views.derived import Derived, OneToOne
 from grainspeech.corpus.views.view import View
 from grainspeech.store.column_tables import MemoryTable, field_of, python_values, values_or_none
 from grainspeech.store.column_types import is_json, to_arrow
@@ -44,12 +46,22 @@ def require_stored(view: View, column: str, purpose: str) -> None:
         )
 
 
+def has_outdated_times(view: View, name: str) -> bool:
+    """Whether a column that cannot follow the clock was given before a change of the examples' time."""
+    if isinstance(view, Concatenation):
+        return any(has_outdated_times(part, name) for part in view.parts)
+    is_given_here = isinstance(view, OneToOne) and name in view.made_columns
+    if is_given_here or name not in view.unstored_columns or not isinstance(view, Derived):
+        return False
+    return view.own_time.is_edited or has_outdated_times(view.parent, name)
+
+
 def follows_clock(view: View, name: str) -> bool:
     """Whether what the examples show of a column can differ from what `View.column` holds for their sources."""
     if name not in TRANSCRIPT_COLUMNS or name not in view.columns:
         return False
     if name in view.unstored_columns:
-        return view.is_cut_from_longer(name)
+        return view.is_cut_from_longer(name) or (name != TEXT and has_outdated_times(view, name))
     return name != TEXT or view.is_cut_from_longer(name) or view.channels is not None
 
 
@@ -103,7 +115,13 @@ def _whole_supervisions(view: View, indices: Indices, clock: Pieces) -> list[Any
 
 def shown_values(view: View, name: str, indices: Indices, clock: Pieces, is_repeated: bool = False) -> list[Any]:
     """A column of some examples, whose clock this is. A text that cannot follow the clock is the source's."""
-    if not follows_clock(view, name) or (name != TEXT and name in view.unstored_columns):
+    if not follows_clock(view, name):
+        return python_values(view, name, indices)
+    if name != TEXT and name in view.unstored_columns:
+        warn(
+            f"The column {name!r} of {view} does not follow its cut, join or speed, since it was given for examples "
+            "that are not distinct stored ones. Write those examples as a corpus first, and go on from that."
+        )
         return python_values(view, name, indices)
     is_whole = not view.time.cuts_or_joins and view.channels is None
     if name == SUPERVISIONS and is_whole:
