@@ -79,6 +79,7 @@ def accuracy(script, *arguments):
     )
 
 
+@is_slow
 @pytest.mark.parametrize("script", ["digits_jax.py", "digits_torch.py"])
 def test_the_examples_learn_tones(here, script):
     for digit, take in np.ndindex(3, 12):
@@ -94,6 +95,7 @@ def test_the_examples_learn_real_digits(real_data, here, script):
     assert len(gs.Corpus("corpora/test")) == 300 and accuracy(script) >= 90
 
 
+@is_slow
 def test_the_ctc_example_learns_and_compiles_once_for_each_shape(here):
     random = np.random.default_rng(0)
     texts = ["".join(random.choice(list("abc"), random.integers(2, 6))) for _ in range(48)]
@@ -107,6 +109,7 @@ def test_the_ctc_example_learns_and_compiles_once_for_each_shape(here):
     assert losses[-1] < losses[0] / 4 and "3 compilations for 3 shapes" in output
 
 
+@is_slow
 def test_the_transformers_ctc_example_learns(here):
     write("model/vocab.json", json.dumps({"<pad>": 0, "<unk>": 1, "|": 2, "A": 3, "B": 4}))
     transformers.Wav2Vec2CTCTokenizer("model/vocab.json", bos_token=None, eos_token=None).save_pretrained("model")

@@ -11,7 +11,7 @@ import grainspeech as gs
 from grainspeech.adapters.torch import transfer
 from grainspeech.base import buffers
 from grainspeech.torch import TorchLoader
-from helpers import assert_same_batches, refused
+from helpers import assert_same_batches, is_slow, refused
 
 
 @pytest.fixture
@@ -134,7 +134,9 @@ def test_a_failed_step_is_raised_and_tried_again(corpus, error):
 
 @pytest.mark.filterwarnings("ignore:.*(fork|worker processes)")
 @pytest.mark.parametrize(
-    "options", [{}, {"persistent_workers": True, "multiprocessing_context": "spawn"}], ids=["fork", "spawn"]
+    "options",
+    [{}, pytest.param({"persistent_workers": True, "multiprocessing_context": "spawn"}, marks=is_slow)],
+    ids=["fork", "spawn"],
 )
 def test_a_dataloader_s_workers_share_out_each_epoch(make, epochs, options):
     loader = make()

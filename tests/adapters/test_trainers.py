@@ -99,6 +99,7 @@ def test_a_killed_run_resumes_on_other_process_counts(launch, clips, tmp_path, t
             np.testing.assert_allclose(resumed[key], values, rtol=1e-3, atol=1e-5)
 
 
+@is_slow
 def test_lightning_s_spawned_ranks_each_get_their_slice(clips, tmp_path, monkeypatch):
     monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
     trainers.with_lightning(trainers.Run(clips.corpus, tmp_path, tmp_path / "log"), "ddp_spawn")

@@ -138,7 +138,7 @@ def test_the_order_of_fields_does_not_matter():
         gs.Mask(of="audio"),
         Doubled("audio"),
         Doubled("audio2"),
-        targets.Codes("codes", 999, prompt="p"),
+        targets.Codes("codes", 999, prompt="p", prompt_seconds=1),
         gs.Audio(),
     ]
     assert_same_batches([one_batch(view, *fields)], [one_batch(view, *fields[::-1])])
