@@ -87,7 +87,7 @@ class RunMix(BucketMix):
     def __init__(
         self, examples: PlanInput, mix: MixInput, shapes: list[Shape], seed: int, is_shuffled: bool, run_length: int
     ) -> None:
-        self.run_length = run_length
+        self.run_length: int = run_length
         self.stored_name = f"{frozen.RUN_MIX_PLAN}({run_length})"
         super().__init__(examples, mix, shapes, seed, is_shuffled)
         self._stored = [

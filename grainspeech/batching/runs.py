@@ -92,7 +92,7 @@ class RunPlan(BucketPlan):
 
     def __init__(self, examples: PlanInput, buckets: list[Bucket], seed: int, shuffle: bool, run_length: int) -> None:
         super().__init__(examples, buckets, seed, shuffle, sorted_epochs=0, descending=False)
-        self.run_length = run_length
+        self.run_length: int = run_length
         self._stored = in_stored_order(examples, [*(bucket.first for bucket in buckets), len(examples)])
 
     def batch(self, epoch: int, step: int) -> PlannedBatch:
