@@ -1,6 +1,7 @@
 import os
 import sys
 import tarfile
+import zlib
 from pathlib import Path
 
 import hypothesis
@@ -8,7 +9,7 @@ import pytest
 
 import grainspeech as gs
 from grainspeech.fields.labels import vocabularies
-from helpers import make_clips
+from helpers import is_slow, make_clips
 
 os.environ.setdefault("OMP_NUM_THREADS", "1")  # tests run side by side
 os.environ["XLA_FLAGS"] = "--xla_force_host_platform_device_count=4"
@@ -22,6 +23,7 @@ os.environ.update(GRAINSPEECH_ANONYMOUS="1", AWS_ACCESS_KEY_ID="test", AWS_SECRE
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
 hypothesis.settings.load_profile("seeded")
 
+LARGE_GRIDS = ("test_matrix.py", "test_words.py", "test_fuzz.py", "test_golden_nemo_log_mel.py")
 SHARED_DATA = Path(__file__).parents[2] / "shared" / "data"
 
 
@@ -33,6 +35,14 @@ def pytest_configure(config):
         os.environ.setdefault("JAX_PLATFORMS", "cpu")
         if "jax" in sys.modules:  # which read the variable when it was imported
             sys.modules["jax"].config.update("jax_platforms", os.environ["JAX_PLATFORMS"])
+
+
+def pytest_collection_modifyitems(items):
+    """Of the large grids of cases, a quick run takes a fixed third."""
+    for item in items:
+        is_in_a_grid = item.path.name in LARGE_GRIDS and hasattr(item, "callspec")
+        if is_in_a_grid and zlib.crc32(item.name.encode()) % 3:
+            item.add_marker(is_slow)
 
 
 @pytest.fixture(scope="session", autouse=True)

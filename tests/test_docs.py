@@ -19,6 +19,8 @@ STAND_INS = f"""
 pip() {{ (cd "{ROOT}" && python -m pip "$@" --dry-run --no-deps --no-index --no-build-isolation --quiet); }}
 pytest() {{ (cd "{ROOT}" && python -m pytest --collect-only --quiet tests/test_keyed.py); }}
 """
+if not os.environ.get("GRAINSPEECH_SLOW"):  # .ci/run does both for real
+    STAND_INS = "pip() { :; }; pytest() { :; }\n"
 
 
 LENIENT = doctest.ELLIPSIS | doctest.NORMALIZE_WHITESPACE

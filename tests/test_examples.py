@@ -132,6 +132,7 @@ def save_small_whisper():
 QUICK = ["--model=model", "--learning_rate=0.03", "--save_strategy=no", "--use_cpu"]
 
 
+@is_slow
 def test_the_whisper_example_learns_each_language(here):
     save_small_whisper()
     examples = [

@@ -43,7 +43,8 @@ def run(lines, **settings):
     return {int(own[1]) if own[0] == "step" else own[0]: own[1 + (own[0] == "step") :] for own in words}
 
 
-@pytest.mark.parametrize("lines", [jax_lines, pytest.param(torch_lines, marks=is_slow)], ids=["jax", "torchrun"])
+@pytest.mark.parametrize("lines", [jax_lines, torch_lines], ids=["jax", "torchrun"])
+@is_slow
 def test_a_killed_run_resumes_on_other_process_counts(clips, tmp_path, lines):
     unbroken = run(lines(2, clips.corpus, tmp_path))
     weights, steps = np.array(unbroken.pop("weights"), float), len(unbroken) - 1

@@ -79,6 +79,7 @@ def test_a_transform_s_seeds_do_not_depend_on_the_ranks(corpus):
 
 
 @pytest.mark.parametrize("ranks", [1, 2])
+@is_slow
 def test_the_largest_buckets_are_the_most_rows_that_a_step_takes(corpus, ranks):
     def step(batch):
         if batch["audio"].numel() > 100_000:

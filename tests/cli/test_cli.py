@@ -7,7 +7,7 @@ from click.testing import CliRunner
 
 import grainspeech as gs
 from grainspeech.cli import main
-from helpers import RATE, ROOT, command, make_clips, run_python
+from helpers import RATE, ROOT, command, is_slow, make_clips, run_python
 
 
 def test_convert_shows_progress_and_a_summary(here):
@@ -56,6 +56,7 @@ def test_errors_print_without_a_traceback(here):
     assert done.returncode == 1 and done.stderr.startswith("Error: absent is not a corpus")
 
 
+@is_slow
 def test_demo(here):
     report = json.loads(run_python("-m", "grainspeech", "demo", "--json"))
     assert report["resumed_batches_match"] and report["accuracy"] > 0.9

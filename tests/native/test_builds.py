@@ -15,7 +15,8 @@ pytestmark = pytest.mark.skipif(sys.platform != "linux" or not shutil.which("gcc
 CHECKS = ["-O1", "-g", "-Wall", "-Wextra", "-Werror", "-fsanitize=address,undefined", "-fno-sanitize-recover=all"]
 
 
-@pytest.mark.parametrize("build", [pytest.param("portable", marks=is_slow), "avx2"])
+@pytest.mark.parametrize("build", ["portable", "avx2"])
+@is_slow
 def test_nothing_is_out_of_bounds_or_undefined(tmp_path, monkeypatch, build):
     if build == "avx2" and not native().library.has_avx2():
         pytest.skip("this machine has no AVX2")

@@ -19,7 +19,7 @@ from grainspeech.remote.client import client_for
 from grainspeech.remote.files import RemoteFile
 from grainspeech.remote.paths import RemotePath, upload
 from grainspeech.store import shards, tables
-from helpers import RATE, assert_audio, folder_bytes, noise, refused, write, write_jsonl, write_wav
+from helpers import RATE, assert_audio, folder_bytes, is_slow, noise, refused, write, write_jsonl, write_wav
 
 
 @pytest.fixture(scope="module")
@@ -50,6 +50,7 @@ def bucket_bytes(url):
     return {name: RemoteFile(folder / name).read() for name in names}
 
 
+@is_slow
 def test_a_conversion_killed_three_times_equals_a_local_one_and_keeps_few_shards(proxy, monkeypatch):
     inputs, held, puts, running = manifest(10, 2_200_000), [], [], []
     assert gs.convert(inputs, "local", workers=1).shards == 10
@@ -191,6 +192,7 @@ def test_a_mounted_bucket_that_cannot_rename_folders_takes_a_conversion(here, mo
     assert_audio(gs.Corpus(gs.convert(manifest(2, 700), "out", workers=1).output), [noise(700, i) for i in range(2)])
 
 
+@is_slow
 def test_large_tables_cost_one_more_request_for_each_example(proxy, monkeypatch):
     monkeypatch.setattr(tables, "WHOLE_BYTES", 20_000)
     monkeypatch.setattr(tables, "_HELD_PAGES", 1)
