@@ -18,7 +18,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 _ALIGNMENT = 64  # lets JAX on a CPU use the array where it is
-_SPARES = 4
+# A loop that catches up hands back all the batches that were made ahead at once, and they are soon needed again.
+_SPARE_BYTES = 256 << 20
+_FEWEST_SPARES = 4
+_MOST_SPARES = 40
 
 Allocator = Callable[[int], NDArray[np.uint8]]
 _ALLOCATOR = contextvars.ContextVar[Allocator | None]("allocator", default=None)
@@ -58,17 +61,24 @@ class BufferPool:
 
     def __init__(self, is_for_batches: bool = True) -> None:
         self._is_for_batches = is_for_batches
-        self._spares: collections.deque[_Return] = collections.deque(maxlen=_SPARES)
+        self._spares: collections.deque[_Return] = collections.deque(maxlen=_FEWEST_SPARES)
         self._size = 0
 
     def __reduce__(self) -> tuple[Any, ...]:
         return BufferPool, (self._is_for_batches,)
 
+    def _grow(self, size: int) -> None:
+        """Makes larger buffers from now on, since one size suits every shape, and lets the smaller ones go."""
+        self._size = size
+        count = min(max(_SPARE_BYTES // size, _FEWEST_SPARES), _MOST_SPARES)
+        self._spares = collections.deque(maxlen=count)
+
     def empty(self, shape: tuple[int, ...], dtype: Any) -> NDArray[Any]:
         needed = math.prod(shape) * np.dtype(dtype).itemsize
         if self._is_for_batches and (allocate := _ALLOCATOR.get()):
             return allocate(needed).view(dtype).reshape(shape)
-        self._size = max(self._size, needed)  # buffers of one size suit every shape
+        if needed > self._size:
+            self._grow(needed)
         try:
             buffer = self._spares.pop().buffer
         except IndexError:
