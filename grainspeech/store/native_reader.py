@@ -31,6 +31,8 @@ class NativeReader:
         self._shard_paths = paths
         self._paths = (ctypes.c_char_p * len(paths))()  # each is filled in when its shard is first read
         self._names: dict[int, bytes] = {}  # what those point to
+        self._is_named = np.zeros(len(paths) + 1, bool)
+        self._is_named[-1] = True  # stands for any shard past the end, which the C refuses
         tables = ctypes.addressof(self._paths), self._kept.ctypes.data, ctypes.addressof(NATIVE_SLOTS)
         self._reader = ctypes.pointer(ShardAccess(native().checksum, native().sndfile or (), *tables))
         self._library = native().library if native().checksum else None
@@ -40,10 +42,10 @@ class NativeReader:
             self._library.close_shards(self._reader, len(self._kept))
 
     def _name_shards(self, extents: Table) -> None:
-        if len(self._names) == len(self._kept):
-            return
-        for shard in set(extents["shard"].tolist()).difference(self._names):
-            if shard < len(self._kept):  # the C refuses any other
+        shards = extents["shard"]
+        is_named = self._is_named.take(shards, mode="clip")
+        if not is_named.all():
+            for shard in set(shards[~is_named].tolist()):
                 self._name_shard(shard)
 
     def _name_shard(self, shard: int) -> None:
@@ -52,6 +54,7 @@ class NativeReader:
             if shard not in self._names:
                 self._paths[shard] = name = self._shard_paths.encoded(shard)
                 self._names[shard] = name
+                self._is_named[shard] = True
 
     def read_rows(
         self,
