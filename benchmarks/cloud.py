@@ -3,6 +3,7 @@
 import argparse
 import asyncio
 import collections
+import contextlib
 import functools
 import importlib.util
 import itertools
@@ -174,12 +175,16 @@ def mosaic_epoch(name: str, rows: int, cache: str, workers: int) -> Iterator[flo
     streaming.base.util.clean_stale_shared_memory()
     remote = f"s3://speech/{name}-files/mds"
     dataset = streaming.StreamingDataset(remote=remote, local=cache, shuffle=True, batch_size=rows)
+    # Forked workers would share the connection that fetched the index, and get each other's answers.
+    for stream in dataset.streams:
+        stream._downloader.clean_up()
     return _seconds_of(torch.utils.data.DataLoader(dataset, rows, num_workers=workers, collate_fn=peers.decode_rows))
 
 
 def litdata_epoch(name: str, rows: int, cache: str, workers: int) -> Iterator[float]:
     import litdata
 
+    litdata.streaming.downloader._OBSTORE_CLIENT_OPTIONS["allow_http"] = True  # it has no option for plain HTTP
     storage = {"endpoint_url": os.environ["AWS_ENDPOINT_URL_S3"]}
     remote = f"s3://speech/{name}-files/litdata"
     dataset = litdata.StreamingDataset(remote, cache_dir=cache, shuffle=True, storage_options=storage)
@@ -209,14 +214,17 @@ def race_peers(name: str, files: Files, options: argparse.Namespace) -> None:
         ours.submit(first_epoch, our_epoch, name, files, 0).result()  # imports
         for title, (write, epoch) in contenders.items():
             before = set(files.folder.iterdir())
-            with own_process() as theirs:
-                theirs.submit(write, files).result()
+            with contextlib.ExitStack() as stack:
+                # A process for each setting: once litData has read in one, its forked workers get a slower client.
+                theirs = {workers: stack.enter_context(own_process()) for workers in (0, CORES, 2 * CORES)}
+                theirs[0].submit(write, files).result()
 
-                def speed(workers: int, epoch: Any = epoch, process: Any = theirs) -> float:
-                    return process.submit(first_epoch, epoch, name, files, workers).result()
+                def speed(workers: int, epoch: Any = epoch, processes: Any = theirs) -> float:
+                    return processes[workers].submit(first_epoch, epoch, name, files, workers).result()
 
-                speed(0)  # imports
-                best = max((0, CORES, 2 * CORES), key=speed)
+                for workers in theirs:
+                    speed(workers)  # imports
+                best = max(theirs, key=speed)
                 our_speeds, their_speeds = [], []
                 for _ in range(options.rounds):
                     our_speeds.append(ours.submit(first_epoch, our_epoch, name, files, 0).result())
