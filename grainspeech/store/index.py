@@ -198,7 +198,7 @@ class Index:
         if not len(rows):
             return pa.array([], self.fields[name].type)
         if len(self.starts) == 2:
-            return self._group(name, 0).take(rows)
+            return _values_at(self._group(name, 0), rows)
         groups = np.searchsorted(self.starts, rows, side="right") - 1
         touched = np.unique(groups).tolist()
         if len(rows) < _SCAN_ROWS * len(touched) and (copy := self._row_copy(name, touched)):
@@ -212,7 +212,7 @@ class Index:
             return self.scan(name, rows[order]).take(np.argsort(order))
         edges = np.searchsorted(rows, self.starts)
         parts = [
-            self._group(name, group).take(rows[edges[group] : edges[group + 1]] - self.starts[group])
+            _values_at(self._group(name, group), rows[edges[group] : edges[group + 1]] - self.starts[group])
             for group in np.flatnonzero(np.diff(edges)).tolist()
         ]
         return parts[0] if len(parts) == 1 else pa.concat_arrays(parts)
@@ -238,6 +238,13 @@ class Index:
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _reopen, (self._path, self._key, self.checksums)
+
+
+def _values_at(values: pa.Array, rows: NDArray[np.int64]) -> pa.Array:
+    """A copy of some values. `corpus[i]` reads one of every column, for which Arrow's `take` is slow to start."""
+    if len(rows) == 1 and 0 <= rows[0] < len(values):
+        return pa.concat_arrays([values.slice(rows[0], 1)])
+    return values.take(rows)
 
 
 def _reopen(path: Path | RemotePath, key: str, checksums: dict[str, str]) -> Index:
