@@ -36,7 +36,7 @@ def parse_part(context: click.Context, option: click.Parameter, value: str | Non
     "--codec",
     type=click.Choice(["pcm", "fastflac", "flac", "opus", "original"]),
     default="pcm",
-    help="How audio is stored. pcm, the default, reads fastest; fastflac is nearly as fast, at 65 % of the size.",
+    help="How audio is stored. pcm, the default, reads fastest; fastflac is nearly as fast, at 62 % of the size.",
 )
 @click.option(
     "--layout",

@@ -75,7 +75,7 @@ def convert(
       inputs: Paths or `gs://` or `s3://` URLs, each of which may be comma-separated, a brace pattern or a `*` pattern.
       output: The folder to write. If a conversion into it was interrupted, this one continues it.
       format: The input format, when detection is not wanted.
-      codec: How audio is stored. `pcm` is the fastest to read, and `fastflac` nearly as fast at 65 % of the size.
+      codec: How audio is stored. `pcm` is the fastest to read, and `fastflac` nearly as fast at 62 % of the size.
       sample_rate: Resample to this rate, in Hz.
       channels: 1 to average the channels, or a list of the ones to keep. Only their supervisions are kept.
       float32: Store lossy, resampled or averaged audio as float32 instead of int16.

@@ -27,7 +27,7 @@ _LONGEST_PROBE = 3600  # seconds decoded to measure a file whose header gives no
 
 
 def smaller_output(settings: Settings) -> str:
-    smaller = {"pcm": "fastflac (about 65 % of PCM, and nearly as fast)", "fastflac": "flac, opus or original"}
+    smaller = {"pcm": "fastflac (about 62 % of PCM, and nearly as fast)", "fastflac": "flac, opus or original"}
     codecs = (smaller | {"flac": "opus or original"}).get(settings.codec)
     ways = [f"--codec {codecs}"] if codecs else []
     return " or ".join(["Free some space", *(f"pass {way}" for way in ways), "a lower --sample-rate"]) + "."
