@@ -9,10 +9,13 @@ from numpy.typing import NDArray
 from xxhash import xxh3_64_intdigest
 
 from grainspeech.base.errors import DamageError
+from grainspeech.base.locks import ForkSafeLock
 from grainspeech.store.folders import Location
 from grainspeech.store.layout import Table
 
 PAGE_BYTES = 1 << 12  # at most; a page is a whole number of rows
+# numpy reads the header of a `.npy` file with Python's parser, which in 3.11.7 can fail if two threads are in it.
+HEADER_LOCK = ForkSafeLock()
 
 
 def damaged(path: Location) -> DamageError:
@@ -25,7 +28,8 @@ class Pages:
     def __init__(self, path: Location, head: bytes, checksums: Table | None) -> None:
         header = io.BytesIO(head)
         np.lib.format.read_magic(header)
-        (self.rows,), _, self.dtype = np.lib.format.read_array_header_1_0(header)
+        with HEADER_LOCK:
+            (self.rows,), _, self.dtype = np.lib.format.read_array_header_1_0(header)
         if self.dtype.hasobject:
             raise ValueError("it holds objects")
         self.start = header.tell()

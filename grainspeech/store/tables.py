@@ -28,7 +28,7 @@ from grainspeech.store.files import ShardFile, file_checksum, replacing, sync, u
 from grainspeech.store.folders import Location, size_and_checksum
 from grainspeech.store.layout import Table, pages_file
 from grainspeech.store.mapping import MappedFile, read_at
-from grainspeech.store.pages import PAGE_BYTES, Pages, damaged, page_checksums
+from grainspeech.store.pages import HEADER_LOCK, PAGE_BYTES, Pages, damaged, page_checksums
 
 WHOLE_BYTES = 64 << 20  # the largest table that is checked when it is opened, and from a bucket fetched whole
 _PRIVATE_BYTES = 1 << 20  # of a bucket's table that is too small to be worth sharing between processes
@@ -99,7 +99,9 @@ def _fetch_whole(path: RemotePath, info: TableInfo) -> Any:
         return data
 
     if info.size <= _PRIVATE_BYTES:
-        return np.load(io.BytesIO(fetch()), allow_pickle=False)
+        file = io.BytesIO(fetch())
+        with HEADER_LOCK:
+            return np.load(file, allow_pickle=False)
     with mirror_file(info.checksum) as mirror:
         with contextlib.suppress(FileNotFoundError, DamageError):
             return LocalTable(mirror, info, None)

@@ -24,8 +24,9 @@ from grainspeech.store.stores import Indices
 
 
 class PartsView(Derived):
-    """A view whose examples are stretches of its parent's. A subclass defines `__len__`, `fingerprint` and `locate`.
+    """A view whose examples are stretches of its parent's.
 
+    A subclass defines `fingerprint` and `locate`, and `__len__` if the count changes.
     Examples and batches say which stretch, in `<noun>_example` and `<noun>_start`.
     """
 

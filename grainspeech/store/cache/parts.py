@@ -21,6 +21,7 @@ from grainspeech.store.column_tables import Indices
 from grainspeech.store.files import replacing
 from grainspeech.store.folders import Location
 from grainspeech.store.layout import Table
+from grainspeech.store.pages import HEADER_LOCK
 
 PART_ROWS = 1 << 14
 Part = dict[str, Table]
@@ -83,7 +84,7 @@ class Parts:
         path = folder / self._name(number)
         try:
             data = path.read_bytes() if isinstance(path, Path) else RemoteFile(path).read()
-            with np.load(io.BytesIO(data), allow_pickle=False) as arrays:
+            with HEADER_LOCK, np.load(io.BytesIO(data), allow_pickle=False) as arrays:
                 return dict(arrays)
         except (FileNotFoundError, zipfile.BadZipFile, ValueError, EOFError):  # a zip has a checksum for each array
             return self._make_part(number)
